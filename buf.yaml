@@ -1,0 +1,20 @@
+version: v2
+modules:
+  - path: proto
+    lint:
+      use:
+        - STANDARD
+        - COMMENT_SERVICE
+        - COMMENT_RPC
+        - COMMENT_MESSAGE
+        - COMMENT_ENUM
+        - COMMENT_FIELD
+  - path: internal/wire
+    lint:
+      use:
+        - STANDARD
+        - COMMENT_RPC
+        - COMMENT_MESSAGE
+breaking:
+  use:
+    - FILE
