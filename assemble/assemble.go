@@ -1,0 +1,180 @@
+// Package assemble turns the events that a session has not seen into a block
+// for its next prompt. It does no I/O and reads no clock: the same events and
+// budget always give the same block.
+package assemble
+
+import (
+	"container/heap"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sledmesh/sledmesh/crdt"
+)
+
+// Source yields one sled's unseen events, in its log's order, and then nil. An
+// event need only be valid until the next call.
+type Source func() (*crdt.Event, error)
+
+// Options says what may go in a block.
+type Options struct {
+	// MaxBytes bounds Block.Text. It must be at least MinBytes.
+	MaxBytes int
+	// MaxEvents bounds Block.Events, unless it is 0.
+	MaxEvents int
+	// Keep, if set, filters events. The marks move over those that it drops.
+	Keep func(*crdt.Event) bool
+}
+
+// MinBytes is the smallest budget: it holds the wrapper, a cut line and a digest's count.
+const MinBytes = 100
+
+// Block is what a session is told.
+type Block struct {
+	// Text is the lines in their wrapper, or "" if there are none.
+	Text string
+	// Lines has a line for each of Events, and then one for Omitted, unless that is 0.
+	Lines  []string
+	Events []crdt.Event
+	// Omitted counts what a digest or snapshot left out.
+	Omitted uint64
+	// Read covers the Consumed events: those shown, left out or dropped by the filter.
+	Read     crdt.Marks
+	Consumed uint64
+}
+
+// Page returns the oldest events that fit, and reads no further. If the first
+// does not fit it is cut, so that no event ever blocks a session.
+func Page(sources []Source, opts Options) (Block, error) {
+	var b Block
+	room := opts.MaxBytes - len(opening) - len(closing)
+	var line []byte
+	read, err := Take(sources, opts.Keep, func(e *crdt.Event) bool {
+		line = appendLine(line[:0], e)
+		if len(b.Events) > 0 && (len(line)+1 > room || len(b.Events) == opts.MaxEvents) {
+			return false
+		}
+		room -= len(line) + 1
+		b.Events = append(b.Events, *e)
+		return true
+	})
+	if err != nil {
+		return Block{}, err
+	}
+	b = Render(b.Events, 0, false, opts.MaxBytes)
+	b.Read, b.Consumed = read.Read, read.Consumed
+	return b, nil
+}
+
+// Take offers accept the events that pass keep, oldest first across sleds and
+// each sled's in order, until it refuses one. It returns only Read and Consumed.
+func Take(sources []Source, keep, accept func(*crdt.Event) bool) (Block, error) {
+	b := Block{Read: crdt.Marks{}}
+	readers := make([]reader, len(sources))
+	fronts := make(queue, 0, len(sources))
+	for i, source := range sources {
+		r := &readers[i]
+		r.source = source
+		if err := r.advance(keep); err != nil {
+			return Block{}, err
+		}
+		if r.front != nil {
+			fronts = append(fronts, r)
+		}
+	}
+	heap.Init(&fronts)
+	for len(fronts) > 0 && accept(fronts[0].front) {
+		r := fronts[0]
+		r.consume()
+		if err := r.advance(keep); err != nil {
+			return Block{}, err
+		}
+		if r.front == nil {
+			heap.Pop(&fronts)
+		} else {
+			heap.Fix(&fronts, 0)
+		}
+	}
+	for _, r := range readers {
+		if r.consumed > 0 {
+			b.Read[r.sled] = r.tips
+			b.Consumed += r.consumed
+		}
+	}
+	return b, nil
+}
+
+// reader is a Source, the next of its events that passed the filter, and how far it has been read.
+type reader struct {
+	source   Source
+	front    *crdt.Event
+	sled     string
+	tips     []crdt.Pos
+	consumed uint64
+}
+
+func (r *reader) advance(keep func(*crdt.Event) bool) (err error) {
+	for {
+		if r.front, err = r.source(); err != nil || r.front == nil || keep == nil || keep(r.front) {
+			return err
+		}
+		r.consume()
+	}
+}
+
+func (r *reader) consume() {
+	r.consumed++
+	r.sled = r.front.Sled
+	if n := len(r.tips); n > 0 && r.tips[n-1].Run == r.front.Pos.Run {
+		r.tips[n-1] = r.front.Pos
+	} else {
+		r.tips = append(r.tips, r.front.Pos)
+	}
+}
+
+type queue []*reader
+
+func (q queue) Len() int      { return len(q) }
+func (q queue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
+func (q *queue) Push(x any)   { *q = append(*q, x.(*reader)) }
+
+func (q queue) Less(i, j int) bool {
+	a, b := q[i].front, q[j].front
+	if a.UnixNano != b.UnixNano {
+		return a.UnixNano < b.UnixNano
+	}
+	return a.Sled < b.Sled
+}
+
+func (q *queue) Pop() any {
+	last := (*q)[len(*q)-1]
+	*q = (*q)[:len(*q)-1]
+	return last
+}
+
+// interleave orders events as Take does, keeping each sled's as they are.
+func interleave(events []crdt.Event) []crdt.Event {
+	if !slices.ContainsFunc(events, func(e crdt.Event) bool { return e.Sled != events[0].Sled }) {
+		return events
+	}
+	bySled := map[string][]*crdt.Event{}
+	for i := range events {
+		bySled[events[i].Sled] = append(bySled[events[i].Sled], &events[i])
+	}
+	var sources []Source
+	for _, sled := range slices.SortedFunc(maps.Keys(bySled), strings.Compare) {
+		rest := bySled[sled]
+		sources = append(sources, func() (e *crdt.Event, _ error) {
+			if len(rest) > 0 {
+				e, rest = rest[0], rest[1:]
+			}
+			return e, nil
+		})
+	}
+	ordered := make([]crdt.Event, 0, len(events))
+	_, _ = Take(sources, nil, func(e *crdt.Event) bool { // these sources cannot fail
+		ordered = append(ordered, *e)
+		return true
+	})
+	return ordered
+}

@@ -1,0 +1,135 @@
+package crdt
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/automerge/automerge-go"
+)
+
+// apply returns d merged with a saved document of its epoch, if any, and
+// holding the values in newer.
+func (d Doc) apply(other []byte, newer map[string]value) (Doc, error) {
+	next := Doc{epoch: d.epoch, fields: make(map[string]value, len(d.fields)+len(newer))}
+	maps.Copy(next.fields, d.fields)
+	maps.Copy(next.fields, newer)
+
+	content := 0
+	for field, v := range next.fields {
+		content += len(field) + len(v)
+	}
+	histories := [][]byte{d.saved, other}
+	if len(d.saved)+len(other) > 2*content+1024 {
+		next.epoch++
+		histories = nil
+	}
+
+	// Every loaded document has a new random actor, so none is ever reused.
+	doc := newAutomerge()
+	for _, saved := range histories {
+		if saved == nil {
+			continue
+		}
+		loaded, err := loadAutomerge(saved)
+		if err != nil {
+			return d, err
+		}
+		if len(doc.Heads()) == 0 {
+			doc = loaded
+		} else if _, err := doc.Merge(loaded); err != nil {
+			return d, fmt.Errorf("merge document: %w", err)
+		}
+	}
+	merged, err := readFields(doc)
+	if err != nil {
+		return d, err
+	}
+	edited := false
+	for field, v := range next.fields {
+		if merged[field] == v {
+			continue
+		}
+		edited = true
+		if err := doc.RootMap().Set(field, []byte(v)); err != nil {
+			return d, fmt.Errorf("set %q: %w", field, err)
+		}
+	}
+	if edited {
+		if _, err := doc.Commit("", automerge.CommitOptions{Time: &time.Time{}}); err != nil {
+			return d, fmt.Errorf("commit document: %w", err)
+		}
+	}
+	next.saved = doc.Save()
+	account(content)
+	return next, nil
+}
+
+// verify checks that d's fields are those of its Automerge document.
+func (d Doc) verify() error {
+	doc, err := loadAutomerge(d.saved)
+	if err != nil {
+		return err
+	}
+	fields, err := readFields(doc)
+	if err != nil {
+		return err
+	}
+	if !maps.Equal(fields, d.fields) {
+		return errDoc
+	}
+	return nil
+}
+
+func readFields(doc *automerge.Doc) (map[string]value, error) {
+	values, err := doc.RootMap().Values()
+	if err != nil {
+		return nil, fmt.Errorf("read document: %w", err)
+	}
+	fields := make(map[string]value, len(values))
+	for field, v := range values {
+		if v.Kind() != automerge.KindBytes {
+			return nil, errDoc
+		}
+		fields[field] = value(v.Bytes())
+	}
+	return fields, nil
+}
+
+func newAutomerge() *automerge.Doc {
+	account(0)
+	return automerge.New()
+}
+
+// loadAutomerge checks the chunk's checksum before Automerge parses it: on
+// damaged bytes Automerge can abort the process.
+func loadAutomerge(saved []byte) (*automerge.Doc, error) {
+	const magic = "\x85\x6f\x4a\x83"
+	if len(saved) < 10 || string(saved[:4]) != magic {
+		return nil, errDoc
+	}
+	if sum := sha256.Sum256(saved[8:]); !bytes.Equal(sum[:4], saved[4:8]) {
+		return nil, errDoc
+	}
+	account(len(saved))
+	doc, err := automerge.Load(saved)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errDoc, err)
+	}
+	return doc, nil
+}
+
+// garbage estimates the C memory of dropped Automerge documents. Only Go's
+// collector frees it, and cannot see it, so account runs the collector.
+var garbage atomic.Int64
+
+func account(size int) {
+	const perDocument, perByte, limit = 16 << 10, 16, 32 << 20
+	if garbage.Add(perDocument+perByte*int64(size)) > limit && garbage.Swap(0) > limit {
+		runtime.GC()
+	}
+}

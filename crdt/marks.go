@@ -1,0 +1,69 @@
+package crdt
+
+import (
+	"encoding/binary"
+	"errors"
+	"maps"
+	"slices"
+)
+
+// Marks is how far a reader has come: for each sled, the last record read on
+// each branch of its log. A tip stands for its ancestors too, so there is one a
+// sled however often it restarts. Marks are never changed in place.
+type Marks map[string][]Pos
+
+// Merge returns all that m or other covers. Without the logs it cannot tell
+// that one run follows another, and keeps a tip in each.
+func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
+	merged := make(Marks, max(len(m), len(other)))
+	for sled, tips := range m {
+		if more := other[sled]; len(tips) > 1 || len(more) > 0 && !slices.Equal(tips, more) {
+			tips = logs[sled].Reduce(slices.Concat(tips, more))
+		}
+		merged[sled] = tips
+	}
+	for sled, tips := range other {
+		if _, done := m[sled]; !done {
+			merged[sled] = logs[sled].Reduce(tips)
+		}
+	}
+	return merged
+}
+
+// Encode returns the bytes that DecodeMarks reads. Equal marks give equal bytes.
+func (m Marks) Encode() []byte {
+	b := make([]byte, 0, 32*len(m))
+	for _, sled := range slices.Sorted(maps.Keys(m)) {
+		for _, tip := range m[sled] {
+			b = append(binary.AppendUvarint(b, uint64(len(sled))), sled...)
+			b = binary.AppendUvarint(binary.BigEndian.AppendUint64(b, tip.Run), tip.Seq)
+			sled = "" // the sled of the tip before
+		}
+	}
+	return b
+}
+
+var errMarks = errors.New("the marks are malformed")
+
+// DecodeMarks reads what Encode wrote.
+func DecodeMarks(b []byte) (Marks, error) {
+	m := Marks{}
+	for sled := ""; len(b) > 0; {
+		size, n := binary.Uvarint(b)
+		if n <= 0 || size > uint64(len(b)) || uint64(len(b)-n) < size+8 {
+			return nil, errMarks
+		}
+		if size > 0 {
+			sled = string(b[n : n+int(size)])
+		}
+		b = b[n+int(size):]
+		seq, n := binary.Uvarint(b[8:])
+		tip := Pos{binary.BigEndian.Uint64(b), seq}
+		if n <= 0 || sled == "" || tip.Run == 0 || tip.Seq == 0 {
+			return nil, errMarks
+		}
+		m[sled] = append(m[sled], tip)
+		b = b[8+n:]
+	}
+	return m, nil
+}

@@ -1,0 +1,207 @@
+// Package gossip finds out which members are alive, and spreads a few bytes
+// about each, with hashicorp/memberlist. All its traffic is encrypted.
+package gossip
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+)
+
+// Observer is the state that gossip spreads and reports to. Its methods must
+// return at once, and must not call the Mesh.
+type Observer interface {
+	// Beacon returns this member's news: at most 512 bytes.
+	Beacon() []byte
+	// Heard reports that a member is alive, with its beacon if that came too.
+	Heard(name string, beacon []byte)
+	// Lost reports that a member left, or stopped answering.
+	Lost(name string)
+}
+
+// Config describes this member.
+type Config struct {
+	Name string
+	// Cluster labels every packet; those of another cluster are dropped.
+	Cluster string
+	// Key is the cluster's AES key.
+	Key []byte
+	// Host and Port are where to listen, on UDP and TCP. Port 0 picks a free one.
+	Host string
+	Port int
+	// AdvertiseHost and AdvertisePort are where others reach it. Port 0 means the one bound.
+	AdvertiseHost string
+	AdvertisePort int
+	Observer      Observer
+	Logger        *slog.Logger
+}
+
+// Mesh is a running member.
+type Mesh struct {
+	list    *memberlist.Memberlist
+	keyring *memberlist.Keyring
+	events  *events
+	closing sync.Once
+}
+
+// Start listens. The member is alone until it joins another, or is joined.
+func Start(ctx context.Context, c Config) (*Mesh, error) {
+	conf := memberlist.DefaultLANConfig()
+	var err error
+	if conf.BindAddr, err = resolve(ctx, c.Host); err != nil {
+		return nil, err
+	}
+	if conf.AdvertiseAddr, err = resolve(ctx, c.AdvertiseHost); err != nil {
+		return nil, err
+	}
+	if conf.Keyring, err = memberlist.NewKeyring(nil, c.Key); err != nil {
+		return nil, fmt.Errorf("gossip key: %w", err)
+	}
+	conf.BindPort, conf.AdvertisePort = c.Port, c.AdvertisePort
+	if c.AdvertisePort == 0 {
+		conf.AdvertisePort = c.Port
+	}
+	// memberlist refuses a name that returns on a new address until the old
+	// entry is dead. With a name for each process, none ever returns.
+	conf.Name = c.Name + "/" + rand.Text()[:8]
+	conf.Label = c.Cluster
+	conf.TCPTimeout = 2 * time.Second
+	conf.SuspicionMult, conf.SuspicionMaxTimeoutMult = 3, 2
+	conf.EnableCompression = false // its packets are tiny, and LZW's tables are not
+	ev := &events{observer: c.Observer, self: conf.Name, alive: map[string]int{}}
+	conf.Events, conf.Ping = ev, ev
+	conf.Logger = log.New(debugWriter{c.Logger}, "", 0)
+	list, err := memberlist.Create(conf)
+	if err != nil {
+		return nil, fmt.Errorf("start gossip: %w", err)
+	}
+	return &Mesh{list: list, keyring: conf.Keyring, events: ev}, nil
+}
+
+// resolve returns the IP address that memberlist needs, IPv4 if there is one.
+func resolve(ctx context.Context, host string) (string, error) {
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		return "", fmt.Errorf("gossip address: %w", err)
+	}
+	for _, ip := range ips {
+		if ip.Unmap().Is4() {
+			return ip.Unmap().String(), nil
+		}
+	}
+	return ips[0].String(), nil
+}
+
+// Port returns the advertised port.
+func (m *Mesh) Port() int {
+	_, port, _ := net.SplitHostPort(m.events.address())
+	n, _ := strconv.Atoi(port)
+	return n
+}
+
+// Alive reports whether a member is thought to be running.
+func (m *Mesh) Alive(name string) bool {
+	m.events.mu.Lock()
+	defer m.events.mu.Unlock()
+	return m.events.alive[name] > 0
+}
+
+// Join exchanges member lists with the member at host:port. memberlist forgets
+// the dead, so a long partition heals only if one side calls Join again.
+func (m *Mesh) Join(address string) error {
+	_, err := m.list.Join([]string{address})
+	return err
+}
+
+// SetKey replaces the cluster's key. The old one is no longer accepted.
+func (m *Mesh) SetKey(key []byte) error {
+	old := m.keyring.GetPrimaryKey()
+	if bytes.Equal(old, key) {
+		return nil
+	}
+	return errors.Join(m.keyring.AddKey(key), m.keyring.UseKey(key), m.keyring.RemoveKey(old))
+}
+
+// Close tells the others that this member is leaving, and stops. The Observer
+// is not called once it has returned.
+func (m *Mesh) Close() (err error) {
+	m.closing.Do(func() {
+		m.events.mu.Lock()
+		m.events.observer = nil
+		m.events.mu.Unlock()
+		_ = m.list.Leave(300 * time.Millisecond) // if nobody hears it, probes find out
+		err = m.list.Shutdown()
+	})
+	return err
+}
+
+// events passes memberlist's callbacks, which can outlive it, to the Observer.
+// Beacons travel on the acknowledgements of probes: memberlist does not relay
+// broadcasts, and relaying them would cost every idle node traffic.
+type events struct {
+	self string
+
+	mu       sync.Mutex
+	observer Observer
+	addr     string
+	alive    map[string]int // processes, by member
+}
+
+func (e *events) address() string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.addr
+}
+
+func (e *events) notify(n *memberlist.Node, change int, beacon []byte) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if n.Name == e.self {
+		e.addr = n.Address()
+		return
+	}
+	name, _, _ := strings.Cut(n.Name, "/")
+	e.alive[name] += change
+	switch {
+	case e.observer == nil:
+	case change >= 0:
+		e.observer.Heard(name, bytes.Clone(beacon))
+	case e.alive[name] == 0:
+		e.observer.Lost(name)
+	}
+}
+
+func (e *events) NotifyJoin(n *memberlist.Node)  { e.notify(n, 1, nil) }
+func (e *events) NotifyLeave(n *memberlist.Node) { e.notify(n, -1, nil) }
+func (e *events) NotifyUpdate(*memberlist.Node)  {}
+
+func (e *events) NotifyPingComplete(n *memberlist.Node, _ time.Duration, beacon []byte) {
+	e.notify(n, 0, beacon)
+}
+
+func (e *events) AckPayload() []byte {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.observer == nil {
+		return nil
+	}
+	return e.observer.Beacon()
+}
+
+type debugWriter struct{ logger *slog.Logger }
+
+func (w debugWriter) Write(p []byte) (int, error) {
+	w.logger.Debug(strings.TrimSpace(string(p)))
+	return len(p), nil
+}
