@@ -1,0 +1,158 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/scope"
+)
+
+// Run returns a run of a sled's log or of a transcript, as far as this replica holds it.
+func (s *Store) Run(log *wire.Log, id uint64) (run crdt.Run, ok bool, err error) {
+	if log.GetSession() != "" {
+		err = s.viewTranscript(log, func(l *crdt.Log) { run, ok = l.Run(id) })
+		return run, ok, err
+	}
+	s.View(func(logs map[string]*crdt.Log) { run, ok = logs[log.GetSled()].Run(id) })
+	return run, ok, nil
+}
+
+// Fetch returns about size bytes of a run's records, from first on, for a peer.
+// With first 0 it gives only the run's parent; if the run is not here, nil.
+func (s *Store) Fetch(log *wire.Log, id, first uint64, size int) (*wire.Segment, error) {
+	run, ok, err := s.Run(log, id)
+	if !ok {
+		return nil, err
+	}
+	seg := &wire.Segment{Log: log, Run: id, Parent: ToTip(run.Parent), First: max(first, run.Parent.Seq+1)}
+	span := crdt.Span{Run: id, First: seg.First, Last: run.Head}
+	switch {
+	case first == 0 || span.First > span.Last:
+	case log.GetSession() != "":
+		seg.Records, _, err = s.readRecords(transcriptLog(log.GetSession(), log.GetGeneration()), span, size)
+	default:
+		seg.Records, _, err = s.readEvents(log.GetSled(), span, size)
+	}
+	return seg, err
+}
+
+// Put stores the records of a peer's segment that follow what this replica
+// holds, and keeps seg's bytes. It returns the run's head here; if the segment
+// would leave a gap, that is short of it. The error is crdt.ErrNoParent for a
+// run that comes too early, and wraps ErrMalformed for one that is refused.
+func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err error) {
+	if seg.GetLog().GetSession() != "" {
+		return s.putTranscript(ctx, seg)
+	}
+	sled := seg.GetLog().GetSled()
+	if name, err := scope.SledName(sled); err != nil || name != sled {
+		return 0, fmt.Errorf("%w sled name %.80q", ErrMalformed, sled)
+	}
+	lock, _ := s.puts.LoadOrStore(sled, &sync.Mutex{})
+	lock.(*sync.Mutex).Lock()
+	defer lock.(*sync.Mutex).Unlock()
+
+	run, err := checkSegment(seg, validEvent)
+	if err != nil {
+		return 0, err
+	}
+	var fresh chunk
+	s.View(func(logs map[string]*crdt.Log) { fresh, head, err = freshRecords(logs[sled], run, seg) })
+	if err != nil || fresh.records == nil {
+		return head, err
+	}
+	var chunks []chunk
+	w := &write{publish: func() { s.publishEvents(sled, run, chunks, false) }}
+	w.stage = func(g *group) {
+		if sled == s.name && run.ID == s.own.ID {
+			w.err = fmt.Errorf("%w: only this process writes run %016x", ErrMalformed, run.ID)
+			return
+		}
+		chunks = g.stageRecords(sledLog(sled), run, fresh.First, fresh.records)
+		if sled == s.name {
+			// This node's own events, back from a peer: their keys are taken.
+			fresh.each(sled, func(e *crdt.Event, _ []byte) {
+				if e.Key != "" {
+					g.set(textKey(keyEvent, e.Key), keyedEvent(e.Pos, e))
+				}
+			})
+		}
+	}
+	if err := s.commit(w); err != nil {
+		return head, err
+	}
+	return run.Head, nil
+}
+
+// checkSegment returns seg's run, with the head that seg would give it.
+func checkSegment(seg *wire.Segment, valid func(record []byte) bool) (crdt.Run, error) {
+	run := crdt.Run{ID: seg.GetRun(), Parent: FromTip(seg.GetParent()), Head: seg.GetFirst() - 1}
+	if seg.GetFirst() <= run.Parent.Seq || seg.GetFirst() > math.MaxInt64 || len(seg.GetRecords()) == 0 {
+		return run, fmt.Errorf("%w segment of run %016x", ErrMalformed, run.ID)
+	}
+	for rest := seg.GetRecords(); len(rest) > 0; run.Head++ {
+		record, after, ok := nextRecord(rest)
+		if !ok || !valid(record) {
+			return run, fmt.Errorf("%w record %d of run %016x", ErrMalformed, run.Head+1, run.ID)
+		}
+		rest = after
+	}
+	return run, nil
+}
+
+// freshRecords returns the part of seg that extends log, if any, and the run's head in log.
+func freshRecords(log *crdt.Log, run crdt.Run, seg *wire.Segment) (fresh chunk, head uint64, err error) {
+	if err := log.Check(run); errors.Is(err, crdt.ErrNoParent) {
+		return chunk{}, 0, err
+	} else if err != nil {
+		return chunk{}, 0, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	have, _ := log.Run(run.ID)
+	next := max(have.Head, run.Parent.Seq) + 1
+	if seg.GetFirst() > next || run.Head < next {
+		return chunk{}, have.Head, nil
+	}
+	_, records, _ := cutRecords(seg.GetRecords(), next-seg.GetFirst(), math.MaxInt)
+	return chunk{crdt.Span{Run: run.ID, First: next, Last: run.Head}, records}, have.Head, nil
+}
+
+// each decodes the events of a valid chunk of sled's log.
+func (c chunk) each(sled string, visit func(e *crdt.Event, record []byte)) {
+	e := crdt.Event{Sled: sled, Pos: crdt.Pos{Run: c.Run, Seq: c.First}}
+	for record, rest, ok := nextRecord(c.records); ok && decodeEvent(record, &e); record, rest, ok = nextRecord(rest) {
+		visit(&e, record)
+		e.Pos.Seq++
+	}
+}
+
+// ToTip is p in its wire form; nil for the zero Pos.
+func ToTip(p crdt.Pos) *wire.Tip {
+	if p == (crdt.Pos{}) {
+		return nil
+	}
+	return &wire.Tip{Run: p.Run, Seq: p.Seq}
+}
+
+// FromTip reverses ToTip.
+func FromTip(t *wire.Tip) crdt.Pos { return crdt.Pos{Run: t.GetRun(), Seq: t.GetSeq()} }
+
+// ToTips is ToTip for each of tips.
+func ToTips(tips []crdt.Pos) (out []*wire.Tip) {
+	for _, p := range tips {
+		out = append(out, ToTip(p))
+	}
+	return out
+}
+
+// FromTips reverses ToTips.
+func FromTips(tips []*wire.Tip) (out []crdt.Pos) {
+	for _, t := range tips {
+		out = append(out, FromTip(t))
+	}
+	return out
+}

@@ -1,0 +1,250 @@
+// Package store keeps a node's replica in Pebble, and is the only package that
+// knows keys and bytes. A write returns once it is on disk, and no read sees it
+// before that. After a write or sync has failed the store refuses all writes;
+// reopening it recovers everything that was acknowledged.
+package store
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/fault"
+	"github.com/sledmesh/sledmesh/internal/wake"
+	"github.com/sledmesh/sledmesh/internal/wire"
+)
+
+// Options configures Open. Only Dir and Name are required.
+type Options struct {
+	Dir string
+	// Name is the node's name, if the directory is new.
+	Name string
+	// MinFree is the free space, in bytes, below which writes are refused.
+	MinFree uint64
+	FS      vfs.FS
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Store is an open data directory. It is safe for concurrent use, but nothing
+// may use it during or after Close.
+type Store struct {
+	opts Options
+	name string
+	db   *pebble.DB
+	lock *pebble.Lock
+
+	writer  writer
+	stories storyIndex // only the writer's leader touches it
+	own     crdt.Run   // the run that this process writes; likewise
+
+	mu      sync.RWMutex
+	logs    map[string]*crdt.Log
+	tails   map[string]*tail
+	ownHead crdt.Pos
+	changed wake.Signal
+	wrote   wake.Signal
+
+	puts     sync.Map // by sled, the *sync.Mutex that orders its Puts
+	entities entities
+
+	syncSeconds prometheus.Histogram
+	appended    prometheus.Counter
+	corruptions prometheus.Counter
+}
+
+// Open opens a data directory, or makes one.
+func Open(opts Options) (_ *Store, err error) {
+	opts.FS = cmp.Or(opts.FS, vfs.Default)
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	metrics := promauto.With(opts.Metrics)
+	s := &Store{
+		opts: opts, logs: map[string]*crdt.Log{}, tails: map[string]*tail{},
+		syncSeconds: metrics.NewHistogram(prometheus.HistogramOpts{
+			Name: "sledmesh_disk_sync_seconds", Help: "Time to write and sync one group of writes.",
+			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
+		}),
+		appended: metrics.NewCounter(prometheus.CounterOpts{
+			Name: "sledmesh_events_appended_total", Help: "Events logged by this node.",
+		}),
+		corruptions: metrics.NewCounter(prometheus.CounterOpts{
+			Name: "sledmesh_disk_corruptions_total", Help: "Reads that found damaged data on disk.",
+		}),
+	}
+	s.writer.failed = make(chan struct{})
+	if err := s.openDB(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("open %s: %w", opts.Dir, errors.Join(err, s.closeDB()))
+		}
+	}()
+	id, _, err := s.Membership()
+	if err != nil {
+		return nil, err
+	}
+	s.name = cmp.Or(id.GetName(), opts.Name)
+	if err := s.loadLogs(); err != nil {
+		return nil, err
+	}
+	return s, s.loadEntities()
+}
+
+func (s *Store) openDB() (err error) {
+	fs, dir := s.opts.FS, s.opts.Dir
+	if err := prepareDir(fs, dir); err != nil {
+		return err
+	}
+	path := fs.PathJoin(dir, dbDir)
+	if s.lock, err = pebble.LockDirectory(path, fs); err != nil {
+		return fmt.Errorf("data directory %s is in use by another process (%w): stop that one, or choose another with --data", dir, err)
+	}
+	opts := pebbleOptions(fs, s.opts.Logger)
+	opts.Lock = s.lock
+	opts.EventListener.DataCorruption = func(info pebble.DataCorruptionInfo) {
+		s.corruptions.Inc()
+		s.opts.Logger.Error("damaged data on disk; "+rebuildAdvice, "file", info.Path)
+	}
+	if s.db, err = pebble.Open(path, opts); err != nil {
+		return errors.Join(fmt.Errorf("open %s: %w", dir, readError(err)), s.lock.Close())
+	}
+	return nil
+}
+
+func pebbleOptions(fs vfs.FS, logger *slog.Logger) *pebble.Options {
+	opts := &pebble.Options{
+		FS: fs,
+		// From FormatWALSyncChunks on, Pebble tells a damaged WAL from one cut short by a crash.
+		FormatMajorVersion:    pebble.FormatTableFormatV6,
+		CacheSize:             64 << 20, // the memtables count against it
+		MemTableSize:          16 << 20,
+		L0StopWritesThreshold: 64,
+		Merger:                storyMerger,
+		Logger:                pebbleLogger{logger},
+		EventListener: &pebble.EventListener{
+			BackgroundError: func(err error) { logger.Error("storage", "error", err) },
+		},
+	}
+	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // the deeper levels inherit it
+	return opts
+}
+
+// Close releases the directory.
+func (s *Store) Close() error {
+	if err := s.Err(); err != nil {
+		defer func() { _ = recover() }() // Pebble may panic in closing what a failed write left behind
+	}
+	return s.closeDB()
+}
+
+func (s *Store) closeDB() error { return errors.Join(s.db.Close(), s.lock.Close()) }
+
+// Name is the name under which this node logs events.
+func (s *Store) Name() string { return s.name }
+
+// Membership returns what SaveMembership last saved: nil in a new directory.
+func (s *Store) Membership() (*wire.Identity, crdt.Doc, error) {
+	raw, err := s.get([]byte{keyIdentity})
+	if err != nil || raw == nil {
+		return nil, crdt.Doc{}, err
+	}
+	id := &wire.Identity{}
+	if err := proto.Unmarshal(raw, id); err != nil {
+		return nil, crdt.Doc{}, fmt.Errorf("read identity: %w", err)
+	}
+	if raw, err = s.get([]byte{keyRoster}); err != nil {
+		return nil, crdt.Doc{}, err
+	}
+	roster, err := crdt.DecodeDoc(raw)
+	return id, roster, err
+}
+
+// SaveMembership writes who this node is and its cluster's roster, as one. It
+// works on a nearly full disk, so that such a node still starts and learns who is retired.
+func (s *Store) SaveMembership(id *wire.Identity, roster crdt.Doc) error {
+	raw, err := proto.Marshal(id)
+	if err != nil {
+		return err
+	}
+	return s.commit(&write{essential: true, stage: func(g *group) {
+		g.set([]byte{keyIdentity}, raw)
+		g.set([]byte{keyRoster}, roster.Encode())
+	}})
+}
+
+// get returns a copy of a key's value, or nil.
+func (s *Store) get(key []byte) ([]byte, error) {
+	value, closer, err := s.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, readError(err)
+	}
+	defer closer.Close()
+	return append([]byte{}, value...), nil
+}
+
+// scan visits the keys that start with prefix, from start on, until visit
+// returns false or fails. Key and value are valid only during the call.
+func scan(r pebble.Reader, prefix, start []byte, visit func(key, value []byte) (bool, error)) error {
+	it, err := r.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: prefixEnd(prefix)})
+	if err != nil {
+		return readError(err)
+	}
+	for ok := it.SeekGE(start); ok; ok = it.Next() {
+		value, err := it.ValueAndErr()
+		more := false
+		if err == nil {
+			more, err = visit(it.Key(), value)
+		}
+		if err != nil || !more {
+			return readError(errors.Join(err, it.Close()))
+		}
+	}
+	return readError(it.Close())
+}
+
+const rebuildAdvice = "move this node's data directory away and join it again with a new invite, or restore a backup"
+
+func readError(err error) error {
+	if err != nil && (pebble.IsCorruptionError(err) || errors.Is(err, errDamaged)) {
+		return fault.New(codes.DataLoss, "damaged data on disk (%.200v): %s", err, rebuildAdvice)
+	}
+	return err
+}
+
+var errDamaged = errors.New("a stored record is malformed")
+
+// newRunID is random, and never 0.
+func newRunID() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // never fails
+	return max(binary.BigEndian.Uint64(b[:]), 1)
+}
+
+// Changed is closed when any log next grows, or a session's settings or
+// generation change. Take it before reading the state that it guards.
+func (s *Store) Changed() <-chan struct{} { return s.changed.Next() }
+
+type pebbleLogger struct{ *slog.Logger }
+
+func (l pebbleLogger) Infof(format string, args ...any)  { l.Debug(fmt.Sprintf(format, args...)) }
+func (l pebbleLogger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
+
+// Fatalf must not return. In a commit the panic becomes that commit's error.
+func (l pebbleLogger) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }

@@ -1,0 +1,148 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/wire"
+)
+
+// viewLog calls read with a pinned session's transcript of a generation: nil
+// unless that is the generation on disk.
+func (s *Store) viewLog(e *entry, generation uint64, read func(*crdt.Log)) error {
+	if _, err := s.load(e); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.durable.Generation != generation {
+		read(nil)
+		return nil
+	}
+	if e.transcript == nil {
+		log := transcriptLog(e.key.ID(), generation)
+		runs, err := s.loadRuns(log.key(keyRun))
+		if err != nil {
+			return err
+		}
+		if e.transcript, err = buildLog(runs[log]); err != nil {
+			return err
+		}
+	}
+	read(e.transcript)
+	return nil
+}
+
+func (s *Store) viewTranscript(log *wire.Log, read func(*crdt.Log)) error {
+	e := s.pin(SessionKey(log.GetSession()))
+	defer s.unpin(e)
+	return s.viewLog(e, log.GetGeneration(), read)
+}
+
+// Branches returns the end of each branch of x's transcript that is on disk
+// here, the longest first: that one is the transcript. If it is short of
+// TranscriptTip, this replica is behind.
+func (x *Entity) Branches() []crdt.Pos {
+	if x.Generation != x.base.Generation {
+		return nil
+	}
+	heads := FromTips(x.base.wire.GetTranscriptHeads())
+	slices.SortFunc(heads, func(a, b crdt.Pos) int { return b.Compare(a) })
+	return heads
+}
+
+// Follows reports whether the transcript's record at is tip, or comes before it.
+func (x *Entity) Follows(tip, at crdt.Pos) (follows bool, err error) {
+	err = x.store.viewLog(x.entry, x.Generation, func(l *crdt.Log) {
+		follows = at == crdt.Pos{} || l.Covers([]crdt.Pos{tip}, at)
+	})
+	return follows, err
+}
+
+// ReadTranscript visits the records after seq that lead up to tip, oldest
+// first, until visit returns false. A record may be kept, but not changed.
+func (x *Entity) ReadTranscript(tip crdt.Pos, after uint64, visit func(at crdt.Pos, record []byte) bool) error {
+	var spans []crdt.Span
+	if err := x.store.viewLog(x.entry, x.Generation, func(l *crdt.Log) { spans = l.Path(tip, after) }); err != nil {
+		return err
+	}
+	for _, span := range spans {
+		for span.First <= span.Last {
+			records, _, err := x.store.readRecords(transcriptLog(x.Key().ID(), x.Generation), span, 64<<10)
+			if err != nil {
+				return err
+			}
+			for record, rest, ok := nextRecord(records); ok; record, rest, ok = nextRecord(rest) {
+				if !visit(crdt.Pos{Run: span.Run, Seq: span.First}, record) {
+					return nil
+				}
+				span.First++
+			}
+		}
+	}
+	return nil
+}
+
+// AppendTranscript adds records to the longest branch, at the next Commit, and
+// returns the position of the last.
+func (x *Entity) AppendTranscript(records ...[]byte) (crdt.Pos, error) {
+	if x.fresh.records == nil {
+		err := x.store.viewLog(x.entry, x.Generation, func(l *crdt.Log) {
+			tip := l.Longest()
+			// Only the entry that opened a run extends it, so no position is ever reused.
+			if x.run, _ = l.Run(tip.Run); tip.Run != x.entry.ownRun || tip.Run == 0 {
+				x.run = crdt.Run{ID: newRunID(), Parent: tip, Head: tip.Seq}
+			}
+		})
+		if err != nil {
+			return crdt.Pos{}, err
+		}
+		x.fresh.First = x.run.Head + 1
+	}
+	for _, record := range records {
+		x.fresh.records = appendRecord(x.fresh.records, record)
+		x.run.Head++
+	}
+	tip := crdt.Pos{Run: x.run.ID, Seq: x.run.Head}
+	if len(records) > 0 {
+		x.entry.ownRun, x.Exists = x.run.ID, true
+		x.TranscriptTip = slices.MaxFunc([]crdt.Pos{x.TranscriptTip, tip}, crdt.Pos.Compare)
+	}
+	return tip, nil
+}
+
+// headsWith returns a log's heads once run has been added to it.
+func headsWith(heads []crdt.Pos, run crdt.Run) []crdt.Pos {
+	heads = slices.DeleteFunc(heads, func(h crdt.Pos) bool { return h.Run == run.ID || h == run.Parent })
+	heads = append(heads, crdt.Pos{Run: run.ID, Seq: run.Head})
+	slices.SortFunc(heads, func(a, b crdt.Pos) int { return cmp.Compare(a.Run, b.Run) })
+	return heads
+}
+
+func (s *Store) putTranscript(ctx context.Context, seg *wire.Segment) (uint64, error) {
+	key, err := CheckKey(string(SessionKey(seg.GetLog().GetSession())))
+	if err != nil {
+		return 0, err
+	}
+	x, err := s.Lock(ctx, key)
+	if err != nil {
+		return 0, err
+	}
+	defer x.Unlock()
+	if x.run, err = checkSegment(seg, func([]byte) bool { return true }); err != nil || x.Generation != seg.GetLog().GetGeneration() {
+		return 0, err
+	}
+	var head uint64
+	if viewErr := s.viewLog(x.entry, x.Generation, func(l *crdt.Log) { x.fresh, head, err = freshRecords(l, x.run, seg) }); viewErr != nil {
+		return 0, viewErr
+	}
+	if err != nil || x.fresh.records == nil {
+		return head, err
+	}
+	if err := x.save(); err != nil {
+		return head, err
+	}
+	return x.run.Head, nil
+}
