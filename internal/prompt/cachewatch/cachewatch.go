@@ -1,0 +1,193 @@
+// Package cachewatch notices when a provider's prompt cache stops being read, and says why. It
+// reads no clock and keeps nothing: its State is a value that is stored with the session.
+package cachewatch
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Config tunes the monitor.
+type Config struct {
+	// CollapseRatio is the share of the mark below which a read is a collapse.
+	CollapseRatio float64
+	// MinPrefixTokens is the smallest mark that can collapse.
+	MinPrefixTokens int
+	// TTL is how long the provider keeps an unused prefix.
+	TTL time.Duration
+}
+
+// Defaults returns the default Config.
+func Defaults() Config {
+	return Config{CollapseRatio: 0.5, MinPrefixTokens: 1024, TTL: 300 * time.Second}
+}
+
+// Check refuses a bad value by name.
+func (c Config) Check() error {
+	switch {
+	case !(c.CollapseRatio > 0 && c.CollapseRatio <= 1):
+		return errors.New("collapse_ratio must be over 0 and at most 1")
+	case c.MinPrefixTokens < 0:
+		return errors.New("min_prefix_tokens must be 0 or more")
+	case c.TTL <= 0:
+		return errors.New("cache_ttl must be over 0")
+	}
+	return nil
+}
+
+const (
+	// MaxModels is how many models a session remembers; the least recently used is forgotten.
+	MaxModels = 8
+	// A prompt of largePrompt tokens is over every provider's minimum. OpenAI reports no writes,
+	// so one or two uncached requests prove nothing.
+	largePrompt      = 4096
+	uncachedRequests = 3
+)
+
+// Key names a cache.
+type Key struct {
+	Provider string `json:"provider"`
+	Model    string `json:"model"`
+}
+
+// State is all that the monitor remembers of a session. It is stored.
+type State struct {
+	Run      string `json:"run,omitempty"`
+	Requests int    `json:"requests,omitempty"`
+	Wasted   int64  `json:"wasted,omitempty"`
+	// Caches is in order of last use.
+	Caches []Cache `json:"caches,omitempty"`
+}
+
+// Cache is the state of one model's cache.
+type Cache struct {
+	Key
+	// Mark is the longest prefix known to have been cached.
+	Mark int `json:"mark,omitempty"`
+	// Latch is set while a collapse lasts, so that it is reported once.
+	Latch bool      `json:"latch,omitempty"`
+	Last  time.Time `json:"last"`
+	// Used says that something was once cached; Uncached counts large prompts before then.
+	Used     bool `json:"used,omitempty"`
+	Uncached int  `json:"uncached,omitempty"`
+}
+
+// Report is one response.
+type Report struct {
+	Key
+	Usage
+	Run string
+	At  time.Time
+	// Compared says that this request and the last reported one were both rendered here.
+	// Difference then names the first place where they differ, or is empty if there is none.
+	Compared   bool
+	Difference string
+}
+
+// Cause classifies a warning.
+type Cause string
+
+// The causes.
+const (
+	// Expired: the cache went unused for longer than its TTL.
+	Expired Cause = "expired"
+	// PrefixChanged: the request does not extend the one before it.
+	PrefixChanged Cause = "prefix_changed"
+	// Provider: the request extends the one before it, within the TTL.
+	Provider Cause = "provider"
+	// Unknown: the requests were not rendered here.
+	Unknown Cause = "unknown"
+	// NeverCached: large prompts are neither written to the cache nor read from it.
+	NeverCached Cause = "never_cached"
+)
+
+// Warning describes a miss.
+type Warning struct {
+	Cause      Cause
+	Gap        time.Duration
+	Difference string
+	Text       string
+}
+
+// Verdict is what the monitor makes of a Report.
+type Verdict struct {
+	// Request is the report's number in its run, from 1.
+	Request int
+	// Skipped says that the response had no usage.
+	Skipped bool
+	// Mark is the mark that the read was compared with.
+	Mark int
+	// Wasted is the tokens that could have been read from the cache and were not.
+	Wasted  int
+	Warning *Warning
+}
+
+// Observe returns the state after a report, and the verdict on it. It leaves s unchanged.
+func (s State) Observe(cfg Config, r Report) (State, Verdict) {
+	if r.Run != s.Run {
+		s = State{Run: r.Run}
+	}
+	s.Requests++
+	v := Verdict{Request: s.Requests, Skipped: r.Total() == 0}
+	if v.Skipped {
+		return s, v
+	}
+	c := Cache{Key: r.Key}
+	s.Caches = slices.Clone(s.Caches)
+	if i := slices.IndexFunc(s.Caches, func(c Cache) bool { return c.Key == r.Key }); i >= 0 {
+		c = s.Caches[i]
+		s.Caches = slices.Delete(s.Caches, i, i+1)
+	}
+	v.Mark = c.Mark
+	collapse := c.Mark >= cfg.MinPrefixTokens && float64(r.Read) < float64(c.Mark)*cfg.CollapseRatio
+	if collapse {
+		v.Wasted = min(c.Mark, r.Total()) - r.Read
+		if !c.Latch {
+			v.Warning = explain(cfg, r, v, r.At.Sub(c.Last))
+		}
+	}
+	if c.Used = c.Used || r.Read+r.Write > 0; !c.Used && r.Total() >= max(largePrompt, cfg.MinPrefixTokens) {
+		if c.Uncached++; c.Uncached == uncachedRequests {
+			v.Warning = &Warning{Cause: NeverCached, Text: fmt.Sprintf(
+				"request %d: %d large prompts in a row (now %d tokens) were neither read from the cache nor written to it; "+
+					"check that the model caches prompts and that no proxy removes the cache marks or the routing key",
+				v.Request, c.Uncached, r.Total())}
+		}
+	}
+	c.Mark, c.Latch, c.Last = max(c.Mark, r.Read+r.Write), collapse, r.At.UTC()
+	s.Wasted += int64(v.Wasted)
+	s.Caches = append(s.Caches[max(0, len(s.Caches)-MaxModels+1):], c)
+	return s, v
+}
+
+func explain(cfg Config, r Report, v Verdict, gap time.Duration) *Warning {
+	w := &Warning{Cause: Unknown, Gap: max(gap, 0), Difference: r.Difference}
+	w.Text = fmt.Sprintf("request %d read %d tokens from the cache, where %d had been cached", v.Request, r.Read, v.Mark)
+	switch {
+	case r.Compared && r.Difference != "":
+		w.Cause = PrefixChanged
+		w.Text += "; it first differs from the request before it at " + r.Difference
+	case r.Compared:
+		w.Cause = Provider
+		w.Text += "; it does not differ from the request before it, only extends it"
+	}
+	if gap <= cfg.TTL {
+		w.Text += "; the cache may have expired or been evicted"
+		return w
+	}
+	w.Cause = Expired
+	w.Text += fmt.Sprintf("; the likely cause is expiry: this model's last request was %.0f s earlier, and the cache lasts %.0f s",
+		gap.Seconds(), cfg.TTL.Seconds())
+	return w
+}
+
+// Compacted returns the state after a compaction, which makes every prefix new.
+func (s State) Compacted() State {
+	s.Caches = slices.Clone(s.Caches)
+	for i := range s.Caches {
+		s.Caches[i].Mark, s.Caches[i].Latch = 0, false
+	}
+	return s
+}

@@ -1,0 +1,106 @@
+package cachewatch
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+)
+
+func use(read, write int) Report { return Report{Usage: Usage{Input: 10, Read: read, Write: write}} }
+
+func on(model string, second int64, r Report) Report {
+	r.Model, r.At = model, time.Unix(second, 0)
+	return r
+}
+
+func TestWarnings(t *testing.T) {
+	strict := Config{CollapseRatio: 1, MinPrefixTokens: 100, TTL: time.Minute}
+	large := Report{Usage: Usage{Input: 9000}}
+	for name, c := range map[string]struct {
+		cfg     Config
+		reports []Report
+		want    []int
+		text    string
+	}{
+		"collapse":            {Defaults(), []Report{use(0, 8000), use(8000, 200), use(500, 0)}, []int{3}, "request 3 read 500 tokens from the cache, where 8200 had been cached; the cache may have expired"},
+		"steady":              {Defaults(), []Report{use(0, 8000), use(8000, 200), use(8200, 0)}, nil, ""},
+		"small":               {Defaults(), []Report{use(0, 500), use(500, 0), use(10, 0)}, nil, ""},
+		"tuned":               {strict, []Report{use(0, 200), use(150, 0)}, []int{2}, ""},
+		"latched on nothing":  {Defaults(), []Report{use(0, 8000), use(0, 0), use(0, 0)}, []int{2}, ""},
+		"latched on rewrites": {Defaults(), []Report{use(0, 8000), use(0, 2000), use(0, 2000), use(0, 2000)}, []int{2}, ""},
+		"recovers":            {Defaults(), []Report{use(0, 8000), use(100, 0), use(8000, 200), use(100, 0)}, []int{2, 4}, ""},
+		"two models":          {Defaults(), []Report{on("A", 0, use(0, 8000)), on("B", 0, use(0, 0))}, nil, ""},
+		"expired": {Defaults(), []Report{on("A", 0, use(0, 8000)), on("B", 250, use(0, 8000)), on("A", 400, use(100, 0))}, []int{3},
+			"the likely cause is expiry: this model's last request was 400 s earlier"},
+		"no usage":     {Defaults(), []Report{use(0, 8000), {}, use(8000, 0)}, nil, ""},
+		"new run":      {Defaults(), []Report{use(0, 8000), {Run: "2", Usage: Usage{Write: 8000}}, {Run: "2", Usage: Usage{Input: 1}}}, []int{2}, ""},
+		"never cached": {Defaults(), []Report{large, large, large, large, large, large}, []int{3}, "neither read"},
+		"cached late":  {Defaults(), []Report{large, large, use(8960, 0), use(8960, 0)}, nil, ""},
+	} {
+		var s State
+		var got []int
+		for _, r := range c.reports {
+			var v Verdict
+			if s, v = s.Observe(c.cfg, r); v.Warning != nil {
+				if got = append(got, v.Request); !strings.Contains(v.Warning.Text, c.text) {
+					t.Errorf("%s: got %q, want %q", name, v.Warning.Text, c.text)
+				}
+			}
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: warned of %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestCompactionResetsTheMarkAndWasteIsCounted(t *testing.T) {
+	s, _ := State{}.Observe(Defaults(), use(0, 100_000))
+	s, v := s.Compacted().Observe(Defaults(), use(0, 8000))
+	if v.Warning != nil {
+		t.Errorf("after a compaction: %s", v.Warning.Text)
+	}
+	s, v = s.Observe(Defaults(), use(1000, 7500))
+	if s, _ = s.Observe(Defaults(), use(0, 9000)); v.Warning == nil || v.Wasted != 7000 || s.Wasted != 7000+8500 {
+		t.Errorf("got %+v, and %d wasted in all", v, s.Wasted)
+	}
+}
+
+func TestBadValueIsRefusedByName(t *testing.T) {
+	for cfg, name := range map[Config]string{
+		{0, 0, 1}: "collapse_ratio", {1.1, 0, 1}: "collapse_ratio", {math.NaN(), 0, 1}: "collapse_ratio",
+		{1, -1, 1}: "min_prefix_tokens", {1, 0, 0}: "cache_ttl",
+	} {
+		if err := cfg.Check(); err == nil || !strings.Contains(err.Error(), name) {
+			t.Errorf("%+v: got %v", cfg, err)
+		}
+	}
+}
+
+func TestParseUsage(t *testing.T) {
+	for _, c := range []struct {
+		format     message.Format
+		json       string
+		want       Usage
+		id, refuse string
+	}{
+		{message.Chat, `{"prompt_tokens":900,"prompt_tokens_details":{"cached_tokens":700,"cache_write_tokens":150}}`, Usage{50, 700, 150}, "", ""},
+		{message.Chat, `{"id":"c","choices":[],"usage":{"prompt_tokens":900,"prompt_cache_hit_tokens":700}}`, Usage{200, 700, 0}, "c", ""},
+		{message.Responses, `{"type":"response.completed","response":{"id":"r","usage":{"input_tokens":900,"input_tokens_details":{"cached_tokens":700}}}}`, Usage{200, 700, 0}, "r", ""},
+		{message.Anthropic, "\ufeff" + `{"input_tokens":9,"cache_read_input_tokens":700,"cache_creation_input_tokens":null}`, Usage{9, 700, 0}, "", ""},
+		{message.Chat, `{"id":"c","usage":null}`, Usage{}, "c", ""},
+		{message.Anthropic, `{}`, Usage{}, "", ""},
+		{message.Responses, `{"input_tokens":9,"cache_read_input_tokens":700}`, Usage{}, "", "belongs to the format anthropic"},
+		{message.Chat, `{"input_tokens":9}`, Usage{}, "", "no prompt_tokens"},
+		{message.Chat, `{"prompt_tokens":-1}`, Usage{}, "", "whole number"},
+		{message.Chat, `{"prompt_tokens":1,"prompt_tokens_details":{"cached_tokens":2}}`, Usage{}, "", "more cached tokens"},
+	} {
+		got, id, err := ParseUsage(c.format, []byte(c.json))
+		if got != c.want || id != c.id || (err == nil) != (c.refuse == "") || err != nil && !strings.Contains(err.Error(), c.refuse) {
+			t.Errorf("%s: got %+v, %q, %v", c.json, got, id, err)
+		}
+	}
+}

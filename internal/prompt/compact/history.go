@@ -1,0 +1,66 @@
+package compact
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+)
+
+// History returns what the plan replaces, as data for a model to summarise: one JSON object a
+// line, in about limit tokens at most. The longest texts lose their middle first; if that is not
+// enough, the oldest lines go.
+func (p *Plan) History(limit int) string {
+	type line struct{ from, text string }
+	var lines []line
+	if p.Previous != "" {
+		lines = append(lines, line{"earlier summary", p.Previous})
+	}
+	tools := map[string]string{}
+	for _, e := range p.all() {
+		if text := message.Plain(e.Body.Parts); text != "" {
+			lines = append(lines, line{string(e.Provenance), text})
+		}
+		for part, id := range e.Parts() {
+			switch {
+			case part.Kind == message.Call:
+				tools[id] = tokens.Head(part.Name, 64)
+				lines = append(lines, line{"call of " + tools[id], part.Arguments()})
+			case part.Kind != message.Result || e == p.Carried:
+			case part.IsError:
+				lines = append(lines, line{"error from " + tools[id], message.Plain(part.Content)})
+			default:
+				lines = append(lines, line{"result of " + tools[id], message.Plain(part.Content)})
+			}
+		}
+	}
+	const framing, shortest = 16, 48
+	var out []string
+	if most := max(limit/(framing+shortest), 2); len(lines) > most {
+		gone := len(lines) - most + 1
+		lines = slices.Replace(lines, 1, 1+gone, line{"note", fmt.Sprintf("%d entries are left out here", gone)})
+	}
+	sizes := make([]int, len(lines))
+	for i, l := range lines {
+		sizes[i] = tokens.Count(l.text)
+	}
+	each := tokens.Cap(sizes, (limit-framing*len(lines))*4/5) // escaping adds tokens
+	for i, l := range lines {
+		if sizes[i] > each {
+			l.text = tokens.Cut(l.text, each, func(n int) string { return fmt.Sprintf(" [%d bytes left out] ", n) })
+		}
+		out = append(out, message.Defuse(`{"from":`+message.Quote(l.from)+`,"text":`+message.Quote(l.text)+`}`))
+	}
+	return strings.Join(out, "\n")
+}
+
+// all returns the plan's entries, led by the task that the previous summary left out.
+func (p *Plan) all() []*transcript.Entry {
+	if p.Carried == nil {
+		return p.Entries
+	}
+	return slices.Concat([]*transcript.Entry{p.Carried}, p.Entries)
+}

@@ -1,0 +1,41 @@
+package prompt
+
+import (
+	"fmt"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/compact"
+	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+)
+
+// Plan returns the compaction to make on request, or nil if there is nothing to summarise.
+// through, unless 0, is the last message that the summary stands for.
+func Plan(w *transcript.Window, t Target, through uint64) (*compact.Plan, error) {
+	t, err := t.resolved()
+	if err != nil {
+		return nil, &InvalidError{err}
+	}
+	b := t.budget(w)
+	switch {
+	case w.HeadSize() >= b.Limit:
+		return nil, fmt.Errorf("%w: the system prompt and the tools alone are over the limit of %d tokens", ErrTooLarge, t.limit())
+	case through != 0:
+		return compact.ChooseThrough(w, b, through)
+	}
+	return compact.Choose(w, b), nil
+}
+
+// Size returns the tokens of the conversation as it stands, for a target that Plan has accepted.
+func Size(w *transcript.Window, t Target) int { return t.size(w) }
+
+// CheckSummary refuses a caller's own summary that would leave no room for the conversation.
+func CheckSummary(text string, t Target) error {
+	t, err := t.resolved()
+	if err != nil {
+		return &InvalidError{err}
+	}
+	if n := tokens.Count(text); n > t.limit()/2 {
+		return &InvalidError{fmt.Errorf("the summary has %d tokens; the limit is %d, half of what the window leaves", n, t.limit()/2)}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package layout
+
+import (
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+)
+
+func (r *renderer) chatTurn(t transcript.Turn, answers []answer) {
+	for _, group := range groups(t.Messages) {
+		r.chatAssistant(group)
+	}
+	var after []string // a tool message holds only text, so a user message carries the rest
+	for _, a := range answers {
+		if a.part != nil {
+			if media := r.media(a.entry, a.part); len(media) > 0 {
+				r.note(a.entry, "media in a tool result are sent in a user message after it")
+				after = append(append(after, r.text(message.Quote("From the result of "+r.callID(a.id)+":"))), media...)
+			} else if a.entry.Body.Native(message.Chat) && len(a.part.Content) > 0 {
+				r.emit(a.entry, r.withID(a.part, "tool_call_id", a.id))
+				continue
+			}
+		}
+		r.emit(a.entry, `{"role":"tool","tool_call_id":`+message.Quote(r.callID(a.id))+`,"content":`+resultText(a.part)+`}`)
+	}
+	if after = append(after, r.leftovers(t)...); len(after) > 0 {
+		r.emit(t.Results[0], r.userMessage(after))
+	}
+}
+
+func (r *renderer) chatAssistant(group []*transcript.Entry) {
+	var calls []string
+	unchanged := true
+	for _, e := range group {
+		for p, id := range e.Parts() {
+			if p.Kind == message.Call {
+				call := r.chatCall(e, p, id)
+				calls, unchanged = append(calls, call), unchanged && call == p.JSON
+			}
+		}
+	}
+	e := group[0]
+	if len(group) == 1 && e.Body.Native(message.Chat) && e.Body.Has(message.Text, message.Call, message.Opaque) {
+		json := e.Body.JSON
+		if !unchanged {
+			json = message.Set(json, "tool_calls", message.List(calls))
+		}
+		// Empty lists are refused.
+		if len(calls) == 0 && strings.Contains(json, `"tool_calls":[]`) {
+			json = message.Delete(json, "tool_calls")
+		}
+		if strings.Contains(json, `"content":[]`) && gjson.Get(json, "content").Raw == "[]" {
+			json = message.Set(json, "content", "null")
+		}
+		r.emitAssistant(e, json)
+		return
+	}
+	var texts []string
+	for _, e := range group {
+		if text := r.plain(e); text != "" {
+			texts = append(texts, text)
+		}
+	}
+	json := `{"role":"assistant","content":null`
+	if len(texts) > 0 {
+		json = `{"role":"assistant","content":` + message.Quote(strings.Join(texts, "\n\n"))
+	} else if len(calls) == 0 {
+		return
+	}
+	if len(calls) > 0 {
+		json += `,"tool_calls":` + message.List(calls)
+	}
+	r.emitAssistant(e, json+"}")
+}
+
+func (r *renderer) chatCall(e *transcript.Entry, p *message.Part, id string) string {
+	if e.Body.Native(message.Chat) && strings.HasPrefix(p.Args, `"`) && gjson.Get(p.JSON, "type").Exists() {
+		return r.withID(p, "id", id)
+	}
+	return `{"id":` + message.Quote(r.callID(id)) + `,"type":"function","function":{"name":` + message.Quote(p.Name) +
+		`,"arguments":` + argumentsString(p) + `}}`
+}

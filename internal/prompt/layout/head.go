@@ -1,0 +1,151 @@
+package layout
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/profile"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+)
+
+// head is what a request holds outside its list of messages.
+type head struct {
+	layout Name
+	tools  []string
+	// system is Anthropic's blocks, of which the first stable are shared between conversations.
+	system []string
+	stable int
+	// instructions is the Responses field, as a JSON string, or "".
+	instructions string
+	// shared is the text that other conversations of the persona start with too.
+	shared []string
+}
+
+// head renders the tools and the system section. The order is: the persona's stable blocks (all of
+// its blocks, if it declares none), the conversation's own system messages, the other blocks.
+func (r *renderer) head() head {
+	h := head{layout: Inline}
+	for _, t := range r.w.Head.Tools {
+		if definition, ok := t.In(r.Format); ok {
+			h.tools = append(h.tools, definition)
+		} else {
+			r.note(nil, fmt.Sprintf("the tool %.64q is left out: the format %s cannot express it", t.Name(), r.Format))
+		}
+	}
+	var lead, rest []string
+	var movable []transcript.Block
+	declared := r.w.Head.Stable
+	for i, b := range r.w.Head.Blocks {
+		switch {
+		case i < declared || declared == 0 && b.Source == transcript.Persona:
+			lead = append(lead, b.Text)
+		case b.Source == transcript.Persona:
+			rest, movable = append(rest, b.Text), append(movable, b)
+		default:
+			rest, movable = append(rest, b.Framed()), append(movable, b)
+		}
+	}
+	h.shared = append(h.shared, lead...)
+	if declared == 0 {
+		for _, e := range r.w.System {
+			h.shared = append(h.shared, message.Plain(e.Body.Parts))
+		}
+	}
+	switch {
+	case r.Format == message.Anthropic:
+		r.anthropicSystem(&h, lead, rest)
+	case r.Profile.Family == profile.OpenAI && declared > 0 && len(movable) > 0:
+		h.layout = Split
+		r.systemText(lead)
+		r.ownSystem(r.w.System)
+		r.labelled("the runtime context", r.userMessage([]string{r.text(message.Quote(transcript.ContextText(movable)))}))
+	default:
+		r.inlineSystem(&h, lead, rest)
+	}
+	return h
+}
+
+func (r *renderer) anthropicSystem(h *head, lead, rest []string) {
+	if r.Profile.Breakpoints > 0 {
+		h.layout = Marked
+	}
+	for _, text := range lead {
+		h.system = append(h.system, r.text(message.Quote(text)))
+	}
+	h.stable = len(h.system)
+	for _, e := range r.w.System {
+		for p := range e.Parts() {
+			if p.Kind != message.Text {
+				h.system = append(h.system, r.omitted(e, p))
+			} else if !p.Blank {
+				h.system = append(h.system, r.block(e, p))
+			}
+		}
+	}
+	if r.w.Head.Stable == 0 {
+		h.stable = len(h.system)
+	}
+	for _, text := range rest {
+		h.system = append(h.system, r.text(message.Quote(text)))
+	}
+}
+
+func (r *renderer) inlineSystem(h *head, lead, rest []string) {
+	own := r.w.System
+	if r.Format == message.Responses {
+		for len(own) > 0 && (own[0].Implied || !own[0].Body.Native(r.Format)) {
+			if !own[0].Body.Blank() {
+				lead = append(lead, r.plain(own[0]))
+			}
+			own = own[1:]
+		}
+	}
+	if len(own) == 0 {
+		lead, rest = append(lead, rest...), nil
+	}
+	if r.Format == message.Responses && len(lead) > 0 {
+		h.instructions = message.Quote(strings.Join(lead, "\n\n"))
+	} else {
+		r.systemText(lead)
+	}
+	r.ownSystem(own)
+	r.systemText(rest)
+}
+
+func (r *renderer) ownSystem(entries []*transcript.Entry) {
+	for _, e := range entries {
+		if !e.Body.Blank() {
+			r.labelled("the system prompt", r.systemMessage(e))
+		}
+	}
+}
+
+func (r *renderer) systemText(texts []string) {
+	if len(texts) > 0 {
+		r.labelled("the system prompt", r.systemRole(strings.Join(texts, "\n\n")))
+	}
+}
+
+func (r *renderer) systemRole(text string) string {
+	if r.Format == message.Responses {
+		return r.message("developer", message.Quote(text))
+	}
+	return r.message("system", message.Quote(text))
+}
+
+func (r *renderer) systemMessage(e *transcript.Entry) string {
+	switch {
+	case r.Format == message.Anthropic: // only its newest models take a system message mid-conversation
+		r.note(e, "a system message after the start is sent as user text")
+		return r.userMessage([]string{r.text(message.Quote("<system-message>\n" + message.Defuse(r.plain(e)) + "\n</system-message>"))})
+	case e.Body.Native(r.Format):
+		return e.Body.JSON
+	default:
+		return r.systemRole(r.plain(e))
+	}
+}
+
+func (r *renderer) labelled(label, json string) {
+	r.items = append(r.items, Item{JSON: json, Label: label})
+}

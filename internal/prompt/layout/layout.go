@@ -1,0 +1,228 @@
+// Package layout renders a window as a provider's request body. The same window and options give
+// the same bytes, and a window with more messages gives a body that extends the earlier one, cache
+// marks aside. Untidy history is repaired here; what a format cannot carry is named in the notes.
+package layout
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/profile"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+)
+
+// Name says how the system blocks were laid out.
+type Name string
+
+// The layouts.
+const (
+	// Inline keeps every block in the system section.
+	Inline Name = "inline"
+	// Split keeps the stable blocks in the system section, and moves the rest to a user message.
+	Split Name = "split"
+	// Marked keeps every block in the system section, and sets cache marks.
+	Marked Name = "marked"
+)
+
+// Routing chooses the key by which a provider sends related requests to the same cache.
+type Routing struct {
+	// Key, if set, is used as it is.
+	Key string
+	// Conversation identifies the session.
+	Conversation string
+	// Shards, if over 1, spreads the conversations that share a prefix over that many keys.
+	Shards uint32
+	// Rotation gives other keys whenever it changes.
+	Rotation string
+	// OpenRouter sends the key as session_id, not as prompt_cache_key.
+	OpenRouter bool
+}
+
+// Options say what to render.
+type Options struct {
+	Format  message.Format
+	Model   string
+	Profile profile.Profile
+	Routing Routing
+	// MaxTokens is sent where the format requires a limit on the reply.
+	MaxTokens int
+	// Params is a JSON object of further fields for the body, or "". A null removes a field.
+	Params string
+}
+
+// Check refuses options that cannot be rendered.
+func (o Options) Check() error {
+	if err := o.Format.Check(); err != nil {
+		return err
+	}
+	if strings.TrimSpace(o.Model) == "" || len(o.Model) > 256 {
+		return errors.New("model is required, and can have at most 256 bytes")
+	}
+	if utf8.RuneCountInString(o.Routing.Key) > 64 {
+		return errors.New("routing_key can have at most 64 characters")
+	}
+	for _, name := range []string{"model", "messages", "input", "system", "instructions", "tools", "cache_control", "prompt_cache_key"} {
+		if v := gjson.Get(o.Params, name); v.Exists() && (name != "prompt_cache_key" || v.Type != gjson.Null) {
+			return fmt.Errorf("params cannot set %q: it is built from the session and the request's own fields", name)
+		}
+	}
+	return nil
+}
+
+// Item is one unit of a request, in the order in which a provider reads them, without cache marks.
+type Item struct {
+	JSON string
+	// Message is the number of the message that it came from; if that is 0, Label names it.
+	Message uint64
+	Label   string
+
+	assistant bool
+}
+
+// Request is a rendered request.
+type Request struct {
+	Body       []byte
+	Layout     Name
+	RoutingKey string
+	// Items are what decides whether a cache can be used.
+	Items []Item
+	// Notes state what was left out or repaired.
+	Notes []string
+}
+
+type renderer struct {
+	Options
+	w     *transcript.Window
+	items []Item
+	notes []note
+}
+
+type note struct {
+	text  string
+	first uint64
+	count int
+}
+
+// Render returns the request for a window that has a head. The options must have passed Check.
+func Render(w *transcript.Window, opts Options) *Request {
+	r := &renderer{Options: opts, w: w, items: make([]Item, 0, len(w.Live)+8)}
+	head := r.head()
+	r.conversation()
+	req := &Request{Layout: head.layout, RoutingKey: r.routingKey(head)}
+	params := gjson.Parse(r.Params).Map()
+	req.Items = slices.Concat([]Item{
+		{Label: "the routing key", JSON: req.RoutingKey},
+		{Label: "the tools", JSON: message.List(head.tools)},
+		{Label: "the system prompt", JSON: head.instructions + message.List(head.system)},
+		{Label: "the thinking or tool_choice parameters", JSON: params["tool_choice"].Raw + "," +
+			params["thinking"].Raw + "," + params["reasoning"].Raw + "," + params["reasoning_effort"].Raw},
+	}, r.items)
+	if r.Format == message.Anthropic {
+		r.mark(&head)
+	}
+	req.Body = r.body(head, req.RoutingKey, params)
+	for _, n := range r.notes {
+		switch {
+		case n.first == 0:
+			req.Notes = append(req.Notes, n.text)
+		case n.count == 1:
+			req.Notes = append(req.Notes, fmt.Sprintf("message %d: %s", n.first, n.text))
+		default:
+			req.Notes = append(req.Notes, fmt.Sprintf("message %d and %d more: %s", n.first, n.count-1, n.text))
+		}
+	}
+	return req
+}
+
+func (r *renderer) body(h head, routingKey string, params map[string]gjson.Result) []byte {
+	size := 512 + len(r.Params)
+	for _, item := range r.items {
+		size += len(item.JSON) + 1
+	}
+	system, tools := message.List(h.system), message.List(h.tools)
+	body := make([]byte, 0, size+len(r.Model)+len(system)+len(tools)+len(h.instructions))
+	body = append(body, `{"model":`+message.Quote(r.Model)...)
+	field := func(name, value string) {
+		if _, overridden := params[name]; !overridden && value != "" && value != "[]" {
+			body = append(append(body, `,"`+name+`":`...), value...)
+		}
+	}
+	switch {
+	case r.Format == message.Anthropic:
+		field("max_tokens", strconv.Itoa(r.MaxTokens))
+	case r.Routing.OpenRouter:
+		field("session_id", message.Quote(routingKey))
+	default:
+		field("prompt_cache_key", message.Quote(routingKey))
+	}
+	gjson.Parse(r.Params).ForEach(func(name, value gjson.Result) bool {
+		if value.Type != gjson.Null {
+			body = append(body, ","+name.Raw+":"+value.Raw...)
+		}
+		return true
+	})
+	field("tools", tools)
+	field("system", system)
+	field("instructions", h.instructions)
+	if r.Format == message.Responses {
+		body = append(body, `,"input":[`...)
+	} else {
+		body = append(body, `,"messages":[`...)
+	}
+	for i, item := range r.items {
+		if i > 0 {
+			body = append(body, ',')
+		}
+		body = append(body, item.JSON...)
+	}
+	return append(body, "]}"...)
+}
+
+func (r *renderer) routingKey(h head) string {
+	route := r.Routing
+	if route.Key != "" {
+		return route.Key
+	}
+	of := []string{"conversation", route.Conversation}
+	if r.Profile.Family == profile.OpenAI {
+		conversation := sha256.Sum256([]byte(route.Conversation))
+		shard := binary.BigEndian.Uint32(conversation[:]) % max(route.Shards, 1)
+		of = slices.Concat([]string{"prefix", r.Model, strconv.Itoa(int(shard))}, h.tools, h.shared)
+	}
+	digest := sha256.New()
+	for _, s := range append(of, route.Rotation) {
+		digest.Write(append(binary.AppendUvarint(nil, uint64(len(s))), s...))
+	}
+	return fmt.Sprintf("sm-%x", digest.Sum(nil)[:16])
+}
+
+// maxNotes bounds the kinds of note, some of which quote a name from the input.
+const maxNotes = 64
+
+func (r *renderer) note(e *transcript.Entry, text string) {
+	if len(r.notes) >= maxNotes {
+		text = "more was left out or repaired than is listed here"
+	}
+	if i := slices.IndexFunc(r.notes, func(n note) bool { return n.text == text }); i >= 0 {
+		r.notes[i].count++
+		return
+	}
+	n := note{text: text, count: 1}
+	if e != nil {
+		n.first = e.Number
+	}
+	r.notes = append(r.notes, n)
+}
+
+func (r *renderer) emit(e *transcript.Entry, json string) {
+	r.items = append(r.items, Item{JSON: json, Message: e.Number})
+}

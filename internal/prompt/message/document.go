@@ -1,0 +1,118 @@
+package message
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+)
+
+// Document is what a caller hands over to be appended.
+type Document struct {
+	// System is a request body's "system" or "instructions", made into a message, or "".
+	System string
+	// Tools are a request body's tools. They are nil if it names none.
+	Tools []Tool
+	// Messages holds each message's JSON.
+	Messages []string
+}
+
+// IndexError refuses one message of a document.
+type IndexError struct {
+	// Index counts from 0.
+	Index int
+	Err   error
+}
+
+func (e *IndexError) Error() string { return fmt.Sprintf("messages[%d]: %v", e.Index, e.Err) }
+func (e *IndexError) Unwrap() error { return e.Err }
+
+var pointerIndex = regexp.MustCompile(`^(?:/messages|/input|/output)?/(\d+)`)
+
+// Split finds the messages in a request body, a response body, an array of messages, one message,
+// or JSON Lines of any of those.
+func Split(f Format, data []byte) (Document, error) {
+	var doc Document
+	if err := f.Check(); err != nil {
+		return doc, err
+	}
+	values, at, malformed := Values(data)
+	for _, value := range values {
+		if err := doc.add(f, gjson.Parse(value)); err != nil {
+			return doc, err
+		}
+	}
+	switch {
+	case malformed != nil && len(data) <= MaxBytes:
+		index := len(doc.Messages)
+		if match := pointerIndex.FindStringSubmatch(at); match != nil {
+			within, _ := strconv.Atoi(match[1]) // digits, by the pattern
+			index += within
+		}
+		return doc, &IndexError{Index: index, Err: malformed}
+	case malformed != nil:
+		return doc, malformed
+	case len(doc.Messages) > MaxMessages:
+		return doc, fmt.Errorf("the input has more than %d messages; append them in several calls", MaxMessages)
+	case len(doc.Messages) == 0 && doc.System == "" && doc.Tools == nil:
+		return doc, errors.New("the input has no messages")
+	}
+	return doc, nil
+}
+
+func (d *Document) add(f Format, value gjson.Result) error {
+	if value.IsArray() {
+		d.addAll(value)
+		return nil
+	}
+	fields := value.Map()
+	list, other := "messages", "input"
+	if f == Responses {
+		list, other = other, list
+	}
+	switch {
+	case f == Anthropic && fields["type"].Str == "message" && fields["role"].Exists() && fields["content"].Exists():
+		// A response. Its other fields (id, model, usage) are refused in a request.
+		d.Messages = append(d.Messages, `{"role":`+fields["role"].Raw+`,"content":`+fields["content"].Raw+`}`)
+	case fields["role"].Exists() || fields["type"].Exists():
+		d.Messages = append(d.Messages, value.Raw)
+	case f == Chat && value.Get("choices.0.message").Exists():
+		d.Messages = append(d.Messages, value.Get("choices.0.message").Raw)
+	case f == Responses && fields["output"].IsArray():
+		d.addAll(fields["output"])
+	case fields[list].Exists():
+		return d.addRequest(f, list, fields)
+	case fields[other].Exists():
+		return fmt.Errorf("the request body has %q, but one in the format %s has %q", other, f, list)
+	default:
+		d.Messages = append(d.Messages, value.Raw) // Parse says what is wrong with it
+	}
+	return nil
+}
+
+func (d *Document) addRequest(f Format, list string, fields map[string]gjson.Result) (err error) {
+	switch messages := fields[list]; {
+	case messages.IsArray():
+		d.addAll(messages)
+	case f == Responses && messages.Type == gjson.String:
+		d.Messages = append(d.Messages, `{"role":"user","content":`+messages.Raw+`}`)
+	default:
+		return fmt.Errorf("the request body's %q must be a list", list)
+	}
+	if system := first(fields["system"], fields["instructions"]); system.Exists() {
+		d.System = `{"role":"system","content":` + system.Raw + `}`
+	}
+	if tools := first(fields["tools"]); tools.Exists() {
+		d.Tools, err = ParseTools(tools.Raw)
+	}
+	return err
+}
+
+func (d *Document) addAll(list gjson.Result) {
+	list.ForEach(func(_, m gjson.Result) bool {
+		d.Messages = append(d.Messages, m.Raw)
+		return len(d.Messages) <= MaxMessages
+	})
+}

@@ -1,0 +1,208 @@
+// Package message reads the messages and tool definitions of the three provider formats into one
+// shape. A Message is a view of its JSON: parts point into it, so nothing is lost or reordered,
+// and text is neither copied nor decoded until someone asks for it.
+package message
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
+)
+
+// Format names a provider's request format. The values are stored.
+type Format string
+
+// The formats.
+const (
+	Chat      Format = "openai-chat"
+	Responses Format = "openai-responses"
+	Anthropic Format = "anthropic"
+)
+
+// Formats lists every format.
+var Formats = []Format{Chat, Responses, Anthropic}
+
+// Check returns an error unless f is a known format.
+func (f Format) Check() error {
+	if !slices.Contains(Formats, f) {
+		return fmt.Errorf("format %q is not one of openai-chat, openai-responses, anthropic", string(f))
+	}
+	return nil
+}
+
+// Role is the side of the conversation that a message is on. Tool results are on the user's.
+type Role string
+
+// The roles.
+const (
+	System    Role = "system"
+	User      Role = "user"
+	Assistant Role = "assistant"
+)
+
+// Kind classifies a part.
+type Kind uint8
+
+// The kinds of part. Only its own format can carry a Thinking or an Opaque part.
+const (
+	Text Kind = iota
+	Image
+	File
+	Thinking
+	Call
+	Result
+	Opaque
+)
+
+// Part is one piece of a message.
+type Part struct {
+	Kind Kind
+	// Type is the format's own name for the part.
+	Type string
+	// JSON is the part in its own format. It is empty for content that was a plain string.
+	JSON string
+	// Quoted is the text of a Text or Thinking part, as a JSON string literal.
+	Quoted string
+	// Blank marks a part that says nothing: white space, or thinking that was never signed.
+	Blank bool
+
+	// ID pairs a Call with its Result. Name is the tool's name, or a File's.
+	ID, Name string
+	// Args is a Call's arguments: a JSON string literal (OpenAI) or an object.
+	Args string
+	// Content and IsError belong to a Result.
+	Content []Part
+	IsError bool
+
+	// An Image or File has a URL, or base64 Data of a MediaType, or a provider's FileID.
+	URL, MediaType, Data, FileID, Detail string
+}
+
+// Message is one message, or one item of the Responses API.
+type Message struct {
+	Format Format
+	Role   Role
+	// JSON is the message as it can be sent: without the caller's cache marks.
+	JSON  string
+	Parts []Part
+	// Commentary marks assistant text that its provider says is not the final answer.
+	Commentary bool
+
+	legacy  bool   // Chat's function calling without ids, which is always converted
+	content [2]int // where the value of "content" lies in JSON
+}
+
+// NewText returns a Text part.
+func NewText(text string) Part {
+	return Part{Kind: Text, Type: "text", Quoted: Quote(text), Blank: strings.TrimSpace(text) == ""}
+}
+
+// Text returns the decoded text of a Text or Thinking part.
+func (p Part) Text() string { return gjson.Parse(p.Quoted).Str }
+
+// Arguments returns a Call's arguments as text, which is usually a JSON object.
+func (p Part) Arguments() string {
+	if strings.HasPrefix(p.Args, `"`) {
+		return gjson.Parse(p.Args).Str
+	}
+	return p.Args
+}
+
+// Plain returns the text of parts, with a short label in place of anything that is not text.
+// Thinking, calls and results are left out.
+func Plain(parts []Part) string {
+	var texts []string
+	for _, p := range parts {
+		switch p.Kind {
+		case Text:
+			if !p.Blank {
+				texts = append(texts, p.Text())
+			}
+		case Image, File, Opaque:
+			texts = append(texts, "["+p.Type+"]")
+		case Thinking, Call, Result:
+		}
+	}
+	return strings.Join(texts, "\n")
+}
+
+// Native reports whether the message's own JSON can be sent in format f.
+func (m *Message) Native(f Format) bool { return m.Format == f && !m.legacy }
+
+// Has reports whether the message has a part of one of the kinds that is not blank.
+func (m *Message) Has(kinds ...Kind) bool {
+	for i := range m.Parts {
+		if !m.Parts[i].Blank && slices.Contains(kinds, m.Parts[i].Kind) {
+			return true
+		}
+	}
+	return false
+}
+
+// Blank reports whether the message holds nothing at all.
+func (m *Message) Blank() bool { return !m.Has(Text, Image, File, Thinking, Call, Result, Opaque) }
+
+// AroundContent returns the message's JSON before and after the value of its content.
+func (m *Message) AroundContent() (before, after string) {
+	if m.content[1] == 0 {
+		return m.JSON[:len(m.JSON)-1] + `,"content":`, "}"
+	}
+	return m.JSON[:m.content[0]], m.JSON[m.content[1]:]
+}
+
+const (
+	// Overhead is the tokens that a provider spends on framing a message, a call or a result.
+	Overhead = 6
+	// imageTokens is about what providers charge for an image that they have scaled to their limit.
+	imageTokens = 1600
+	// maxFileTokens bounds the guess for a file, whose cost depends on pages that are not read here.
+	maxFileTokens = 30_000
+)
+
+// Tokens counts the message, and says how much of the count is thinking.
+func (m *Message) Tokens() (total, thinking int) {
+	if m.Blank() {
+		return 0, 0
+	}
+	total = Overhead
+	for _, p := range m.Parts {
+		n := p.Tokens()
+		total += n
+		if p.Kind == Thinking {
+			thinking += n
+		}
+	}
+	return total, thinking
+}
+
+// Tokens counts the part. Media cost a bounded estimate, not the length of their encoding.
+func (p Part) Tokens() int {
+	switch p.Kind {
+	case Text:
+		return tokens.Count(p.Text())
+	case Thinking:
+		// Encrypted reasoning is base64 of text that runs at about four bytes a token.
+		return max(tokens.Count(p.Text()), len(p.Data)/6)
+	case Image:
+		return imageTokens
+	case File:
+		return min(imageTokens+len(p.Data)/100, maxFileTokens)
+	case Call:
+		return Overhead + tokens.Count(p.Name) + tokens.Count(p.Arguments())
+	case Result:
+		n := Overhead
+		for _, c := range p.Content {
+			n += c.Tokens()
+		}
+		return n
+	default:
+		if p.Data != "" {
+			return min(imageTokens+len(p.Data)/1000, maxFileTokens)
+		}
+		return tokens.Count(p.JSON)
+	}
+}

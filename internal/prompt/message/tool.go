@@ -1,0 +1,93 @@
+package message
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/tidwall/gjson"
+)
+
+// Tool is a tool definition as JSON, in any format or MCP's. Its shape says which.
+type Tool string
+
+// ParseTools reads a JSON array of tool definitions, as Values returns it.
+func ParseTools(list string) ([]Tool, error) {
+	array := gjson.Parse(list)
+	if !array.IsArray() {
+		return nil, errors.New("tools must be a list")
+	}
+	tools := []Tool{}
+	seen := map[string]bool{}
+	for i, raw := range array.Array() {
+		t := Tool(unmarked(wellFormed(raw.Raw)))
+		name := t.Name()
+		if !raw.IsObject() || name == "" {
+			return nil, fmt.Errorf("tools[%d]: want an object with a name", i)
+		}
+		if seen[name] {
+			return nil, fmt.Errorf("tools[%d]: there are two tools named %.64q", i, name)
+		}
+		seen[name] = true
+		tools = append(tools, t)
+	}
+	return tools, nil
+}
+
+// Name identifies the tool. One that a provider runs itself may go by its type.
+func (t Tool) Name() string {
+	get := func(path string) string { return gjson.Get(string(t), path).Str }
+	if name := cmp.Or(get("function.name"), get("custom.name"), get("name")); name != "" {
+		return name
+	}
+	if kind := get("type"); kind != "function" && kind != "custom" {
+		return cmp.Or(get("server_label"), get("mcp_server_name"), kind)
+	}
+	return ""
+}
+
+var anthropicType = regexp.MustCompile(`_\d{8}$|^mcp_toolset$`)
+
+// In returns the definition in format f, and false if f cannot express it.
+func (t Tool) In(f Format) (string, bool) {
+	fields := gjson.Parse(string(t)).Map()
+	kind := fields["type"].Str
+	var own Format // stays empty for a bare {name, description, parameters or inputSchema}
+	function := kind == "" || kind == "function"
+	switch {
+	case fields["function"].IsObject():
+		own, fields = Chat, fields["function"].Map()
+	case fields["custom"].IsObject():
+		own = Chat
+	case fields["input_schema"].Exists():
+		own, function = Anthropic, true
+	case anthropicType.MatchString(kind):
+		own = Anthropic
+	case kind != "":
+		own = Responses
+	}
+	if own == f || !function {
+		return string(t), own == f
+	}
+	schema := first(fields["parameters"], fields["input_schema"], fields["inputSchema"]).Raw
+	if !gjson.Get(schema, "type").Exists() {
+		schema = Set(cmp.Or(schema, `{"properties":{}}`), "type", `"object"`)
+	}
+	head := `"name":` + fields["name"].Raw
+	if description := fields["description"]; description.Str != "" {
+		head += `,"description":` + description.Raw
+	}
+	strict := ""
+	if fields["strict"].Bool() {
+		strict = `,"strict":true`
+	}
+	switch f {
+	case Chat:
+		return `{"type":"function","function":{` + head + `,"parameters":` + schema + strict + `}}`, true
+	case Responses: // the only format in which strict is the default
+		return `{"type":"function",` + head + `,"parameters":` + schema + cmp.Or(strict, `,"strict":false`) + `}`, true
+	default:
+		return `{` + head + `,"input_schema":` + schema + strict + `}`, true
+	}
+}

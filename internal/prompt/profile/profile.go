@@ -1,0 +1,171 @@
+// Package profile is the one table of what differs from model to model.
+package profile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Family says whose caching rules a model follows.
+type Family string
+
+// The families.
+const (
+	OpenAI    Family = "openai"
+	Anthropic Family = "anthropic"
+	Other     Family = "other"
+)
+
+// Profile describes a model.
+type Profile struct {
+	Family Family `json:"family"`
+	// Window is the context window, input and output together.
+	Window int `json:"window"`
+	// OutputReserve is the part of the window left for the reply.
+	OutputReserve int `json:"output_reserve"`
+	// MinPrefixTokens is the shortest prefix that the provider caches.
+	MinPrefixTokens int `json:"min_prefix_tokens"`
+	// CacheTTLSeconds is how long an unused prefix stays cached.
+	CacheTTLSeconds int `json:"cache_ttl_seconds"`
+	// Breakpoints is how many cache marks an Anthropic request may carry.
+	Breakpoints int `json:"breakpoints"`
+	// TokenScale turns o200k_base counts into the model's until usage has been reported.
+	TokenScale float64 `json:"token_scale"`
+	// BindsThinking says that a thinking block is valid only behind the prompt that produced it.
+	BindsThinking bool `json:"binds_thinking"`
+}
+
+// Table maps prefixes of model names to profiles. The zero Table is the built-in one.
+type Table struct {
+	rows map[string]Profile
+}
+
+func gpt(window, ttl int) Profile {
+	return Profile{Family: OpenAI, Window: window, OutputReserve: 8192, MinPrefixTokens: 1024,
+		CacheTTLSeconds: ttl, Breakpoints: 4, TokenScale: 1}
+}
+
+func claude(minPrefix int, binds bool) Profile {
+	return Profile{Family: Anthropic, Window: 200_000, OutputReserve: 8192, MinPrefixTokens: minPrefix,
+		CacheTTLSeconds: 300, Breakpoints: 4, TokenScale: 1.2, BindsThinking: binds}
+}
+
+// Windows err on the small side: too small a window compacts early, too large a one is refused
+// by the provider. A Claude model that is not listed is taken to be new, and so to bind thinking.
+var builtin = map[string]Profile{
+	"": {Family: Other, Window: 128_000, OutputReserve: 8192, MinPrefixTokens: 1024,
+		CacheTTLSeconds: 300, Breakpoints: 4, TokenScale: 1},
+	"gpt-":              gpt(128_000, 300),
+	"gpt-3.5":           gpt(16_385, 300),
+	"gpt-4-0613":        gpt(8192, 300),
+	"gpt-4.1":           gpt(1_000_000, 300),
+	"gpt-5":             gpt(272_000, 300),
+	"gpt-5-chat":        gpt(128_000, 300),
+	"gpt-5.1-chat":      gpt(128_000, 300),
+	"gpt-5.2-chat":      gpt(128_000, 300),
+	"gpt-5.3-chat":      gpt(128_000, 300),
+	"gpt-5.6":           gpt(272_000, 1800),
+	"gpt-6":             gpt(272_000, 1800),
+	"chatgpt-":          gpt(128_000, 300),
+	"codex-":            gpt(200_000, 300),
+	"o1":                gpt(128_000, 300),
+	"o3":                gpt(200_000, 300),
+	"o4":                gpt(200_000, 300),
+	"claude-":           claude(1024, true),
+	"claude-3":          claude(1024, false),
+	"claude-haiku-4":    claude(4096, false),
+	"claude-sonnet-4":   claude(1024, false),
+	"claude-opus-4":     claude(1024, false),
+	"claude-opus-4-5":   claude(4096, false),
+	"claude-opus-4-6":   claude(4096, false),
+	"claude-sonnet-4-6": claude(2048, false),
+}
+
+// Lookup returns the profile with the longest prefix of the model's name, and false if only the
+// default matches. Case is ignored, and a router's prefix ("openai/", "us.anthropic.") is optional.
+func (t Table) Lookup(model string) (Profile, bool) {
+	rows := t.rows
+	if rows == nil {
+		rows = builtin
+	}
+	full := strings.ToLower(model)
+	bare := full[strings.LastIndexByte(full, '/')+1:]
+	if _, rest, ok := strings.Cut(bare, "anthropic."); ok {
+		bare = rest
+	}
+	best := ""
+	for _, name := range []string{full, bare} {
+		for n := len(name); n > len(best); n-- {
+			if _, ok := rows[name[:n]]; ok {
+				best = name[:n]
+			}
+		}
+	}
+	return rows[best], best != ""
+}
+
+// Parse returns the built-in table changed by a JSON object of model-name prefixes. An entry
+// changes the fields that it names for every model with that prefix; the longest prefix wins.
+func Parse(data []byte) (Table, error) {
+	var overrides map[string]json.RawMessage
+	if err := decode(data, &overrides); err != nil {
+		return Table{}, fmt.Errorf("want a JSON object of model-name prefixes: %w", err)
+	}
+	t := Table{rows: maps.Clone(builtin)}
+	for _, name := range slices.Sorted(maps.Keys(overrides)) { // a prefix sorts before its extensions
+		prefix := strings.ToLower(name)
+		t.rows[prefix], _ = t.Lookup(prefix)
+		for row, p := range t.rows {
+			if !strings.HasPrefix(row, prefix) {
+				continue
+			}
+			err := decode(overrides[name], &p)
+			if err == nil {
+				err = p.check()
+			}
+			if err != nil {
+				return Table{}, fmt.Errorf("profile %q: %w", name, err)
+			}
+			t.rows[row] = p
+		}
+	}
+	return t, nil
+}
+
+func decode(data []byte, into any) error {
+	dec := json.NewDecoder(bytes.NewReader(data))
+	dec.DisallowUnknownFields()
+	if err := dec.Decode(into); err != nil {
+		return err
+	}
+	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
+		return errors.New("there is more after the object")
+	}
+	return nil
+}
+
+func (p Profile) check() error {
+	switch {
+	case p.Family != OpenAI && p.Family != Anthropic && p.Family != Other:
+		return fmt.Errorf("family %q is not openai, anthropic or other", p.Family)
+	case p.Window <= 0:
+		return errors.New("window must be over 0")
+	case p.OutputReserve <= 0:
+		return errors.New("output_reserve must be over 0")
+	case p.MinPrefixTokens < 0:
+		return errors.New("min_prefix_tokens must be 0 or more")
+	case p.CacheTTLSeconds <= 0:
+		return errors.New("cache_ttl_seconds must be over 0")
+	case p.Breakpoints < 0 || p.Breakpoints > 4:
+		return errors.New("breakpoints must be 0 to 4")
+	case p.TokenScale < 0.5 || p.TokenScale > 2:
+		return errors.New("token_scale must be 0.5 to 2")
+	}
+	return nil
+}

@@ -1,0 +1,245 @@
+// Package prompttest judges request bodies as a provider would. It is for tests, and shares no
+// code with the renderer that it checks.
+package prompttest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+)
+
+// Validate returns the first rule of the format's API that a request body breaks.
+func Validate(format string, body []byte) error {
+	if !utf8.Valid(body) || !json.Valid(body) {
+		return errors.New("the body is not valid JSON in UTF-8")
+	}
+	request := gjson.ParseBytes(body).Map()
+	if request["model"].Str == "" || len(request["messages"].Array())+len(request["input"].Array()) == 0 {
+		return errors.New("a request needs a model and messages")
+	}
+	if utf8.RuneCountInString(request["prompt_cache_key"].Str) > 64 {
+		return errors.New("prompt_cache_key is over 64 characters")
+	}
+	switch format {
+	case "openai-chat":
+		return chat(request["messages"].Array())
+	case "openai-responses":
+		return responses(request["input"].Array())
+	case "anthropic":
+		return anthropic(request)
+	}
+	return fmt.Errorf("unknown format %q", format)
+}
+
+func blank(s string) bool { return strings.TrimSpace(s) == "" }
+
+func hasContent(content gjson.Result) bool {
+	for _, block := range content.Array() {
+		if !blank(block.Str+block.Get("text").Str) || block.IsObject() && !block.Get("text").Exists() {
+			return true
+		}
+	}
+	return false
+}
+
+func chat(messages []gjson.Result) error {
+	open, seen := map[string]bool{}, map[string]bool{}
+	for i, raw := range messages {
+		m := raw.Map()
+		role, calls := m["role"].Str, m["tool_calls"].Array()
+		switch {
+		case role == "tool" && !open[m["tool_call_id"].Str]:
+			return fmt.Errorf("messages[%d]: a result without a call", i)
+		case role == "tool" && (m["content"].Type == gjson.Null || m["content"].Get(`#(type!="text")`).Exists()):
+			return fmt.Errorf("messages[%d]: a result must be text", i)
+		case role == "tool":
+			delete(open, m["tool_call_id"].Str)
+		case len(open) > 0:
+			return fmt.Errorf("messages[%d]: comes before the results of %v", i, open)
+		case role != "system" && role != "developer" && role != "user" && role != "assistant":
+			return fmt.Errorf("messages[%d]: unknown role %q", i, role)
+		case len(calls) == 0 && !hasContent(m["content"]) && m["refusal"].Str == "":
+			return fmt.Errorf("messages[%d]: has neither content nor calls", i)
+		}
+		if m["tool_calls"].Raw == "[]" || m["content"].Raw == "[]" {
+			return fmt.Errorf("messages[%d]: has an empty list", i)
+		}
+		for _, call := range calls {
+			id := call.Get("id").Str
+			if id == "" || len(id) > 40 || seen[id] {
+				return fmt.Errorf("messages[%d]: the call id %q is empty, too long or used before", i, id)
+			}
+			if call.Get("function.arguments").Type != gjson.String && !call.Get("custom").Exists() {
+				return fmt.Errorf("messages[%d]: arguments must be a string", i)
+			}
+			open[id], seen[id] = true, true
+		}
+	}
+	if len(open) > 0 {
+		return fmt.Errorf("no result for %v", open)
+	}
+	return nil
+}
+
+func responses(items []gjson.Result) error {
+	open, seen := map[string]string{}, map[string]bool{}
+	reasoning := false
+	for i, raw := range items {
+		item := raw.Map()
+		kind, id := item["type"].Str, item["call_id"].Str
+		fromModel := item["role"].Str == "assistant" || kind == "reasoning" || strings.HasSuffix(kind, "_call")
+		if reasoning && !fromModel {
+			return fmt.Errorf("input[%d]: a reasoning item lacks the item that followed it", i-1)
+		}
+		reasoning = kind == "reasoning"
+		switch {
+		case strings.HasSuffix(kind, "_call_output"):
+			if open[id]+"_output" != kind || item["output"].Type == gjson.Null {
+				return fmt.Errorf("input[%d]: an output without its call, or without content", i)
+			}
+			delete(open, id)
+		case item["call_id"].Exists():
+			if id == "" || len(id) > 64 || seen[id] {
+				return fmt.Errorf("input[%d]: the call id %q is empty, too long or used before", i, id)
+			}
+			open[id], seen[id] = kind, true
+		case kind == "" || kind == "message":
+			if !hasContent(item["content"]) || item["content"].Get(`#(type=="text")`).Exists() {
+				return fmt.Errorf("input[%d]: a message needs content of this API's types", i)
+			}
+		}
+	}
+	if len(open) > 0 || reasoning {
+		return fmt.Errorf("the input ends in reasoning, or has no output for %v", open)
+	}
+	return nil
+}
+
+var anthropicID = regexp.MustCompile(`^[a-zA-Z0-9_-]+$`)
+
+func anthropic(request map[string]gjson.Result) error {
+	if request["max_tokens"].Int() <= 0 {
+		return errors.New("max_tokens is required")
+	}
+	marks := 0
+	var check func(blocks gjson.Result) error
+	check = func(blocks gjson.Result) (err error) {
+		blocks.ForEach(func(_, raw gjson.Result) bool {
+			b := raw.Map()
+			if b["cache_control"].Exists() {
+				marks++
+			}
+			switch kind := b["type"].Str; {
+			case kind == "text" && blank(b["text"].Str):
+				err = errors.New("a blank text block")
+			case strings.HasSuffix(kind, "thinking") && (b["cache_control"].Exists() || b["signature"].Str+b["data"].Str == ""):
+				err = errors.New("thinking with a cache mark, or without a signature")
+			case kind == "tool_use" && !b["input"].IsObject():
+				err = errors.New("a tool's input must be an object")
+			case kind == "tool_result" && b["content"].IsArray():
+				err = check(b["content"])
+			}
+			return err == nil
+		})
+		return err
+	}
+	if err := errors.Join(check(request["tools"]), check(request["system"])); err != nil {
+		return err
+	}
+	open, seen := map[string]bool{}, map[string]bool{}
+	for i, m := range request["messages"].Array() {
+		err := anthropicMessage(m, i == 0, open, seen)
+		if err == nil {
+			err = check(m.Get("content"))
+		}
+		if err != nil {
+			return fmt.Errorf("messages[%d]: %w", i, err)
+		}
+	}
+	if len(open) > 0 || marks > 4 {
+		return fmt.Errorf("%d cache marks; no result for %v", marks, open)
+	}
+	return nil
+}
+
+func anthropicMessage(m gjson.Result, first bool, open, seen map[string]bool) error {
+	role, content := m.Get("role").Str, m.Get("content")
+	blocks := content.Array()
+	switch {
+	case role != "user" && (first || role != "assistant"):
+		return fmt.Errorf("the role cannot be %q", role)
+	case !content.IsArray() || len(blocks) == 0:
+		return errors.New("content must be a list that is not empty")
+	case strings.HasSuffix(blocks[len(blocks)-1].Get("type").Str, "thinking"):
+		return errors.New("it ends in thinking")
+	}
+	for ; len(open) > 0; blocks = blocks[1:] {
+		if role != "user" || len(blocks) == 0 || !open[blocks[0].Get("tool_use_id").Str] {
+			return fmt.Errorf("it must open with the results of %v", open)
+		}
+		delete(open, blocks[0].Get("tool_use_id").Str)
+	}
+	for _, b := range blocks {
+		switch b.Get("type").Str {
+		case "tool_result":
+			return errors.New("a result without a call")
+		case "tool_use":
+			id := b.Get("id").Str
+			if !anthropicID.MatchString(id) || seen[id] {
+				return fmt.Errorf("the call id %q is malformed or used before", id)
+			}
+			open[id], seen[id] = true, true
+		}
+	}
+	return nil
+}
+
+// Items returns what a provider caches of a body, in order and without cache marks: the tools, the
+// system section, then each message.
+func Items(body []byte) []string {
+	text := string(body)
+	for _, mark := range []string{`{"type":"ephemeral"}`, `{"type":"ephemeral","ttl":"1h"}`} {
+		text = strings.ReplaceAll(text, `,"cache_control":`+mark, "")
+	}
+	request := gjson.Parse(text).Map()
+	items := []string{request["tools"].Raw, request["system"].Raw + request["instructions"].Raw}
+	for _, m := range append(request["messages"].Array(), request["input"].Array()...) {
+		items = append(items, m.Raw)
+	}
+	return items
+}
+
+// Shared returns how many items two requests have in common at their start.
+func Shared(a, b []string) int {
+	n := 0
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
+// Strings returns every string value in a JSON document, decoded, bar those of the named keys.
+func Strings(document string, except ...string) []string {
+	var out []string
+	var walk func(key, value gjson.Result) bool
+	walk = func(key, value gjson.Result) bool {
+		for _, name := range except {
+			if key.Str == name {
+				return true
+			}
+		}
+		if value.Type == gjson.String {
+			out = append(out, value.Str)
+		} else if value.IsObject() || value.IsArray() {
+			value.ForEach(walk)
+		}
+		return true
+	}
+	walk(gjson.Result{}, gjson.Parse(document))
+	return out
+}

@@ -1,0 +1,35 @@
+package tokens
+
+import (
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"pgregory.net/rapid"
+)
+
+func TestLongTextCountsWithinOnePercentOfTheTokenizer(t *testing.T) {
+	const unit = "func main() { fmt.Println(\"héllo, 世界\") }\n"
+	each := countChunk(unit)
+	for _, n := range []int{1, 2000, 100_000} {
+		if got, want := Count(strings.Repeat(unit, n)), n*each; got*100 < want*99 || got*100 > want*101 {
+			t.Errorf("%d lines: got %d, want %d", n, got, want)
+		}
+	}
+}
+
+func TestCutFitsAndSplitsNoCharacter(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		text, limit := strings.Repeat(rapid.String().Draw(t, "text"), 20), rapid.IntRange(4, 200).Draw(t, "limit")
+		got := Cut(text, limit, func(int) string { return "[cut]" })
+		if Count(got) > limit || !utf8.ValidString(got) || got != text && !strings.Contains(got, "[cut]") {
+			t.Fatalf("got %q", got)
+		}
+	})
+}
+
+func TestCapLeavesSmallItemsWhole(t *testing.T) {
+	if got := Cap([]int{900, 10, 500}, 410); got != 200 {
+		t.Errorf("got %d, want 200", got)
+	}
+}

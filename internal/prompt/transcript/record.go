@@ -1,0 +1,231 @@
+// Package transcript is a conversation as an append-only log of records, and the Window that
+// those records fold into. Whatever depends on when a message arrived (which call a result
+// answers, what was cut, what was summarised) is decided once and stored, so every replica and
+// every later version reads the same conversation.
+package transcript
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+)
+
+// Provenance says where a message came from. The values are stored.
+type Provenance string
+
+// The provenances.
+const (
+	FromSystem      Provenance = "system"
+	FromUser        Provenance = "user"
+	FromModel       Provenance = "model"
+	FromTool        Provenance = "tool"
+	FromReminder    Provenance = "reminder"
+	FromSummary     Provenance = "summary"
+	FromRestated    Provenance = "restated_task"
+	FromScaffolding Provenance = "scaffolding"
+	FromUpdate      Provenance = "update"
+)
+
+// Record is one entry of the log. Exactly one of the pointers is set.
+type Record struct {
+	Message    *Stored     `json:"message,omitempty"`
+	Cut        *Cut        `json:"cut,omitempty"`
+	Tools      *ToolSet    `json:"tools,omitempty"`
+	Head       *Head       `json:"head,omitempty"`
+	Compaction *Compaction `json:"compaction,omitempty"`
+	Request    *Request    `json:"request,omitempty"`
+	Usage      *Usage      `json:"usage,omitempty"`
+	// Receipt ends an append that had an idempotency key.
+	Receipt *Receipt `json:"receipt,omitempty"`
+
+	// Body is the JSON of a Message or a Cut, or the text of a Compaction.
+	Body string `json:"-"`
+
+	checkpoint uint64 // position of the newest compaction up to and including this record, or 0
+	sum        uint64 // digest of this record and all before it
+}
+
+// Stored is what is kept beside a message's JSON.
+type Stored struct {
+	// Number counts the conversation's messages from 1.
+	Number     uint64         `json:"number"`
+	Format     message.Format `json:"format"`
+	Provenance Provenance     `json:"provenance"`
+	UnixMilli  int64          `json:"time,omitempty"`
+	// Tokens is the message's size, of which ThinkingTokens are thinking.
+	Tokens         int `json:"tokens"`
+	ThinkingTokens int `json:"thinking_tokens,omitempty"`
+	// Turn is the number of the first message of its turn: an assistant's consecutive messages
+	// and the results of their calls are one turn, and any other message is a turn by itself.
+	Turn uint64 `json:"turn"`
+	// IDs has an id, unique in the window, for each call or result in the message. It is empty
+	// for a result that answers no call.
+	IDs []string `json:"ids,omitempty"`
+	// Leading marks a system message that came before the conversation. It is never summarised.
+	Leading bool `json:"leading,omitempty"`
+	// Implied marks a message that the caller did not list, and that its position does not count:
+	// a reminder, an update, or a request body's system prompt.
+	Implied bool `json:"implied,omitempty"`
+	// Blocks are what an update changes. Sleds are those whose events a reminder tells of.
+	Blocks []Block  `json:"blocks,omitempty"`
+	Sleds  []string `json:"sleds,omitempty"`
+}
+
+// Cut says that a message is sent in the shorter form that is the record's body.
+type Cut struct {
+	Number uint64 `json:"number"`
+	Tokens int    `json:"tokens"`
+}
+
+// ToolSet is the tools that came with an appended request body.
+type ToolSet struct {
+	Tools []message.Tool `json:"tools"`
+}
+
+// Source says who owns a block. The values are stored.
+type Source string
+
+// The sources.
+const (
+	Persona Source = "persona"
+	Memory  Source = "memory"
+	Context Source = "context"
+)
+
+// Block is a named piece of the system prompt. In an update, empty text withdraws it.
+type Block struct {
+	Source Source `json:"source"`
+	Name   string `json:"name"`
+	Text   string `json:"text"`
+}
+
+// Head is what leads every request, fixed when the first one is built.
+type Head struct {
+	Persona string  `json:"persona,omitempty"`
+	Blocks  []Block `json:"blocks,omitempty"`
+	// Stable is how many of the blocks are declared stable.
+	Stable int            `json:"stable,omitempty"`
+	Tools  []message.Tool `json:"tools,omitempty"`
+	Tokens int            `json:"tokens"`
+	// ThinkingFrom, if set, is the first message whose thinking is still sent.
+	ThinkingFrom uint64 `json:"thinking_from,omitempty"`
+}
+
+// Compaction says that the record's body stands for messages 1 to Through, bar leading system
+// messages. It is also a checkpoint: with the records that it points to, it replaces all before it.
+type Compaction struct {
+	Through    uint64 `json:"through"`
+	Summarizer string `json:"summarizer"`
+	UnixMilli  int64  `json:"time,omitempty"`
+	// Tokens is the size of the message that carries the summary, the changes and the task.
+	Tokens int `json:"tokens"`
+	// Notes is the summariser's own memory, handed back to it at the next compaction.
+	Notes json.RawMessage `json:"notes,omitempty"`
+	// Changes are the blocks that differ from the head's by now.
+	Changes []Block `json:"changes,omitempty"`
+	// Task is the position of the message that is restated, or 0.
+	Task uint64 `json:"task,omitempty"`
+
+	// Pinned are the positions of the leading system messages, the tools and the head.
+	Pinned []uint64 `json:"pinned,omitempty"`
+	// Tail is the position of the first message that is kept, or 0.
+	Tail  uint64 `json:"tail,omitempty"`
+	State State  `json:"state"`
+}
+
+// Request is the fingerprint of a request that was built: a hash for each of its items. A record
+// holds only what is new since the same model's last request.
+type Request struct {
+	cachewatch.Key
+	// Kept is how many of the last request's hashes come before Hashes, which are 4 bytes each.
+	Kept   int    `json:"kept,omitempty"`
+	Hashes []byte `json:"hashes,omitempty"`
+	// Difference names the first item that the last request had and this one does not.
+	Difference string `json:"difference,omitempty"`
+	// Tokens is the request's size before any correction.
+	Tokens int `json:"tokens"`
+}
+
+// Usage is a reported response, with the monitor's state after it.
+type Usage struct {
+	cachewatch.Key
+	cachewatch.Usage
+	ID    string           `json:"id,omitempty"`
+	Watch cachewatch.State `json:"watch"`
+}
+
+// Receipt remembers an append, so that its retry stores nothing.
+type Receipt struct {
+	Key    string `json:"key"`
+	Digest []byte `json:"digest"`
+	// First and Last are the numbers of its messages; Appended is the caller's position after it.
+	First    uint64 `json:"first"`
+	Last     uint64 `json:"last"`
+	Appended uint64 `json:"appended"`
+}
+
+// A record is: version (1 byte), sum (8), checkpoint (uvarint), length of the JSON header
+// (uvarint), header, body. Fields may be added to the header; any other change needs a new version.
+const (
+	version   = 1
+	sumLength = 1 + 8
+)
+
+// ErrDamaged reports records that cannot be read.
+var ErrDamaged = errors.New("the transcript cannot be read")
+
+// encode returns r's bytes and sets its sum, which continues from the sum before it.
+func (r *Record) encode(previous uint64) ([]byte, error) {
+	header, err := json.Marshal(r)
+	if err != nil {
+		return nil, fmt.Errorf("encode record: %w", err)
+	}
+	data := make([]byte, sumLength, sumLength+2*binary.MaxVarintLen64+len(header)+len(r.Body))
+	data[0] = version
+	data = binary.AppendUvarint(data, r.checkpoint)
+	data = binary.AppendUvarint(data, uint64(len(header)))
+	data = append(append(data, header...), r.Body...)
+	r.sum = chain(previous, data)
+	binary.BigEndian.PutUint64(data[1:], r.sum)
+	return data, nil
+}
+
+func chain(previous uint64, data []byte) uint64 {
+	h := sha256.New()
+	h.Write(binary.BigEndian.AppendUint64(nil, previous))
+	h.Write(data[sumLength:])
+	return binary.BigEndian.Uint64(h.Sum(nil))
+}
+
+// Decode reads a record. It keeps no reference to data.
+func Decode(data []byte) (*Record, error) {
+	if len(data) <= sumLength {
+		return nil, fmt.Errorf("%w: a record is cut short", ErrDamaged)
+	}
+	if data[0] != version {
+		return nil, fmt.Errorf("%w: a record has version %d, and this node reads %d; upgrade it", ErrDamaged, data[0], version)
+	}
+	r := &Record{sum: binary.BigEndian.Uint64(data[1:])}
+	rest := data[sumLength:]
+	var length uint64
+	for _, field := range []*uint64{&r.checkpoint, &length} {
+		var n int
+		if *field, n = binary.Uvarint(rest); n <= 0 {
+			return nil, fmt.Errorf("%w: a record is cut short", ErrDamaged)
+		}
+		rest = rest[n:]
+	}
+	if length > uint64(len(rest)) {
+		return nil, fmt.Errorf("%w: a record is cut short", ErrDamaged)
+	}
+	if err := json.Unmarshal(rest[:length], r); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	r.Body = string(rest[length:])
+	return r, nil
+}

@@ -1,0 +1,297 @@
+package transcript
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+)
+
+// maxReceipts is how many keyed appends, and how many response ids, are remembered.
+const maxReceipts = 64
+
+// Entry is a message in a window. It is never changed.
+type Entry struct {
+	Stored
+	// Body is the message as it is sent: after any cut.
+	Body *message.Message
+	// Cut says that Body and Tokens are those of a shortened form.
+	Cut bool
+	// Position is that of its record, and Sum identifies the log up to there.
+	Position, Sum uint64
+}
+
+// Model is what a session knows of its requests to one model.
+type Model struct {
+	cachewatch.Key
+	// Hashes and Tokens are those of the last request built.
+	Hashes []byte `json:"hashes,omitempty"`
+	Tokens int    `json:"tokens,omitempty"`
+	// Fresh says that the last request has not been reported yet, and Known that the one last
+	// reported was built here. Difference is the first that has arisen since.
+	Fresh      bool   `json:"fresh,omitempty"`
+	Known      bool   `json:"known,omitempty"`
+	Difference string `json:"difference,omitempty"`
+	// Counted and Reported are the size of one request as counted here and by the provider.
+	Counted  int `json:"counted,omitempty"`
+	Reported int `json:"reported,omitempty"`
+	// Compacted says that there was a compaction after the last request, and Stale that there was
+	// one after the request which Counted measures.
+	Compacted bool `json:"compacted,omitempty"`
+	Stale     bool `json:"stale,omitempty"`
+}
+
+// State is the part of a window that a compaction stores. Its slices are replaced, never changed.
+type State struct {
+	// Messages is the number of the newest message; Appended counts those that the caller listed.
+	Messages uint64 `json:"messages"`
+	Appended uint64 `json:"appended"`
+	// Sent is the newest message that has been in a request.
+	Sent uint64 `json:"sent,omitempty"`
+	// Sealed is the newest turn whose unanswered calls are interrupted for good.
+	Sealed uint64 `json:"sealed,omitempty"`
+	// ThinkingFrom is the first message whose Anthropic thinking blocks are still sent.
+	ThinkingFrom uint64 `json:"thinking_from,omitempty"`
+	// Rewritten is the position of the last record that changed how requests start.
+	Rewritten uint64 `json:"rewritten,omitempty"`
+	// Blocks are the blocks as the model was last told them.
+	Blocks []Block `json:"blocks,omitempty"`
+	// Sleds are all whose events a reminder has ever told of, sorted.
+	Sleds     []string         `json:"sleds,omitempty"`
+	Receipts  []Receipt        `json:"receipts,omitempty"`
+	Responses []string         `json:"responses,omitempty"`
+	Models    []Model          `json:"models,omitempty"`
+	Watch     cachewatch.State `json:"watch"`
+}
+
+// Window is a conversation since its last compaction. The zero Window is an empty conversation.
+// A Window that others can see is never changed: Fork it, add to the fork, and store the fork's
+// Staged records.
+type Window struct {
+	State
+	// Position is that of the last record; the first is 1.
+	Position uint64
+	// Head is nil until a request has been built.
+	Head *Head
+	// Tools came with appended request bodies.
+	Tools []message.Tool
+	// System holds the leading system messages, and Live the messages after the summary.
+	System, Live []*Entry
+	// Compaction is the newest, or nil. Summary is its text, and Task the message it restates.
+	Compaction *Compaction
+	Summary    string
+	Task       *Entry
+
+	sum, checkpoint uint64
+	headAt, toolsAt uint64
+	staged          [][]byte
+}
+
+// Fork returns a copy to add records to.
+func (w *Window) Fork() *Window {
+	fork := *w
+	fork.System, fork.Live, fork.staged = slices.Clone(w.System), slices.Clone(w.Live), nil
+	return &fork
+}
+
+// TakeStaged returns the records added since Fork, which the window then no longer holds.
+func (w *Window) TakeStaged() [][]byte {
+	staged := w.staged
+	w.staged = nil
+	return staged
+}
+
+// Checkpoint returns the position of the newest compaction, or 0.
+func (w *Window) Checkpoint() uint64 { return w.checkpoint }
+
+// Bytes estimates the memory that the window holds.
+func (w *Window) Bytes() int {
+	const perEntry, perPart = 256, 256
+	n := 1024 + len(w.Summary)
+	if w.Head != nil {
+		n += 8 * w.Head.Tokens
+	}
+	if w.Task != nil {
+		n += len(w.Task.Body.JSON)
+	}
+	for _, e := range slices.Concat(w.System, w.Live) {
+		n += perEntry + perPart*len(e.Body.Parts) + len(e.Body.JSON)
+	}
+	return n
+}
+
+// Model returns what is known of the requests to a model.
+func (s *State) Model(key cachewatch.Key) Model {
+	if i := slices.IndexFunc(s.Models, func(m Model) bool { return m.Key == key }); i >= 0 {
+		return s.Models[i]
+	}
+	return Model{Key: key}
+}
+
+func (s *State) setModel(m Model) {
+	others := slices.DeleteFunc(slices.Clone(s.Models), func(o Model) bool { return o.Key == m.Key })
+	s.Models = appendBounded(others, m, cachewatch.MaxModels)
+}
+
+// appendBounded returns a new slice of the last limit elements of list followed by v.
+func appendBounded[T any](list []T, v T, limit int) []T {
+	return slices.Concat(list[max(0, len(list)-limit+1):], []T{v})
+}
+
+// Stage adds a record to a fork.
+func (w *Window) Stage(r Record) error { return w.stage(&r, nil) }
+
+func (w *Window) stage(r *Record, parsed *message.Message) error {
+	r.checkpoint = w.checkpoint
+	if r.Compaction != nil {
+		r.checkpoint = w.Position + 1
+	}
+	data, err := r.encode(w.sum)
+	if err != nil {
+		return err
+	}
+	w.staged = append(w.staged, data)
+	return w.apply(w.Position+1, r, parsed)
+}
+
+// apply folds a record into the window. parsed, if not nil, is its body.
+func (w *Window) apply(position uint64, r *Record, parsed *message.Message) error {
+	w.Position, w.sum, w.checkpoint = position, r.sum, r.checkpoint
+	switch {
+	case r.Message != nil:
+		return w.applyMessage(r, parsed)
+	case r.Cut != nil:
+		return w.applyCut(r)
+	case r.Tools != nil:
+		w.Tools, w.toolsAt = r.Tools.Tools, position
+	case r.Head != nil:
+		w.Head, w.headAt, w.Blocks = r.Head, position, r.Head.Blocks
+		if r.Head.ThinkingFrom != 0 {
+			w.ThinkingFrom, w.Rewritten = max(w.ThinkingFrom, r.Head.ThinkingFrom), position
+		}
+	case r.Compaction != nil:
+		w.applyCompaction(r)
+	case r.Request != nil:
+		w.applyRequest(r.Request)
+	case r.Usage != nil:
+		w.applyUsage(r.Usage)
+	case r.Receipt != nil:
+		w.Receipts = appendBounded(w.Receipts, *r.Receipt, maxReceipts)
+	default:
+		return fmt.Errorf("%w: record %d is of a kind that this node does not know; upgrade it", ErrDamaged, position)
+	}
+	return nil
+}
+
+func (w *Window) applyMessage(r *Record, parsed *message.Message) (err error) {
+	if parsed == nil {
+		if parsed, err = message.Parse(r.Message.Format, r.Body); err != nil {
+			return fmt.Errorf("%w: message %d: %w", ErrDamaged, r.Message.Number, err)
+		}
+	}
+	e := &Entry{Stored: *r.Message, Body: parsed, Position: w.Position, Sum: w.sum}
+	if e.Leading {
+		w.System = append(w.System, e)
+	} else {
+		w.Live = append(w.Live, e)
+	}
+	w.Messages = e.Number
+	if !e.Implied {
+		w.Appended++
+	}
+	if len(e.Blocks) > 0 {
+		w.Blocks = Updated(w.Blocks, e.Blocks)
+	}
+	if len(e.Sleds) > 0 {
+		w.Sleds = slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.Sleds, e.Sleds))))
+	}
+	return nil
+}
+
+// Index returns where message number is, or would be, in Live.
+func (w *Window) Index(number uint64) (int, bool) {
+	return slices.BinarySearchFunc(w.Live, number, func(e *Entry, n uint64) int { return cmp.Compare(e.Number, n) })
+}
+
+func (w *Window) applyCut(r *Record) error {
+	i, ok := w.Index(r.Cut.Number)
+	if !ok {
+		return nil // since summarised
+	}
+	e := *w.Live[i]
+	body, err := message.Parse(e.Format, r.Body)
+	if err != nil {
+		return fmt.Errorf("%w: the cut of message %d: %w", ErrDamaged, e.Number, err)
+	}
+	e.Body, e.Tokens, e.Cut = body, r.Cut.Tokens, true
+	w.Live[i] = &e
+	return nil
+}
+
+func (w *Window) applyCompaction(r *Record) {
+	c := r.Compaction
+	if w.Task == nil || w.Task.Position != c.Task {
+		w.Task = nil
+		if i := slices.IndexFunc(w.Live, func(e *Entry) bool { return e.Position == c.Task }); i >= 0 {
+			w.Task = w.Live[i]
+		}
+	}
+	tail, _ := w.Index(c.Through + 1)
+	w.Live = slices.Clone(w.Live[tail:])
+	w.Compaction, w.Summary, w.State = c, r.Body, c.State
+}
+
+func (w *Window) applyRequest(r *Request) {
+	m := w.Model(r.Key)
+	if m.Compacted {
+		// A response to a request from before the compaction may have raised the mark again.
+		w.Watch = w.Watch.Compacted()
+	}
+	m.Hashes = slices.Concat(m.Hashes[:min(4*r.Kept, len(m.Hashes))], r.Hashes)
+	m.Tokens, m.Fresh, m.Compacted, m.Difference = r.Tokens, true, false, cmp.Or(m.Difference, r.Difference)
+	w.setModel(m)
+	w.Sent = w.Messages
+	if !w.Waiting() {
+		w.Sealed = w.Messages
+	}
+}
+
+func (w *Window) applyUsage(u *Usage) {
+	w.Watch = u.Watch
+	if u.ID != "" {
+		w.Responses = appendBounded(w.Responses, u.ID, maxReceipts)
+	}
+	if m := w.Model(u.Key); u.Total() > 0 && m.Hashes != nil {
+		if m.Fresh {
+			m.Counted, m.Reported, m.Stale = m.Tokens, u.Total(), m.Compacted
+		}
+		m.Known, m.Fresh, m.Difference = m.Fresh, false, ""
+		w.setModel(m)
+	}
+}
+
+// StageCompaction completes c with what makes it a checkpoint, and adds it to a fork.
+func (w *Window) StageCompaction(c Compaction, summary string) error {
+	for _, e := range w.System {
+		c.Pinned = append(c.Pinned, e.Position)
+	}
+	for _, at := range []uint64{w.toolsAt, w.headAt} {
+		if at != 0 {
+			c.Pinned = append(c.Pinned, at)
+		}
+	}
+	if tail, _ := w.Index(c.Through + 1); tail < len(w.Live) {
+		c.Tail = w.Live[tail].Position
+	}
+	c.State = w.State
+	c.State.ThinkingFrom = max(w.ThinkingFrom, w.ThinkingBoundary())
+	c.State.Rewritten = w.Position + 1
+	c.State.Watch = w.Watch.Compacted()
+	c.State.Models = slices.Clone(w.Models)
+	for i := range c.State.Models {
+		c.State.Models[i].Compacted, c.State.Models[i].Stale = true, true
+	}
+	return w.Stage(Record{Compaction: &c, Body: summary})
+}
