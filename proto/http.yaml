@@ -49,3 +49,32 @@ http:
       body: "*"
     - selector: sledmesh.v1.ClusterService.Backup
       get: /v1/node/backup
+
+    - selector: sledmesh.v1.PromptService.AppendMessages
+      post: /v1/sessions/{session}/messages
+      body: "*"
+    - selector: sledmesh.v1.PromptService.ListMessages
+      get: /v1/sessions/{session}/messages
+    - selector: sledmesh.v1.PromptService.BuildPrompt
+      post: /v1/sessions/{session}/prompt
+      body: "*"
+    - selector: sledmesh.v1.PromptService.Compact
+      post: /v1/sessions/{session}/compact
+      body: "*"
+    - selector: sledmesh.v1.PromptService.ReportUsage
+      post: /v1/sessions/{session}/usage
+      body: "*"
+    - selector: sledmesh.v1.PromptService.GetMemory
+      get: /v1/sessions/{session}/memory
+    - selector: sledmesh.v1.PromptService.UpdateMemory
+      patch: /v1/sessions/{session}/memory
+      body: "*"
+    - selector: sledmesh.v1.PromptService.GetPersona
+      get: /v1/personas/{name}
+    - selector: sledmesh.v1.PromptService.UpdatePersona
+      patch: /v1/personas/{name}
+      body: persona
+    - selector: sledmesh.v1.PromptService.ListPersonas
+      get: /v1/personas
+    - selector: sledmesh.v1.PromptService.DeletePersona
+      delete: /v1/personas/{name}

@@ -71,10 +71,10 @@ func (t Target) limit() int     { return t.Window - t.OutputReserve }
 func (t Target) threshold() int { return int(float64(t.limit()) * t.CompactAt) }
 
 // scale is the model's tokens for each one counted here. A small request says little about it, and
-// the bounds keep one odd report from making a session unusable.
+// the bounds keep one odd report from overfilling the window or making a session unusable.
 func (t Target) scale(w *transcript.Window) float64 {
-	if m := w.Model(t.Key()); m.Counted >= 1000 {
-		return min(max(float64(m.Reported)/float64(m.Counted), 0.5), 2)
+	if m := w.Model(t.Key()); m.Counted >= 1000 && 2*m.Reported >= m.Counted {
+		return min(float64(m.Reported)/float64(m.Counted), 2)
 	}
 	return t.Profile.TokenScale
 }
