@@ -1,0 +1,66 @@
+package client
+
+import (
+	"context"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// Append logs a batch of events once, however often it has to retry, and returns
+// when they are on disk. Concurrent calls share a stream and a disk write. It does
+// not change req.
+//
+// With no req.Sled the events go in the log of the node in use. Request ids and
+// idempotency keys hold within one log, so once an attempt may have reached a
+// sled, Append waits for that sled and tries no other. If ctx ends first, the
+// events may or may not be logged. To be able to repeat such a call later, set
+// req.Sled and either req.RequestId or each event's idempotency key.
+func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
+	call := &pb.AppendEventsRequest{Events: req.GetEvents(), RequestId: req.GetRequestId(), Copies: req.GetCopies()}
+	if call.RequestId == "" {
+		call.RequestId = c.newRequestID()
+	}
+	var resp *pb.AppendEventsResponse
+	var reached bool
+	err := c.retry(ctx, func(t target) (again bool, err error) {
+		// The sled is always named, in case another node has taken over the address.
+		if !reached {
+			if call.Sled = req.GetSled(); strings.TrimSpace(call.Sled) == "" {
+				call.Sled = t.info.GetName()
+			}
+		}
+		var sent bool
+		resp, sent, err = t.append(ctx, call)
+		reached = reached || sent
+		return interrupted(err), err
+	})
+	if code := status.Code(err); reached && (code == codes.DeadlineExceeded || code == codes.Canceled) {
+		err = status.Errorf(code, "sled %q may or may not have logged the events: %s", call.Sled, status.Convert(err).Message())
+	}
+	return resp, err
+}
+
+// append makes one attempt. The stream is answered in order, so a call that
+// would keep the others waiting goes alone.
+func (t target) append(ctx context.Context, call *pb.AppendEventsRequest) (resp *pb.AppendEventsResponse, sent bool, err error) {
+	// Encoding here keeps one caller's bad text from failing a whole frame, and
+	// lets a caller that gave up reuse its events.
+	encoded, err := proto.Marshal(&pb.StreamAppendEventsRequest{Calls: []*pb.AppendEventsRequest{call}})
+	if err != nil {
+		return nil, false, status.Errorf(codes.InvalidArgument, "events: %v", err)
+	}
+	events := len(call.Events)
+	if call.Copies <= 1 && call.Sled == t.info.GetName() && events > 0 && events <= frameEvents && len(encoded) <= frameBytes {
+		return t.appends.do(ctx, encoded, events)
+	}
+	resp = &pb.AppendEventsResponse{}
+	if sent, err = t.invoke(ctx, pb.EventService_AppendEvents_FullMethodName, call, resp); err != nil {
+		return nil, sent, err
+	}
+	return resp, true, nil
+}

@@ -1,0 +1,138 @@
+// Package client is the Go client of sledmesh.
+//
+// A [Client] takes the addresses of one or more nodes of a cluster. It uses the
+// first that answers, and moves on when that one stops answering. [Client.Append],
+// [Session.Next] and [Client.Watch] retry in ways that neither lose nor repeat an
+// event, until their context ends: give calls a deadline.
+//
+// Errors carry a gRPC status, which [status.Code] reads.
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const maxMessage = 64 << 20
+
+// Options configures a Client. The zero value is plain text with no token.
+type Options struct {
+	// Token is sent with every call, as a bearer token.
+	Token string
+	// TLS, if set, secures the connections.
+	TLS *tls.Config
+	// OnRetry, if set, is told of each failure that is about to be retried.
+	// Concurrent calls run it concurrently.
+	OnRetry func(error)
+}
+
+// Client calls a cluster. It is safe for concurrent use, and meant to be shared.
+type Client struct {
+	nodes   []*node
+	current atomic.Int64 // the index of the node to try first
+	onRetry func(error)
+
+	idPrefix string
+	idCount  atomic.Uint64
+
+	life    context.Context
+	stop    context.CancelFunc
+	senders sync.WaitGroup
+}
+
+// New returns a client of the nodes at addrs, each HOST:PORT. It connects on first use.
+func New(addrs []string, opts Options) (*Client, error) {
+	if len(addrs) == 0 {
+		return nil, status.Error(codes.InvalidArgument, "no address given")
+	}
+	transport := insecure.NewCredentials()
+	if opts.TLS != nil {
+		transport = credentials.NewTLS(opts.TLS)
+	}
+	dial := []grpc.DialOption{
+		grpc.WithTransportCredentials(transport),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage), grpc.MaxCallSendMsgSize(maxMessage)),
+		// A node that freezes or loses its network closes no connection.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: firstPause, Multiplier: 2, Jitter: 0.2, MaxDelay: longestPause},
+			MinConnectTimeout: 10 * time.Second,
+		}),
+	}
+	if opts.Token != "" {
+		if strings.ContainsFunc(opts.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return nil, status.Error(codes.InvalidArgument, "the token holds a space or a character that no token has")
+		}
+		dial = append(dial, grpc.WithPerRPCCredentials(bearer(opts.Token)))
+	}
+
+	c := &Client{onRetry: opts.OnRetry, idPrefix: rand.Text()[:20]}
+	c.life, c.stop = context.WithCancel(context.Background())
+	for _, addr := range addrs {
+		if _, port, err := net.SplitHostPort(addr); err != nil || port == "" || strings.Contains(addr, "/") {
+			c.Close()
+			return nil, status.Errorf(codes.InvalidArgument, "address %q is not HOST:PORT, such as 127.0.0.1:7400", addr)
+		}
+		conn, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(addr, "%", "%25"), dial...)
+		if err != nil {
+			c.Close()
+			return nil, status.Errorf(codes.InvalidArgument, "address %q: %v", addr, err)
+		}
+		n := &node{addr: addr, conn: conn, appends: newAppendStream(conn)}
+		c.nodes = append(c.nodes, n)
+		c.senders.Go(func() { n.appends.run(c.life) })
+	}
+	return c, nil
+}
+
+// Close ends the calls in progress, with CANCELLED, and the connections.
+func (c *Client) Close() error {
+	c.stop()
+	var errs []error
+	for _, n := range c.nodes {
+		errs = append(errs, n.conn.Close())
+	}
+	c.senders.Wait()
+	return errors.Join(errs...)
+}
+
+// newRequestID returns ids that sort in the order made, so that a sled stores them side by side.
+func (c *Client) newRequestID() string {
+	return fmt.Sprintf("%s%012x", c.idPrefix, c.idCount.Add(1))
+}
+
+// Events returns the EventService stub over [Client.Conn].
+func (c *Client) Events() pb.EventServiceClient { return pb.NewEventServiceClient(c.Conn()) }
+
+// Sessions returns the SessionService stub over [Client.Conn].
+func (c *Client) Sessions() pb.SessionServiceClient { return pb.NewSessionServiceClient(c.Conn()) }
+
+// Cluster returns the ClusterService stub over [Client.Conn].
+func (c *Client) Cluster() pb.ClusterServiceClient { return pb.NewClusterServiceClient(c.Conn()) }
+
+type bearer string
+
+func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + string(b)}, nil
+}
+
+// RequireTransportSecurity is false since a node on loopback can ask for tokens without TLS.
+func (bearer) RequireTransportSecurity() bool { return false }

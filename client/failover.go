@@ -1,0 +1,175 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const (
+	// greetTimeout is how long a silent address keeps the next one waiting.
+	greetTimeout = 2 * time.Second
+	firstPause   = 20 * time.Millisecond
+	longestPause = 500 * time.Millisecond
+)
+
+var errClosed = status.Error(codes.Canceled, "the client is closed")
+
+// node is one address.
+type node struct {
+	addr    string
+	conn    *grpc.ClientConn
+	appends *appendStream
+	// greeting is who answers at addr. It is dropped at any sign of trouble,
+	// since another node may be there next.
+	greeting atomic.Pointer[pb.GetNodeResponse]
+}
+
+// target is a node that answered a moment ago.
+type target struct {
+	*node
+	info *pb.GetNodeResponse
+}
+
+func (n *node) greet(ctx context.Context) (*pb.GetNodeResponse, error) {
+	if info := n.greeting.Load(); info != nil && n.conn.GetState() == connectivity.Ready {
+		return info, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, greetTimeout)
+	defer cancel()
+	info, err := pb.NewClusterServiceClient(n.conn).GetNode(ctx, &pb.GetNodeRequest{})
+	n.greeting.Store(info)
+	return info, err
+}
+
+// unreachableError says why each address failed.
+type unreachableError struct {
+	causes []string
+	silent bool // an address neither answered nor refused
+}
+
+func (e *unreachableError) Error() string {
+	return "no node answers: " + strings.Join(e.causes, "; ")
+}
+
+func (e *unreachableError) GRPCStatus() *status.Status {
+	return status.New(codes.Unavailable, e.Error())
+}
+
+// reach returns the first node that answers, starting skip places after the
+// current one. The current node changes only when it is found not to answer, so
+// that one call's trouble does not move other callers' events to another log.
+func (c *Client) reach(ctx context.Context, skip int) (target, error) {
+	first := int(c.current.Load())
+	var causes []string
+	var silent bool
+	for i := range c.nodes {
+		at := (first + skip + i) % len(c.nodes)
+		n := c.nodes[at]
+		info, err := n.greet(ctx)
+		switch {
+		case err == nil:
+			if skip == 0 && i > 0 {
+				c.current.CompareAndSwap(int64(first), int64(at))
+			}
+			return target{n, info}, nil
+		case c.life.Err() != nil:
+			return target{}, errClosed
+		case status.Code(err) == codes.DeadlineExceeded:
+			causes, silent = append(causes, n.addr+" is silent"), true
+		case interrupted(err):
+			causes = append(causes, n.addr+": "+plainCause(err))
+		default:
+			return target{}, err
+		}
+	}
+	return target{}, &unreachableError{causes, silent}
+}
+
+// plainCause drops the layers that gRPC puts around a connection's error.
+func plainCause(err error) string {
+	text := status.Convert(err).Message()
+	if _, inner, ok := strings.Cut(text, `desc = "`); ok {
+		text = strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `\"`, `"`)
+	}
+	if _, inner, ok := strings.Cut(text, "dial tcp"); ok {
+		_, text, _ = strings.Cut(inner, ": ")
+	}
+	return strings.TrimPrefix(strings.TrimPrefix(text, "transport: "), "connect: ")
+}
+
+// Node connects if need be, and returns what the node in use said of itself at
+// that time. Unlike other calls it fails at once, with UNAVAILABLE, if every
+// address refuses: call it first to tell "nothing is running" from a restart.
+func (c *Client) Node(ctx context.Context) (*pb.GetNodeResponse, error) {
+	for {
+		t, err := c.reach(ctx, 0)
+		if e, ok := errors.AsType[*unreachableError](err); !ok || !e.silent || expired(ctx) != nil {
+			return proto.CloneOf(t.info), err
+		}
+	}
+}
+
+// interrupted reports whether err may be the connection's doing, or a passing
+// state of the cluster. A node that stops cancels the calls that it is serving.
+func interrupted(err error) bool {
+	code := status.Code(err)
+	return code == codes.Unavailable || code == codes.Canceled
+}
+
+// expired is ctx.Err, which can lag behind a deadline that gRPC has already acted on.
+func expired(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
+}
+
+// retry runs attempt on a node until it asks for no other go, or ctx ends. From
+// the third go it takes the nodes in turn, since one that answers may still be
+// cut off from the sled that the call needs.
+func (c *Client) retry(ctx context.Context, attempt func(target) (again bool, err error)) error {
+	var cause error // the last failure before ctx ended
+	for failures, pause := 0, time.Duration(0); ; failures++ {
+		t, err := c.reach(ctx, max(failures-1, 0)%len(c.nodes))
+		again := interrupted(err)
+		if err == nil {
+			if again, err = attempt(t); interrupted(err) && expired(ctx) == nil {
+				t.greeting.Store(nil)
+			}
+		}
+		switch {
+		case err == nil:
+			return nil
+		case c.life.Err() != nil:
+			return errClosed
+		case expired(ctx) != nil && (again || status.Code(err) == codes.DeadlineExceeded):
+			if cause == nil {
+				cause = err
+			}
+			return status.Error(status.FromContextError(expired(ctx)).Code(), status.Convert(cause).Message())
+		case !again:
+			return err
+		}
+		if cause = err; c.onRetry != nil {
+			c.onRetry(err)
+		}
+		select {
+		case <-time.After(pause/2 + rand.N(pause/2+1)):
+		case <-ctx.Done():
+		case <-c.life.Done():
+		}
+		pause = min(max(2*pause, firstPause), longestPause)
+	}
+}

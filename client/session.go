@@ -1,0 +1,99 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// Session reads what is new for one LLM conversation. Its first call resumes from
+// the marks that the cluster keeps; from then on it carries its own cursor, and
+// gets each event exactly once through any node. Keep one Session for each
+// conversation: two that read the same id at once are each told everything.
+//
+// Its calls run one at a time.
+type Session struct {
+	client *Client
+	id     string
+
+	turn      chan struct{} // held by the call in progress; guards the rest
+	cursor    string
+	requestID string // outlives a failed first call, whose reply may have been lost
+}
+
+// Session returns a handle on a session, which the cluster makes on first use.
+func (c *Client) Session(id string) *Session {
+	return &Session{client: c, id: id, turn: make(chan struct{}, 1), requestID: c.newRequestID()}
+}
+
+// Next returns the events that the session has not been told of, as a block for
+// its next prompt. After an error, call it again: nothing was skipped.
+//
+// req holds options, may be nil, and is not changed. Its Session is ignored. A
+// Cursor or RequestId in it takes the place of the handle's own. With Peek the
+// handle stays where it is until [Session.Commit].
+func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error) {
+	if err := s.takeTurn(ctx); err != nil {
+		return nil, err
+	}
+	defer s.endTurn()
+
+	call := &pb.AssemblePromptContextRequest{}
+	proto.Merge(call, req)
+	call.Session = s.id
+	if call.Cursor == "" && call.RequestId == "" {
+		if call.Cursor = s.cursor; call.Cursor == "" && !call.Peek {
+			call.RequestId = s.requestID
+		}
+	}
+	waitUntil := time.Now().Add(call.GetWait().AsDuration())
+
+	var resp *pb.AssemblePromptContextResponse
+	err := s.client.retry(ctx, func(t target) (again bool, err error) {
+		resp, err = pb.NewSessionServiceClient(t.conn).AssemblePromptContext(ctx, call)
+		if call.Wait != nil {
+			call.Wait = durationpb.New(max(time.Until(waitUntil), 0))
+		}
+		if call.Strict && status.Code(err) == codes.Unavailable {
+			// From a node that still answers, this is the refusal that strict asks for.
+			t.greeting.Store(nil)
+			_, silence := t.greet(ctx)
+			return silence != nil, err
+		}
+		return interrupted(err), err
+	})
+	if err == nil && !call.Peek {
+		s.cursor = resp.GetCursor()
+	}
+	return resp, err
+}
+
+// Commit marks the events up to the cursor of a peek as told, and moves the handle there.
+func (s *Session) Commit(ctx context.Context, cursor string) error {
+	if err := s.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer s.endTurn()
+	_, err := s.client.Sessions().Commit(ctx, &pb.CommitRequest{Session: s.id, Cursor: cursor})
+	if err == nil {
+		s.cursor = cursor
+	}
+	return err
+}
+
+func (s *Session) takeTurn(ctx context.Context) error {
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return status.FromContextError(ctx.Err()).Err()
+	}
+}
+
+func (s *Session) endTurn() { <-s.turn }

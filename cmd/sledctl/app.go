@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sledmesh/sledmesh/client"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const (
+	defaultAddrs = "127.0.0.1:7400,127.0.0.1:7410"
+	scopeHelp    = `"all" or "sleds:a,b", then any of "; project:P", "; story:GLOB", "; label:L"`
+)
+
+// globals are the flags of every command.
+type globals struct {
+	Addr    string        `placeholder:"HOST:PORT" help:"The nodes to call, with commas: the first that answers is used. Default: 127.0.0.1:7400, then 127.0.0.1:7410."`
+	Token   string        `placeholder:"TOKEN" help:"The API token, if the node asks for one."`
+	TLS     bool          `name:"tls" help:"Use TLS, and trust the system's authorities."`
+	TLSCA   string        `name:"tls-ca" placeholder:"FILE" help:"Use TLS, and trust the certificates in this PEM file."`
+	Timeout time.Duration `default:"20s" help:"How long one call may take, retries included; 0 is for ever."`
+	JSON    bool          `help:"Print the reply as JSON."`
+}
+
+// app is what a command runs with.
+type app struct {
+	*globals
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	// Set by connect.
+	client *client.Client
+	node   *pb.GetNodeResponse
+
+	mu      sync.Mutex      // guards stderr and noticed
+	noticed map[string]bool // see noticeOnce
+}
+
+// newClient returns a client that has not connected yet. The caller closes it.
+func (a *app) newClient(onRetry func(error)) (*client.Client, error) {
+	opts := client.Options{Token: strings.TrimSpace(a.Token), OnRetry: onRetry}
+	if a.TLS || a.TLSCA != "" {
+		opts.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
+	}
+	if a.TLSCA != "" {
+		pem, err := os.ReadFile(a.TLSCA)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+		if opts.TLS.RootCAs = x509.NewCertPool(); !opts.TLS.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", a.TLSCA)
+		}
+	}
+	addrs := a.Addr
+	if strings.TrimSpace(addrs) == "" {
+		addrs = defaultAddrs
+	}
+	return client.New(strings.FieldsFunc(addrs, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }), opts)
+}
+
+// connect sets a.client and a.node. It fails at once if no node is running;
+// later calls wait out a restart.
+func (a *app) connect(ctx context.Context) (err error) {
+	if a.client, err = a.newClient(func(err error) { a.noticeOnce("%s; trying again", explain(err)) }); err != nil {
+		return err
+	}
+	ctx, cancel := a.deadline(ctx, 0)
+	defer cancel()
+	if a.node, err = a.client.Node(ctx); status.Code(err) != codes.Unavailable {
+		return err
+	}
+	remedy := `start one with "sledd", or name one with --addr`
+	switch cause := err.Error(); {
+	case strings.Contains(cause, "x509"):
+		remedy = "check --tls-ca, and that --addr is a name in the node's certificate"
+	case strings.Contains(cause, "handshake"):
+		remedy = "check that the node serves TLS on that port"
+	case !strings.Contains(cause, "refused") && !strings.Contains(cause, "lookup"):
+		remedy = "check that --addr is a node's gRPC port, and whether it needs --tls"
+	}
+	return fmt.Errorf("%w; %s", err, remedy)
+}
+
+func (a *app) close() {
+	if a.client != nil {
+		a.client.Close()
+	}
+}
+
+// deadline bounds one call by --timeout, plus the time that it was asked to wait.
+func (a *app) deadline(ctx context.Context, wait time.Duration) (context.Context, context.CancelFunc) {
+	if a.Timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, a.Timeout+max(wait, 0))
+}
+
+// call connects, and runs a command that makes one call under --timeout.
+func (a *app) call(ctx context.Context, do func(context.Context, *client.Client) error) error {
+	if err := a.connect(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := a.deadline(ctx, 0)
+	defer cancel()
+	return do(ctx, a.client)
+}
+
+// open opens a file argument, for which "-" is standard input.
+func (a *app) open(name string) (io.ReadCloser, error) {
+	if name == "-" {
+		return io.NopCloser(a.stdin), nil
+	}
+	return os.Open(name)
+}
+
+// explain words an error for a person: no gRPC framing, and the remedy where the server cannot know it.
+func explain(err error) string {
+	type statusError interface {
+		error
+		GRPCStatus() *status.Status
+	}
+	rpc, ok := errors.AsType[statusError](err)
+	if !ok {
+		return err.Error()
+	}
+	s := rpc.GRPCStatus()
+	text := s.Message()
+	switch s.Code() {
+	case codes.Unauthenticated:
+		text += " (give a token with --token or SLEDMESH_TOKEN)"
+	case codes.DeadlineExceeded:
+		text = strings.ReplaceAll(text, context.DeadlineExceeded.Error(), "no answer in time") + " (--timeout sets how long to wait)"
+	case codes.Canceled:
+		text = strings.ReplaceAll(text, context.Canceled.Error(), "interrupted")
+	case codes.Unimplemented:
+		text += " (is --addr a sledmesh node, and as new as this sledctl?)"
+	}
+	return strings.Replace(err.Error(), rpc.Error(), text, 1)
+}

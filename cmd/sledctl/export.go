@@ -1,0 +1,29 @@
+package main
+
+import (
+	"bufio"
+	"context"
+
+	"github.com/sledmesh/sledmesh/internal/eventfile"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+type exportCmd struct {
+	Scope string `placeholder:"SCOPE" help:"The events to export: ${scope}."`
+}
+
+func (c *exportCmd) Run(ctx context.Context, a *app) error {
+	out := bufio.NewWriter(a.stdout)
+	return listEvents(a, c.Scope).each(ctx, a, func(p *pb.ListEventsResponse, _ bool) error {
+		for _, e := range p.GetEvents() {
+			line, err := eventfile.Marshal(e)
+			if err != nil {
+				return err
+			}
+			if _, err := out.WriteString(safeJSON(line) + "\n"); err != nil {
+				return err
+			}
+		}
+		return out.Flush()
+	})
+}

@@ -1,0 +1,128 @@
+// Command sledctl logs events, reads them, and runs a sledmesh cluster, through
+// the API of any node.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sledmesh/sledmesh/internal/version"
+)
+
+const description = `Log pipeline events, tell LLM sessions what is new, and run a sledmesh cluster.
+
+  sledctl log 42_login --from backlog --to coding --event DepsMet
+  sledctl context my-session`
+
+// commands is the command line. Each command has a file, and a method
+// Run(context.Context, *app) error.
+type commands struct {
+	globals
+	Version kong.VersionFlag `help:"Print the version." env:"-"`
+
+	Log     logCmd     `cmd:"" group:"Events" help:"Log a story's move from one stage to another."`
+	Import  importCmd  `cmd:"" group:"Events" help:"Log the events in a file."`
+	Export  exportCmd  `cmd:"" group:"Events" help:"Print events as JSON Lines, which import reads."`
+	Events  eventsCmd  `cmd:"" group:"Events" help:"List events, oldest first, or follow them."`
+	Stories storiesCmd `cmd:"" group:"Events" help:"List each story's current stage."`
+
+	Context contextCmd `cmd:"" group:"Sessions" help:"Print what a session has not been told, and mark it as told."`
+	Commit  commitCmd  `cmd:"" group:"Sessions" help:"Mark the events of a \"context --peek\" as told."`
+	Session sessionCmd `cmd:"" group:"Sessions" help:"Set, show, list and delete sessions."`
+
+	Sleds  sledsCmd  `cmd:"" group:"Cluster" help:"List the members, with their state and lag."`
+	Invite inviteCmd `cmd:"" group:"Cluster" help:"Print a token with which a sled can join."`
+	Join   joinCmd   `cmd:"" group:"Cluster" help:"Make a running sled join a cluster, with its history."`
+	Retire retireCmd `cmd:"" group:"Cluster" help:"Cut a member off and keep its history."`
+	Backup backupCmd `cmd:"" group:"Cluster" help:"Copy a running node's data to a file."`
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process
+	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// exitStatus ends the command with a status and no message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// execute runs a command line and returns its exit status: 1 for a failure, 2 for wrong usage.
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	var cli commands
+	a := &app{globals: &cli.globals, stdin: stdin, stdout: stdout, stderr: stderr}
+	defer a.close()
+
+	answered := false // by --help or --version
+	parser := kong.Must(&cli,
+		kong.Name("sledctl"), kong.Description(description),
+		kong.Vars{"version": "sledctl " + version.String(), "scope": scopeHelp},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, FlagsLast: true, WrapUpperBound: 110}),
+		kong.ValueFormatter(helpWithVariable),
+		kong.Writers(stdout, stderr), kong.Exit(func(int) { answered = true }),
+		kong.PostBuild(func(k *kong.Kong) error { nameVariables(k.Model.Node, "SLEDMESH"); return nil }),
+		kong.BindFor(ctx), kong.Bind(a),
+	)
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	parsed, err := parser.Parse(args)
+	if answered {
+		return 0
+	}
+	if err != nil {
+		command := "sledctl"
+		if e, ok := errors.AsType[*kong.ParseError](err); ok && e.Context != nil && e.Context.Selected() != nil {
+			command = e.Context.Selected().FullPath()
+		}
+		a.notice("%v (see \"%s --help\")", err, command)
+		return 2
+	}
+
+	err = parsed.Run()
+	if code, ok := errors.AsType[exitStatus](err); ok {
+		return int(code)
+	}
+	if err != nil {
+		a.notice("%s", explain(err))
+		return 1
+	}
+	return 0
+}
+
+// nameVariables gives each flag that has no env tag the variable
+// SLEDMESH_COMMAND_FLAG. The command's name keeps a variable meant for one
+// command, or for the daemon, from changing what another does.
+func nameVariables(node *kong.Node, prefix string) {
+	upper := func(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
+	for _, flag := range node.Flags {
+		switch {
+		case flag.Name == "help" || len(flag.Envs) == 1 && flag.Envs[0] == "-":
+			flag.Envs = nil
+		case len(flag.Envs) == 0:
+			flag.Envs = []string{prefix + "_" + upper(flag.Name)}
+		}
+		// kong would take an empty variable for a value.
+		flag.Tag.Envs = slices.DeleteFunc(slices.Clone(flag.Envs), func(name string) bool { return os.Getenv(name) == "" })
+	}
+	for _, child := range node.Children {
+		nameVariables(child, prefix+"_"+upper(child.Name))
+	}
+}
+
+func helpWithVariable(value *kong.Value) string {
+	if value.Flag == nil || len(value.Flag.Envs) == 0 {
+		return value.Help
+	}
+	return value.Help + " ($" + value.Flag.Envs[0] + ")"
+}

@@ -1,0 +1,22 @@
+package main
+
+import (
+	"context"
+
+	"github.com/sledmesh/sledmesh/client"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+type retireCmd struct {
+	Name string `arg:"" help:"A member other than the node called."`
+}
+
+func (c *retireCmd) Run(ctx context.Context, a *app) error {
+	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
+		resp, err := cl.Cluster().RetireSled(ctx, &pb.RetireSledRequest{Name: c.Name})
+		if err != nil {
+			return err
+		}
+		return a.reply(resp, "Retired %s. Its history stays: %s.", resp.GetSled().GetName(), count(resp.GetSled().GetEvents(), "event"))
+	})
+}
