@@ -118,3 +118,13 @@ func (x *Entity) Merge(in *wire.Entity) error {
 	x.State = merged
 	return nil
 }
+
+// Snapshot returns x as it is now, for a hand-over. All that the peer may act
+// on must be on disk, here or where it came from.
+func (x *Entity) Snapshot(withDoc bool) *wire.Entity {
+	out := &wire.Entity{Key: string(x.Key()), Session: x.toWire(x.Branches())}
+	if withDoc {
+		out.Doc = x.Doc.Encode()
+	}
+	return out
+}

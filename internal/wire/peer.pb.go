@@ -751,6 +751,7 @@ type Fetch struct {
 	Log           *Log                   `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
 	Run           uint64                 `protobuf:"fixed64,2,opt,name=run,proto3" json:"run,omitempty"`
 	First         uint64                 `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
+	MaxBytes      uint32                 `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -802,6 +803,13 @@ func (x *Fetch) GetRun() uint64 {
 func (x *Fetch) GetFirst() uint64 {
 	if x != nil {
 		return x.First
+	}
+	return 0
+}
+
+func (x *Fetch) GetMaxBytes() uint32 {
+	if x != nil {
+		return x.MaxBytes
 	}
 	return 0
 }
@@ -1113,17 +1121,17 @@ func (x *HandOver) GetSession() *Entity {
 
 // AdoptRequest describes a node that wants to join. Its key is its TLS client key.
 type AdoptRequest struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Protocol uint32                 `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	Invite   string                 `protobuf:"bytes,2,opt,name=invite,proto3" json:"invite,omitempty"`
-	Secret   []byte                 `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
-	Name     string                 `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
-	Gateway  bool                   `protobuf:"varint,5,opt,name=gateway,proto3" json:"gateway,omitempty"`
-	Address  *Address               `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Secret  []byte                 `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
+	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Gateway bool                   `protobuf:"varint,3,opt,name=gateway,proto3" json:"gateway,omitempty"`
+	Address *Address               `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	// The clusters whose cursors must stay valid.
-	FormerClusters []uint64 `protobuf:"fixed64,7,rep,packed,name=former_clusters,json=formerClusters,proto3" json:"former_clusters,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	FormerClusters []uint64 `protobuf:"fixed64,5,rep,packed,name=former_clusters,json=formerClusters,proto3" json:"former_clusters,omitempty"`
+	// The members of those clusters, whose logs and sessions it brings along.
+	FormerMembers []string `protobuf:"bytes,6,rep,name=former_members,json=formerMembers,proto3" json:"former_members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AdoptRequest) Reset() {
@@ -1154,20 +1162,6 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
 	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *AdoptRequest) GetProtocol() uint32 {
-	if x != nil {
-		return x.Protocol
-	}
-	return 0
-}
-
-func (x *AdoptRequest) GetInvite() string {
-	if x != nil {
-		return x.Invite
-	}
-	return ""
 }
 
 func (x *AdoptRequest) GetSecret() []byte {
@@ -1201,6 +1195,13 @@ func (x *AdoptRequest) GetAddress() *Address {
 func (x *AdoptRequest) GetFormerClusters() []uint64 {
 	if x != nil {
 		return x.FormerClusters
+	}
+	return nil
+}
+
+func (x *AdoptRequest) GetFormerMembers() []string {
+	if x != nil {
+		return x.FormerMembers
 	}
 	return nil
 }
@@ -1326,11 +1327,12 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\bentities\x18\x02 \x03(\v2\x18.sledmesh.peer.v1.EntityR\bentities\":\n" +
 	"\x06Pushed\x12\x12\n" +
 	"\x04head\x18\x01 \x01(\x04R\x04head\x12\x1c\n" +
-	"\trepairing\x18\x02 \x01(\bR\trepairing\"X\n" +
+	"\trepairing\x18\x02 \x01(\bR\trepairing\"u\n" +
 	"\x05Fetch\x12'\n" +
 	"\x03log\x18\x01 \x01(\v2\x15.sledmesh.peer.v1.LogR\x03log\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12\x14\n" +
-	"\x05first\x18\x03 \x01(\x04R\x05first\"!\n" +
+	"\x05first\x18\x03 \x01(\x04R\x05first\x12\x1b\n" +
+	"\tmax_bytes\x18\x04 \x01(\rR\bmaxBytes\"!\n" +
 	"\aCompare\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\x06R\x06groups\"6\n" +
 	"\x06Bucket\x12\x14\n" +
@@ -1346,15 +1348,14 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x03doc\x18\x03 \x01(\fR\x03doc\x128\n" +
 	"\asession\x18\x04 \x01(\v2\x1e.sledmesh.peer.v1.SessionStateR\asession\">\n" +
 	"\bHandOver\x122\n" +
-	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xe6\x01\n" +
-	"\fAdoptRequest\x12\x1a\n" +
-	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x16\n" +
-	"\x06invite\x18\x02 \x01(\tR\x06invite\x12\x16\n" +
-	"\x06secret\x18\x03 \x01(\fR\x06secret\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04name\x12\x18\n" +
-	"\agateway\x18\x05 \x01(\bR\agateway\x123\n" +
-	"\aaddress\x18\x06 \x01(\v2\x19.sledmesh.peer.v1.AddressR\aaddress\x12'\n" +
-	"\x0fformer_clusters\x18\a \x03(\x06R\x0eformerClusters\"]\n" +
+	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xd9\x01\n" +
+	"\fAdoptRequest\x12\x16\n" +
+	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\agateway\x18\x03 \x01(\bR\agateway\x123\n" +
+	"\aaddress\x18\x04 \x01(\v2\x19.sledmesh.peer.v1.AddressR\aaddress\x12'\n" +
+	"\x0fformer_clusters\x18\x05 \x03(\x06R\x0eformerClusters\x12%\n" +
+	"\x0eformer_members\x18\x06 \x03(\tR\rformerMembers\"]\n" +
 	"\rAdoptResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\x06R\acluster\x12\x1a\n" +
 	"\badoption\x18\x02 \x01(\tR\badoption\x12\x16\n" +

@@ -1,0 +1,168 @@
+package replicate
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire"
+)
+
+// entityPace is the least time between two pushes of entities. A session that
+// advances a hundred times in it is sent once.
+const entityPace = 20 * time.Millisecond
+
+// pushEvents sends this process's run. One push is in flight at a time, and the
+// next carries whatever was logged meanwhile.
+func (l *link) pushEvents(ctx context.Context) {
+	log := &wire.Log{Sled: l.r.Store.Name()}
+	var retry backoff
+	for next := uint64(1); ; {
+		wrote, head := l.r.Store.Wrote(), l.r.Store.OwnHead()
+		if next > head.Seq {
+			select {
+			case <-wrote:
+				continue
+			case <-ctx.Done():
+				return
+			}
+		}
+		changed := l.r.Changed()
+		pushed, first, err := l.pushSegment(ctx, log, head.Run, next)
+		if err == nil {
+			l.mu.Lock()
+			l.acked = crdt.Pos{Run: head.Run, Seq: pushed.GetHead()}
+			l.mu.Unlock()
+			l.r.copied.Fire()
+			if next = pushed.GetHead() + 1; next > first {
+				retry = 0
+				continue
+			}
+			if pushed.GetRepairing() {
+				next = head.Seq // until its repair is done, only ask how far it has come
+			}
+		}
+		if !l.is(down) {
+			changed = nil
+		}
+		if !sleep(ctx, retry.next(), changed) {
+			return
+		}
+	}
+}
+
+// pushSegment also returns the first seq that it sent.
+func (l *link) pushSegment(ctx context.Context, log *wire.Log, run, first uint64) (*wire.Pushed, uint64, error) {
+	if l.is(down) {
+		return nil, 0, errNoAnswer
+	}
+	seg, err := l.r.Store.Fetch(log, run, first, int(l.batch.Load()))
+	if err != nil {
+		return nil, 0, err
+	}
+	resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: &wire.Push{Segment: seg}}})
+	return resp.GetPushed(), seg.GetFirst(), err
+}
+
+// offer queues an entity that this node has written.
+func (l *link) offer(key store.Key, docChanged bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, queued := l.dirty[key]; l.health == down || !queued && len(l.dirty) >= maxKeys {
+		return
+	}
+	if l.dirty == nil {
+		l.dirty = map[store.Key]bool{}
+	}
+	l.dirty[key] = l.dirty[key] || docChanged
+	poke(l.dirtied)
+}
+
+// pushEntities sends the queued entities. What fails is left to the member's repair.
+func (l *link) pushEntities(ctx context.Context) {
+	for {
+		select {
+		case <-l.dirtied:
+		case <-ctx.Done():
+			return
+		}
+		start := time.Now()
+		if err := l.pushDirty(ctx); err != nil && ctx.Err() == nil {
+			l.r.Logger.Debug("push failed", "sled", l.peer().Name, "error", err)
+		}
+		sleep(ctx, entityPace-time.Since(start), nil)
+	}
+}
+
+func (l *link) pushDirty(ctx context.Context) error {
+	l.mu.Lock()
+	dirty := l.dirty
+	l.dirty = nil
+	l.mu.Unlock()
+	push, size, left := &wire.Push{}, 0, len(dirty)
+	for key, withDoc := range dirty {
+		entity, err := l.r.Store.Export(key, withDoc)
+		if err != nil {
+			return err
+		}
+		push.Entities, size, left = append(push.Entities, entity), size+proto.Size(entity), left-1
+		if size < 4*minBatch && left > 0 {
+			continue
+		}
+		if _, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: push}}); err != nil {
+			return err
+		}
+		push, size = &wire.Push{}, 0
+	}
+	return nil
+}
+
+// WaitCopies waits until n members, this node included, hold its log up to each
+// of tips, or until ctx ends. It returns how many do.
+func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int {
+	for asked := false; ; asked = true {
+		copied, copies := r.copied.Next(), 1
+		for _, l := range *r.links.Load() {
+			if l.holds(tips) {
+				copies++
+			} else if !asked && !l.willPush(tips) {
+				l.repairSoon()
+			}
+		}
+		if copies >= n {
+			return copies
+		}
+		select {
+		case <-copied:
+		case <-ctx.Done():
+			return copies
+		case <-r.ctx.Done():
+			return copies
+		}
+	}
+}
+
+func (l *link) willPush(tips []crdt.Pos) bool {
+	return len(tips) == 1 && tips[0].Run == l.r.Store.OwnHead().Run
+}
+
+// holds reports whether the member is known to hold these events of this node's log.
+func (l *link) holds(events []crdt.Pos) bool {
+	sled := l.r.Store.Name()
+	l.mu.Lock()
+	tips := append([]crdt.Pos{l.acked}, l.report.logs[sled].tips...)
+	if l.acked.Seq == 0 {
+		tips = tips[1:]
+	}
+	l.mu.Unlock()
+	all := true
+	l.r.Store.View(func(logs map[string]*crdt.Log) {
+		for _, at := range events {
+			all = all && logs[sled].Covers(tips, at)
+		}
+	})
+	return all
+}

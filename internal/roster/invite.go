@@ -1,0 +1,113 @@
+package roster
+
+import (
+	"crypto/ed25519"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"hash/crc32"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/sledmesh/sledmesh/internal/fault"
+	"github.com/sledmesh/sledmesh/internal/wire"
+)
+
+// Token is an invite as its holder has it: whom to ask, how to recognise them, and a secret.
+type Token struct {
+	Cluster uint64
+	Key     ed25519.PublicKey
+	Secret  []byte
+	Address string
+}
+
+// A token is tokenPrefix and then, in URL-safe base64: the cluster (8 bytes), the
+// inviter's key, the secret, the inviter's address, and a CRC-32 of all that.
+const (
+	tokenPrefix = "sled1_"
+	secretSize  = 16
+)
+
+// Encode returns the token's text. It is not a String method, so that no log prints it by accident.
+func (t Token) Encode() string {
+	b := slices.Concat(binary.BigEndian.AppendUint64(nil, t.Cluster), t.Key, t.Secret, []byte(t.Address))
+	return tokenPrefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b)))
+}
+
+// ID names the invite, and does not reveal its secret.
+func (t Token) ID() string { return hex.EncodeToString(t.hash()[:6]) }
+
+func (t Token) hash() []byte {
+	sum := sha256.Sum256(t.Secret)
+	return sum[:]
+}
+
+var errToken = errors.New("is not an invite, or was cut or changed: copy the whole line that `sledctl invite` printed")
+
+// ParseToken reads what Encode wrote. Its errors never repeat the text.
+func ParseToken(text string) (Token, error) {
+	const keyEnd, secretEnd = 8 + ed25519.PublicKeySize, 8 + ed25519.PublicKeySize + secretSize
+	body, ok := strings.CutPrefix(strings.TrimSpace(text), tokenPrefix)
+	b, err := base64.RawURLEncoding.DecodeString(body)
+	end := len(b) - 4
+	if !ok || err != nil || end <= secretEnd || crc32.ChecksumIEEE(b[:end]) != binary.BigEndian.Uint32(b[end:]) {
+		return Token{}, errToken
+	}
+	t := Token{Cluster: binary.BigEndian.Uint64(b), Key: b[8:keyEnd], Secret: b[keyEnd:secretEnd], Address: string(b[secretEnd:end])}
+	if _, _, err := net.SplitHostPort(t.Address); err != nil {
+		return Token{}, errToken
+	}
+	return t, nil
+}
+
+// MaxInviteTTL is the longest that an invite can be valid.
+const MaxInviteTTL = 10 * 365 * 24 * time.Hour
+
+// Invite makes an invite that this node will honour, and forgets those that expired a day ago.
+func (r *Roster) Invite(ttl time.Duration, uses uint32) (t Token, expires time.Time, err error) {
+	now := r.opts.Now()
+	expires = now.Add(ttl + time.Second - 1).Truncate(time.Second)
+	err = r.Edit(func(v *View, edits Edits) error {
+		for id := range v.Doc.Fields(fieldInvite) {
+			if old := (&wire.Invite{}); v.read(fieldInvite+id, old) && old.GetInviter() == v.Self.Name && old.GetExpireUnix() < now.Add(-24*time.Hour).Unix() {
+				edits[fieldInvite+id] = nil
+			}
+		}
+		t = Token{Cluster: v.Cluster, Key: v.Self.Key, Secret: random(secretSize), Address: v.Self.PeerAddress}
+		edits[fieldInvite+t.ID()] = &wire.Invite{
+			SecretHash: t.hash(), Inviter: v.Self.Name, ExpireUnix: expires.Unix(), Uses: uses, Retirements: v.retirements,
+		}
+		return v.CheckActive()
+	})
+	return t, expires, err
+}
+
+// Honours reports whether this node would admit a newcomer with t.
+func (r *Roster) Honours(t Token) bool {
+	v := r.View()
+	_, err := v.invite(t, r.opts.Now())
+	return err == nil && t.Address == v.Self.PeerAddress
+}
+
+func (v *View) invite(t Token, now time.Time) (*wire.Invite, error) {
+	refuse := func(why string) (*wire.Invite, error) {
+		return nil, fault.New(codes.PermissionDenied, "the invite %s: get a new one with `sledctl invite`", why)
+	}
+	invite := &wire.Invite{}
+	switch {
+	case !v.read(fieldInvite+t.ID(), invite) || subtle.ConstantTimeCompare(invite.GetSecretHash(), t.hash()) != 1 || invite.GetInviter() != v.Self.Name:
+		return refuse("is not known to " + v.Self.Name)
+	case now.Unix() >= invite.GetExpireUnix():
+		return refuse("expired at " + time.Unix(invite.GetExpireUnix(), 0).UTC().Format(time.RFC3339))
+	case invite.GetUsed() >= invite.GetUses():
+		return refuse("is used up")
+	}
+	return invite, v.CheckActive()
+}

@@ -1,0 +1,199 @@
+package roster
+
+import (
+	"cmp"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/scope"
+)
+
+// The roster's fields. Each fact has its own, so that concurrent edits all survive.
+const (
+	fieldMember    = "member/"    // adoption id -> wire.Adoption
+	fieldRetired   = "retired/"   // adoption id -> wire.Retirement
+	fieldAddress   = "address/"   // adoption id -> wire.Address
+	fieldInvite    = "invite/"    // invite id -> wire.Invite
+	fieldCluster   = "cluster/"   // the id of a cluster that a member was in before
+	fieldFormer    = "former/"    // the name of a member of such a cluster
+	fieldGossipKey = "gossip-key" // wire.GossipKey
+)
+
+// Member is one adoption: a key that was admitted under a name.
+type Member struct {
+	// ID is the hash of the adoption's record, so nothing in it can change.
+	ID      string
+	Name    string
+	Key     ed25519.PublicKey
+	Gateway bool
+	Rank    uint64
+	Inviter string
+	Adopted time.Time
+	// PeerAddress and GossipAddress are host:port.
+	PeerAddress, GossipAddress string
+	// Retirement is nil while the member is active.
+	Retirement *wire.Retirement
+}
+
+// Active reports whether m has not been retired.
+func (m Member) Active() bool { return m.Retirement == nil }
+
+// Fingerprint is how people compare keys.
+func Fingerprint(key ed25519.PublicKey) string { return shortHash(key) }
+
+func shortHash(b []byte) string {
+	sum := sha256.Sum256(b)
+	return hex.EncodeToString(sum[:12])
+}
+
+// View is the roster at one moment. It never changes.
+type View struct {
+	Cluster uint64
+	Self    Member
+	// Members holds every adoption, the retired too, oldest first.
+	Members []Member
+	Doc     crdt.Doc
+	Hash    uint64
+
+	byName      map[string]Member
+	retirements uint64
+	gossipKey   *wire.GossipKey
+}
+
+// ClusterName is a cluster's id as people see it.
+func ClusterName(id uint64) string { return fmt.Sprintf("%016x", id) }
+
+func newView(id *wire.Identity, doc crdt.Doc) *View {
+	v := &View{Cluster: id.GetCluster(), Doc: doc, Hash: doc.Hash(), byName: map[string]Member{}, gossipKey: &wire.GossipKey{}}
+	v.read(fieldGossipKey, v.gossipKey)
+	for adoption, record := range doc.Fields(fieldMember) {
+		var a wire.Adoption
+		if proto.Unmarshal([]byte(record), &a) != nil || shortHash([]byte(record)) != adoption || len(a.GetKey()) != ed25519.PublicKeySize {
+			continue
+		}
+		if name, err := scope.SledName(a.GetName()); err != nil || name != a.GetName() {
+			continue
+		}
+		var address wire.Address
+		v.read(fieldAddress+adoption, &address)
+		m := Member{
+			ID: adoption, Name: a.GetName(), Key: a.GetKey(), Gateway: a.GetGateway(), Rank: a.GetRank(),
+			Inviter: a.GetInviter(), Adopted: time.Unix(0, a.GetUnixNanos()),
+			PeerAddress: address.GetPeer(), GossipAddress: address.GetGossip(),
+		}
+		if retirement := (&wire.Retirement{}); v.read(fieldRetired+adoption, retirement) {
+			m.Retirement = retirement
+			v.retirements++
+		}
+		v.Members = append(v.Members, m)
+	}
+	slices.SortFunc(v.Members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), strings.Compare(a.ID, b.ID)) })
+	for _, m := range v.Members {
+		if holder, taken := v.byName[m.Name]; !taken || !holder.Active() {
+			v.byName[m.Name] = m
+		}
+		if m.ID == id.GetAdoption() {
+			v.Self = m
+		}
+	}
+	return v
+}
+
+func (v *View) read(field string, into proto.Message) bool {
+	record, ok := v.Doc.Get(field)
+	return ok && proto.Unmarshal([]byte(record), into) == nil
+}
+
+// Named returns the member that holds a name: the oldest active one, or else the last retired.
+func (v *View) Named(name string) (Member, bool) {
+	m, ok := v.byName[name]
+	return m, ok
+}
+
+// WithKey returns a key's active adoption, or else its last.
+func (v *View) WithKey(key ed25519.PublicKey) (found Member, ok bool) {
+	for _, m := range v.Members {
+		if m.Key.Equal(key) && (!ok || !found.Active()) {
+			found, ok = m, true
+		}
+	}
+	return found, ok
+}
+
+// Peers returns the active members other than this node. A retired node has none.
+func (v *View) Peers() []Member {
+	return slices.DeleteFunc(slices.Clone(v.Members), func(m Member) bool {
+		return !m.Active() || m.ID == v.Self.ID || !v.Self.Active()
+	})
+}
+
+// ActiveNames lists the active members, for a message.
+func (v *View) ActiveNames() string {
+	var names []string
+	for name, m := range v.byName {
+		if m.Active() {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return strings.Join(names, ", ")
+}
+
+// FirstHome is the longest-adopted active member.
+func (v *View) FirstHome() string {
+	if i := slices.IndexFunc(v.Members, Member.Active); i >= 0 {
+		return v.Members[i].Name
+	}
+	return ""
+}
+
+// Gone reports whether a name is known to belong to no active member. An
+// unknown name is not gone: news of its adoption may be on its way.
+func (v *View) Gone(name string) bool {
+	if m, ok := v.byName[name]; ok {
+		return !m.Active()
+	}
+	_, former := v.Doc.Get(fieldFormer + name)
+	return former
+}
+
+// Includes reports whether cluster is this one, or one that a member was in before.
+func (v *View) Includes(cluster uint64) bool {
+	if cluster == v.Cluster {
+		return true
+	}
+	_, ok := v.Doc.Get(fieldCluster + ClusterName(cluster))
+	return ok
+}
+
+// GossipKey is the key that encrypts gossip.
+func (v *View) GossipKey() []byte { return v.gossipKey.GetKey() }
+
+// past returns what a node that leaves this cluster for another takes along.
+func (v *View) past() (clusters []uint64, names []string) {
+	clusters = append(clusters, v.Cluster)
+	for name := range v.Doc.Fields(fieldCluster) {
+		if id, err := strconv.ParseUint(name, 16, 64); err == nil {
+			clusters = append(clusters, id)
+		}
+	}
+	for name := range v.Doc.Fields(fieldFormer) {
+		names = append(names, name)
+	}
+	for name := range v.byName {
+		if name != v.Self.Name {
+			names = append(names, name)
+		}
+	}
+	return clusters, names
+}
