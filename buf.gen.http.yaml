@@ -12,7 +12,7 @@ plugins:
       - standalone=true
       - grpc_api_configuration=proto/http.yaml
   - local: protoc-gen-openapiv2
-    out: proto
+    out: internal/api
     strategy: all
     opt:
       - grpc_api_configuration=proto/http.yaml

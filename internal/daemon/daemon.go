@@ -1,0 +1,81 @@
+// Package daemon is the command line that sledd and gateway share.
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sledmesh/sledmesh/internal/version"
+)
+
+// Program is what sets sledd and gateway apart.
+type Program struct {
+	Name, Description string
+	Gateway           bool
+	Port              int
+}
+
+type commandLine struct {
+	Data    string           `help:"Data directory." default:"${data}" type:"path" placeholder:"DIR"`
+	Version kong.VersionFlag `help:"Print the version." env:"-"`
+
+	Serve   serveCommand   `cmd:"" default:"withargs" help:"Run the node until SIGTERM or Ctrl-C. This is the default."`
+	Restore restoreCommand `cmd:"" help:"Make a data directory from a file that \"sledctl backup\" wrote."`
+}
+
+// invocation is what every command gets.
+type invocation struct {
+	Program
+	ctx  context.Context
+	data string
+}
+
+// Main runs the program, and returns its exit status.
+func Main(p Program, args []string) int {
+	syscall.Umask(0o077) // all that a node writes is private
+	var cli commandLine
+	parser := kong.Must(&cli, kong.Name(p.Name), kong.Description(p.Description), kong.DefaultEnvars("SLEDMESH"), kong.Help(help),
+		kong.Vars{"version": p.Name + " " + version.String(), "port": strconv.Itoa(p.Port), "data": defaultDataDir(p)})
+	command, err := parser.Parse(args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v; see %s --help\n", p.Name, err, p.Name)
+		return 2
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal kills
+	if err := command.Run(&invocation{Program: p, ctx: ctx, data: cli.Data}); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %s\n", p.Name, strings.ReplaceAll(err.Error(), "\n", "; "))
+		return 1
+	}
+	return 0
+}
+
+// help shows the default command's flags too, since few will type its name.
+func help(options kong.HelpOptions, ctx *kong.Context) error {
+	if root := ctx.Model.Node; ctx.Selected() == nil || len(ctx.Args) == 1 {
+		root.Flags = append(root.Flags, root.DefaultCmd.Flags...)
+		ctx.Path = ctx.Path[:1]
+	}
+	return kong.DefaultHelpPrinter(options, ctx)
+}
+
+func defaultDataDir(p Program) string {
+	state := os.Getenv("XDG_STATE_HOME")
+	if state == "" {
+		home, _ := os.UserHomeDir() // without one, the working directory serves
+		state = filepath.Join(home, ".local", "state")
+	}
+	if p.Gateway {
+		return filepath.Join(state, "sledmesh", "gateway")
+	}
+	return filepath.Join(state, "sledmesh", "sled")
+}

@@ -1,0 +1,113 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+)
+
+const loopback = "127.0.0.1"
+
+// The offsets of a node's ports from Config.Port.
+const (
+	grpcPort = iota
+	httpPort
+	peerPort
+	gossipPort
+)
+
+type listeners struct{ grpc, http, peer net.Listener }
+
+// listen opens the node's four ports, and returns the two that it advertises.
+func (n *Node) listen(ctx context.Context) (peerAddress, gossipAddress string, err error) {
+	c := &n.config
+	if c.Port < 0 || c.Port+gossipPort > 65535 {
+		return "", "", fmt.Errorf("--port %d is out of range: use 0 to %d", c.Port, 65535-gossipPort)
+	}
+	apiHost, clusterHost := cmp.Or(c.APIHost, loopback), cmp.Or(c.ClusterHost, loopback)
+	host, base, err := advertised(c.Advertise, clusterHost)
+	if err != nil {
+		return "", "", err
+	}
+	// With --port 0, the ports of the last start are tried first: peers remember them.
+	last := n.Roster.View().Self
+	bind := func(what string, offset int, remembered string, try func(port int) error) error {
+		if c.Port == 0 {
+			if port := portOf(remembered); port != 0 && try(port) == nil {
+				return nil
+			}
+			return try(0)
+		}
+		if err := try(c.Port + offset); err != nil {
+			return fmt.Errorf("cannot listen for %s (%w): a node takes four ports from --port on; choose others with --port, or check --api-host and --cluster-host", what, err)
+		}
+		return nil
+	}
+	tcp := func(into *net.Listener, host string) func(int) error {
+		return func(port int) (err error) {
+			*into, err = (&net.ListenConfig{}).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+			return err
+		}
+	}
+	if err := bind("peers", peerPort, last.PeerAddress, tcp(&n.listeners.peer, clusterHost)); err != nil {
+		return "", "", err
+	}
+	n.meshAt = meshAddress{host: clusterHost, advertiseHost: host}
+	if base != 0 {
+		n.meshAt.advertisePort = base + gossipPort
+	}
+	if err := bind("gossip", gossipPort, last.GossipAddress, func(port int) error {
+		n.meshAt.port = port
+		return n.followCluster(ctx)
+	}); err != nil {
+		return "", "", err
+	}
+	if err := bind("gRPC", grpcPort, "", tcp(&n.listeners.grpc, apiHost)); err != nil {
+		return "", "", err
+	}
+	if err := bind("HTTP", httpPort, "", tcp(&n.listeners.http, apiHost)); err != nil {
+		return "", "", err
+	}
+	port := portOf(n.listeners.peer.Addr().String())
+	if base != 0 {
+		port = base + peerPort
+	}
+	n.meshAt.port = cmp.Or(n.meshAt.port, n.mesh.Port())
+	return net.JoinHostPort(host, strconv.Itoa(port)), net.JoinHostPort(host, strconv.Itoa(n.mesh.Port())), nil
+}
+
+func portOf(address string) int {
+	_, port, _ := net.SplitHostPort(address)
+	n, _ := strconv.Atoi(port)
+	return n
+}
+
+// advertised reads Config.Advertise. base is 0 if the ports are those bound.
+func advertised(advertise, clusterHost string) (host string, base int, err error) {
+	everywhere := func(host string) bool {
+		ip, err := netip.ParseAddr(host)
+		return err == nil && ip.IsUnspecified()
+	}
+	if advertise == "" && everywhere(clusterHost) {
+		host, err = os.Hostname()
+		return host, 0, err
+	}
+	if advertise == "" {
+		return clusterHost, 0, nil
+	}
+	host, _, err = net.SplitHostPort(advertise)
+	if err != nil {
+		host = strings.Trim(advertise, "[]")
+	} else if base = portOf(advertise); base < 1 || base+gossipPort > 65535 {
+		host = ""
+	}
+	if host == "" || everywhere(host) {
+		return "", 0, fmt.Errorf("--advertise %q is no address that a peer can dial: give this machine's name or IP address, as HOST or HOST:PORT", advertise)
+	}
+	return host, base, nil
+}
