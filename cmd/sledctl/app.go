@@ -50,8 +50,8 @@ type app struct {
 }
 
 // newClient returns a client that has not connected yet. The caller closes it.
-func (a *app) newClient(onRetry func(error)) (*client.Client, error) {
-	opts := client.Options{Token: strings.TrimSpace(a.Token), OnRetry: onRetry}
+func (a *app) newClient() (*client.Client, error) {
+	opts := client.Options{Token: strings.TrimSpace(a.Token), OnRetry: func(err error) { a.noticeOnce("%s; trying again", explain(err)) }}
 	if a.TLS || a.TLSCA != "" {
 		opts.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
 	}
@@ -74,24 +74,42 @@ func (a *app) newClient(onRetry func(error)) (*client.Client, error) {
 // connect sets a.client and a.node. It fails at once if no node is running;
 // later calls wait out a restart.
 func (a *app) connect(ctx context.Context) (err error) {
-	if a.client, err = a.newClient(func(err error) { a.noticeOnce("%s; trying again", explain(err)) }); err != nil {
-		return err
+	if a.client == nil {
+		if a.client, err = a.newClient(); err != nil {
+			return err
+		}
 	}
 	ctx, cancel := a.deadline(ctx, 0)
 	defer cancel()
-	if a.node, err = a.client.Node(ctx); status.Code(err) != codes.Unavailable {
-		return err
+	a.node, err = reach(ctx, a.client)
+	return err
+}
+
+// connectError is a failure to reach any node, and what to do about it.
+type connectError struct {
+	cause  error
+	remedy string
+}
+
+func (e *connectError) Error() string { return e.cause.Error() + "; " + e.remedy }
+
+func reach(ctx context.Context, cl *client.Client) (*pb.GetNodeResponse, error) {
+	node, err := cl.Node(ctx)
+	if status.Code(err) != codes.Unavailable {
+		return node, err
 	}
-	remedy := `start one with "sledd", or name one with --addr`
+	remedy := "check that --addr is a node's gRPC port, and whether it needs --tls"
 	switch cause := err.Error(); {
 	case strings.Contains(cause, "x509"):
 		remedy = "check --tls-ca, and that --addr is a name in the node's certificate"
 	case strings.Contains(cause, "handshake"):
 		remedy = "check that the node serves TLS on that port"
-	case !strings.Contains(cause, "refused") && !strings.Contains(cause, "lookup"):
-		remedy = "check that --addr is a node's gRPC port, and whether it needs --tls"
+	case strings.Contains(cause, "is silent"):
+		remedy = "check that the node is running, and that nothing blocks its port"
+	case strings.Contains(cause, "refused") || strings.Contains(cause, "lookup"):
+		remedy = `start one with "sledd", or name one with --addr`
 	}
-	return fmt.Errorf("%w; %s", err, remedy)
+	return nil, &connectError{err, remedy}
 }
 
 func (a *app) close() {

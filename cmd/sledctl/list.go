@@ -30,10 +30,17 @@ type listing[P page, T proto.Message] struct {
 
 // each connects, and visits every page.
 func (l listing[P, T]) each(ctx context.Context, a *app, visit func(p P, last bool) error) error {
-	const pageSize = 5000
 	if err := a.connect(ctx); err != nil {
 		return err
 	}
+	return l.pages(ctx, a, func(p P, last bool) error {
+		a.noticeCaveats(p)
+		return visit(p, last)
+	})
+}
+
+func (l listing[P, T]) pages(ctx context.Context, a *app, visit func(p P, last bool) error) error {
+	const pageSize = 5000
 	for token, read := l.token, 0; ; {
 		size := pageSize
 		if l.limit > 0 {
@@ -47,7 +54,6 @@ func (l listing[P, T]) each(ctx context.Context, a *app, visit func(p P, last bo
 		}
 		token, read = p.GetNextPageToken(), read+len(l.items(p))
 		last := token == "" || l.limit > 0 && read >= l.limit
-		a.noticeCaveats(p)
 		if err := visit(p, last); err != nil || last {
 			return err
 		}

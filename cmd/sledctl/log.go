@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/eventfile"
+	"github.com/sledmesh/sledmesh/internal/hook"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -16,6 +18,12 @@ type appendFlags struct {
 	Project string `env:"SLEDMESH_PROJECT" placeholder:"NAME" help:"The story's project."`
 	Session string `env:"SLEDMESH_SESSION" placeholder:"ID" help:"The session that caused the event, which is not told of it."`
 	Copies  uint32 `env:"SLEDMESH_COPIES" placeholder:"N" help:"Wait until this many members hold it on disk. Default: 1."`
+}
+
+// request completes a lone event. One that an agent logs from its shell is that agent's own.
+func (f *appendFlags) request(e *pb.Event) *pb.AppendEventsRequest {
+	e.Project, e.Session = f.Project, cmp.Or(f.Session, hook.CallingSession())
+	return &pb.AppendEventsRequest{Events: []*pb.Event{e}, Sled: f.Sled, Copies: f.Copies}
 }
 
 type logCmd struct {
@@ -37,17 +45,26 @@ func (c *logCmd) Run(ctx context.Context, a *app) error {
 	}
 	event := &pb.Event{
 		Story: c.Story, FromStage: c.From, ToStage: c.To, Label: c.Event, Note: c.Note,
-		IdempotencyKey: c.ID, Time: at, Project: c.Project, Session: c.Session,
+		IdempotencyKey: c.ID, Time: at,
 	}
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
-		resp, err := cl.Append(ctx, &pb.AppendEventsRequest{Events: []*pb.Event{event}, Sled: c.Sled, Copies: c.Copies, RequestId: c.RequestID})
-		if _, cause, ok := refusedEvent(err); ok {
-			return errors.New(cause)
-		} else if err != nil {
+		req := c.request(event)
+		req.RequestId = c.RequestID
+		resp, err := appendOne(ctx, cl, req)
+		if err != nil {
 			return err
 		}
 		return a.reply(resp, "%s", describeLogged(event, resp))
 	})
+}
+
+// appendOne is Append for a lone event, whose errors need no index.
+func appendOne(ctx context.Context, cl *client.Client, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
+	resp, err := cl.Append(ctx, req)
+	if _, cause, ok := refusedEvent(err); ok {
+		return nil, errors.New(cause)
+	}
+	return resp, err
 }
 
 // describeLogged says where a lone event went.

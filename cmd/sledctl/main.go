@@ -27,17 +27,22 @@ const description = `Log pipeline events, tell LLM sessions what is new, and run
 // Run(context.Context, *app) error.
 type commands struct {
 	globals
-	Version kong.VersionFlag `help:"Print the version." env:"-"`
+	Version kong.VersionFlag `help:"Print the version."`
 
 	Log     logCmd     `cmd:"" group:"Events" help:"Log a story's move from one stage to another."`
 	Import  importCmd  `cmd:"" group:"Events" help:"Log the events in a file."`
 	Export  exportCmd  `cmd:"" group:"Events" help:"Print events as JSON Lines, which import reads."`
 	Events  eventsCmd  `cmd:"" group:"Events" help:"List events, oldest first, or follow them."`
 	Stories storiesCmd `cmd:"" group:"Events" help:"List each story's current stage."`
+	Run     runCmd     `cmd:"" group:"Events" help:"Run a command, and log its start and its outcome."`
 
 	Context contextCmd `cmd:"" group:"Sessions" help:"Print what a session has not been told, and mark it as told."`
 	Commit  commitCmd  `cmd:"" group:"Sessions" help:"Mark the events of a \"context --peek\" as told."`
 	Session sessionCmd `cmd:"" group:"Sessions" help:"Set, show, list and delete sessions."`
+
+	Hook   hookCmd   `cmd:"" group:"Agents" help:"Put new events in the prompts of Claude Code, Codex or Gemini CLI."`
+	MCP    mcpCmd    `cmd:"" group:"Agents" help:"Serve an agent's tool calls, over MCP on standard input and output."`
+	Doctor doctorCmd `cmd:"" group:"Agents" help:"Check the node, its peers and the hooks, and say how to mend what is wrong."`
 
 	Sleds  sledsCmd  `cmd:"" group:"Cluster" help:"List the members, with their state and lag."`
 	Invite inviteCmd `cmd:"" group:"Cluster" help:"Print a token with which a sled can join."`
@@ -47,9 +52,14 @@ type commands struct {
 }
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), notIgnored(os.Interrupt, syscall.SIGTERM)...)
 	context.AfterFunc(ctx, stop) // a second signal ends the process
 	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// notIgnored leaves out the signals that nohup, or a shell's "&", has switched off.
+func notIgnored(signals ...os.Signal) []os.Signal {
+	return slices.DeleteFunc(slices.Clone(signals), signal.Ignored)
 }
 
 // exitStatus ends the command with a status and no message.
@@ -68,7 +78,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		kong.Name("sledctl"), kong.Description(description),
 		kong.Vars{"version": "sledctl " + version.String(), "scope": scopeHelp},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, FlagsLast: true, WrapUpperBound: 110}),
-		kong.ValueFormatter(helpWithVariable),
+		kong.ValueFormatter(func(v *kong.Value) string { return v.Help }),
 		kong.Writers(stdout, stderr), kong.Exit(func(int) { answered = true }),
 		kong.PostBuild(func(k *kong.Kong) error { nameVariables(k.Model.Node, "SLEDMESH"); return nil }),
 		kong.BindFor(ctx), kong.Bind(a),
@@ -80,12 +90,19 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	if answered {
 		return 0
 	}
+	if agent, ok := hookAgent(args); ok && err != nil {
+		new(hookCallCmd).answer(ctx, a, agent, err)
+		return 0
+	}
 	if err != nil {
 		command := "sledctl"
 		if e, ok := errors.AsType[*kong.ParseError](err); ok && e.Context != nil && e.Context.Selected() != nil {
 			command = e.Context.Selected().FullPath()
 		}
 		a.notice("%v (see \"%s --help\")", err, command)
+		if slices.Contains(args, "hook") {
+			return 1 // an agent takes 2 as "reject the prompt"
+		}
 		return 2
 	}
 
@@ -106,23 +123,19 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 func nameVariables(node *kong.Node, prefix string) {
 	upper := func(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
 	for _, flag := range node.Flags {
-		switch {
-		case flag.Name == "help" || len(flag.Envs) == 1 && flag.Envs[0] == "-":
-			flag.Envs = nil
-		case len(flag.Envs) == 0:
-			flag.Envs = []string{prefix + "_" + upper(flag.Name)}
+		name := prefix + "_" + upper(flag.Name)
+		if len(flag.Tag.Envs) > 0 {
+			name, flag.Tag.Envs = flag.Tag.Envs[0], nil
 		}
-		// kong would take an empty variable for a value.
-		flag.Tag.Envs = slices.DeleteFunc(slices.Clone(flag.Envs), func(name string) bool { return os.Getenv(name) == "" })
+		if flag.Name == "help" || flag.Name == "version" {
+			continue
+		}
+		flag.Help += " ($" + name + ")"
+		if os.Getenv(name) != "" { // kong would take an empty one for a value
+			flag.Tag.Envs = []string{name}
+		}
 	}
 	for _, child := range node.Children {
 		nameVariables(child, prefix+"_"+upper(child.Name))
 	}
-}
-
-func helpWithVariable(value *kong.Value) string {
-	if value.Flag == nil || len(value.Flag.Envs) == 0 {
-		return value.Help
-	}
-	return value.Help + " ($" + value.Flag.Envs[0] + ")"
 }

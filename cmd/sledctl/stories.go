@@ -12,10 +12,15 @@ type storiesCmd struct {
 }
 
 func (c *storiesCmd) Run(ctx context.Context, a *app) error {
+	l := listStories(a, c.Scope)
+	l.limit = int(c.Limit)
+	return l.print(ctx, a)
+}
+
+func listStories(a *app, scope string) listing[*pb.ListStoriesResponse, *pb.Event] {
 	return listing[*pb.ListStoriesResponse, *pb.Event]{
-		limit: int(c.Limit),
 		fetch: func(ctx context.Context, size int32, token string) (*pb.ListStoriesResponse, error) {
-			return a.client.Events().ListStories(ctx, &pb.ListStoriesRequest{Scope: c.Scope, PageSize: size, PageToken: token})
+			return a.client.Events().ListStories(ctx, &pb.ListStoriesRequest{Scope: scope, PageSize: size, PageToken: token})
 		},
 		items:  (*pb.ListStoriesResponse).GetStories,
 		header: []string{"STORY", "STAGE", "EVENT", "SLED", "SINCE"},
@@ -23,5 +28,5 @@ func (c *storiesCmd) Run(ctx context.Context, a *app) error {
 			return []string{storyName(e), e.GetToStage(), e.GetLabel(), e.GetSled(), formatTime(e.GetTime())}
 		},
 		empty: `no stories; log an event with "sledctl log STORY --to STAGE"`,
-	}.print(ctx, a)
+	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	decimal = regexp.MustCompile(`^-?\d{1,30}(\.\d{1,30})?(E[-+]?\d{1,2})?$`)
+	decimal = regexp.MustCompile(`^-?\d+(\.\d+)?(E[-+]?\d\d?)?$`)
 	// RFC 3339, and what date, git, Go and PostgreSQL print that is as exact.
 	zonedLayouts = []string{
 		time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00",
@@ -55,7 +55,7 @@ func ParseTime(text string) (*timestamppb.Timestamp, error) {
 }
 
 func parseDecimal(text string) (*big.Rat, bool) {
-	if !decimal.MatchString(text) {
+	if len(text) > 64 || !decimal.MatchString(text) {
 		return nil, false
 	}
 	return new(big.Rat).SetString(text)
