@@ -39,8 +39,12 @@ func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.A
 		reached = reached || sent
 		return interrupted(err), err
 	})
-	if code := status.Code(err); reached && (code == codes.DeadlineExceeded || code == codes.Canceled) {
-		err = status.Errorf(code, "sled %q may or may not have logged the events: %s", call.Sled, status.Convert(err).Message())
+	if err != nil && reached && (expired(ctx) != nil || c.life.Err() != nil) {
+		// A node that forwards the call says this itself.
+		const doubt = "may or may not have logged the events"
+		if s := status.Convert(err); !strings.Contains(s.Message(), doubt) {
+			err = status.Errorf(s.Code(), "sled %q %s: %s", call.Sled, doubt, s.Message())
+		}
 	}
 	return resp, err
 }

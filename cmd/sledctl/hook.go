@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -18,10 +17,19 @@ var hookLimit = hook.Limit
 type hookCmd struct {
 	Install   hookInstallCmd   `cmd:"" help:"Add the hooks to an agent's settings."`
 	Uninstall hookUninstallCmd `cmd:"" help:"Take them out, and leave the rest as it is."`
+	hookCalls
+}
 
+type hookCalls struct {
 	Claude hookCallCmd `cmd:"" help:"Answer a hook call of Claude Code."`
 	Codex  hookCallCmd `cmd:"" help:"Answer a hook call of Codex."`
 	Gemini hookCallCmd `cmd:"" help:"Answer a hook call of Gemini CLI."`
+}
+
+// hookOnly is the part of the command line that "hook AGENT" needs.
+type hookOnly struct {
+	globals
+	Hook hookCalls `cmd:""`
 }
 
 type hookCallCmd struct {
@@ -59,10 +67,10 @@ func (c *hookCallCmd) answer(ctx context.Context, a *app, agent hook.Agent, usag
 	}.Answer(ctx, a.stdin, a.stdout)
 }
 
-// hookAgent finds "hook AGENT" in a command line that could not be parsed.
+// hookAgent returns the agent of a command line that begins "hook AGENT".
 func hookAgent(args []string) (hook.Agent, bool) {
-	if i := slices.Index(args, "hook"); i >= 0 && i+1 < len(args) {
-		return hook.Named(args[i+1])
+	if len(args) < 2 || args[0] != "hook" {
+		return hook.Agent{}, false
 	}
-	return hook.Agent{}, false
+	return hook.Named(args[1])
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -72,15 +73,22 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	var cli commands
 	a := &app{globals: &cli.globals, stdin: stdin, stdout: stdout, stderr: stderr}
 	defer a.close()
+	var grammar any = &cli
+	if _, ok := hookAgent(args); ok {
+		// A hook runs before every prompt, and building the other commands would be a fifth of its time.
+		var short hookOnly
+		grammar, a.globals = &short, &short.globals
+	}
 
 	answered := false // by --help or --version
-	parser := kong.Must(&cli,
+	parser := kong.Must(grammar,
 		kong.Name("sledctl"), kong.Description(description),
 		kong.Vars{"version": "sledctl " + version.String(), "scope": scopeHelp},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, FlagsLast: true, WrapUpperBound: 110}),
 		kong.ValueFormatter(func(v *kong.Value) string { return v.Help }),
 		kong.Writers(stdout, stderr), kong.Exit(func(int) { answered = true }),
 		kong.PostBuild(func(k *kong.Kong) error { nameVariables(k.Model.Node, "SLEDMESH"); return nil }),
+		kong.KindMapper(reflect.String, kong.MapperFunc(exactString)),
 		kong.BindFor(ctx), kong.Bind(a),
 	)
 	if len(args) == 0 {
@@ -90,20 +98,8 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	if answered {
 		return 0
 	}
-	if agent, ok := hookAgent(args); ok && err != nil {
-		new(hookCallCmd).answer(ctx, a, agent, err)
-		return 0
-	}
 	if err != nil {
-		command := "sledctl"
-		if e, ok := errors.AsType[*kong.ParseError](err); ok && e.Context != nil && e.Context.Selected() != nil {
-			command = e.Context.Selected().FullPath()
-		}
-		a.notice("%v (see \"%s --help\")", err, command)
-		if slices.Contains(args, "hook") {
-			return 1 // an agent takes 2 as "reject the prompt"
-		}
-		return 2
+		return a.misused(ctx, args, err)
 	}
 
 	err = parsed.Run()
@@ -115,6 +111,23 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		return 1
 	}
 	return 0
+}
+
+// misused reports a command line that could not be parsed, and returns the exit status.
+func (a *app) misused(ctx context.Context, args []string, err error) int {
+	command, code := "sledctl", 2
+	if e, ok := errors.AsType[*kong.ParseError](err); ok && e.Context != nil && e.Context.Selected() != nil {
+		command = e.Context.Selected().FullPath()
+	}
+	if i := slices.Index(args, "hook"); i >= 0 && (command == "sledctl" || strings.HasPrefix(command, "sledctl hook")) {
+		if agent, ok := hookAgent(args[i:]); ok {
+			new(hookCallCmd).answer(ctx, a, agent, err)
+			return 0
+		}
+		code = 1 // an agent takes 2 as "reject the prompt"
+	}
+	a.notice("%v (see \"%s --help\")", err, command)
+	return code
 }
 
 // nameVariables gives each flag that has no env tag the variable
@@ -138,4 +151,13 @@ func nameVariables(node *kong.Node, prefix string) {
 	for _, child := range node.Children {
 		nameVariables(child, prefix+"_"+upper(child.Name))
 	}
+}
+
+// exactString reads an argument byte for byte. kong's own way replaces what is not UTF-8.
+func exactString(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("string")
+	if err == nil {
+		target.SetString(fmt.Sprint(token.Value))
+	}
+	return err
 }
