@@ -2,13 +2,26 @@
 TOOLS ?= $(CURDIR)/bin/tools
 export PATH := $(TOOLS):$(PATH)
 
-.PHONY: help generate
-help: ## List these targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
+# Modules that hold code. tools/ only pins programs.
+MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
 
-$(TOOLS)/buf: | tools/go.mod
-	GOBIN=$(TOOLS) go install -C tools tool
+.PHONY: help build test generate lint
+help: ## List these targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
+
+build: ## Build sledd, gateway and sledctl into bin/
+	go build -o bin/ ./cmd/...
+
+test: ## Run the tests that need only Go and a C compiler
+	go test ./...
 
 generate: $(TOOLS)/buf ## Generate code and the OpenAPI file from the protos
 	buf generate
 	buf generate --template buf.gen.http.yaml
+
+lint: $(TOOLS)/buf ## Run go vet, golangci-lint and buf lint
+	set -e; for module in $(MODULES); do (cd $$module && go vet ./... && golangci-lint run --allow-parallel-runners); done
+	buf lint
+
+$(TOOLS)/buf: | tools/go.mod
+	GOBIN=$(TOOLS) go install -C tools tool
