@@ -53,6 +53,14 @@ func (n *node) greet(ctx context.Context) (*pb.GetNodeResponse, error) {
 	return info, err
 }
 
+// answers reports whether the node is still there. If so, its UNAVAILABLE was
+// the refusal that a strict call asks for.
+func (n *node) answers(ctx context.Context) bool {
+	n.greeting.Store(nil)
+	_, silence := n.greet(ctx)
+	return silence == nil
+}
+
 // unreachableError says why each address failed.
 type unreachableError struct {
 	causes []string

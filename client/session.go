@@ -61,10 +61,7 @@ func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest
 			call.Wait = durationpb.New(max(time.Until(waitUntil), 0))
 		}
 		if call.Strict && status.Code(err) == codes.Unavailable {
-			// From a node that still answers, this is the refusal that strict asks for.
-			t.greeting.Store(nil)
-			_, silence := t.greet(ctx)
-			return silence != nil, err
+			return !t.answers(ctx), err
 		}
 		return interrupted(err), err
 	})

@@ -45,6 +45,13 @@ type commands struct {
 	MCP    mcpCmd    `cmd:"" group:"Agents" help:"Serve an agent's tool calls, over MCP on standard input and output."`
 	Doctor doctorCmd `cmd:"" group:"Agents" help:"Check the node, its peers and the hooks, and say how to mend what is wrong."`
 
+	Messages messagesCmd `cmd:"" group:"Prompts" help:"Append to a session's conversation, or list it."`
+	Prompt   promptCmd   `cmd:"" group:"Prompts" help:"Print a session's next request, ready to send."`
+	Usage    usageCmd    `cmd:"" group:"Prompts" help:"Report a response's usage, and learn whether the cache was missed."`
+	Compact  compactCmd  `cmd:"" group:"Prompts" help:"Replace older messages with a summary in later requests."`
+	Persona  personaCmd  `cmd:"" group:"Prompts" help:"Set, show, list and delete the system blocks and tools that sessions share."`
+	Memory   memoryCmd   `cmd:"" group:"Prompts" help:"Set and show a session's memory blocks."`
+
 	Sleds  sledsCmd  `cmd:"" group:"Cluster" help:"List the members, with their state and lag."`
 	Invite inviteCmd `cmd:"" group:"Cluster" help:"Print a token with which a sled can join."`
 	Join   joinCmd   `cmd:"" group:"Cluster" help:"Make a running sled join a cluster, with its history."`

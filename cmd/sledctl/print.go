@@ -165,6 +165,9 @@ func caveats(reply proto.Message) (texts []string) {
 	if r, ok := reply.(interface{ GetMayRepeat() bool }); ok && r.GetMayRepeat() {
 		texts = append(texts, "some of these events may have been delivered before")
 	}
+	if r, ok := reply.(interface{ GetMayDiverge() bool }); ok && r.GetMayDiverge() {
+		texts = append(texts, "the node that last served this session cannot be reached; the conversation goes on from this node's copy")
+	}
 	return texts
 }
 

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/sledmesh/sledmesh/internal/conversation"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/feed"
 	"github.com/sledmesh/sledmesh/internal/session"
@@ -36,8 +37,9 @@ const (
 
 // Options configures Serve.
 type Options struct {
-	Feed     *feed.Feed
-	Sessions *session.Service
+	Feed          *feed.Feed
+	Sessions      *session.Service
+	Conversations *conversation.Service
 	// Join has this node adopted with an invite.
 	Join func(ctx context.Context, token string) error
 	// Notices returns what an operator should know about this node.
@@ -115,6 +117,7 @@ func (s *Server) newGRPC(extra ...grpc.ServerOption) *grpc.Server {
 		}))...)
 	pb.RegisterEventServiceServer(g, &eventService{Server: s})
 	pb.RegisterSessionServiceServer(g, &sessionService{Server: s})
+	pb.RegisterPromptServiceServer(g, &promptService{Server: s})
 	pb.RegisterClusterServiceServer(g, &clusterService{Server: s})
 	for name := range g.GetServiceInfo() {
 		s.health.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)

@@ -29,6 +29,7 @@ func (s *Server) routes() (http.Handler, error) {
 	if err := errors.Join(
 		routes.RegisterEventServiceHandler(ctx, calls, s.loopback),
 		routes.RegisterSessionServiceHandler(ctx, calls, s.loopback),
+		routes.RegisterPromptServiceHandler(ctx, calls, s.loopback),
 		routes.RegisterClusterServiceHandler(ctx, calls, s.loopback),
 	); err != nil {
 		return nil, err

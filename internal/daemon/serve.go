@@ -30,6 +30,8 @@ type serveCommand struct {
 	InviteFile string   `group:"Cluster" help:"Keep a reusable invite in this file." placeholder:"FILE"`
 	Seed       []string `group:"Cluster" help:"A member's peer address, to try when the remembered ones do not answer." placeholder:"HOST:PORT"`
 
+	promptFlags
+
 	LogFormat string     `group:"Logging" help:"text or json." enum:"text,json" default:"text"`
 	LogLevel  slog.Level `group:"Logging" help:"debug, info, warn or error." default:"info"`
 }
@@ -68,6 +70,9 @@ func (c *serveCommand) config(in *invocation) (config node.Config, err error) {
 		},
 		Port: c.Port, APIHost: c.APIHost, ClusterHost: c.ClusterHost, Advertise: c.Advertise,
 		Join: c.Join, JoinFile: c.JoinFile, InviteFile: c.InviteFile,
+	}
+	if config.Prompts, err = c.prompts(); err != nil {
+		return config, err
 	}
 	if c.Name != "" {
 		if config.Name, err = scope.SledName(c.Name); err != nil {

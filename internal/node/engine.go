@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/sledmesh/sledmesh/internal/conversation"
 	"github.com/sledmesh/sledmesh/internal/feed"
 	"github.com/sledmesh/sledmesh/internal/replicate"
 	"github.com/sledmesh/sledmesh/internal/roster"
@@ -28,7 +29,8 @@ type EngineConfig struct {
 	// MinFree is the free disk space, in bytes, below which writes are refused.
 	MinFree uint64
 	// Seeds are peer addresses to try while members are down.
-	Seeds []string
+	Seeds   []string
+	Prompts conversation.Config
 
 	// These default to the real disk, the real clock and no log.
 	FS     vfs.FS
@@ -39,8 +41,9 @@ type EngineConfig struct {
 // Engine is a member without its sockets: all that a Node decides, over any disk, clock and network.
 type Engine struct {
 	*feed.Feed
-	Sessions *session.Service
-	Metrics  *prometheus.Registry
+	Sessions      *session.Service
+	Conversations *conversation.Service
+	Metrics       *prometheus.Registry
 
 	logger *slog.Logger
 	// contested is when another process last took this node's address in the roster, in Unix nanoseconds.
@@ -78,6 +81,7 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 		Store: e.Store, Roster: e.Roster, Transport: transport, Seeds: c.Seeds, Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
 	})
 	e.Sessions = session.New(e.Feed, e.Metrics)
+	e.Conversations = conversation.New(c.Prompts, e.Feed, e.Sessions, e.logger, e.Metrics)
 	return e, nil
 }
 
@@ -87,6 +91,7 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 		return err
 	}
 	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.Append})
+	e.Peers.Go(e.Conversations.Run)
 	e.Peers.Go(func(stop <-chan struct{}) { e.keepAddress(stop, peerAddress, gossipAddress) })
 	return nil
 }

@@ -111,7 +111,7 @@ func Start(ctx context.Context, c Config) (_ *Node, err error) {
 	}
 	n.GRPCAddress, n.HTTPAddress = n.listeners.grpc.Addr().String(), n.listeners.http.Addr().String()
 	n.api, err = api.Serve(api.Options{
-		Feed: n.Feed, Sessions: n.Sessions, Join: n.Join, Notices: n.Notices,
+		Feed: n.Feed, Sessions: n.Sessions, Conversations: n.Conversations, Join: n.Join, Notices: n.Notices,
 		GRPC: n.listeners.grpc, HTTP: n.listeners.http, Metrics: n.Metrics, Logger: n.logger,
 	})
 	if err != nil {

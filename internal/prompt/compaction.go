@@ -1,12 +1,38 @@
 package prompt
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
+
+// LastTarget completes a target without a format from the last request to its model or, if it
+// names none, to any model.
+func LastTarget(w *transcript.Window, profiles profile.Table, t Target) Target {
+	for _, m := range slices.Backward(w.Models) {
+		if t.Model != "" && t.Model != m.Model {
+			continue
+		}
+		t.Model, t.Format = m.Model, message.Chat
+		if t.Key() != m.Key {
+			t.Format = message.Anthropic
+		}
+		if t.Profile, _ = profiles.Lookup(m.Model); t.Window == 0 {
+			t.Window, t.OutputReserve = m.Window, cmp.Or(t.OutputReserve, m.Reserve)
+		}
+		return t
+	}
+	if t.Profile.Family == profile.Anthropic {
+		t.Format = message.Anthropic
+	}
+	return t
+}
 
 // Plan returns the compaction to make on request, or nil if there is nothing to summarise.
 // through, unless 0, is the last message that the summary stands for.
@@ -25,7 +51,7 @@ func Plan(w *transcript.Window, t Target, through uint64) (*compact.Plan, error)
 	return compact.Choose(w, b), nil
 }
 
-// Size returns the tokens of the conversation as it stands, for a target that Plan has accepted.
+// Size returns the tokens of the conversation as it stands.
 func Size(w *transcript.Window, t Target) int { return t.size(w) }
 
 // CheckSummary refuses a caller's own summary that would leave no room for the conversation.

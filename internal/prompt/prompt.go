@@ -133,6 +133,8 @@ type Request struct {
 	// while the window is Waiting.
 	Reminder string
 	Sleds    []string
+	// Cursor is the position among the events after the reminder.
+	Cursor string
 	// AskForSummary makes Build return SummaryNeeded, where it would write the built-in summary.
 	AskForSummary bool
 	Written       *Written
@@ -208,6 +210,10 @@ func Build(w *transcript.Window, r Request) (*Built, error) {
 	built.Request, built.Tokens = layout.Render(w, opts), t.size(w)
 	fingerprint, changed := built.Fingerprint(w.Model(t.Key()))
 	fingerprint.Tokens, built.Difference = w.Tokens(), fingerprint.Difference
+	fingerprint.Window, fingerprint.Reserve = t.Window, t.OutputReserve
+	if r.Reminder != "" || w.Cursor == "" {
+		fingerprint.Cursor = r.Cursor
+	}
 	if changed || w.Sent != w.Messages || !w.Model(t.Key()).Fresh {
 		err = w.Stage(transcript.Record{Request: &fingerprint})
 	}

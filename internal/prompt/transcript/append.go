@@ -28,12 +28,17 @@ type draft struct {
 	body *message.Message
 }
 
-// Prepare reads a document of messages. label, if not empty, is the provenance of its user
-// messages; without one they are the user's own.
-func Prepare(f message.Format, data []byte, label Provenance) (*Batch, error) {
-	if !slices.Contains([]Provenance{"", FromUser, FromReminder, FromSummary, FromRestated, FromScaffolding}, label) {
-		return nil, fmt.Errorf("provenance %q cannot be given to a user message; use user, scaffolding, reminder, summary or restated_task", label)
+// CheckLabel refuses a provenance that a caller cannot give to a user message.
+func (p Provenance) CheckLabel() error {
+	if !slices.Contains([]Provenance{"", FromUser, FromReminder, FromSummary, FromRestated, FromScaffolding}, p) {
+		return fmt.Errorf("is %.80q; use user, scaffolding, reminder, summary or restated_task", string(p))
 	}
+	return nil
+}
+
+// Prepare reads a document of messages. label, if not empty, is the provenance of its user
+// messages, and has passed CheckLabel; without one they are the user's own.
+func Prepare(f message.Format, data []byte, label Provenance) (*Batch, error) {
 	doc, err := message.Split(f, data)
 	if err != nil {
 		return nil, err
@@ -110,24 +115,33 @@ var ErrKeyReused = errors.New("the idempotency key was already used for differen
 // Append adds a batch to a fork. If it was stored before under the same key, Append adds nothing
 // and returns the first receipt.
 func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool, err error) {
+	drafts := b.drafts
 	if i := slices.IndexFunc(w.Receipts, func(r Receipt) bool { return r.Key == opts.Key }); i >= 0 {
-		if !bytes.Equal(w.Receipts[i].Digest, b.digest) {
+		if r = w.Receipts[i]; !bytes.Equal(r.Digest, b.digest) {
 			return r, false, ErrKeyReused
 		}
-		return w.Receipts[i], true, nil
-	}
-	if opts.Expect != nil && *opts.Expect != w.Appended {
+		if r.Appended <= w.Appended {
+			return r, true, nil
+		}
+		// Only the start of the batch reached this replica, so the retry supplies the rest.
+		drafts = drafts[len(drafts)-int(min(r.Appended-w.Appended, uint64(len(drafts)))):]
+	} else if opts.Expect != nil && *opts.Expect != w.Appended {
 		return r, false, &PositionError{Expected: *opts.Expect, Have: w.Appended}
 	}
-	r = Receipt{Key: opts.Key, Digest: b.digest, First: w.Messages + 1}
+	resumed, listed := r.Key != "", uint64(len(drafts))
+	if b.system != nil && !b.system.body.Blank() && !w.hasSystem(b.system.body) {
+		drafts = append([]draft{*b.system}, drafts...)
+	}
+	r = Receipt{Key: opts.Key, Digest: b.digest, First: w.Messages + 1, Last: w.Messages + uint64(len(drafts)), Appended: w.Appended + listed}
+	if opts.Key != "" && !resumed {
+		if err := w.Stage(Record{Receipt: &r}); err != nil {
+			return r, false, err
+		}
+	}
 	if b.tools != nil && !slices.Equal(b.tools, w.Tools) {
 		if err := w.Stage(Record{Tools: &ToolSet{Tools: b.tools}}); err != nil {
 			return r, false, err
 		}
-	}
-	drafts := b.drafts
-	if b.system != nil && !b.system.body.Blank() && !w.hasSystem(b.system.body) {
-		drafts = append([]draft{*b.system}, drafts...)
 	}
 	pairs := newPairing(w)
 	for _, d := range drafts {
@@ -138,11 +152,7 @@ func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool
 			return r, false, err
 		}
 	}
-	r.Last, r.Appended = w.Messages, w.Appended
-	if opts.Key != "" {
-		err = w.Stage(Record{Receipt: &r})
-	}
-	return r, false, err
+	return r, false, nil
 }
 
 // hasSystem reports whether a request body's system prompt is the one in force, as it is when a

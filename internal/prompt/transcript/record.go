@@ -40,7 +40,7 @@ type Record struct {
 	Compaction *Compaction `json:"compaction,omitempty"`
 	Request    *Request    `json:"request,omitempty"`
 	Usage      *Usage      `json:"usage,omitempty"`
-	// Receipt ends an append that had an idempotency key.
+	// Receipt starts an append that had an idempotency key.
 	Receipt *Receipt `json:"receipt,omitempty"`
 
 	// Body is the JSON of a Message or a Cut, or the text of a Compaction.
@@ -149,6 +149,11 @@ type Request struct {
 	Difference string `json:"difference,omitempty"`
 	// Tokens is the request's size before any correction.
 	Tokens int `json:"tokens"`
+	// Window and Reserve are what it was built to fit.
+	Window  int `json:"window,omitempty"`
+	Reserve int `json:"reserve,omitempty"`
+	// Cursor, if set, says how far the conversation has now been told of events.
+	Cursor string `json:"cursor,omitempty"`
 }
 
 // Usage is a reported response, with the monitor's state after it.

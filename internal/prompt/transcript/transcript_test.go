@@ -85,6 +85,17 @@ func TestRetriedAppendStoresNothingAndAHoleIsRefused(t *testing.T) {
 	}
 }
 
+func TestRetryCompletesABatchOfWhichOnlyTheStartWasReplicated(t *testing.T) {
+	const body = `{"system":"S","tools":[{"name":"f"}],"messages":[` + hi + "," + hi + `]}`
+	opts := AppendOptions{Key: "k", Expect: new(uint64)}
+	whole, _, _ := appendTo(t, nil, body, opts)
+	for n := range whole {
+		if got, _, err := appendTo(t, whole[:n], body, opts); err != nil || !slices.EqualFunc(got, whole, slices.Equal) {
+			t.Errorf("from %d records: %v\n%q", n, err, got)
+		}
+	}
+}
+
 func TestKnownWindowIsUsedOnlyOnItsOwnBranch(t *testing.T) {
 	root, _, _ := appendTo(t, nil, hi, AppendOptions{})
 	left, _, _ := appendTo(t, root, `{"role":"user","content":"left"}`, AppendOptions{})

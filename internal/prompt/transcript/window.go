@@ -26,9 +26,11 @@ type Entry struct {
 // Model is what a session knows of its requests to one model.
 type Model struct {
 	cachewatch.Key
-	// Hashes and Tokens are those of the last request built.
-	Hashes []byte `json:"hashes,omitempty"`
-	Tokens int    `json:"tokens,omitempty"`
+	// These are the last request's.
+	Hashes  []byte `json:"hashes,omitempty"`
+	Tokens  int    `json:"tokens,omitempty"`
+	Window  int    `json:"window,omitempty"`
+	Reserve int    `json:"reserve,omitempty"`
 	// Fresh says that the last request has not been reported yet, and Known that the one last
 	// reported was built here. Difference is the first that has arisen since.
 	Fresh      bool   `json:"fresh,omitempty"`
@@ -58,6 +60,8 @@ type State struct {
 	Rewritten uint64 `json:"rewritten,omitempty"`
 	// Blocks are the blocks as the model was last told them.
 	Blocks []Block `json:"blocks,omitempty"`
+	// Cursor says how far this branch of the conversation has been told of events.
+	Cursor string `json:"cursor,omitempty"`
 	// Sleds are all whose events a reminder has ever told of, sorted.
 	Sleds     []string         `json:"sleds,omitempty"`
 	Receipts  []Receipt        `json:"receipts,omitempty"`
@@ -250,9 +254,10 @@ func (w *Window) applyRequest(r *Request) {
 		w.Watch = w.Watch.Compacted()
 	}
 	m.Hashes = slices.Concat(m.Hashes[:min(4*r.Kept, len(m.Hashes))], r.Hashes)
+	m.Window, m.Reserve = r.Window, r.Reserve
 	m.Tokens, m.Fresh, m.Compacted, m.Difference = r.Tokens, true, false, cmp.Or(m.Difference, r.Difference)
 	w.setModel(m)
-	w.Sent = w.Messages
+	w.Sent, w.Cursor = w.Messages, cmp.Or(r.Cursor, w.Cursor)
 	if !w.Waiting() {
 		w.Sealed = w.Messages
 	}

@@ -766,7 +766,12 @@ type BuildPromptRequest struct {
 	// Rewrite the system prompt with the blocks as they are now, at the cost of the cache.
 	Refresh bool `protobuf:"varint,12,opt,name=refresh,proto3" json:"refresh,omitempty"`
 	// Fail with UNAVAILABLE rather than answer with may_diverge.
-	Strict        bool `protobuf:"varint,13,opt,name=strict,proto3" json:"strict,omitempty"`
+	Strict bool `protobuf:"varint,13,opt,name=strict,proto3" json:"strict,omitempty"`
+	// How many messages the caller has appended. A node that has fewer answers
+	// FAILED_PRECONDITION, and says from where to resend.
+	Position uint64 `protobuf:"varint,14,opt,name=position,proto3" json:"position,omitempty"`
+	// Where the events begin, if the session has never been told of any.
+	Start         Start `protobuf:"varint,15,opt,name=start,proto3,enum=sledmesh.v1.Start" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -890,6 +895,20 @@ func (x *BuildPromptRequest) GetStrict() bool {
 		return x.Strict
 	}
 	return false
+}
+
+func (x *BuildPromptRequest) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *BuildPromptRequest) GetStart() Start {
+	if x != nil {
+		return x.Start
+	}
+	return Start_START_UNSPECIFIED
 }
 
 // BuildPromptResponse is a request that is ready to send.
@@ -1063,7 +1082,8 @@ type CompactRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. The session's id.
 	Session string `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
-	// The model whose window sizes the summary and the tail. Default: that of the last request built.
+	// The model whose window sizes the summary and the tail. Default: the model
+	// and the window of the last request built.
 	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
 	// Overrides the model's profile.
 	Sizing *Sizing `protobuf:"bytes,3,opt,name=sizing,proto3" json:"sizing,omitempty"`
@@ -2271,7 +2291,7 @@ var File_sledmesh_v1_prompt_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\n" +
-	"\x18sledmesh/v1/prompt.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sledmesh/v1/event.proto\"\xf4\x01\n" +
+	"\x18sledmesh/v1/prompt.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sledmesh/v1/event.proto\x1a\x19sledmesh/v1/session.proto\"\xf4\x01\n" +
 	"\x15AppendMessagesRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\tR\x06format\x12\x1a\n" +
@@ -2337,7 +2357,7 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\brotation\x18\x03 \x01(\tR\brotation\x12\x1e\n" +
 	"\n" +
 	"openrouter\x18\x04 \x01(\bR\n" +
-	"openrouter\"\xa4\x03\n" +
+	"openrouter\"\xea\x03\n" +
 	"\x12BuildPromptRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\tR\x06format\x12\x14\n" +
@@ -2355,7 +2375,9 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"skipEvents\x12\x16\n" +
 	"\x06digest\x18\v \x01(\bR\x06digest\x12\x18\n" +
 	"\arefresh\x18\f \x01(\bR\arefresh\x12\x16\n" +
-	"\x06strict\x18\r \x01(\bR\x06strict\"\xe3\x03\n" +
+	"\x06strict\x18\r \x01(\bR\x06strict\x12\x1a\n" +
+	"\bposition\x18\x0e \x01(\x04R\bposition\x12(\n" +
+	"\x05start\x18\x0f \x01(\x0e2\x12.sledmesh.v1.StartR\x05start\"\xe3\x03\n" +
 	"\x13BuildPromptResponse\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\tR\x04body\x12\x16\n" +
 	"\x06tokens\x18\x02 \x01(\rR\x06tokens\x12\x1f\n" +
@@ -2532,9 +2554,10 @@ var file_sledmesh_v1_prompt_proto_goTypes = []any{
 	(*DeletePersonaRequest)(nil),   // 27: sledmesh.v1.DeletePersonaRequest
 	(*DeletePersonaResponse)(nil),  // 28: sledmesh.v1.DeletePersonaResponse
 	(*timestamppb.Timestamp)(nil),  // 29: google.protobuf.Timestamp
-	(*Coverage)(nil),               // 30: sledmesh.v1.Coverage
-	(*durationpb.Duration)(nil),    // 31: google.protobuf.Duration
-	(*fieldmaskpb.FieldMask)(nil),  // 32: google.protobuf.FieldMask
+	(Start)(0),                     // 30: sledmesh.v1.Start
+	(*Coverage)(nil),               // 31: sledmesh.v1.Coverage
+	(*durationpb.Duration)(nil),    // 32: google.protobuf.Duration
+	(*fieldmaskpb.FieldMask)(nil),  // 33: google.protobuf.FieldMask
 }
 var file_sledmesh_v1_prompt_proto_depIdxs = []int32{
 	29, // 0: sledmesh.v1.Message.time:type_name -> google.protobuf.Timestamp
@@ -2543,48 +2566,49 @@ var file_sledmesh_v1_prompt_proto_depIdxs = []int32{
 	7,  // 3: sledmesh.v1.BuildPromptRequest.sizing:type_name -> sledmesh.v1.Sizing
 	6,  // 4: sledmesh.v1.BuildPromptRequest.context:type_name -> sledmesh.v1.Block
 	8,  // 5: sledmesh.v1.BuildPromptRequest.routing:type_name -> sledmesh.v1.Routing
-	30, // 6: sledmesh.v1.BuildPromptResponse.coverage:type_name -> sledmesh.v1.Coverage
-	7,  // 7: sledmesh.v1.CompactRequest.sizing:type_name -> sledmesh.v1.Sizing
-	3,  // 8: sledmesh.v1.CompactResponse.compaction:type_name -> sledmesh.v1.Compaction
-	29, // 9: sledmesh.v1.ReportUsageRequest.time:type_name -> google.protobuf.Timestamp
-	31, // 10: sledmesh.v1.ReportUsageRequest.cache_ttl:type_name -> google.protobuf.Duration
-	31, // 11: sledmesh.v1.CacheWarning.gap:type_name -> google.protobuf.Duration
-	14, // 12: sledmesh.v1.ReportUsageResponse.warnings:type_name -> sledmesh.v1.CacheWarning
-	6,  // 13: sledmesh.v1.GetMemoryResponse.blocks:type_name -> sledmesh.v1.Block
-	6,  // 14: sledmesh.v1.UpdateMemoryRequest.blocks:type_name -> sledmesh.v1.Block
-	6,  // 15: sledmesh.v1.UpdateMemoryResponse.blocks:type_name -> sledmesh.v1.Block
-	6,  // 16: sledmesh.v1.Persona.blocks:type_name -> sledmesh.v1.Block
-	20, // 17: sledmesh.v1.GetPersonaResponse.persona:type_name -> sledmesh.v1.Persona
-	20, // 18: sledmesh.v1.UpdatePersonaRequest.persona:type_name -> sledmesh.v1.Persona
-	32, // 19: sledmesh.v1.UpdatePersonaRequest.update_mask:type_name -> google.protobuf.FieldMask
-	20, // 20: sledmesh.v1.UpdatePersonaResponse.persona:type_name -> sledmesh.v1.Persona
-	0,  // 21: sledmesh.v1.PromptService.AppendMessages:input_type -> sledmesh.v1.AppendMessagesRequest
-	4,  // 22: sledmesh.v1.PromptService.ListMessages:input_type -> sledmesh.v1.ListMessagesRequest
-	9,  // 23: sledmesh.v1.PromptService.BuildPrompt:input_type -> sledmesh.v1.BuildPromptRequest
-	11, // 24: sledmesh.v1.PromptService.Compact:input_type -> sledmesh.v1.CompactRequest
-	13, // 25: sledmesh.v1.PromptService.ReportUsage:input_type -> sledmesh.v1.ReportUsageRequest
-	16, // 26: sledmesh.v1.PromptService.GetMemory:input_type -> sledmesh.v1.GetMemoryRequest
-	18, // 27: sledmesh.v1.PromptService.UpdateMemory:input_type -> sledmesh.v1.UpdateMemoryRequest
-	21, // 28: sledmesh.v1.PromptService.GetPersona:input_type -> sledmesh.v1.GetPersonaRequest
-	23, // 29: sledmesh.v1.PromptService.UpdatePersona:input_type -> sledmesh.v1.UpdatePersonaRequest
-	25, // 30: sledmesh.v1.PromptService.ListPersonas:input_type -> sledmesh.v1.ListPersonasRequest
-	27, // 31: sledmesh.v1.PromptService.DeletePersona:input_type -> sledmesh.v1.DeletePersonaRequest
-	1,  // 32: sledmesh.v1.PromptService.AppendMessages:output_type -> sledmesh.v1.AppendMessagesResponse
-	5,  // 33: sledmesh.v1.PromptService.ListMessages:output_type -> sledmesh.v1.ListMessagesResponse
-	10, // 34: sledmesh.v1.PromptService.BuildPrompt:output_type -> sledmesh.v1.BuildPromptResponse
-	12, // 35: sledmesh.v1.PromptService.Compact:output_type -> sledmesh.v1.CompactResponse
-	15, // 36: sledmesh.v1.PromptService.ReportUsage:output_type -> sledmesh.v1.ReportUsageResponse
-	17, // 37: sledmesh.v1.PromptService.GetMemory:output_type -> sledmesh.v1.GetMemoryResponse
-	19, // 38: sledmesh.v1.PromptService.UpdateMemory:output_type -> sledmesh.v1.UpdateMemoryResponse
-	22, // 39: sledmesh.v1.PromptService.GetPersona:output_type -> sledmesh.v1.GetPersonaResponse
-	24, // 40: sledmesh.v1.PromptService.UpdatePersona:output_type -> sledmesh.v1.UpdatePersonaResponse
-	26, // 41: sledmesh.v1.PromptService.ListPersonas:output_type -> sledmesh.v1.ListPersonasResponse
-	28, // 42: sledmesh.v1.PromptService.DeletePersona:output_type -> sledmesh.v1.DeletePersonaResponse
-	32, // [32:43] is the sub-list for method output_type
-	21, // [21:32] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	30, // 6: sledmesh.v1.BuildPromptRequest.start:type_name -> sledmesh.v1.Start
+	31, // 7: sledmesh.v1.BuildPromptResponse.coverage:type_name -> sledmesh.v1.Coverage
+	7,  // 8: sledmesh.v1.CompactRequest.sizing:type_name -> sledmesh.v1.Sizing
+	3,  // 9: sledmesh.v1.CompactResponse.compaction:type_name -> sledmesh.v1.Compaction
+	29, // 10: sledmesh.v1.ReportUsageRequest.time:type_name -> google.protobuf.Timestamp
+	32, // 11: sledmesh.v1.ReportUsageRequest.cache_ttl:type_name -> google.protobuf.Duration
+	32, // 12: sledmesh.v1.CacheWarning.gap:type_name -> google.protobuf.Duration
+	14, // 13: sledmesh.v1.ReportUsageResponse.warnings:type_name -> sledmesh.v1.CacheWarning
+	6,  // 14: sledmesh.v1.GetMemoryResponse.blocks:type_name -> sledmesh.v1.Block
+	6,  // 15: sledmesh.v1.UpdateMemoryRequest.blocks:type_name -> sledmesh.v1.Block
+	6,  // 16: sledmesh.v1.UpdateMemoryResponse.blocks:type_name -> sledmesh.v1.Block
+	6,  // 17: sledmesh.v1.Persona.blocks:type_name -> sledmesh.v1.Block
+	20, // 18: sledmesh.v1.GetPersonaResponse.persona:type_name -> sledmesh.v1.Persona
+	20, // 19: sledmesh.v1.UpdatePersonaRequest.persona:type_name -> sledmesh.v1.Persona
+	33, // 20: sledmesh.v1.UpdatePersonaRequest.update_mask:type_name -> google.protobuf.FieldMask
+	20, // 21: sledmesh.v1.UpdatePersonaResponse.persona:type_name -> sledmesh.v1.Persona
+	0,  // 22: sledmesh.v1.PromptService.AppendMessages:input_type -> sledmesh.v1.AppendMessagesRequest
+	4,  // 23: sledmesh.v1.PromptService.ListMessages:input_type -> sledmesh.v1.ListMessagesRequest
+	9,  // 24: sledmesh.v1.PromptService.BuildPrompt:input_type -> sledmesh.v1.BuildPromptRequest
+	11, // 25: sledmesh.v1.PromptService.Compact:input_type -> sledmesh.v1.CompactRequest
+	13, // 26: sledmesh.v1.PromptService.ReportUsage:input_type -> sledmesh.v1.ReportUsageRequest
+	16, // 27: sledmesh.v1.PromptService.GetMemory:input_type -> sledmesh.v1.GetMemoryRequest
+	18, // 28: sledmesh.v1.PromptService.UpdateMemory:input_type -> sledmesh.v1.UpdateMemoryRequest
+	21, // 29: sledmesh.v1.PromptService.GetPersona:input_type -> sledmesh.v1.GetPersonaRequest
+	23, // 30: sledmesh.v1.PromptService.UpdatePersona:input_type -> sledmesh.v1.UpdatePersonaRequest
+	25, // 31: sledmesh.v1.PromptService.ListPersonas:input_type -> sledmesh.v1.ListPersonasRequest
+	27, // 32: sledmesh.v1.PromptService.DeletePersona:input_type -> sledmesh.v1.DeletePersonaRequest
+	1,  // 33: sledmesh.v1.PromptService.AppendMessages:output_type -> sledmesh.v1.AppendMessagesResponse
+	5,  // 34: sledmesh.v1.PromptService.ListMessages:output_type -> sledmesh.v1.ListMessagesResponse
+	10, // 35: sledmesh.v1.PromptService.BuildPrompt:output_type -> sledmesh.v1.BuildPromptResponse
+	12, // 36: sledmesh.v1.PromptService.Compact:output_type -> sledmesh.v1.CompactResponse
+	15, // 37: sledmesh.v1.PromptService.ReportUsage:output_type -> sledmesh.v1.ReportUsageResponse
+	17, // 38: sledmesh.v1.PromptService.GetMemory:output_type -> sledmesh.v1.GetMemoryResponse
+	19, // 39: sledmesh.v1.PromptService.UpdateMemory:output_type -> sledmesh.v1.UpdateMemoryResponse
+	22, // 40: sledmesh.v1.PromptService.GetPersona:output_type -> sledmesh.v1.GetPersonaResponse
+	24, // 41: sledmesh.v1.PromptService.UpdatePersona:output_type -> sledmesh.v1.UpdatePersonaResponse
+	26, // 42: sledmesh.v1.PromptService.ListPersonas:output_type -> sledmesh.v1.ListPersonasResponse
+	28, // 43: sledmesh.v1.PromptService.DeletePersona:output_type -> sledmesh.v1.DeletePersonaResponse
+	33, // [33:44] is the sub-list for method output_type
+	22, // [22:33] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_prompt_proto_init() }
@@ -2593,6 +2617,7 @@ func file_sledmesh_v1_prompt_proto_init() {
 		return
 	}
 	file_sledmesh_v1_event_proto_init()
+	file_sledmesh_v1_session_proto_init()
 	file_sledmesh_v1_prompt_proto_msgTypes[0].OneofWrappers = []any{}
 	file_sledmesh_v1_prompt_proto_msgTypes[11].OneofWrappers = []any{}
 	file_sledmesh_v1_prompt_proto_msgTypes[13].OneofWrappers = []any{}

@@ -1,0 +1,151 @@
+package client
+
+import (
+	"context"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// The formats of messages, requests and usage.
+const (
+	OpenAIChat      = "openai-chat"
+	OpenAIResponses = "openai-responses"
+	Anthropic       = "anthropic"
+)
+
+// A Conversation keeps its latest appends, up to these limits, in case they must be sent again.
+const (
+	keptAppends = 32
+	keptBytes   = 8 << 20
+)
+
+// Prompts returns the PromptService stub over [Client.Conn].
+func (c *Client) Prompts() pb.PromptServiceClient { return pb.NewPromptServiceClient(c.Conn()) }
+
+// Conversation is the three calls of an agent loop, made safe to retry. If the
+// node in use dies before its latest messages have been replicated, the handle
+// sends them again to the node that takes its place. It must be the only one that
+// appends to its session: after another has, Append fails with ABORTED.
+//
+// Requests are not changed, and their Session is ignored. Calls run one at a time.
+type Conversation struct {
+	client *Client
+	id     string
+
+	mu sync.Mutex
+	// recent are the latest appends, oldest first, and position is where they end.
+	recent   []*pb.AppendMessagesRequest
+	position uint64
+}
+
+// Conversation returns a handle on a session's transcript, which it continues.
+func (c *Client) Conversation(session string) *Conversation {
+	return &Conversation{client: c, id: session}
+}
+
+// Append stores messages once, however often it has to send them. If it fails for
+// lack of time they may be stored all the same: to call it again safely, set IdempotencyKey.
+func (c *Conversation) Append(ctx context.Context, req *pb.AppendMessagesRequest) (resp *pb.AppendMessagesResponse, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	call := &pb.AppendMessagesRequest{}
+	proto.Merge(call, req)
+	if call.Session = c.id; call.IdempotencyKey == "" {
+		call.IdempotencyKey = c.client.newRequestID()
+	}
+	if call.Position == nil && len(c.recent) > 0 {
+		call.Position = proto.Uint64(c.position)
+	}
+	err = c.call(ctx, call.Strict, func(node pb.PromptServiceClient) (err error) {
+		resp, err = node.AppendMessages(ctx, call)
+		return err
+	})
+	if err == nil && (resp.GetPosition() > c.position || !resp.GetDuplicate()) {
+		c.keep(call)
+		c.position = resp.GetPosition()
+	}
+	return resp, err
+}
+
+func (c *Conversation) keep(call *pb.AppendMessagesRequest) {
+	c.recent = append(c.recent, call)
+	size := 0
+	for _, kept := range c.recent {
+		size += len(kept.GetMessages())
+	}
+	for len(c.recent) > 1 && (len(c.recent) > keptAppends || size > keptBytes) {
+		size -= len(c.recent[0].GetMessages())
+		c.recent[0], c.recent = nil, c.recent[1:]
+	}
+}
+
+// Build returns the next request, which holds every message that this handle has appended.
+func (c *Conversation) Build(ctx context.Context, req *pb.BuildPromptRequest) (resp *pb.BuildPromptResponse, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	call := &pb.BuildPromptRequest{}
+	proto.Merge(call, req)
+	call.Session, call.Position = c.id, max(call.GetPosition(), c.position)
+	err = c.call(ctx, call.Strict, func(node pb.PromptServiceClient) (err error) {
+		resp, err = node.BuildPrompt(ctx, call)
+		return err
+	})
+	return resp, err
+}
+
+// Report hands a response's usage to the cache monitor, which counts it once.
+func (c *Conversation) Report(ctx context.Context, req *pb.ReportUsageRequest) (resp *pb.ReportUsageResponse, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	call := &pb.ReportUsageRequest{}
+	proto.Merge(call, req)
+	if call.Session = c.id; call.IdempotencyKey == "" {
+		call.IdempotencyKey = c.client.newRequestID()
+	}
+	err = c.client.retry(ctx, func(t target) (again bool, err error) {
+		resp, err = pb.NewPromptServiceClient(t.conn).ReportUsage(ctx, call)
+		return interrupted(err), err
+	})
+	return resp, err
+}
+
+// call runs do on a node that answers. If the node may lack messages, it sends
+// the recent ones again, of which the node stores those that it does not have.
+func (c *Conversation) call(ctx context.Context, strict bool, do func(pb.PromptServiceClient) error) error {
+	return c.client.retry(ctx, func(t target) (again bool, err error) {
+		node := pb.NewPromptServiceClient(t.conn)
+		if err = do(node); status.Code(err) == codes.FailedPrecondition {
+			switch stored, resendErr := c.resend(ctx, node); {
+			case resendErr != nil:
+				err = resendErr
+			case stored:
+				err = do(node)
+			}
+		}
+		if strict && status.Code(err) == codes.Unavailable {
+			return !t.answers(ctx), err
+		}
+		return interrupted(err), err
+	})
+}
+
+// resend goes back to the newest append that the node has or can take, and sends the rest from there.
+func (c *Conversation) resend(ctx context.Context, node pb.PromptServiceClient) (stored bool, err error) {
+	for i, forward := len(c.recent)-1, false; i >= 0 && i < len(c.recent); {
+		resp, err := node.AppendMessages(ctx, c.recent[i])
+		switch {
+		case err == nil:
+			i, forward, stored = i+1, true, stored || !resp.GetDuplicate()
+		case status.Code(err) == codes.FailedPrecondition && !forward:
+			i--
+		default:
+			return false, err
+		}
+	}
+	return stored, nil
+}

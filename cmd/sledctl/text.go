@@ -1,0 +1,89 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const maxText = 32 << 20
+
+// readText returns the whole of a file argument.
+func (a *app) readText(name string) (string, error) {
+	file, err := a.open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	if name == "-" {
+		name = "standard input"
+	}
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxText+1))
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("%s: %w", name, err)
+	case len(data) > maxText:
+		return "", fmt.Errorf("%s is over the limit of 32 MiB", name)
+	case !utf8.Valid(data):
+		return "", fmt.Errorf("%s is not UTF-8; save it as UTF-8", name)
+	}
+	return string(data), nil
+}
+
+// readBlocks reads arguments of the form NAME=TEXT or NAME=@FILE.
+func (a *app) readBlocks(args []string) ([]*pb.Block, error) {
+	var blocks []*pb.Block
+	for _, arg := range args {
+		name, text, ok := strings.Cut(arg, "=")
+		if !ok {
+			return nil, fmt.Errorf("%.80q is not NAME=TEXT or NAME=@FILE", arg)
+		}
+		if file, ok := strings.CutPrefix(text, "@"); ok {
+			content, err := a.readText(file)
+			if err != nil {
+				return nil, fmt.Errorf("block %q: %w", name, err)
+			}
+			// The same file must give the same cached prefix, whichever system checked it out.
+			text = strings.TrimRight(strings.ReplaceAll(content, "\r\n", "\n"), "\n")
+		}
+		blocks = append(blocks, &pb.Block{Name: name, Text: text})
+	}
+	return blocks, nil
+}
+
+// printText prints text of several lines, each indented, for a terminal only to show.
+func (a *app) printText(indent, text string) error {
+	var out strings.Builder
+	for line := range strings.Lines(text) {
+		cells := strings.Split(strings.TrimRight(line, "\r\n"), "\t")
+		for i := range cells {
+			cells[i] = safe(cells[i])
+		}
+		out.WriteString(indent + strings.Join(cells, "\t") + "\n")
+	}
+	_, err := io.WriteString(a.stdout, out.String())
+	return err
+}
+
+// printBlocks prints each block under its name. The first stable are labelled so.
+func (a *app) printBlocks(blocks []*pb.Block, stable int) error {
+	for i, b := range blocks {
+		label := ""
+		if i < stable {
+			label = " (stable)"
+		}
+		if err := a.say("%s%s:", b.GetName(), label); err != nil {
+			return err
+		}
+		if err := a.printText("  ", b.GetText()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
