@@ -20,7 +20,7 @@ import (
 
 const (
 	// Limit is how long a hook may run. It leaves the process time to start and exit within 500 ms.
-	Limit = 420 * time.Millisecond
+	Limit = 380 * time.Millisecond
 
 	maxInput = 64 << 20 // mid-turn input holds the tools' output
 	// doubledWithin is how close two starts of one conversation must be to count as one.
@@ -80,7 +80,7 @@ func (c Call) Answer(ctx context.Context, stdin io.Reader, stdout io.Writer) {
 }
 
 func (c Call) answer(ctx context.Context, stdin io.Reader, stdout io.Writer) {
-	files := makeState()
+	started, files := time.Now(), makeState()
 	defer func() {
 		// A panic exits with 2, which would make the agent reject the prompt.
 		if r := recover(); r != nil {
@@ -101,7 +101,8 @@ func (c Call) answer(ctx context.Context, stdin io.Reader, stdout io.Writer) {
 	before := files.recall(session)
 	mem, printed := before, false
 	if err == nil {
-		if in.Event == startEvent && (in.Source == "compact" || in.Source == "clear") && time.Since(mem.LastSnapshot).Abs() > doubledWithin {
+		doubled := mem.LastSnapshot.After(started.Add(-doubledWithin)) && !mem.LastSnapshot.After(time.Now())
+		if in.Event == startEvent && (in.Source == "compact" || in.Source == "clear") && !doubled {
 			mem.OwesSnapshot = true
 		}
 		err = c.deliver(ctx, session, &mem, func(text string) error {
