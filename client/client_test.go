@@ -167,7 +167,10 @@ func TestARollingRestartUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 		})
 	}
 	readers.Go(func() {
-		for resp := range f.Watch(reading, nil) {
+		for resp, err := range f.Watch(reading, nil) {
+			if err != nil && reading.Err() == nil {
+				t.Error(err)
+			}
 			note("watched", names(resp.GetEvents())...)
 		}
 	})

@@ -83,7 +83,7 @@ func TestABadRecordIsNamedByLineAndCause(t *testing.T) {
 		`{"story":"a"` + "\n" + second:               "line 2: the record is not valid JSON",
 		`{"story":"a"`:                               "line 2: the file ends in the middle",
 		`{'story':'a'}`:                              "line 2: the record is not valid JSON",
-		`{"stroy":"a"}`:                              `line 2: "story" is missing or empty (the record has ["stroy"])`,
+		`{"title":"a"}`:                              `line 2: "story" is missing or empty (the record has ["title"])`,
 		`{"story":" "}`:                              `line 2: "story" is missing`,
 		`{"story":true}`:                             `line 2: "story" is true`,
 		`{"story":"a","note":["x"]}`:                 `line 2: "note" is a list`,
