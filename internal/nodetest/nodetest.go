@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -150,11 +151,17 @@ func (t cuttable) Call(ctx context.Context, to roster.Member, req *wire.Exchange
 func (c *Cluster) Converge() {
 	c.t.Helper()
 	Eventually(c.t, "the nodes converge", func() bool {
-		nodes := c.running()
+		all := c.running()
+		nodes := slices.DeleteFunc(slices.Clone(all), func(n *Node) bool { // a retired node may not know it yet
+			return slices.ContainsFunc(all, func(other *Node) bool {
+				m, known := other.Roster.View().WithKey(n.Roster.View().Self.Key)
+				return known && m.ID == n.Roster.View().Self.ID && !m.Active()
+			})
+		})
 		for _, a := range nodes {
 			for _, b := range nodes {
 				va, vb := a.Roster.View(), b.Roster.View()
-				if a == b || va.Cluster != vb.Cluster || !va.Self.Active() || !vb.Self.Active() {
+				if a == b || va.Cluster != vb.Cluster {
 					continue
 				}
 				if string(a.Peers.Beacon()) != string(b.Peers.Beacon()) || !a.Peers.Status(vb.Self).Up {
