@@ -1,11 +1,13 @@
 package prompt_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/tidwall/gjson"
 	"pgregory.net/rapid"
 
 	"github.com/sledmesh/sledmesh/internal/prompt"
@@ -84,4 +86,50 @@ func TestAnyHistoryGivesValidRequestsThatFitAndExtendEachOther(t *testing.T) {
 			}
 		}
 	})
+}
+
+// paths returns the path of every value inside a JSON value.
+func paths(prefix string, value gjson.Result) (all []string) {
+	if value.Type == gjson.JSON {
+		value.ForEach(func(key, inner gjson.Result) bool {
+			path := prefix + key.String()
+			all = append(append(all, path), paths(path+".", inner)...)
+			return true
+		})
+	}
+	return all
+}
+
+func TestAnyFieldOfTheWrongTypeIsRefusedOrRendersAsJSON(t *testing.T) {
+	const tools = `[{"type":"function","function":{"name":"a","description":"d","parameters":{"type":"object"}}},` +
+		`{"type":"function","name":"b","parameters":{}},{"name":"c","input_schema":{}},{"type":"mcp","server_label":"d"}]`
+	accepted := 0
+	for from, messages := range natives {
+		list := map[bool]string{false: "messages", true: "input"}[from == message.Responses]
+		body := `{"system":[],"tools":` + tools + `,"` + list + `":` + message.List(messages) + `}`
+		for _, path := range paths("", gjson.Parse(body)) {
+			for _, spoiled := range []string{
+				message.Delete(body, path), message.Set(body, path, "null"), message.Set(body, path, "7"),
+				message.Set(body, path, `"\""`), message.Set(body, path, "[]"), message.Set(body, path, "{}"),
+			} {
+				if _, err := transcript.Prepare(from, []byte(spoiled), ""); err != nil {
+					continue
+				}
+				accepted++
+				s := newSession(t)
+				s.add(from, spoiled, say("user", "go"))
+				for _, f := range message.Formats {
+					if b, err := s.tryBuild(request(f, 0)); err != nil || !json.Valid(b.Body) {
+						t.Fatalf("%s spoiled at %s, as %s: %v\n%s", from, path, f, err, spoiled)
+					}
+				}
+				r := request(message.Chat, 0)
+				r.KeepTokens = 1
+				s.compact(r.Target)
+			}
+		}
+	}
+	if accepted < 100 {
+		t.Errorf("only %d inputs were accepted", accepted)
+	}
 }

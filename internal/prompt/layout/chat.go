@@ -77,7 +77,7 @@ func (r *renderer) chatAssistant(group []*transcript.Entry) {
 }
 
 func (r *renderer) chatCall(e *transcript.Entry, p *message.Part, id string) string {
-	if e.Body.Native(message.Chat) && strings.HasPrefix(p.Args, `"`) && gjson.Get(p.JSON, "type").Exists() {
+	if e.Body.Native(message.Chat) && strings.HasPrefix(p.Args, `"`) && gjson.Get(p.JSON, "type").Str == p.Type {
 		return r.withID(p, "id", id)
 	}
 	return `{"id":` + message.Quote(r.callID(id)) + `,"type":"function","function":{"name":` + message.Quote(p.Name) +

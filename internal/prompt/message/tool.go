@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -25,6 +26,9 @@ func ParseTools(list string) ([]Tool, error) {
 		name := t.Name()
 		if !raw.IsObject() || name == "" {
 			return nil, fmt.Errorf("tools[%d]: want an object with a name", i)
+		}
+		if schema := first(raw.Get("function.parameters"), raw.Get("parameters"), raw.Get("input_schema"), raw.Get("inputSchema")); schema.Exists() && !schema.IsObject() {
+			return nil, fmt.Errorf("tools[%d]: the schema of its parameters must be an object", i)
 		}
 		if seen[name] {
 			return nil, fmt.Errorf("tools[%d]: there are two tools named %.64q", i, name)
@@ -71,10 +75,13 @@ func (t Tool) In(f Format) (string, bool) {
 		return string(t), own == f
 	}
 	schema := first(fields["parameters"], fields["input_schema"], fields["inputSchema"]).Raw
-	if !gjson.Get(schema, "type").Exists() {
-		schema = Set(cmp.Or(schema, `{"properties":{}}`), "type", `"object"`)
+	if !strings.HasPrefix(schema, "{") {
+		schema = `{"properties":{}}`
 	}
-	head := `"name":` + fields["name"].Raw
+	if !gjson.Get(schema, "type").Exists() {
+		schema = Set(schema, "type", `"object"`)
+	}
+	head := `"name":` + Quote(t.Name())
 	if description := fields["description"]; description.Str != "" {
 		head += `,"description":` + description.Raw
 	}

@@ -1,0 +1,23 @@
+package conversation
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+)
+
+func TestIdleSessionIsDroppedFromMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := New(Config{}, nil, nil, nil, nil)
+		go s.Run(t.Context().Done())
+		s.windows.Put("idle", &transcript.Window{}, time.Now())
+		time.Sleep(idleTime / 2)
+		s.windows.Put("busy", &transcript.Window{}, time.Now())
+		time.Sleep(idleTime * 3 / 4)
+		if s.windows.Get("idle") != nil || s.windows.Get("busy") == nil {
+			t.Error("want the idle session dropped, and the busy one kept")
+		}
+	})
+}
