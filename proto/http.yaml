@@ -44,6 +44,17 @@ http:
     - selector: sledmesh.v1.ClusterService.CreateInvite
       post: /v1/invites
       body: "*"
+    - selector: sledmesh.v1.ClusterService.ListInvites
+      get: /v1/invites
+    - selector: sledmesh.v1.ClusterService.RevokeInvite
+      delete: /v1/invites/{id}
+    - selector: sledmesh.v1.ClusterService.CreateToken
+      post: /v1/tokens
+      body: "*"
+    - selector: sledmesh.v1.ClusterService.ListTokens
+      get: /v1/tokens
+    - selector: sledmesh.v1.ClusterService.RevokeToken
+      delete: /v1/tokens/{id}
     - selector: sledmesh.v1.ClusterService.JoinCluster
       post: /v1/node/join
       body: "*"

@@ -53,7 +53,8 @@ type commands struct {
 	Memory   memoryCmd   `cmd:"" group:"Prompts" help:"Set and show a session's memory blocks."`
 
 	Sleds  sledsCmd  `cmd:"" group:"Cluster" help:"List the members, with their state and lag."`
-	Invite inviteCmd `cmd:"" group:"Cluster" help:"Print a token with which a sled can join."`
+	Invite inviteCmd `cmd:"" group:"Cluster" help:"Print a token with which a sled can join; list and revoke such invites."`
+	Tokens tokenCmd  `cmd:"" name:"token" group:"Cluster" help:"Create, list and revoke API tokens."`
 	Join   joinCmd   `cmd:"" group:"Cluster" help:"Make a running sled join a cluster, with its history."`
 	Retire retireCmd `cmd:"" group:"Cluster" help:"Cut a member off and keep its history."`
 	Backup backupCmd `cmd:"" group:"Cluster" help:"Copy a running node's data to a file."`

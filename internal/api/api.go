@@ -3,17 +3,20 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -21,6 +24,8 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/sledmesh/sledmesh/internal/access"
+	"github.com/sledmesh/sledmesh/internal/connlimit"
 	"github.com/sledmesh/sledmesh/internal/conversation"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/feed"
@@ -31,12 +36,40 @@ import (
 const (
 	// maxRequest holds the largest batch: 10,000 events with every field full.
 	maxRequest = 64 << 20
+	// maxHeader holds a cursor of some 2,000 sleds in a URL.
+	maxHeader = 64 << 10
+	// headerTime is how long a new connection has for its handshake, and a request for its headers.
+	headerTime = 10 * time.Second
+	// bodyTime is how long an HTTP request has to arrive whole.
+	bodyTime = 2 * time.Minute
+	idleTime = 2 * time.Minute
+	// callsBesideStreams is how many calls one gRPC connection carries beyond the node's limit of streams.
+	callsBesideStreams = 1024
 	// drainTime is how long calls in flight have to finish when the node stops.
 	drainTime = 3 * time.Second
 )
 
+// The defaults of Config's limits.
+const (
+	DefaultMaxConnections = 4096
+	DefaultMaxStreams     = 16384
+)
+
+// Config is what an operator chooses about the API. The zero value is plain text, with the default limits.
+type Config struct {
+	// Certificate, if set, puts both ports behind TLS.
+	Certificate *access.Certificate
+	// AllowHosts are further names under which an API without tokens answers, and whose pages may call it.
+	AllowHosts []string
+	// MaxConnections bounds each port. MaxStreams bounds the node's streams and waiting calls.
+	MaxConnections, MaxStreams int
+	// Pprof serves /debug/pprof/.
+	Pprof bool
+}
+
 // Options configures Serve.
 type Options struct {
+	Config
 	Feed          *feed.Feed
 	Sessions      *session.Service
 	Conversations *conversation.Service
@@ -59,6 +92,11 @@ type Server struct {
 	loopback       *grpc.ClientConn
 	http           *http.Server
 
+	gate    *access.Gate
+	methods map[string]*method // by full name
+	metrics metrics
+	held    atomic.Int64 // streams and waiting calls
+
 	// stopping ends the calls that would otherwise go on: watches, streams and long polls.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -67,9 +105,19 @@ type Server struct {
 
 // Serve starts to answer on both listeners, and closes them at Close.
 func Serve(opts Options) (*Server, error) {
-	s := &Server{opts: opts, health: health.NewServer()}
+	opts.MaxConnections, opts.MaxStreams = cmp.Or(opts.MaxConnections, DefaultMaxConnections), cmp.Or(opts.MaxStreams, DefaultMaxStreams)
+	s := &Server{opts: opts, health: health.NewServer(), gate: access.NewGate(opts.Feed.Roster)}
 	s.stopping, s.stop = context.WithCancel(context.Background())
-	s.network, s.inner = s.newGRPC(), s.newGRPC()
+	outer := []grpc.ServerOption{
+		grpc.ConnectionTimeout(headerTime), grpc.MaxHeaderListSize(maxHeader), grpc.MaxConcurrentStreams(uint32(opts.MaxStreams + callsBesideStreams)),
+	}
+	if opts.Certificate != nil {
+		outer = append(outer, grpc.Creds(credentials.NewTLS(opts.Certificate.Config())))
+	}
+	s.network, s.inner = s.newGRPC(outer...), s.newGRPC()
+	if err := s.instrument(); err != nil {
+		return nil, err
+	}
 
 	pipe := bufconn.Listen(256 << 10)
 	var err error
@@ -85,12 +133,22 @@ func Serve(opts Options) (*Server, error) {
 		return nil, errors.Join(err, s.loopback.Close())
 	}
 	s.http = &http.Server{
-		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		Handler: handler, ReadHeaderTimeout: headerTime, ReadTimeout: bodyTime, IdleTimeout: idleTime, MaxHeaderBytes: maxHeader,
 		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelDebug),
 	}
-	s.run(func() error { return s.network.Serve(opts.GRPC) })
+	if opts.Certificate != nil {
+		s.http.TLSConfig = opts.Certificate.Config()
+	}
+	grpcPort, httpPort := connlimit.Listen(opts.GRPC, opts.MaxConnections, "grpc", opts.Metrics), connlimit.Listen(opts.HTTP, opts.MaxConnections, "http", opts.Metrics)
+	s.wg.Go(func() { s.gate.Run(s.stopping.Done()) })
+	s.run(func() error { return s.network.Serve(grpcPort) })
 	s.run(func() error { return s.inner.Serve(pipe) })
-	s.run(func() error { return s.http.Serve(opts.HTTP) })
+	s.run(func() error {
+		if opts.Certificate == nil {
+			return s.http.Serve(httpPort)
+		}
+		return s.http.ServeTLS(httpPort, "", "")
+	})
 	return s, nil
 }
 
@@ -107,14 +165,8 @@ func (s *Server) newGRPC(extra ...grpc.ServerOption) *grpc.Server {
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.WaitForHandlers(true),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
-		grpc.ChainUnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			resp, err := handle(ctx, req)
-			return resp, s.status(err)
-		}),
-		grpc.ChainStreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			return s.status(handle(srv, stream))
-		}))...)
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, MaxConnectionIdle: idleTime}),
+		grpc.InTapHandle(s.admitCall), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))...)
 	pb.RegisterEventServiceServer(g, &eventService{Server: s})
 	pb.RegisterSessionServiceServer(g, &sessionService{Server: s})
 	pb.RegisterPromptServiceServer(g, &promptService{Server: s})

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/roster"
 	"github.com/sledmesh/sledmesh/internal/version"
@@ -37,7 +38,7 @@ func (s *clusterService) GetNode(context.Context, *pb.GetNodeRequest) (*pb.GetNo
 
 func (s *clusterService) ListSleds(ctx context.Context, _ *pb.ListSledsRequest) (*pb.ListSledsResponse, error) {
 	s.opts.Feed.Peers.Refresh(ctx)
-	return &pb.ListSledsResponse{Sleds: s.sleds()}, nil
+	return &pb.ListSledsResponse{Sleds: visibleSleds(access.LimitOf(ctx), s.sleds())}, nil
 }
 
 func (s *clusterService) WatchSleds(_ *pb.WatchSledsRequest, stream pb.ClusterService_WatchSledsServer) error {
@@ -46,7 +47,7 @@ func (s *clusterService) WatchSleds(_ *pb.WatchSledsRequest, stream pb.ClusterSe
 	f := s.opts.Feed
 	for {
 		peers, grown := f.Peers.Changed(), f.Store.Changed()
-		if err := stream.Send(&pb.WatchSledsResponse{Sleds: s.sleds()}); err != nil {
+		if err := stream.Send(&pb.WatchSledsResponse{Sleds: visibleSleds(access.LimitOf(ctx), s.sleds())}); err != nil {
 			return err
 		}
 		paced := time.After(watchSledsPace)
@@ -63,7 +64,7 @@ func (s *clusterService) WatchSleds(_ *pb.WatchSledsRequest, stream pb.ClusterSe
 	}
 }
 
-func (s *clusterService) CreateInvite(_ context.Context, req *pb.CreateInviteRequest) (*pb.CreateInviteResponse, error) {
+func (s *clusterService) CreateInvite(ctx context.Context, req *pb.CreateInviteRequest) (*pb.CreateInviteResponse, error) {
 	ttl := defaultInviteTTL
 	if req.GetTtl() != nil {
 		ttl = req.GetTtl().AsDuration()
@@ -78,6 +79,8 @@ func (s *clusterService) CreateInvite(_ context.Context, req *pb.CreateInviteReq
 	if err != nil {
 		return nil, err
 	}
+	s.opts.Logger.Info("invite created", "id", token.ID(), "expires", expires)
+	s.opts.Feed.Peers.SpreadRoster(ctx) // so that any member can revoke it
 	return &pb.CreateInviteResponse{Token: token.Encode(), Id: token.ID(), ExpireTime: timestamppb.New(expires)}, nil
 }
 

@@ -6,12 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/pprof"
+	"path"
+	"strings"
+	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	routes "github.com/sledmesh/sledmesh/internal/api/routes/sledmesh/v1"
+	"github.com/sledmesh/sledmesh/internal/fault"
 )
 
 //go:embed sledmesh.swagger.json
@@ -35,15 +41,47 @@ func (s *Server) routes() (http.Handler, error) {
 		return nil, err
 	}
 
-	mux := http.NewServeMux()
-	mux.Handle("/v1/", http.MaxBytesHandler(calls, maxRequest))
+	mux := &router{server: s, mux: http.NewServeMux()}
+	mux.Handle("/v1/", s.limitBody(calls))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.opts.Metrics, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, openAPI, "sledmesh.swagger.json")
 	})
 	mux.HandleFunc("GET /healthz", probe(s.opts.Feed.Store.Err))
 	mux.HandleFunc("GET /readyz", probe(s.ready))
-	return mux, nil
+	if s.opts.Pprof {
+		mux.HandleFunc("/debug/pprof/", profile)
+	}
+	return mux.mux, mux.err
+}
+
+func (s *Server) limitBody(next http.Handler) http.Handler {
+	next = http.MaxBytesHandler(next, maxRequest)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength > maxRequest {
+			s.metrics.refuse(tooLarge)
+			refuseWith(w, http.StatusRequestEntityTooLarge, fault.New(codes.ResourceExhausted, "the request has %d bytes; the limit is %d", r.ContentLength, maxRequest))
+			return
+		}
+		if strings.HasSuffix(r.URL.Path, ":stream") { // its body lasts as long as its caller likes
+			_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // both HTTP versions support it
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// profile serves net/http/pprof, less the command line, which can hold an invite.
+func profile(w http.ResponseWriter, r *http.Request) {
+	switch path.Base(r.URL.Path) {
+	case "profile":
+		pprof.Profile(w, r)
+	case "trace":
+		pprof.Trace(w, r)
+	case "symbol":
+		pprof.Symbol(w, r)
+	default:
+		pprof.Index(w, r)
+	}
 }
 
 // ready says why this node should get no calls, if there is a reason. A node

@@ -13,8 +13,13 @@ type sessionService struct {
 
 func (s *sessionService) AssemblePromptContext(ctx context.Context, req *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error) {
 	if req.GetWait() != nil {
+		held, release, err := s.hold(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
 		var cancel context.CancelFunc
-		ctx, cancel = s.untilStop(ctx)
+		ctx, cancel = s.untilStop(held)
 		defer cancel()
 	}
 	return s.opts.Sessions.Context(ctx, req)
@@ -33,8 +38,8 @@ func (s *sessionService) UpdateSession(ctx context.Context, req *pb.UpdateSessio
 	return s.opts.Sessions.Update(ctx, req)
 }
 
-func (s *sessionService) ListSessions(_ context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
-	return s.opts.Sessions.List(req)
+func (s *sessionService) ListSessions(ctx context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
+	return s.opts.Sessions.List(ctx, req)
 }
 
 func (s *sessionService) DeleteSession(ctx context.Context, req *pb.DeleteSessionRequest) (*pb.DeleteSessionResponse, error) {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,7 +11,7 @@ import (
 )
 
 // eachRequest handles a stream's requests in order, until the client is done,
-// handle fails, or the server stops. A request that is being handled is finished first.
+// handle fails, its grant ends, or the server stops. A request that is being handled is finished first.
 func eachRequest[Req, Resp any](s *Server, stream grpc.BidiStreamingServer[Req, Resp], handle func(*Req) error) error {
 	// Only the handler's return interrupts Recv, so that runs on another goroutine.
 	var (
@@ -38,10 +39,11 @@ func eachRequest[Req, Resp any](s *Server, stream grpc.BidiStreamingServer[Req, 
 			return nil
 		}
 		return err
+	case <-stream.Context().Done():
 	case <-s.stopping.Done():
-		handling.Lock()
-		defer handling.Unlock()
-		over = true
-		return context.Canceled
 	}
+	handling.Lock()
+	defer handling.Unlock()
+	over = true
+	return cmp.Or(stream.Context().Err(), context.Canceled)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/sledmesh/sledmesh/internal/api"
 	"github.com/sledmesh/sledmesh/internal/version"
 )
 
@@ -43,7 +44,8 @@ func Main(p Program, args []string) int {
 	syscall.Umask(0o077) // all that a node writes is private
 	var cli commandLine
 	parser := kong.Must(&cli, kong.Name(p.Name), kong.Description(p.Description), kong.DefaultEnvars("SLEDMESH"), kong.Help(help),
-		kong.Vars{"version": p.Name + " " + version.String(), "port": strconv.Itoa(p.Port), "data": defaultDataDir(p)})
+		kong.Vars{"version": p.Name + " " + version.String(), "port": strconv.Itoa(p.Port), "data": defaultDataDir(p)},
+		kong.Vars{"connections": strconv.Itoa(api.DefaultMaxConnections), "streams": strconv.Itoa(api.DefaultMaxStreams)})
 	command, err := parser.Parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v; see %s --help\n", p.Name, err, p.Name)

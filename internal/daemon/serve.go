@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"os"
 	"regexp"
 	"strings"
@@ -23,7 +22,8 @@ type serveCommand struct {
 	APIHost     string `group:"Network" name:"api-host" help:"Address that gRPC and HTTP listen on." default:"127.0.0.1"`
 	ClusterHost string `group:"Network" help:"Address that the peer and gossip ports listen on." default:"127.0.0.1"`
 	Advertise   string `group:"Network" help:"Address at which other members reach this one; with :PORT if they see another --port. Default: --cluster-host, or the host's name if that is 0.0.0.0." placeholder:"HOST[:PORT]"`
-	Insecure    bool   `group:"Network" help:"Serve the API on an address that is not loopback, to anyone who can reach it."`
+
+	accessFlags
 
 	Join       string   `group:"Cluster" xor:"join" help:"Join the cluster that made this invite. A member of it ignores the flag." placeholder:"TOKEN"`
 	JoinFile   string   `group:"Cluster" xor:"join" help:"The same, with the invite in a file. Waits two minutes for the file and the inviter." placeholder:"FILE"`
@@ -79,10 +79,8 @@ func (c *serveCommand) config(in *invocation) (config node.Config, err error) {
 			return config, fmt.Errorf("--name: %w", err)
 		}
 	}
-	if ip, _ := netip.ParseAddr(c.APIHost); !c.Insecure && !ip.IsLoopback() && c.APIHost != "localhost" {
-		return config, fmt.Errorf("--api-host %s would open the API to the network: add --insecure if all who can reach it are trusted", c.APIHost)
-	}
-	return config, nil
+	err = c.access(&config)
+	return config, err
 }
 
 func (c *serveCommand) logger() *slog.Logger {

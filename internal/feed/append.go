@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/replicate"
 	"github.com/sledmesh/sledmesh/internal/store"
@@ -38,10 +39,13 @@ func (f *Feed) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.App
 func (f *Feed) AppendAll(ctx context.Context, reqs []*pb.AppendEventsRequest) []Outcome {
 	outcomes, batches, sleds := make([]Outcome, len(reqs)), make([]store.Append, len(reqs)), make([]string, len(reqs))
 	local := make([]*store.Append, 0, len(reqs))
-	self, now := f.Store.Name(), f.Now().UnixNano()
+	self, now, limit := f.Store.Name(), f.Now().UnixNano(), access.LimitOf(ctx)
 	for i, req := range reqs {
 		if sleds[i], outcomes[i].Err = f.check(req, &batches[i], now); outcomes[i].Err == nil {
 			outcomes[i].Err = ctx.Err()
+		}
+		if outcomes[i].Err == nil && !limit.Has(sleds[i]) {
+			outcomes[i].Err = limit.Refuse("these events are for the log of %q: name one of its sleds", sleds[i])
 		}
 		if outcomes[i].Err == nil && sleds[i] == self {
 			local = append(local, &batches[i])

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/cursor"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/store"
@@ -117,7 +118,7 @@ func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(
 			return err
 		}
 	} else if req.Tail != nil {
-		from.Marks = f.before(uint64(req.GetTail()))
+		from.Marks = access.LimitOf(ctx).Trim(f.before(uint64(req.GetTail())))
 	}
 	var coverage *pb.Coverage
 	for marks := from.Marks; ; {

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"google.golang.org/grpc/codes"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/roster"
 )
@@ -116,7 +116,7 @@ func (n *Node) writeInviteFile() error {
 	}
 	t, _, err := n.Roster.Invite(roster.MaxInviteTTL, math.MaxUint32)
 	if err == nil {
-		err = renameio.WriteFile(file, []byte(t.Encode()+"\n"), 0o600)
+		err = access.WriteSecret(file, t.Encode())
 	}
 	if err != nil {
 		return fmt.Errorf("--invite-file: %w", err)

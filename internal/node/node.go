@@ -33,6 +33,11 @@ type Config struct {
 	Join, JoinFile string
 	// InviteFile is where to keep a reusable invite.
 	InviteFile string
+	API        api.Config
+	// AdminTokenFile is where to keep an admin's API token.
+	AdminTokenFile string
+	// Insecure lets an API that is not on loopback do without tokens and TLS.
+	Insecure bool
 	// Intercept, if set, wraps the network. Tests cut links with it.
 	Intercept func(replicate.Transport) replicate.Transport
 }
@@ -90,6 +95,9 @@ func Start(ctx context.Context, c Config) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := n.checkTLS(); err != nil {
+		return nil, err
+	}
 	if err := n.Engine.Start(peerAddress, gossipAddress); err != nil {
 		return nil, err
 	}
@@ -106,12 +114,16 @@ func Start(ctx context.Context, c Config) (_ *Node, err error) {
 	if err := n.joinAtStart(ctx, invite); err != nil {
 		return nil, err
 	}
+	if err := n.checkTokens(ctx); err != nil {
+		return nil, err
+	}
 	if err := n.writeInviteFile(); err != nil {
 		return nil, err
 	}
 	n.GRPCAddress, n.HTTPAddress = n.listeners.grpc.Addr().String(), n.listeners.http.Addr().String()
 	n.api, err = api.Serve(api.Options{
-		Feed: n.Feed, Sessions: n.Sessions, Conversations: n.Conversations, Join: n.Join, Notices: n.Notices,
+		Config: c.API,
+		Feed:   n.Feed, Sessions: n.Sessions, Conversations: n.Conversations, Join: n.Join, Notices: n.Notices,
 		GRPC: n.listeners.grpc, HTTP: n.listeners.http, Metrics: n.Metrics, Logger: n.logger,
 	})
 	if err != nil {

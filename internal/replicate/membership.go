@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
+	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -98,15 +100,29 @@ func (r *Replicator) reach(ctx context.Context, address string, key ed25519.Publ
 	return err
 }
 
+// SpreadRoster gives the roster to the members that are up, and names those that it did not reach.
+func (r *Replicator) SpreadRoster(ctx context.Context) (unreached []string) {
+	return r.spreadRoster(ctx, "")
+}
+
 // spreadRoster gives the roster to the members that are up, but for one, before it returns.
-func (r *Replicator) spreadRoster(ctx context.Context, except string) {
+func (r *Replicator) spreadRoster(ctx context.Context, except string) (unreached []string) {
 	r.followRoster()
+	var mu sync.Mutex
 	r.eachLink(func(l *link) {
+		err := errNoAnswer
 		if l.peer().ID != except && !l.is(down) {
-			_, err := l.hello(ctx)
+			_, err = l.hello(ctx)
 			r.tolerate(l, err)
 		}
+		if err != nil {
+			mu.Lock()
+			defer mu.Unlock()
+			unreached = append(unreached, l.peer().Name)
+		}
 	})
+	slices.Sort(unreached)
+	return unreached
 }
 
 // Retire cuts a member off. If it is running, what only it holds is fetched first.

@@ -20,7 +20,7 @@ func (r *Roster) Application(t Token) (*wire.AdoptRequest, error) {
 		return nil, fault.New(codes.FailedPrecondition, "sled %q is already in a cluster, with %s: retire it there first", v.Self.Name, v.ActiveNames())
 	}
 	req := &wire.AdoptRequest{
-		Secret: t.Secret, Name: v.Self.Name, Gateway: r.opts.Gateway,
+		Secret: t.Secret, Name: v.Self.Name, Gateway: r.opts.Gateway, NeedsTokens: v.NeedsTokens(),
 		Address: &wire.Address{Peer: v.Self.PeerAddress, Gossip: v.Self.GossipAddress},
 	}
 	if t.Cluster != v.Cluster {
@@ -74,6 +74,9 @@ func (r *Roster) decideAdoption(v *View, edits Edits, key ed25519.PublicKey, req
 	}
 	if req.GetName() == v.Self.Name {
 		return "", NameTaken(v.Self)
+	}
+	if req.GetNeedsTokens() && !v.NeedsTokens() {
+		return "", fault.New(codes.FailedPrecondition, "sled %q asks its callers for tokens, and would stop in a cluster that has none: run `sledctl token create --role admin` on %q first", req.GetName(), v.Self.Name)
 	}
 	var rank uint64
 	for _, m := range v.Members {

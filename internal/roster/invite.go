@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -77,7 +78,7 @@ func (r *Roster) Invite(ttl time.Duration, uses uint32) (t Token, expires time.T
 	err = r.Edit(func(v *View, edits Edits) error {
 		for id := range v.Doc.Fields(fieldInvite) {
 			if old := (&wire.Invite{}); v.read(fieldInvite+id, old) && old.GetInviter() == v.Self.Name && old.GetExpireUnix() < now.Add(-24*time.Hour).Unix() {
-				edits[fieldInvite+id] = nil
+				edits[fieldInvite+id], edits[fieldRevoked+id] = nil, nil
 			}
 		}
 		t = Token{Cluster: v.Cluster, Key: v.Self.Key, Secret: random(secretSize), Address: v.Self.PeerAddress}
@@ -101,13 +102,80 @@ func (v *View) invite(t Token, now time.Time) (*wire.Invite, error) {
 		return nil, fault.New(codes.PermissionDenied, "the invite %s: get a new one with `sledctl invite`", why)
 	}
 	invite := &wire.Invite{}
-	switch {
-	case !v.read(fieldInvite+t.ID(), invite) || subtle.ConstantTimeCompare(invite.GetSecretHash(), t.hash()) != 1 || invite.GetInviter() != v.Self.Name:
+	if !v.read(fieldInvite+t.ID(), invite) || subtle.ConstantTimeCompare(invite.GetSecretHash(), t.hash()) != 1 || invite.GetInviter() != v.Self.Name {
 		return refuse("is not known to " + v.Self.Name)
-	case now.Unix() >= invite.GetExpireUnix():
+	}
+	if err := v.CheckActive(); err != nil {
+		return nil, err
+	}
+	switch v.inviteState(t.ID(), invite, now) {
+	case InviteRevoked:
+		return refuse("was revoked")
+	case InviteExpired:
 		return refuse("expired at " + time.Unix(invite.GetExpireUnix(), 0).UTC().Format(time.RFC3339))
-	case invite.GetUsed() >= invite.GetUses():
+	case InviteUsedUp:
 		return refuse("is used up")
 	}
-	return invite, v.CheckActive()
+	return invite, nil
+}
+
+// InviteState says whether an invite would admit a sled, or why not.
+type InviteState int
+
+// The states of an invite.
+const (
+	InviteOpen InviteState = iota
+	InviteUsedUp
+	InviteExpired
+	InviteRevoked
+)
+
+func (v *View) inviteState(id string, invite *wire.Invite, now time.Time) InviteState {
+	_, revoked := v.Doc.Get(fieldRevoked + id)
+	// An inviter that was retired and came back does not bring its invites along.
+	retired := slices.ContainsFunc(v.Members, func(m Member) bool {
+		return m.Name == invite.GetInviter() && m.Retirement.GetNumber() > invite.GetRetirements()
+	})
+	switch {
+	case revoked || retired:
+		return InviteRevoked
+	case now.Unix() >= invite.GetExpireUnix():
+		return InviteExpired
+	case invite.GetUsed() >= invite.GetUses():
+		return InviteUsedUp
+	}
+	return InviteOpen
+}
+
+// InviteInfo is all of an invite that is no secret.
+type InviteInfo struct {
+	ID, Inviter string
+	State       InviteState
+	Uses, Used  uint32
+	Expires     time.Time
+}
+
+// Invites returns every member's invites, by expiry.
+func (v *View) Invites(now time.Time) (invites []InviteInfo) {
+	for id := range v.Doc.Fields(fieldInvite) {
+		if in := (&wire.Invite{}); v.read(fieldInvite+id, in) {
+			invites = append(invites, InviteInfo{id, in.GetInviter(), v.inviteState(id, in, now), in.GetUses(), in.GetUsed(), time.Unix(in.GetExpireUnix(), 0)})
+		}
+	}
+	slices.SortStableFunc(invites, func(a, b InviteInfo) int { return a.Expires.Compare(b.Expires) })
+	return invites
+}
+
+// RevokeInvite voids an invite of any member, and returns its id. Its errors
+// do not repeat which, in case that is the secret.
+func (r *Roster) RevokeInvite(which string) (id string, err error) {
+	id = strings.TrimSpace(which)
+	return id, r.Edit(func(v *View, edits Edits) error {
+		if _, ok := v.Doc.Get(fieldInvite + id); !ok {
+			return fault.New(codes.NotFound, "no invite has that id; `sledctl invite list` shows them")
+		}
+		// A field of its own, or the inviter's count of a concurrent use could win over it.
+		edits[fieldRevoked+id] = &emptypb.Empty{}
+		return v.CheckActive()
+	})
 }

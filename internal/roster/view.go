@@ -24,6 +24,7 @@ const (
 	fieldRetired   = "retired/"   // adoption id -> wire.Retirement
 	fieldAddress   = "address/"   // adoption id -> wire.Address
 	fieldInvite    = "invite/"    // invite id -> wire.Invite
+	fieldRevoked   = "revoked/"   // the id of an invite that was revoked
 	fieldCluster   = "cluster/"   // the id of a cluster that a member was in before
 	fieldFormer    = "former/"    // the name of a member of such a cluster
 	fieldGossipKey = "gossip-key" // wire.GossipKey

@@ -80,6 +80,9 @@ func (q *Query) keepsReceipt() bool { return q.GetRequestId() != "" && !q.fromCu
 // admit checks that a cursor is of the session's generation. One of a later
 // generation proves a deletion that this replica has not heard of.
 func (t *Turn) admit(c *cursor.Cursor) error {
+	if !t.limit.Covers(c.Marks) {
+		return t.limit.Refuse("the cursor has read others")
+	}
 	if t.Raise(c.Generation); c.Generation < t.Generation {
 		return fault.Invalid("cursor", "is from before the session was deleted")
 	}

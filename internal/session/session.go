@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc/codes"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/feed"
 	"github.com/sledmesh/sledmesh/internal/replicate"
@@ -62,7 +63,8 @@ type Turn struct {
 
 	service *Service
 	id      string
-	from    string // the member that handed it over in this turn, if any
+	limit   access.Limit // the caller's
+	from    string       // the member that handed it over in this turn, if any
 }
 
 func (s *Service) lock(ctx context.Context, id string) (*Turn, error) {
@@ -73,7 +75,12 @@ func (s *Service) lock(ctx context.Context, id string) (*Turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Turn{Entity: x, service: s, id: id}, nil
+	t := &Turn{Entity: x, service: s, id: id, limit: access.LimitOf(ctx)}
+	if err := checkWithin(t.limit, id, &t.State); err != nil {
+		t.Unlock()
+		return nil, err
+	}
+	return t, nil
 }
 
 // Open locks a session and brings it home to this node, if its home can be reached.
@@ -85,6 +92,10 @@ func (s *Service) Open(ctx context.Context, id string) (*Turn, error) {
 	if t.Away = t.bringHome(ctx); ctx.Err() != nil {
 		t.Unlock()
 		return nil, ctx.Err()
+	}
+	if err := checkWithin(t.limit, id, &t.State); err != nil { // the home may have known more
+		defer t.Unlock()
+		return nil, errors.Join(t.Entity.Commit(), err)
 	}
 	return t, nil
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/feed"
 	"github.com/sledmesh/sledmesh/internal/store"
@@ -138,7 +139,7 @@ func (s *Service) Get(ctx context.Context, id string) (*pb.Session, error) {
 }
 
 // List returns a page of sessions.
-func (s *Service) List(req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
+func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
 	size, err := feed.PageSize(req.GetPageSize(), 1000)
 	if err != nil {
 		return nil, err
@@ -147,8 +148,11 @@ func (s *Service) List(req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, e
 	if err != nil {
 		return nil, err
 	}
-	resp := &pb.ListSessionsResponse{}
+	resp, limit := &pb.ListSessionsResponse{}, access.LimitOf(ctx)
 	err = s.feed.Store.Each(store.SessionKey(after[0]), func(key store.Key, st store.State) bool {
+		if !within(limit, &st) {
+			return true
+		}
 		if len(resp.Sessions) == size {
 			resp.NextPageToken = feed.PageToken(resp.Sessions[size-1].GetId())
 			return false

@@ -107,7 +107,10 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 			return nil, err
 		}
 	}
-	sc := q.scopeIn(&t.State)
+	sc, err := t.limit.Narrow(q.scopeIn(&t.State))
+	if err != nil {
+		return nil, err
+	}
 	if receipt := t.receiptFor(q); receipt != nil {
 		return t.repeat(ctx, q, sc, receipt)
 	}
@@ -122,7 +125,6 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 	opts := assemble.Options{MaxBytes: q.budget, MaxEvents: int(q.GetMaxEvents()), Keep: t.filter(sc)}
 	backlog := &feed.Backlog{}
 	var block assemble.Block
-	var err error
 	switch start {
 	case pb.Start_START_NOW:
 		block.Read = f.Store.Heads()
@@ -143,7 +145,7 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 		return nil, Unavailable(errors.New("the session has read from a run that no member holds any more"))
 	}
 
-	marks = f.Store.MergeMarks(marks, block.Read)
+	marks = f.Store.MergeMarks(marks, t.limit.Trim(block.Read))
 	receipt := &wire.Receipt{
 		MaxBytes: uint32(q.budget), Remaining: backlog.Count - min(backlog.Count, block.Consumed), Omitted: block.Omitted,
 		MayRepeat: doubtful || t.Away != nil && block.Text != "", Snapshot: start == pb.Start_START_SNAPSHOT,

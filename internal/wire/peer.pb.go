@@ -1130,6 +1130,8 @@ type AdoptRequest struct {
 	FormerClusters []uint64 `protobuf:"fixed64,5,rep,packed,name=former_clusters,json=formerClusters,proto3" json:"former_clusters,omitempty"`
 	// The members of those clusters, whose logs and sessions it brings along.
 	FormerMembers []string `protobuf:"bytes,6,rep,name=former_members,json=formerMembers,proto3" json:"former_members,omitempty"`
+	// Its API asks for tokens, and would stop asking in a cluster that does not.
+	NeedsTokens   bool `protobuf:"varint,7,opt,name=needs_tokens,json=needsTokens,proto3" json:"needs_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1204,6 +1206,13 @@ func (x *AdoptRequest) GetFormerMembers() []string {
 		return x.FormerMembers
 	}
 	return nil
+}
+
+func (x *AdoptRequest) GetNeedsTokens() bool {
+	if x != nil {
+		return x.NeedsTokens
+	}
+	return false
 }
 
 // AdoptResponse makes the caller a member.
@@ -1348,14 +1357,15 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x03doc\x18\x03 \x01(\fR\x03doc\x128\n" +
 	"\asession\x18\x04 \x01(\v2\x1e.sledmesh.peer.v1.SessionStateR\asession\">\n" +
 	"\bHandOver\x122\n" +
-	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xd9\x01\n" +
+	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xfc\x01\n" +
 	"\fAdoptRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
 	"\agateway\x18\x03 \x01(\bR\agateway\x123\n" +
 	"\aaddress\x18\x04 \x01(\v2\x19.sledmesh.peer.v1.AddressR\aaddress\x12'\n" +
 	"\x0fformer_clusters\x18\x05 \x03(\x06R\x0eformerClusters\x12%\n" +
-	"\x0eformer_members\x18\x06 \x03(\tR\rformerMembers\"]\n" +
+	"\x0eformer_members\x18\x06 \x03(\tR\rformerMembers\x12!\n" +
+	"\fneeds_tokens\x18\a \x01(\bR\vneedsTokens\"]\n" +
 	"\rAdoptResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\x06R\acluster\x12\x1a\n" +
 	"\badoption\x18\x02 \x01(\tR\badoption\x12\x16\n" +

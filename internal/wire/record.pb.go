@@ -616,9 +616,11 @@ func (x *Retirement) GetReplaced() bool {
 
 // Address is where a member listens.
 type Address struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
-	Gossip        string                 `protobuf:"bytes,2,opt,name=gossip,proto3" json:"gossip,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Peer   string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Gossip string                 `protobuf:"bytes,2,opt,name=gossip,proto3" json:"gossip,omitempty"`
+	// The member's own signature of both.
+	Signature     []byte `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -665,6 +667,13 @@ func (x *Address) GetGossip() string {
 		return x.Gossip
 	}
 	return ""
+}
+
+func (x *Address) GetSignature() []byte {
+	if x != nil {
+		return x.Signature
+	}
+	return nil
 }
 
 // GossipKey encrypts memberlist's traffic.
@@ -807,6 +816,84 @@ func (x *Invite) GetRetirements() uint64 {
 	return 0
 }
 
+// APIToken is what the roster keeps of an API token.
+type APIToken struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	SecretHash []byte                 `protobuf:"bytes,1,opt,name=secret_hash,json=secretHash,proto3" json:"secret_hash,omitempty"`
+	Name       string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// A sledmesh.v1.TokenRole.
+	Role          int32    `protobuf:"varint,3,opt,name=role,proto3" json:"role,omitempty"`
+	Sleds         []string `protobuf:"bytes,4,rep,name=sleds,proto3" json:"sleds,omitempty"`
+	UnixNanos     int64    `protobuf:"varint,5,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *APIToken) Reset() {
+	*x = APIToken{}
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *APIToken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*APIToken) ProtoMessage() {}
+
+func (x *APIToken) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use APIToken.ProtoReflect.Descriptor instead.
+func (*APIToken) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *APIToken) GetSecretHash() []byte {
+	if x != nil {
+		return x.SecretHash
+	}
+	return nil
+}
+
+func (x *APIToken) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *APIToken) GetRole() int32 {
+	if x != nil {
+		return x.Role
+	}
+	return 0
+}
+
+func (x *APIToken) GetSleds() []string {
+	if x != nil {
+		return x.Sleds
+	}
+	return nil
+}
+
+func (x *APIToken) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
 var File_sledmesh_peer_v1_record_proto protoreflect.FileDescriptor
 
 const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
@@ -867,10 +954,11 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"Retirement\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\x12\x1a\n" +
-	"\breplaced\x18\x03 \x01(\bR\breplaced\"5\n" +
+	"\breplaced\x18\x03 \x01(\bR\breplaced\"S\n" +
 	"\aAddress\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x16\n" +
-	"\x06gossip\x18\x02 \x01(\tR\x06gossip\"?\n" +
+	"\x06gossip\x18\x02 \x01(\tR\x06gossip\x12\x1c\n" +
+	"\tsignature\x18\x03 \x01(\fR\tsignature\"?\n" +
 	"\tGossipKey\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12 \n" +
 	"\vretirements\x18\x02 \x01(\x04R\vretirements\"\xae\x01\n" +
@@ -882,7 +970,15 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"expireUnix\x12\x12\n" +
 	"\x04uses\x18\x04 \x01(\rR\x04uses\x12\x12\n" +
 	"\x04used\x18\x05 \x01(\rR\x04used\x12 \n" +
-	"\vretirements\x18\x06 \x01(\x04R\vretirementsB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
+	"\vretirements\x18\x06 \x01(\x04R\vretirements\"\x88\x01\n" +
+	"\bAPIToken\x12\x1f\n" +
+	"\vsecret_hash\x18\x01 \x01(\fR\n" +
+	"secretHash\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\x05R\x04role\x12\x14\n" +
+	"\x05sleds\x18\x04 \x03(\tR\x05sleds\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\x05 \x01(\x03R\tunixNanosB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
 
 var (
 	file_sledmesh_peer_v1_record_proto_rawDescOnce sync.Once
@@ -896,7 +992,7 @@ func file_sledmesh_peer_v1_record_proto_rawDescGZIP() []byte {
 	return file_sledmesh_peer_v1_record_proto_rawDescData
 }
 
-var file_sledmesh_peer_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_sledmesh_peer_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_sledmesh_peer_v1_record_proto_goTypes = []any{
 	(*Tip)(nil),          // 0: sledmesh.peer.v1.Tip
 	(*SessionState)(nil), // 1: sledmesh.peer.v1.SessionState
@@ -908,6 +1004,7 @@ var file_sledmesh_peer_v1_record_proto_goTypes = []any{
 	(*Address)(nil),      // 7: sledmesh.peer.v1.Address
 	(*GossipKey)(nil),    // 8: sledmesh.peer.v1.GossipKey
 	(*Invite)(nil),       // 9: sledmesh.peer.v1.Invite
+	(*APIToken)(nil),     // 10: sledmesh.peer.v1.APIToken
 }
 var file_sledmesh_peer_v1_record_proto_depIdxs = []int32{
 	2, // 0: sledmesh.peer.v1.SessionState.receipts:type_name -> sledmesh.peer.v1.Receipt
@@ -933,7 +1030,7 @@ func file_sledmesh_peer_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_record_proto_rawDesc), len(file_sledmesh_peer_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

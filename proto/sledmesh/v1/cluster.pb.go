@@ -133,6 +133,124 @@ func (SledState) EnumDescriptor() ([]byte, []int) {
 	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{1}
 }
 
+// InviteState says whether an invite would admit a sled.
+type InviteState int32
+
+const (
+	// Never sent.
+	InviteState_INVITE_STATE_UNSPECIFIED InviteState = 0
+	// It would.
+	InviteState_INVITE_STATE_OPEN InviteState = 1
+	// It has admitted as many as it may.
+	InviteState_INVITE_STATE_USED_UP InviteState = 2
+	// Its time has passed.
+	InviteState_INVITE_STATE_EXPIRED InviteState = 3
+	// It was revoked, or its inviter was retired.
+	InviteState_INVITE_STATE_REVOKED InviteState = 4
+)
+
+// Enum value maps for InviteState.
+var (
+	InviteState_name = map[int32]string{
+		0: "INVITE_STATE_UNSPECIFIED",
+		1: "INVITE_STATE_OPEN",
+		2: "INVITE_STATE_USED_UP",
+		3: "INVITE_STATE_EXPIRED",
+		4: "INVITE_STATE_REVOKED",
+	}
+	InviteState_value = map[string]int32{
+		"INVITE_STATE_UNSPECIFIED": 0,
+		"INVITE_STATE_OPEN":        1,
+		"INVITE_STATE_USED_UP":     2,
+		"INVITE_STATE_EXPIRED":     3,
+		"INVITE_STATE_REVOKED":     4,
+	}
+)
+
+func (x InviteState) Enum() *InviteState {
+	p := new(InviteState)
+	*p = x
+	return p
+}
+
+func (x InviteState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (InviteState) Descriptor() protoreflect.EnumDescriptor {
+	return file_sledmesh_v1_cluster_proto_enumTypes[2].Descriptor()
+}
+
+func (InviteState) Type() protoreflect.EnumType {
+	return &file_sledmesh_v1_cluster_proto_enumTypes[2]
+}
+
+func (x InviteState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use InviteState.Descriptor instead.
+func (InviteState) EnumDescriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+// TokenRole is what a token may do. Each role includes those before it.
+type TokenRole int32
+
+const (
+	// Never sent.
+	TokenRole_TOKEN_ROLE_UNSPECIFIED TokenRole = 0
+	// Get, list and watch.
+	TokenRole_TOKEN_ROLE_READ TokenRole = 1
+	// Log events, and advance or change sessions and personas.
+	TokenRole_TOKEN_ROLE_WRITE TokenRole = 2
+	// Manage tokens, invites and members, and take backups.
+	TokenRole_TOKEN_ROLE_ADMIN TokenRole = 3
+)
+
+// Enum value maps for TokenRole.
+var (
+	TokenRole_name = map[int32]string{
+		0: "TOKEN_ROLE_UNSPECIFIED",
+		1: "TOKEN_ROLE_READ",
+		2: "TOKEN_ROLE_WRITE",
+		3: "TOKEN_ROLE_ADMIN",
+	}
+	TokenRole_value = map[string]int32{
+		"TOKEN_ROLE_UNSPECIFIED": 0,
+		"TOKEN_ROLE_READ":        1,
+		"TOKEN_ROLE_WRITE":       2,
+		"TOKEN_ROLE_ADMIN":       3,
+	}
+)
+
+func (x TokenRole) Enum() *TokenRole {
+	p := new(TokenRole)
+	*p = x
+	return p
+}
+
+func (x TokenRole) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TokenRole) Descriptor() protoreflect.EnumDescriptor {
+	return file_sledmesh_v1_cluster_proto_enumTypes[3].Descriptor()
+}
+
+func (TokenRole) Type() protoreflect.EnumType {
+	return &file_sledmesh_v1_cluster_proto_enumTypes[3]
+}
+
+func (x TokenRole) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TokenRole.Descriptor instead.
+func (TokenRole) EnumDescriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{3}
+}
+
 // Sled is a member of the cluster.
 type Sled struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -709,6 +827,281 @@ func (x *CreateInviteResponse) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+// Invite describes an invite.
+type Invite struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The member that made it, and that alone honours it.
+	Inviter string `protobuf:"bytes,2,opt,name=inviter,proto3" json:"inviter,omitempty"`
+	// Its state.
+	State InviteState `protobuf:"varint,3,opt,name=state,proto3,enum=sledmesh.v1.InviteState" json:"state,omitempty"`
+	// How many sleds it admits in all.
+	Uses uint32 `protobuf:"varint,4,opt,name=uses,proto3" json:"uses,omitempty"`
+	// How many it has admitted.
+	Used uint32 `protobuf:"varint,5,opt,name=used,proto3" json:"used,omitempty"`
+	// When it expires.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Invite) Reset() {
+	*x = Invite{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Invite) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Invite) ProtoMessage() {}
+
+func (x *Invite) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Invite.ProtoReflect.Descriptor instead.
+func (*Invite) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Invite) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Invite) GetInviter() string {
+	if x != nil {
+		return x.Inviter
+	}
+	return ""
+}
+
+func (x *Invite) GetState() InviteState {
+	if x != nil {
+		return x.State
+	}
+	return InviteState_INVITE_STATE_UNSPECIFIED
+}
+
+func (x *Invite) GetUses() uint32 {
+	if x != nil {
+		return x.Uses
+	}
+	return 0
+}
+
+func (x *Invite) GetUsed() uint32 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Invite) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+// ListInvitesRequest is empty.
+type ListInvitesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListInvitesRequest) Reset() {
+	*x = ListInvitesRequest{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListInvitesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListInvitesRequest) ProtoMessage() {}
+
+func (x *ListInvitesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListInvitesRequest.ProtoReflect.Descriptor instead.
+func (*ListInvitesRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{10}
+}
+
+// ListInvitesResponse holds the invites. One that expired over a day ago may be forgotten.
+type ListInvitesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The invites.
+	Invites       []*Invite `protobuf:"bytes,1,rep,name=invites,proto3" json:"invites,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListInvitesResponse) Reset() {
+	*x = ListInvitesResponse{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListInvitesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListInvitesResponse) ProtoMessage() {}
+
+func (x *ListInvitesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListInvitesResponse.ProtoReflect.Descriptor instead.
+func (*ListInvitesResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListInvitesResponse) GetInvites() []*Invite {
+	if x != nil {
+		return x.Invites
+	}
+	return nil
+}
+
+// RevokeInviteRequest names an invite.
+type RevokeInviteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The invite's id.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeInviteRequest) Reset() {
+	*x = RevokeInviteRequest{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeInviteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeInviteRequest) ProtoMessage() {}
+
+func (x *RevokeInviteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeInviteRequest.ProtoReflect.Descriptor instead.
+func (*RevokeInviteRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RevokeInviteRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// RevokeInviteResponse holds the revoked invite.
+type RevokeInviteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The invite.
+	Invite *Invite `protobuf:"bytes,1,opt,name=invite,proto3" json:"invite,omitempty"`
+	// The members that are down. If the inviter is one, it honours the invite until it hears from another member.
+	Unreached     []string `protobuf:"bytes,2,rep,name=unreached,proto3" json:"unreached,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeInviteResponse) Reset() {
+	*x = RevokeInviteResponse{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeInviteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeInviteResponse) ProtoMessage() {}
+
+func (x *RevokeInviteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeInviteResponse.ProtoReflect.Descriptor instead.
+func (*RevokeInviteResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RevokeInviteResponse) GetInvite() *Invite {
+	if x != nil {
+		return x.Invite
+	}
+	return nil
+}
+
+func (x *RevokeInviteResponse) GetUnreached() []string {
+	if x != nil {
+		return x.Unreached
+	}
+	return nil
+}
+
 // JoinClusterRequest holds an invite.
 type JoinClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -720,7 +1113,7 @@ type JoinClusterRequest struct {
 
 func (x *JoinClusterRequest) Reset() {
 	*x = JoinClusterRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[9]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +1125,7 @@ func (x *JoinClusterRequest) String() string {
 func (*JoinClusterRequest) ProtoMessage() {}
 
 func (x *JoinClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[9]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +1138,7 @@ func (x *JoinClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinClusterRequest.ProtoReflect.Descriptor instead.
 func (*JoinClusterRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *JoinClusterRequest) GetToken() string {
@@ -768,7 +1161,7 @@ type JoinClusterResponse struct {
 
 func (x *JoinClusterResponse) Reset() {
 	*x = JoinClusterResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[10]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +1173,7 @@ func (x *JoinClusterResponse) String() string {
 func (*JoinClusterResponse) ProtoMessage() {}
 
 func (x *JoinClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[10]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +1186,7 @@ func (x *JoinClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinClusterResponse.ProtoReflect.Descriptor instead.
 func (*JoinClusterResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *JoinClusterResponse) GetCluster() string {
@@ -821,7 +1214,7 @@ type RetireSledRequest struct {
 
 func (x *RetireSledRequest) Reset() {
 	*x = RetireSledRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[11]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +1226,7 @@ func (x *RetireSledRequest) String() string {
 func (*RetireSledRequest) ProtoMessage() {}
 
 func (x *RetireSledRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[11]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1239,7 @@ func (x *RetireSledRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireSledRequest.ProtoReflect.Descriptor instead.
 func (*RetireSledRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RetireSledRequest) GetName() string {
@@ -867,7 +1260,7 @@ type RetireSledResponse struct {
 
 func (x *RetireSledResponse) Reset() {
 	*x = RetireSledResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[12]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1272,7 @@ func (x *RetireSledResponse) String() string {
 func (*RetireSledResponse) ProtoMessage() {}
 
 func (x *RetireSledResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[12]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1285,7 @@ func (x *RetireSledResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireSledResponse.ProtoReflect.Descriptor instead.
 func (*RetireSledResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RetireSledResponse) GetSled() *Sled {
@@ -911,7 +1304,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[13]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1316,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[13]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1329,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 // BackupResponse is the next piece of a backup file.
@@ -950,7 +1343,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[14]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1355,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[14]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,12 +1368,397 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BackupResponse) GetData() []byte {
 	if x != nil {
 		return x.Data
+	}
+	return nil
+}
+
+// Token describes an API token.
+type Token struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id, which is no secret.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// What its maker called it.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Its role.
+	Role TokenRole `protobuf:"varint,3,opt,name=role,proto3,enum=sledmesh.v1.TokenRole" json:"role,omitempty"`
+	// The only sleds whose events it reads and logs. Empty: all.
+	Sleds []string `protobuf:"bytes,4,rep,name=sleds,proto3" json:"sleds,omitempty"`
+	// When it was made.
+	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Token) Reset() {
+	*x = Token{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Token) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Token) ProtoMessage() {}
+
+func (x *Token) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Token.ProtoReflect.Descriptor instead.
+func (*Token) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Token) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Token) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Token) GetRole() TokenRole {
+	if x != nil {
+		return x.Role
+	}
+	return TokenRole_TOKEN_ROLE_UNSPECIFIED
+}
+
+func (x *Token) GetSleds() []string {
+	if x != nil {
+		return x.Sleds
+	}
+	return nil
+}
+
+func (x *Token) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+// CreateTokenRequest describes a new token.
+type CreateTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A name for people to know it by: at most 64 bytes, and no other token's.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Required. Its role.
+	Role TokenRole `protobuf:"varint,2,opt,name=role,proto3,enum=sledmesh.v1.TokenRole" json:"role,omitempty"`
+	// Limits it to at most 32 sleds, which need not be adopted yet. An admin cannot be limited.
+	Sleds         []string `protobuf:"bytes,3,rep,name=sleds,proto3" json:"sleds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenRequest) Reset() {
+	*x = CreateTokenRequest{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenRequest) ProtoMessage() {}
+
+func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
+func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *CreateTokenRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateTokenRequest) GetRole() TokenRole {
+	if x != nil {
+		return x.Role
+	}
+	return TokenRole_TOKEN_ROLE_UNSPECIFIED
+}
+
+func (x *CreateTokenRequest) GetSleds() []string {
+	if x != nil {
+		return x.Sleds
+	}
+	return nil
+}
+
+// CreateTokenResponse holds a new token.
+type CreateTokenResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What to send as "Authorization: Bearer ...". It is not shown again.
+	Secret string `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
+	// The token.
+	Token         *Token `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenResponse) Reset() {
+	*x = CreateTokenResponse{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenResponse) ProtoMessage() {}
+
+func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
+func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *CreateTokenResponse) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *CreateTokenResponse) GetToken() *Token {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+// ListTokensRequest is empty.
+type ListTokensRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensRequest) Reset() {
+	*x = ListTokensRequest{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensRequest) ProtoMessage() {}
+
+func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
+func (*ListTokensRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{23}
+}
+
+// ListTokensResponse holds the tokens.
+type ListTokensResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The tokens.
+	Tokens        []*Token `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensResponse) Reset() {
+	*x = ListTokensResponse{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensResponse) ProtoMessage() {}
+
+func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
+func (*ListTokensResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ListTokensResponse) GetTokens() []*Token {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+// RevokeTokenRequest names a token.
+type RevokeTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The token's id, or its name.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenRequest) Reset() {
+	*x = RevokeTokenRequest{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenRequest) ProtoMessage() {}
+
+func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
+func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *RevokeTokenRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// RevokeTokenResponse holds the revoked token.
+type RevokeTokenResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The token.
+	Token *Token `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// The members that are down. Each accepts the token until it hears from another member.
+	Unreached     []string `protobuf:"bytes,2,rep,name=unreached,proto3" json:"unreached,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenResponse) Reset() {
+	*x = RevokeTokenResponse{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenResponse) ProtoMessage() {}
+
+func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
+func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RevokeTokenResponse) GetToken() *Token {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+func (x *RevokeTokenResponse) GetUnreached() []string {
+	if x != nil {
+		return x.Unreached
 	}
 	return nil
 }
@@ -1029,7 +1807,23 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12;\n" +
 	"\vexpire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"*\n" +
+	"expireTime\"\xc7\x01\n" +
+	"\x06Invite\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\ainviter\x18\x02 \x01(\tR\ainviter\x12.\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x18.sledmesh.v1.InviteStateR\x05state\x12\x12\n" +
+	"\x04uses\x18\x04 \x01(\rR\x04uses\x12\x12\n" +
+	"\x04used\x18\x05 \x01(\rR\x04used\x12;\n" +
+	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\"\x14\n" +
+	"\x12ListInvitesRequest\"D\n" +
+	"\x13ListInvitesResponse\x12-\n" +
+	"\ainvites\x18\x01 \x03(\v2\x13.sledmesh.v1.InviteR\ainvites\"%\n" +
+	"\x13RevokeInviteRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"a\n" +
+	"\x14RevokeInviteResponse\x12+\n" +
+	"\x06invite\x18\x01 \x01(\v2\x13.sledmesh.v1.InviteR\x06invite\x12\x1c\n" +
+	"\tunreached\x18\x02 \x03(\tR\tunreached\"*\n" +
 	"\x12JoinClusterRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"X\n" +
 	"\x13JoinClusterResponse\x12\x18\n" +
@@ -1041,7 +1835,29 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x04sled\x18\x01 \x01(\v2\x11.sledmesh.v1.SledR\x04sled\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data*=\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xaa\x01\n" +
+	"\x05Token\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12*\n" +
+	"\x04role\x18\x03 \x01(\x0e2\x16.sledmesh.v1.TokenRoleR\x04role\x12\x14\n" +
+	"\x05sleds\x18\x04 \x03(\tR\x05sleds\x12;\n" +
+	"\vcreate_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\"j\n" +
+	"\x12CreateTokenRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x16.sledmesh.v1.TokenRoleR\x04role\x12\x14\n" +
+	"\x05sleds\x18\x03 \x03(\tR\x05sleds\"W\n" +
+	"\x13CreateTokenResponse\x12\x16\n" +
+	"\x06secret\x18\x01 \x01(\tR\x06secret\x12(\n" +
+	"\x05token\x18\x02 \x01(\v2\x12.sledmesh.v1.TokenR\x05token\"\x13\n" +
+	"\x11ListTokensRequest\"@\n" +
+	"\x12ListTokensResponse\x12*\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x12.sledmesh.v1.TokenR\x06tokens\"$\n" +
+	"\x12RevokeTokenRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"]\n" +
+	"\x13RevokeTokenResponse\x12(\n" +
+	"\x05token\x18\x01 \x01(\v2\x12.sledmesh.v1.TokenR\x05token\x12\x1c\n" +
+	"\tunreached\x18\x02 \x03(\tR\tunreached*=\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tROLE_SLED\x10\x01\x12\x10\n" +
@@ -1050,17 +1866,34 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x16SLED_STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSLED_STATE_UP\x10\x01\x12\x13\n" +
 	"\x0fSLED_STATE_DOWN\x10\x02\x12\x16\n" +
-	"\x12SLED_STATE_RETIRED\x10\x032\xae\x04\n" +
+	"\x12SLED_STATE_RETIRED\x10\x03*\x90\x01\n" +
+	"\vInviteState\x12\x1c\n" +
+	"\x18INVITE_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11INVITE_STATE_OPEN\x10\x01\x12\x18\n" +
+	"\x14INVITE_STATE_USED_UP\x10\x02\x12\x18\n" +
+	"\x14INVITE_STATE_EXPIRED\x10\x03\x12\x18\n" +
+	"\x14INVITE_STATE_REVOKED\x10\x04*h\n" +
+	"\tTokenRole\x12\x1a\n" +
+	"\x16TOKEN_ROLE_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fTOKEN_ROLE_READ\x10\x01\x12\x14\n" +
+	"\x10TOKEN_ROLE_WRITE\x10\x02\x12\x14\n" +
+	"\x10TOKEN_ROLE_ADMIN\x10\x032\xc8\a\n" +
 	"\x0eClusterService\x12D\n" +
 	"\aGetNode\x12\x1b.sledmesh.v1.GetNodeRequest\x1a\x1c.sledmesh.v1.GetNodeResponse\x12J\n" +
 	"\tListSleds\x12\x1d.sledmesh.v1.ListSledsRequest\x1a\x1e.sledmesh.v1.ListSledsResponse\x12O\n" +
 	"\n" +
 	"WatchSleds\x12\x1e.sledmesh.v1.WatchSledsRequest\x1a\x1f.sledmesh.v1.WatchSledsResponse0\x01\x12S\n" +
 	"\fCreateInvite\x12 .sledmesh.v1.CreateInviteRequest\x1a!.sledmesh.v1.CreateInviteResponse\x12P\n" +
+	"\vListInvites\x12\x1f.sledmesh.v1.ListInvitesRequest\x1a .sledmesh.v1.ListInvitesResponse\x12S\n" +
+	"\fRevokeInvite\x12 .sledmesh.v1.RevokeInviteRequest\x1a!.sledmesh.v1.RevokeInviteResponse\x12P\n" +
 	"\vJoinCluster\x12\x1f.sledmesh.v1.JoinClusterRequest\x1a .sledmesh.v1.JoinClusterResponse\x12M\n" +
 	"\n" +
 	"RetireSled\x12\x1e.sledmesh.v1.RetireSledRequest\x1a\x1f.sledmesh.v1.RetireSledResponse\x12C\n" +
-	"\x06Backup\x12\x1a.sledmesh.v1.BackupRequest\x1a\x1b.sledmesh.v1.BackupResponse0\x01B;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
+	"\x06Backup\x12\x1a.sledmesh.v1.BackupRequest\x1a\x1b.sledmesh.v1.BackupResponse0\x01\x12P\n" +
+	"\vCreateToken\x12\x1f.sledmesh.v1.CreateTokenRequest\x1a .sledmesh.v1.CreateTokenResponse\x12M\n" +
+	"\n" +
+	"ListTokens\x12\x1e.sledmesh.v1.ListTokensRequest\x1a\x1f.sledmesh.v1.ListTokensResponse\x12P\n" +
+	"\vRevokeToken\x12\x1f.sledmesh.v1.RevokeTokenRequest\x1a .sledmesh.v1.RevokeTokenResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
 
 var (
 	file_sledmesh_v1_cluster_proto_rawDescOnce sync.Once
@@ -1074,62 +1907,96 @@ func file_sledmesh_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_sledmesh_v1_cluster_proto_rawDescData
 }
 
-var file_sledmesh_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sledmesh_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_sledmesh_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_sledmesh_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_sledmesh_v1_cluster_proto_goTypes = []any{
 	(Role)(0),                     // 0: sledmesh.v1.Role
 	(SledState)(0),                // 1: sledmesh.v1.SledState
-	(*Sled)(nil),                  // 2: sledmesh.v1.Sled
-	(*GetNodeRequest)(nil),        // 3: sledmesh.v1.GetNodeRequest
-	(*GetNodeResponse)(nil),       // 4: sledmesh.v1.GetNodeResponse
-	(*ListSledsRequest)(nil),      // 5: sledmesh.v1.ListSledsRequest
-	(*ListSledsResponse)(nil),     // 6: sledmesh.v1.ListSledsResponse
-	(*WatchSledsRequest)(nil),     // 7: sledmesh.v1.WatchSledsRequest
-	(*WatchSledsResponse)(nil),    // 8: sledmesh.v1.WatchSledsResponse
-	(*CreateInviteRequest)(nil),   // 9: sledmesh.v1.CreateInviteRequest
-	(*CreateInviteResponse)(nil),  // 10: sledmesh.v1.CreateInviteResponse
-	(*JoinClusterRequest)(nil),    // 11: sledmesh.v1.JoinClusterRequest
-	(*JoinClusterResponse)(nil),   // 12: sledmesh.v1.JoinClusterResponse
-	(*RetireSledRequest)(nil),     // 13: sledmesh.v1.RetireSledRequest
-	(*RetireSledResponse)(nil),    // 14: sledmesh.v1.RetireSledResponse
-	(*BackupRequest)(nil),         // 15: sledmesh.v1.BackupRequest
-	(*BackupResponse)(nil),        // 16: sledmesh.v1.BackupResponse
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(InviteState)(0),              // 2: sledmesh.v1.InviteState
+	(TokenRole)(0),                // 3: sledmesh.v1.TokenRole
+	(*Sled)(nil),                  // 4: sledmesh.v1.Sled
+	(*GetNodeRequest)(nil),        // 5: sledmesh.v1.GetNodeRequest
+	(*GetNodeResponse)(nil),       // 6: sledmesh.v1.GetNodeResponse
+	(*ListSledsRequest)(nil),      // 7: sledmesh.v1.ListSledsRequest
+	(*ListSledsResponse)(nil),     // 8: sledmesh.v1.ListSledsResponse
+	(*WatchSledsRequest)(nil),     // 9: sledmesh.v1.WatchSledsRequest
+	(*WatchSledsResponse)(nil),    // 10: sledmesh.v1.WatchSledsResponse
+	(*CreateInviteRequest)(nil),   // 11: sledmesh.v1.CreateInviteRequest
+	(*CreateInviteResponse)(nil),  // 12: sledmesh.v1.CreateInviteResponse
+	(*Invite)(nil),                // 13: sledmesh.v1.Invite
+	(*ListInvitesRequest)(nil),    // 14: sledmesh.v1.ListInvitesRequest
+	(*ListInvitesResponse)(nil),   // 15: sledmesh.v1.ListInvitesResponse
+	(*RevokeInviteRequest)(nil),   // 16: sledmesh.v1.RevokeInviteRequest
+	(*RevokeInviteResponse)(nil),  // 17: sledmesh.v1.RevokeInviteResponse
+	(*JoinClusterRequest)(nil),    // 18: sledmesh.v1.JoinClusterRequest
+	(*JoinClusterResponse)(nil),   // 19: sledmesh.v1.JoinClusterResponse
+	(*RetireSledRequest)(nil),     // 20: sledmesh.v1.RetireSledRequest
+	(*RetireSledResponse)(nil),    // 21: sledmesh.v1.RetireSledResponse
+	(*BackupRequest)(nil),         // 22: sledmesh.v1.BackupRequest
+	(*BackupResponse)(nil),        // 23: sledmesh.v1.BackupResponse
+	(*Token)(nil),                 // 24: sledmesh.v1.Token
+	(*CreateTokenRequest)(nil),    // 25: sledmesh.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),   // 26: sledmesh.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),     // 27: sledmesh.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 28: sledmesh.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),    // 29: sledmesh.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 30: sledmesh.v1.RevokeTokenResponse
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
 }
 var file_sledmesh_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: sledmesh.v1.Sled.role:type_name -> sledmesh.v1.Role
 	1,  // 1: sledmesh.v1.Sled.state:type_name -> sledmesh.v1.SledState
-	17, // 2: sledmesh.v1.Sled.last_contact_time:type_name -> google.protobuf.Timestamp
-	18, // 3: sledmesh.v1.Sled.clock_skew:type_name -> google.protobuf.Duration
-	17, // 4: sledmesh.v1.Sled.adopt_time:type_name -> google.protobuf.Timestamp
+	31, // 2: sledmesh.v1.Sled.last_contact_time:type_name -> google.protobuf.Timestamp
+	32, // 3: sledmesh.v1.Sled.clock_skew:type_name -> google.protobuf.Duration
+	31, // 4: sledmesh.v1.Sled.adopt_time:type_name -> google.protobuf.Timestamp
 	0,  // 5: sledmesh.v1.GetNodeResponse.role:type_name -> sledmesh.v1.Role
-	17, // 6: sledmesh.v1.GetNodeResponse.time:type_name -> google.protobuf.Timestamp
-	2,  // 7: sledmesh.v1.ListSledsResponse.sleds:type_name -> sledmesh.v1.Sled
-	2,  // 8: sledmesh.v1.WatchSledsResponse.sleds:type_name -> sledmesh.v1.Sled
-	18, // 9: sledmesh.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
-	17, // 10: sledmesh.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
-	2,  // 11: sledmesh.v1.JoinClusterResponse.sleds:type_name -> sledmesh.v1.Sled
-	2,  // 12: sledmesh.v1.RetireSledResponse.sled:type_name -> sledmesh.v1.Sled
-	3,  // 13: sledmesh.v1.ClusterService.GetNode:input_type -> sledmesh.v1.GetNodeRequest
-	5,  // 14: sledmesh.v1.ClusterService.ListSleds:input_type -> sledmesh.v1.ListSledsRequest
-	7,  // 15: sledmesh.v1.ClusterService.WatchSleds:input_type -> sledmesh.v1.WatchSledsRequest
-	9,  // 16: sledmesh.v1.ClusterService.CreateInvite:input_type -> sledmesh.v1.CreateInviteRequest
-	11, // 17: sledmesh.v1.ClusterService.JoinCluster:input_type -> sledmesh.v1.JoinClusterRequest
-	13, // 18: sledmesh.v1.ClusterService.RetireSled:input_type -> sledmesh.v1.RetireSledRequest
-	15, // 19: sledmesh.v1.ClusterService.Backup:input_type -> sledmesh.v1.BackupRequest
-	4,  // 20: sledmesh.v1.ClusterService.GetNode:output_type -> sledmesh.v1.GetNodeResponse
-	6,  // 21: sledmesh.v1.ClusterService.ListSleds:output_type -> sledmesh.v1.ListSledsResponse
-	8,  // 22: sledmesh.v1.ClusterService.WatchSleds:output_type -> sledmesh.v1.WatchSledsResponse
-	10, // 23: sledmesh.v1.ClusterService.CreateInvite:output_type -> sledmesh.v1.CreateInviteResponse
-	12, // 24: sledmesh.v1.ClusterService.JoinCluster:output_type -> sledmesh.v1.JoinClusterResponse
-	14, // 25: sledmesh.v1.ClusterService.RetireSled:output_type -> sledmesh.v1.RetireSledResponse
-	16, // 26: sledmesh.v1.ClusterService.Backup:output_type -> sledmesh.v1.BackupResponse
-	20, // [20:27] is the sub-list for method output_type
-	13, // [13:20] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	31, // 6: sledmesh.v1.GetNodeResponse.time:type_name -> google.protobuf.Timestamp
+	4,  // 7: sledmesh.v1.ListSledsResponse.sleds:type_name -> sledmesh.v1.Sled
+	4,  // 8: sledmesh.v1.WatchSledsResponse.sleds:type_name -> sledmesh.v1.Sled
+	32, // 9: sledmesh.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
+	31, // 10: sledmesh.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
+	2,  // 11: sledmesh.v1.Invite.state:type_name -> sledmesh.v1.InviteState
+	31, // 12: sledmesh.v1.Invite.expire_time:type_name -> google.protobuf.Timestamp
+	13, // 13: sledmesh.v1.ListInvitesResponse.invites:type_name -> sledmesh.v1.Invite
+	13, // 14: sledmesh.v1.RevokeInviteResponse.invite:type_name -> sledmesh.v1.Invite
+	4,  // 15: sledmesh.v1.JoinClusterResponse.sleds:type_name -> sledmesh.v1.Sled
+	4,  // 16: sledmesh.v1.RetireSledResponse.sled:type_name -> sledmesh.v1.Sled
+	3,  // 17: sledmesh.v1.Token.role:type_name -> sledmesh.v1.TokenRole
+	31, // 18: sledmesh.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	3,  // 19: sledmesh.v1.CreateTokenRequest.role:type_name -> sledmesh.v1.TokenRole
+	24, // 20: sledmesh.v1.CreateTokenResponse.token:type_name -> sledmesh.v1.Token
+	24, // 21: sledmesh.v1.ListTokensResponse.tokens:type_name -> sledmesh.v1.Token
+	24, // 22: sledmesh.v1.RevokeTokenResponse.token:type_name -> sledmesh.v1.Token
+	5,  // 23: sledmesh.v1.ClusterService.GetNode:input_type -> sledmesh.v1.GetNodeRequest
+	7,  // 24: sledmesh.v1.ClusterService.ListSleds:input_type -> sledmesh.v1.ListSledsRequest
+	9,  // 25: sledmesh.v1.ClusterService.WatchSleds:input_type -> sledmesh.v1.WatchSledsRequest
+	11, // 26: sledmesh.v1.ClusterService.CreateInvite:input_type -> sledmesh.v1.CreateInviteRequest
+	14, // 27: sledmesh.v1.ClusterService.ListInvites:input_type -> sledmesh.v1.ListInvitesRequest
+	16, // 28: sledmesh.v1.ClusterService.RevokeInvite:input_type -> sledmesh.v1.RevokeInviteRequest
+	18, // 29: sledmesh.v1.ClusterService.JoinCluster:input_type -> sledmesh.v1.JoinClusterRequest
+	20, // 30: sledmesh.v1.ClusterService.RetireSled:input_type -> sledmesh.v1.RetireSledRequest
+	22, // 31: sledmesh.v1.ClusterService.Backup:input_type -> sledmesh.v1.BackupRequest
+	25, // 32: sledmesh.v1.ClusterService.CreateToken:input_type -> sledmesh.v1.CreateTokenRequest
+	27, // 33: sledmesh.v1.ClusterService.ListTokens:input_type -> sledmesh.v1.ListTokensRequest
+	29, // 34: sledmesh.v1.ClusterService.RevokeToken:input_type -> sledmesh.v1.RevokeTokenRequest
+	6,  // 35: sledmesh.v1.ClusterService.GetNode:output_type -> sledmesh.v1.GetNodeResponse
+	8,  // 36: sledmesh.v1.ClusterService.ListSleds:output_type -> sledmesh.v1.ListSledsResponse
+	10, // 37: sledmesh.v1.ClusterService.WatchSleds:output_type -> sledmesh.v1.WatchSledsResponse
+	12, // 38: sledmesh.v1.ClusterService.CreateInvite:output_type -> sledmesh.v1.CreateInviteResponse
+	15, // 39: sledmesh.v1.ClusterService.ListInvites:output_type -> sledmesh.v1.ListInvitesResponse
+	17, // 40: sledmesh.v1.ClusterService.RevokeInvite:output_type -> sledmesh.v1.RevokeInviteResponse
+	19, // 41: sledmesh.v1.ClusterService.JoinCluster:output_type -> sledmesh.v1.JoinClusterResponse
+	21, // 42: sledmesh.v1.ClusterService.RetireSled:output_type -> sledmesh.v1.RetireSledResponse
+	23, // 43: sledmesh.v1.ClusterService.Backup:output_type -> sledmesh.v1.BackupResponse
+	26, // 44: sledmesh.v1.ClusterService.CreateToken:output_type -> sledmesh.v1.CreateTokenResponse
+	28, // 45: sledmesh.v1.ClusterService.ListTokens:output_type -> sledmesh.v1.ListTokensResponse
+	30, // 46: sledmesh.v1.ClusterService.RevokeToken:output_type -> sledmesh.v1.RevokeTokenResponse
+	35, // [35:47] is the sub-list for method output_type
+	23, // [23:35] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_cluster_proto_init() }
@@ -1142,8 +2009,8 @@ func file_sledmesh_v1_cluster_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_cluster_proto_rawDesc), len(file_sledmesh_v1_cluster_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   15,
+			NumEnums:      4,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

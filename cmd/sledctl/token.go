@@ -1,0 +1,89 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/sledmesh/sledmesh/client"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const tokenRolePrefix = "TOKEN_ROLE_"
+
+type tokenCmd struct {
+	Create tokenCreateCmd `cmd:"" help:"Print a new API token."`
+	List   tokenListCmd   `cmd:"" help:"List the API tokens, without their secrets."`
+	Revoke tokenRevokeCmd `cmd:"" help:"Delete an API token and end its streams, on every member."`
+}
+
+type tokenCreateCmd struct {
+	Name  string  `arg:"" optional:"" help:"A name to know it by."`
+	Role  string  `required:"" enum:"read,write,admin" placeholder:"ROLE" help:"read: list and watch. write: also log events and use sessions. admin: also tokens, invites, members and backups."`
+	Sleds *string `placeholder:"A,B" help:"The only sleds whose events it reads and logs. Default: all."`
+}
+
+func (*tokenCreateCmd) Help() string {
+	return `The first token must be an admin's: from then on every member asks every caller for a token, for good.`
+}
+
+// Validate refuses what an unset shell variable leaves, which would make a token for every sled.
+func (c *tokenCreateCmd) Validate() error {
+	if c.Sleds != nil && strings.TrimSpace(*c.Sleds) == "" {
+		return errors.New("--sleds is empty; leave it out for a token that covers all sleds")
+	}
+	return nil
+}
+
+func (c *tokenCreateCmd) Run(ctx context.Context, a *app) error {
+	req := &pb.CreateTokenRequest{Name: c.Name, Role: pb.TokenRole(pb.TokenRole_value[tokenRolePrefix+strings.ToUpper(c.Role)])}
+	if c.Sleds != nil {
+		req.Sleds = strings.Split(*c.Sleds, ",")
+	}
+	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
+		resp, err := cl.Cluster().CreateToken(ctx, req)
+		if err != nil {
+			return err
+		}
+		a.hint("token %s is shown only now: pass it in SLEDMESH_TOKEN", resp.GetToken().GetId())
+		return a.reply(resp, "%s", resp.GetSecret())
+	})
+}
+
+type tokenListCmd struct{}
+
+func (*tokenListCmd) Run(ctx context.Context, a *app) error {
+	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
+		resp, err := cl.Cluster().ListTokens(ctx, &pb.ListTokensRequest{})
+		if err != nil {
+			return err
+		}
+		if a.JSON {
+			return a.printJSON(resp)
+		}
+		rows := [][]string{{"ID", "NAME", "ROLE", "SLEDS", "CREATED"}}
+		for _, t := range resp.GetTokens() {
+			role := strings.ToLower(strings.TrimPrefix(t.GetRole().String(), tokenRolePrefix))
+			rows = append(rows, []string{t.GetId(), t.GetName(), role, cmp.Or(strings.Join(t.GetSleds(), ","), "all"), formatTime(t.GetCreateTime())})
+		}
+		return a.table(rows...)
+	})
+}
+
+type tokenRevokeCmd struct {
+	ID string `arg:"" help:"The token's id, or its name."`
+}
+
+func (c *tokenRevokeCmd) Run(ctx context.Context, a *app) error {
+	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
+		resp, err := cl.Cluster().RevokeToken(ctx, &pb.RevokeTokenRequest{Id: c.ID})
+		if err != nil {
+			return err
+		}
+		for _, name := range resp.GetUnreached() {
+			a.notice("sled %q was not reached: it accepts the token until it hears from another member", name)
+		}
+		return a.reply(resp, "Revoked token %s.", resp.GetToken().GetId())
+	})
+}

@@ -1,0 +1,130 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/tap"
+
+	"github.com/sledmesh/sledmesh/internal/access"
+	"github.com/sledmesh/sledmesh/internal/fault"
+)
+
+// admitCall runs when a call's headers arrive, so nothing is read of a request that is refused.
+func (s *Server) admitCall(ctx context.Context, info *tap.Info) (context.Context, error) {
+	m := s.methods[info.FullMethodName]
+	if m == nil {
+		return ctx, fault.New(codes.Unimplemented, "%q has no call %.100q", s.opts.Feed.Store.Name(), info.FullMethodName)
+	}
+	grant, err := s.admit(m.rule, info.Header["authorization"])
+	if err != nil {
+		m.count(err)
+	}
+	if grant == nil {
+		return ctx, err
+	}
+	return access.With(ctx, grant), nil
+}
+
+func (s *Server) guardUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
+	m, grant, start := s.methods[info.FullMethod], access.From(ctx), time.Now()
+	switch {
+	case grant == nil:
+		resp, err = handle(ctx, req)
+	case grant.Life.Err() != nil: // while the request was on its way
+		err = context.Cause(grant.Life)
+	case grant.Limit == nil:
+		resp, err = handle(ctx, req)
+	default:
+		resp, err = s.confine(ctx, m.limited, grant.Limit, req, handle)
+	}
+	m.seconds.Observe(time.Since(start).Seconds())
+	return resp, s.finish(m, grant, err)
+}
+
+func (s *Server) confine(ctx context.Context, how confinement, limit access.Limit, req any, handle grpc.UnaryHandler) (resp any, err error) {
+	switch how {
+	case byScope:
+		if err := narrowScope(limit, req); err != nil {
+			return nil, err
+		}
+	case bySession:
+		err = s.opts.Sessions.ReadWithin(limit, req.(interface{ GetSession() string }).GetSession(), func() (err error) {
+			resp, err = handle(ctx, req)
+			return err
+		})
+		return resp, err
+	}
+	return handle(ctx, req)
+}
+
+func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	m, grant := s.methods[info.FullMethod], access.From(stream.Context())
+	ctx, release, err := s.hold(stream.Context())
+	if err == nil {
+		defer release()
+		err = handle(srv, &guardedStream{ServerStream: stream, ctx: ctx, grant: grant, limited: m.limited})
+	}
+	return s.finish(m, grant, err)
+}
+
+// hold takes one of the places for calls that go on: streams, and calls that wait for news.
+// Its context also ends with the caller's grant.
+func (s *Server) hold(ctx context.Context) (_ context.Context, release func(), err error) {
+	if s.held.Add(1) > int64(s.opts.MaxStreams) {
+		s.held.Add(-1)
+		s.metrics.refuse(tooManyStreams)
+		return nil, nil, fault.New(codes.ResourceExhausted, "%q has %d streams and waiting calls open, which is its limit: use another member, or raise --max-streams",
+			s.opts.Feed.Store.Name(), s.opts.MaxStreams)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	unbind := context.AfterFunc(access.From(ctx).Life, cancel)
+	return ctx, func() { unbind(); cancel(); s.held.Add(-1) }, nil
+}
+
+// finish counts a call, and returns its status.
+func (s *Server) finish(m *method, grant *access.Grant, err error) error {
+	if err != nil && grant != nil {
+		switch code := fault.From(err).Code; {
+		case code == codes.Canceled && grant.Life.Err() != nil:
+			err = context.Cause(grant.Life)
+		case code == codes.PermissionDenied && grant.Limit != nil:
+			s.metrics.refuse(notAllowed)
+		}
+	}
+	err = s.status(err)
+	m.count(err)
+	return err
+}
+
+// guardedStream carries no message once its grant has ended.
+type guardedStream struct {
+	grpc.ServerStream
+	ctx     context.Context
+	grant   *access.Grant
+	limited confinement
+}
+
+func (s *guardedStream) Context() context.Context { return s.ctx }
+
+func (s *guardedStream) SendMsg(m any) error {
+	if s.grant.Life.Err() != nil {
+		return context.Cause(s.grant.Life)
+	}
+	return s.ServerStream.SendMsg(m)
+}
+
+func (s *guardedStream) RecvMsg(m any) error {
+	switch err := s.ServerStream.RecvMsg(m); {
+	case err != nil:
+		return err
+	case s.grant.Life.Err() != nil:
+		return context.Cause(s.grant.Life)
+	case s.grant.Limit == nil || s.limited == byHandler || s.limited == noEvents:
+		return nil
+	default:
+		return narrowScope(s.grant.Limit, m)
+	}
+}
