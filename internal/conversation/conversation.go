@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/feed"
 	"github.com/sledmesh/sledmesh/internal/prompt"
@@ -138,10 +139,25 @@ func (s *Service) open(ctx context.Context, id string, strict bool) (_ *turn, er
 	if err != nil {
 		return nil, status(err)
 	}
+	if err := checkTold(ctx, w.Sleds); err != nil {
+		return nil, err
+	}
 	if w.Position > 0 {
 		s.windows.Put(id, w, time.Now())
 	}
 	return &turn{Turn: t, window: w.Fork(), doubt: doubt != nil}, nil
+}
+
+// checkTold keeps a caller that is limited to some sleds from a transcript that tells of others.
+// The session's marks say so too, but a replica can get a reminder before the marks that cover it.
+func checkTold(ctx context.Context, sleds []string) error {
+	limit := access.LimitOf(ctx)
+	for _, sled := range sleds {
+		if !limit.Has(sled) {
+			return limit.Refuse("the session has read others: use another session id")
+		}
+	}
+	return nil
 }
 
 // commit stores the fork's records, and whatever else the turn has changed, as one write.

@@ -14,11 +14,15 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/conversation"
 	"github.com/sledmesh/sledmesh/internal/node"
 	"github.com/sledmesh/sledmesh/internal/nodetest"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/store"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -141,6 +145,39 @@ func TestCallerWritesTheSummaryAndNothingIsDeleted(t *testing.T) {
 	if again := must(c.Compact(t.Context(), &pb.CompactRequest{Session: id}))(t); again.GetCompacted() {
 		t.Errorf("compacted again: %v", again)
 	}
+}
+
+func TestLimitedCallerIsRefusedAReminderThatArrivedBeforeItsMarks(t *testing.T) {
+	n, c := alone(t)
+	limited := access.With(t.Context(), &access.Grant{Limit: access.Limit{"alpha"}})
+	must(n.Conversations.Append(limited, chat(say("user", "go"))))(t)
+	n.Log("1_own")
+	must(n.Conversations.Build(limited, request()))(t)
+	c.add(work(3))
+	must(c.Compact(t.Context(), &pb.CompactRequest{Session: id, Through: 4}))(t)
+	must(n.Conversations.List(limited, &pb.ListMessagesRequest{Session: id}))(t)
+
+	// Store a reminder as replication does: without the marks.
+	x := must(n.Store.Lock(t.Context(), store.SessionKey(id)))(t)
+	var log transcript.Records
+	err := x.ReadTranscript(x.TranscriptTip, 0, func(_ crdt.Pos, record []byte) bool {
+		log = append(log, record)
+		return true
+	})
+	w := must(transcript.Load(log, nil))(t)
+	err = errors.Join(err, w.Tell("beta's news", transcript.Stored{Provenance: transcript.FromReminder, Sleds: []string{"beta"}}, time.Now()))
+	must(x.AppendTranscript(w.TakeStaged()...))(t)
+	err = errors.Join(err, x.Commit())
+	if x.Unlock(); err != nil {
+		t.Fatal(err)
+	}
+
+	_, err = n.Conversations.List(limited, &pb.ListMessagesRequest{Session: id})
+	refused(t, err, codes.PermissionDenied, "has read others")
+	_, err = n.Conversations.Build(limited, request(preview))
+	refused(t, err, codes.PermissionDenied, "has read others")
+	_, err = n.Conversations.Compact(limited, &pb.CompactRequest{Session: id, Preview: true})
+	refused(t, err, codes.PermissionDenied, "has read others")
 }
 
 func TestDeletedSessionStartsEmpty(t *testing.T) {

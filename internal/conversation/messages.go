@@ -88,7 +88,7 @@ func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.Li
 	}
 	bytes := 0
 	err = log.Read(from, log.Len(), func(position uint64, data []byte) error {
-		m, err := describe(log, data)
+		m, err := describe(ctx, log, data)
 		if m == nil || err != nil {
 			return err
 		}
@@ -124,7 +124,7 @@ func findBranch(x *store.Entity, name string) (branch, error) {
 }
 
 // describe returns a record as a message, or nil if it is not one.
-func describe(log transcript.Log, data []byte) (*pb.Message, error) {
+func describe(ctx context.Context, log transcript.Log, data []byte) (*pb.Message, error) {
 	r, err := transcript.Decode(data)
 	switch {
 	case err != nil:
@@ -134,7 +134,7 @@ func describe(log transcript.Log, data []byte) (*pb.Message, error) {
 		return &pb.Message{
 			Number: m.Number, Format: string(m.Format), Json: r.Body, Provenance: string(m.Provenance),
 			Tokens: uint32(m.Tokens), Time: timestamppb.New(time.UnixMilli(m.UnixMilli)),
-		}, nil
+		}, checkTold(ctx, m.Sleds)
 	case r.Compaction == nil:
 		return nil, nil
 	}
@@ -151,5 +151,5 @@ func describe(log transcript.Log, data []byte) (*pb.Message, error) {
 		}
 		m.Compaction.Restated = task.Message.Number
 	}
-	return m, nil
+	return m, checkTold(ctx, c.State.Sleds)
 }
