@@ -65,6 +65,14 @@ type Turn struct {
 	id      string
 	limit   access.Limit // the caller's
 	from    string       // the member that handed it over in this turn, if any
+	brought store.State  // the session as it was handed over
+}
+
+// Unlock ends the turn. A hand-over lasts even without Commit: or this node and
+// the former home would each ask the other for the session, and wait for it.
+func (t *Turn) Unlock() {
+	t.KeepTerm(t.brought)
+	t.Entity.Unlock()
 }
 
 func (s *Service) lock(ctx context.Context, id string) (*Turn, error) {
@@ -151,7 +159,11 @@ func (t *Turn) bringHome(ctx context.Context) error {
 			}
 			return nil
 		}
-		theirs, err := f.Peers.HandOver(ctx, home, t.Snapshot(false))
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		// Once asked, the home gives the session away. So its answer is awaited even if the caller has gone.
+		theirs, err := f.Peers.HandOver(context.WithoutCancel(ctx), home, t.Snapshot(false))
 		if err == nil {
 			err = t.Merge(theirs)
 		}
@@ -161,7 +173,9 @@ func (t *Turn) bringHome(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("the session's home is %q, and %w", home, err)
 		}
-		t.from = home
+		if t.from = home; t.Home == self {
+			t.brought = t.State
+		}
 	}
 	return fmt.Errorf("the session has moved %d times during this call", maxHops)
 }

@@ -195,6 +195,15 @@ func (x *Entity) Unlock() {
 	x.store.unpin(x.entry)
 }
 
+// KeepTerm writes st in place of x's uncommitted changes, unless st's term is on
+// disk already. If that fails, repair brings the term from the member that wrote it.
+func (x *Entity) KeepTerm(st State) {
+	if st.Term > x.base.Term {
+		x.State, x.fresh = st, chunk{}
+		_ = x.Commit()
+	}
+}
+
 // Key names x.
 func (x *Entity) Key() Key { return x.entry.key }
 
