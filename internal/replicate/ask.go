@@ -66,6 +66,7 @@ func (r *Replicator) Forward(ctx context.Context, sled string, req *pb.AppendEve
 type searches struct {
 	running map[sledRun]chan struct{} // closed when the members have answered
 	lost    map[sledRun]bool
+	roster  uint64 // the hash of the roster whose members all lacked those
 }
 
 type sledRun struct {
@@ -82,8 +83,15 @@ const (
 // that is not known it asks them, and repairs from any that has it. The asking
 // goes on after ctx has ended.
 func (r *Replicator) RunLost(ctx context.Context, sled string, run uint64) bool {
-	key, s := sledRun{sled, run}, &r.searches
+	key, s, v := sledRun{sled, run}, &r.searches, r.Roster.View()
+	if !v.Self.Active() {
+		return false // no member would answer it
+	}
 	r.mu.Lock()
+	if s.roster != v.Hash {
+		s.roster = v.Hash
+		clear(s.lost)
+	}
 	if s.lost[key] || s.running[key] != nil || len(s.running) >= maxSearches || r.ctx.Err() != nil {
 		defer r.mu.Unlock()
 		return s.lost[key]
@@ -93,7 +101,7 @@ func (r *Replicator) RunLost(ctx context.Context, sled string, run uint64) bool 
 	}
 	done := make(chan struct{})
 	s.running[key] = done
-	r.wg.Go(func() { r.search(key, done) })
+	r.wg.Go(func() { r.search(key, v.Hash, done) })
 	r.mu.Unlock()
 
 	sleep(ctx, helloTimeout, done)
@@ -102,7 +110,7 @@ func (r *Replicator) RunLost(ctx context.Context, sled string, run uint64) bool 
 	return s.lost[key]
 }
 
-func (r *Replicator) search(key sledRun, done chan struct{}) {
+func (r *Replicator) search(key sledRun, roster uint64, done chan struct{}) {
 	var possible atomic.Bool
 	log := &wire.Log{Sled: key.sled}
 	r.followRoster()
@@ -111,12 +119,15 @@ func (r *Replicator) search(key sledRun, done chan struct{}) {
 		if seg != nil {
 			l.repairSoon()
 		}
+		if seg == nil && err == nil {
+			_, err = l.hello(r.ctx) // it may know of a member that this node does not
+		}
 		if seg != nil || err != nil {
 			possible.Store(true)
 		}
 	})
 	s := &r.searches
-	if !possible.Load() {
+	if !possible.Load() && r.Roster.View().Hash == roster {
 		r.mu.Lock()
 		if len(s.lost) >= maxLost {
 			clear(s.lost)
