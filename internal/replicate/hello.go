@@ -86,6 +86,7 @@ func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 func (l *link) greetLoop(ctx context.Context) {
 	var retry backoff
 	for failures := 0; ; {
+		compared, _ := l.r.status()
 		same, err := l.hello(ctx)
 		pause := idleInterval - rand.N(idleInterval/4)
 		switch {
@@ -107,10 +108,31 @@ func (l *link) greetLoop(ctx context.Context) {
 		default:
 			failures, retry = 0, 0
 		}
-		if !sleep(ctx, 10*time.Millisecond, nil) || !sleep(ctx, pause, l.greet) {
+		if !sleep(ctx, 10*time.Millisecond, nil) || !l.rest(ctx, pause, compared) {
 			return
 		}
 	}
+}
+
+// rest waits for the next hello, and reports whether ctx is still live. It ends
+// early if this node no longer holds what it compared: no push may have carried that.
+func (l *link) rest(ctx context.Context, pause time.Duration, compared *wire.Status) bool {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for ; pause > 0; pause -= busyInterval {
+		timer.Reset(min(pause, busyInterval))
+		select {
+		case <-timer.C:
+		case <-l.greet:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+		if now, _ := l.r.status(); !agree(now, compared) {
+			break
+		}
+	}
+	return true
 }
 
 // hello learns what the member holds, exchanges rosters with it, and starts a repair if one is due.
