@@ -77,13 +77,33 @@ func writeFormat(fs vfs.FS, dir string) error {
 	return syncDirs(fs, dir)
 }
 
+// orderedFS closes a gap in Pebble, which makes a manifest and then the marker that
+// names it before it syncs their directory. A power cut could keep the marker alone.
+type orderedFS struct{ vfs.FS }
+
+func (fs orderedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if strings.HasPrefix(fs.PathBase(name), "marker.manifest.") {
+		if err := syncDir(fs, fs.PathDir(name)); err != nil {
+			return nil, err
+		}
+	}
+	return fs.FS.Create(name, category)
+}
+
+func (fs orderedFS) Unwrap() vfs.FS { return fs.FS }
+
+func syncDir(fs vfs.FS, dir string) error {
+	d, err := fs.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}
+
 // syncDirs makes dir's entries durable, and those of any ancestors that were made with it.
 func syncDirs(fs vfs.FS, dir string) error {
 	for at := dir; ; at = fs.PathDir(at) {
-		d, err := fs.OpenDir(at)
-		if err == nil {
-			err = errors.Join(d.Sync(), d.Close())
-		}
+		err := syncDir(fs, at)
 		// An ancestor that cannot be synced is not ours: it was there before.
 		if err != nil && at == dir {
 			return fmt.Errorf("sync data directory: %w", err)

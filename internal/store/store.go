@@ -127,7 +127,7 @@ func (s *Store) openDB() (err error) {
 
 func pebbleOptions(fs vfs.FS, logger *slog.Logger) *pebble.Options {
 	opts := &pebble.Options{
-		FS: fs,
+		FS: orderedFS{fs},
 		// From FormatWALSyncChunks on, Pebble tells a damaged WAL from one cut short by a crash.
 		FormatMajorVersion:    pebble.FormatTableFormatV6,
 		CacheSize:             64 << 20, // the memtables count against it
