@@ -58,8 +58,15 @@ func (n *Node) join(ctx context.Context, t roster.Token) error {
 }
 
 func (n *Node) joinAtStart(ctx context.Context, invite *roster.Token) error {
+	join := func(t roster.Token) error {
+		if v := n.Roster.View(); v.Cluster != t.Cluster || !v.Self.Active() {
+			return n.join(ctx, t)
+		}
+		n.Peers.AddSeed(t.Address) // a member's start does not depend on its inviter
+		return nil
+	}
 	if invite != nil {
-		return n.join(ctx, *invite)
+		return join(*invite)
 	}
 	file := n.config.JoinFile
 	if file == "" {
@@ -69,7 +76,7 @@ func (n *Node) joinAtStart(ctx context.Context, invite *roster.Token) error {
 	for start, told := time.Now(), false; ; told = true {
 		invite, err := readInvite(file)
 		if err == nil {
-			err = n.join(ctx, *invite)
+			err = join(*invite)
 		}
 		soon := errors.Is(err, os.ErrNotExist) || err != nil && fault.From(err).Code == codes.Unavailable
 		if member && err != nil {

@@ -19,11 +19,11 @@ import (
 // seamless. Past it, repair finishes the work in the background.
 const settleTimeout = 3 * time.Second
 
-// Join has this node adopted, with all that it holds. A token for the cluster
-// that it is active in changes nothing.
+// Join has this node adopted, with all that it holds. For a member of that cluster
+// it only exchanges rosters, which is how one that knows nobody who is left gets back in.
 func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
-	if v := r.Roster.View(); v.Cluster == t.Cluster && v.Self.Active() {
-		return nil
+	if r.Roster.View().Self.Key.Equal(t.Key) {
+		return r.Roster.View().CheckActive()
 	}
 	req, err := r.Roster.Application(t)
 	if err != nil {

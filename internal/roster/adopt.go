@@ -16,7 +16,7 @@ import (
 // Application is this node's request to join the cluster of t.
 func (r *Roster) Application(t Token) (*wire.AdoptRequest, error) {
 	v := r.View()
-	if len(v.Peers()) > 0 {
+	if len(v.Peers()) > 0 && t.Cluster != v.Cluster {
 		return nil, fault.New(codes.FailedPrecondition, "sled %q is already in a cluster, with %s: retire it there first", v.Self.Name, v.ActiveNames())
 	}
 	req := &wire.AdoptRequest{
@@ -65,7 +65,7 @@ func (r *Roster) decideAdoption(v *View, edits Edits, key ed25519.PublicKey, req
 		return "", fault.Invalid("name", "%.80q is not a sled name", req.GetName())
 	}
 	if m, ok := v.WithKey(key); ok && m.Active() && m.ID != v.Self.ID {
-		return m.ID, nil // its first reply was lost
+		return m.ID, nil // its first reply was lost, or it has lost touch
 	}
 	token, now := Token{Secret: req.GetSecret()}, r.opts.Now()
 	invite, err := v.invite(token, now)
@@ -105,11 +105,15 @@ func (r *Roster) decideAdoption(v *View, edits Edits, key ed25519.PublicKey, req
 }
 
 // Enter makes this node a member of the cluster that adopted it. That cluster's
-// roster replaces its own.
+// roster replaces its own, unless this node was that member already.
 func (r *Roster) Enter(resp *wire.AdoptResponse) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	doc, err := mergeEncoded(crdt.Doc{}, resp.GetRoster())
+	var kept crdt.Doc
+	if v := r.View(); v.Self.ID == resp.GetAdoption() && v.Self.Active() {
+		kept = v.Doc
+	}
+	doc, err := mergeEncoded(kept, resp.GetRoster())
 	if err != nil {
 		return err
 	}

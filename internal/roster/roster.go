@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -213,7 +214,7 @@ func (r *Roster) Retire(name string) error {
 
 func (e Edits) retire(v *View, name string, replaced bool) {
 	count := v.retirements
-	for _, m := range v.Members {
+	for _, m := range slices.Concat(v.Members, v.doubles) {
 		if m.Name == name && m.Active() {
 			count++
 			e[fieldRetired+m.ID] = &wire.Retirement{Number: count, By: v.Self.Name, Replaced: replaced}

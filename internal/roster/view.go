@@ -61,12 +61,14 @@ func shortHash(b []byte) string {
 type View struct {
 	Cluster uint64
 	Self    Member
-	// Members holds every adoption, the retired too, oldest first.
+	// Members holds the adoptions, the retired too, oldest first. No key is active twice.
 	Members []Member
 	Doc     crdt.Doc
 	Hash    uint64
 
-	byName      map[string]Member
+	byName map[string]Member
+	// doubles are later adoptions of a key that is active: its join was tried again, through another inviter.
+	doubles     []Member
 	retirements uint64
 	gossipKey   *wire.GossipKey
 }
@@ -99,14 +101,22 @@ func newView(id *wire.Identity, doc crdt.Doc) *View {
 		v.Members = append(v.Members, m)
 	}
 	slices.SortFunc(v.Members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), strings.Compare(a.ID, b.ID)) })
-	for _, m := range v.Members {
-		if holder, taken := v.byName[m.Name]; !taken || !holder.Active() {
-			v.byName[m.Name] = m
-		}
+	all, active := v.Members, map[string]bool{}
+	v.Members = nil
+	for _, m := range all {
 		if m.ID == id.GetAdoption() {
 			v.Self = m
 		}
+		if m.Active() && active[string(m.Key)] {
+			v.doubles = append(v.doubles, m)
+			continue
+		}
+		v.Members, active[string(m.Key)] = append(v.Members, m), active[string(m.Key)] || m.Active()
+		if holder, taken := v.byName[m.Name]; !taken || !holder.Active() {
+			v.byName[m.Name] = m
+		}
 	}
+	v.Self, _ = v.WithKey(v.Self.Key) // as the others see it
 	return v
 }
 
