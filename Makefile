@@ -1,11 +1,12 @@
 # `make help` lists what a contributor runs.
 TOOLS ?= $(CURDIR)/bin/tools
+DIST ?= dist
 export PATH := $(TOOLS):$(PATH)
 
-# Modules that hold code. tools/ only pins programs.
+# Modules that hold code. tools/ and packaging/ only pin programs.
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
 
-.PHONY: help build test generate lint
+.PHONY: help build test demo generate lint dist
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
 
@@ -15,6 +16,9 @@ build: ## Build sledd, gateway and sledctl into bin/
 test: ## Run the tests that need only Go and a C compiler
 	go test ./...
 
+demo: build ## Show a live cluster until Ctrl-C (ONCE=1 exits)
+	@ONCE='$(ONCE)' scripts/demo bin
+
 generate: $(TOOLS)/buf ## Generate code and the OpenAPI file from the protos
 	buf generate
 	buf generate --template buf.gen.http.yaml
@@ -22,6 +26,12 @@ generate: $(TOOLS)/buf ## Generate code and the OpenAPI file from the protos
 lint: $(TOOLS)/buf ## Run go vet, golangci-lint and buf lint
 	set -e; for module in $(MODULES); do (cd $$module && go vet ./... && golangci-lint run --allow-parallel-runners); done
 	buf lint
+
+dist: $(TOOLS)/nfpm ## Build archives, a .deb and checksums into dist/ (VERSION=v1.2.3)
+	scripts/dist '$(DIST)'
+
+$(TOOLS)/nfpm: | packaging/go.mod
+	GOBIN=$(TOOLS) go install -C packaging tool
 
 $(TOOLS)/buf: | tools/go.mod
 	GOBIN=$(TOOLS) go install -C tools tool

@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/willabides/kongplete"
 
 	"github.com/sledmesh/sledmesh/internal/version"
 )
@@ -99,6 +100,10 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		kong.KindMapper(reflect.String, kong.MapperFunc(exactString)),
 		kong.BindFor(ctx), kong.Bind(a),
 	)
+	if os.Getenv("COMP_LINE") != "" { // a shell wants completions
+		kongplete.Complete(parser)
+		return 0
+	}
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}

@@ -30,6 +30,7 @@ type commandLine struct {
 
 	Serve   serveCommand   `cmd:"" default:"withargs" help:"Run the node until SIGTERM or Ctrl-C. This is the default."`
 	Restore restoreCommand `cmd:"" help:"Make a data directory from a file that \"sledctl backup\" wrote."`
+	Ready   readyCommand   `cmd:"" help:"Exit with status 0 if the node on this machine answers /readyz."`
 }
 
 // invocation is what every command gets.

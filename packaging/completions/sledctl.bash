@@ -1,0 +1,2 @@
+# sledctl prints its own completions when COMP_LINE is set.
+complete -o default -C sledctl sledctl
