@@ -52,15 +52,17 @@ func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.A
 // append makes one attempt. The stream is answered in order, so a call that
 // would keep the others waiting goes alone.
 func (t target) append(ctx context.Context, call *pb.AppendEventsRequest) (resp *pb.AppendEventsResponse, sent bool, err error) {
-	// Encoding here keeps one caller's bad text from failing a whole frame, and
-	// lets a caller that gave up reuse its events.
-	encoded, err := proto.Marshal(&pb.StreamAppendEventsRequest{Calls: []*pb.AppendEventsRequest{call}})
+	encoded, err := proto.Marshal(call)
 	if err != nil {
 		return nil, false, status.Errorf(codes.InvalidArgument, "events: %v", err)
 	}
 	events := len(call.Events)
 	if call.Copies <= 1 && call.Sled == t.info.GetName() && events > 0 && events <= frameEvents && len(encoded) <= frameBytes {
-		return t.appends.do(ctx, encoded, events)
+		var outcome pb.AppendOutcome
+		if sent, err = t.appends.do(ctx, encoded, events, &outcome); err != nil {
+			return nil, sent, err
+		}
+		return outcome.GetResponse(), true, callError(outcome.GetError())
 	}
 	resp = &pb.AppendEventsResponse{}
 	if sent, err = t.invoke(ctx, pb.EventService_AppendEvents_FullMethodName, call, resp); err != nil {

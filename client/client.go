@@ -12,8 +12,9 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
-	"fmt"
 	"net"
 	"strings"
 	"sync"
@@ -96,9 +97,14 @@ func New(addrs []string, opts Options) (*Client, error) {
 			c.Close()
 			return nil, status.Errorf(codes.InvalidArgument, "address %q: %v", addr, err)
 		}
-		n := &node{addr: addr, conn: conn, appends: newAppendStream(conn)}
+		n := &node{
+			addr: addr, conn: conn,
+			appends:  newSharedStream(conn, pb.EventService_StreamAppendEvents_FullMethodName, frameEvents),
+			contexts: newSharedStream(conn, pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts),
+		}
 		c.nodes = append(c.nodes, n)
 		c.senders.Go(func() { n.appends.run(c.life) })
+		c.senders.Go(func() { n.contexts.run(c.life) })
 	}
 	return c, nil
 }
@@ -116,7 +122,9 @@ func (c *Client) Close() error {
 
 // newRequestID returns ids that sort in the order made, so that a sled stores them side by side.
 func (c *Client) newRequestID() string {
-	return fmt.Sprintf("%s%012x", c.idPrefix, c.idCount.Add(1))
+	var count [8]byte
+	binary.BigEndian.PutUint64(count[:], c.idCount.Add(1))
+	return string(hex.AppendEncode(append(make([]byte, 0, 32), c.idPrefix...), count[2:]))
 }
 
 // Events returns the EventService stub over [Client.Conn].

@@ -28,9 +28,9 @@ var errClosed = status.Error(codes.Canceled, "the client is closed")
 
 // node is one address.
 type node struct {
-	addr    string
-	conn    *grpc.ClientConn
-	appends *appendStream
+	addr              string
+	conn              *grpc.ClientConn
+	appends, contexts *sharedStream
 	// greeting is who answers at addr. It is dropped at any sign of trouble,
 	// since another node may be there next.
 	greeting atomic.Pointer[pb.GetNodeResponse]

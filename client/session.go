@@ -56,7 +56,7 @@ func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest
 
 	var resp *pb.AssemblePromptContextResponse
 	err := s.client.retry(ctx, func(t target) (again bool, err error) {
-		resp, err = pb.NewSessionServiceClient(t.conn).AssemblePromptContext(ctx, call)
+		resp, err = t.context(ctx, call)
 		if call.Wait != nil {
 			call.Wait = durationpb.New(max(time.Until(waitUntil), 0))
 		}
@@ -69,6 +69,22 @@ func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest
 		s.cursor = resp.GetCursor()
 	}
 	return resp, err
+}
+
+// context makes one attempt: on the shared stream, or alone if it would keep others waiting there.
+func (t target) context(ctx context.Context, call *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error) {
+	if encoded, err := proto.Marshal(call); err == nil && call.Wait == nil && len(encoded) <= frameBytes {
+		var outcome pb.ContextOutcome
+		switch _, err := t.contexts.do(ctx, encoded, 1, &outcome); {
+		case outcome.GetDeclined():
+		case status.Code(err) == codes.ResourceExhausted, status.Code(err) == codes.Unimplemented: // no stream is to be had
+		case err != nil:
+			return nil, err
+		default:
+			return outcome.GetResponse(), callError(outcome.GetError())
+		}
+	}
+	return pb.NewSessionServiceClient(t.conn).AssemblePromptContext(ctx, call)
 }
 
 // Commit marks the events up to the cursor of a peek as told, and moves the handle there.

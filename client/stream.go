@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -11,55 +12,68 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// The most that one frame carries. The first is the server's limit.
+// The most that one frame carries. The first two are the server's limits.
 const (
-	frameEvents = 10_000
-	frameBytes  = 4 << 20
+	frameEvents   = 10_000
+	frameContexts = 256
+	frameBytes    = 4 << 20
 )
 
-// appendStream carries appends to one node. One frame is in flight at a time;
-// the calls that arrive meanwhile make up the next.
-type appendStream struct {
-	events pb.EventServiceClient
-	wake   chan struct{}
+// A frame, each way, is a message whose field 1 repeats: the calls, or their outcomes.
+// Each caller encodes and decodes its own.
+const frameField = 1
+
+// sharedStream carries concurrent calls of one kind to one node. One frame is in
+// flight at a time; the calls that arrive meanwhile make up the next.
+type sharedStream struct {
+	conn   grpc.ClientConnInterface
+	method string
+	// limit bounds the sum of the weights of a frame's calls.
+	limit int
+	wake  chan struct{}
 
 	mu     sync.Mutex
 	queue  []*queuedCall
 	closed bool
 
 	// Only run uses these.
-	stream pb.EventService_StreamAppendEventsClient
+	stream grpc.ClientStream
 	cancel context.CancelFunc
 }
 
 type queuedCall struct {
-	encoded []byte // a StreamAppendEventsRequest of this call alone
-	events  int
+	encoded []byte
+	weight  int
 
-	done chan struct{} // closed once the fields below are set
-	resp *pb.AppendEventsResponse
-	sent bool
-	err  error
+	done    chan struct{} // closed once the fields below are set
+	outcome []byte
+	sent    bool
+	err     error
 }
 
-func newAppendStream(conn grpc.ClientConnInterface) *appendStream {
-	return &appendStream{events: pb.NewEventServiceClient(conn), wake: make(chan struct{}, 1)}
+func newSharedStream(conn grpc.ClientConnInterface, method string, limit int) *sharedStream {
+	return &sharedStream{conn: conn, method: method, limit: limit, wake: make(chan struct{}, 1)}
 }
 
-// do queues a call and waits for its outcome. If sent is false, the node never got it.
-func (s *appendStream) do(ctx context.Context, encoded []byte, events int) (resp *pb.AppendEventsResponse, sent bool, err error) {
+// do queues an encoded call and waits for its outcome. If sent is false, the node
+// never got it. That callers encode keeps one's bad text from failing a whole
+// frame, and lets one that gave up reuse its request.
+func (s *sharedStream) do(ctx context.Context, encoded []byte, weight int, outcome proto.Message) (sent bool, err error) {
 	if err := ctx.Err(); err != nil {
-		return nil, false, status.FromContextError(err).Err()
+		return false, status.FromContextError(err).Err()
 	}
-	call := &queuedCall{encoded: encoded, events: events, done: make(chan struct{})}
+	call := &queuedCall{encoded: encoded, weight: weight, done: make(chan struct{})}
 	s.mu.Lock()
 	if s.closed {
 		s.mu.Unlock()
-		return nil, false, errClosed
+		return false, errClosed
 	}
 	s.queue = append(s.queue, call)
 	s.mu.Unlock()
@@ -70,7 +84,13 @@ func (s *appendStream) do(ctx context.Context, encoded []byte, events int) (resp
 
 	select {
 	case <-call.done:
-		return call.resp, call.sent, call.err
+		if call.err != nil {
+			return call.sent, call.err
+		}
+		if err := proto.Unmarshal(call.outcome, outcome); err != nil {
+			return true, status.Errorf(codes.Internal, "the node's answer is malformed: %v", err)
+		}
+		return true, nil
 	case <-ctx.Done():
 	}
 	s.mu.Lock()
@@ -79,11 +99,11 @@ func (s *appendStream) do(ctx context.Context, encoded []byte, events int) (resp
 	if at >= 0 {
 		s.queue = slices.Delete(s.queue, at, at+1)
 	}
-	return nil, at < 0, status.FromContextError(ctx.Err()).Err()
+	return at < 0, status.FromContextError(ctx.Err()).Err()
 }
 
 // run sends frames until ctx ends, and then fails the calls that are left.
-func (s *appendStream) run(ctx context.Context) {
+func (s *sharedStream) run(ctx context.Context) {
 	for open := true; open; {
 		select {
 		case <-s.wake:
@@ -98,22 +118,43 @@ func (s *appendStream) run(ctx context.Context) {
 				s.cancel()
 				s.stream = nil
 			}
+			waiting := s.queued()
 			for i, call := range calls {
 				if call.sent, call.err = sent, err; err == nil {
-					call.resp, call.err = outcomes[i].GetResponse(), callError(outcomes[i].GetError())
+					call.outcome = outcomes[i]
 				}
 				close(call.done)
 			}
+			s.gather(waiting + len(calls))
 		}
 	}
 }
 
-func (s *appendStream) nextFrame() []*queuedCall {
+func (s *sharedStream) queued() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n, events, size := 0, 0, 0
+	return len(s.queue)
+}
+
+// gather lets the callers that were just answered run, for as long as they keep
+// coming back. Without it busy callers split into two groups, with a sync each.
+func (s *sharedStream) gather(callers int) {
+	for before, idle := s.queued(), 0; callers > 1 && before < callers && idle < 2; {
+		runtime.Gosched()
+		if now := s.queued(); now > before {
+			before, idle = now, 0
+		} else {
+			idle++
+		}
+	}
+}
+
+func (s *sharedStream) nextFrame() []*queuedCall {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n, weight, size := 0, 0, 0
 	for _, call := range s.queue {
-		if events, size = events+call.events, size+len(call.encoded); events > frameEvents || size > frameBytes {
+		if weight, size = weight+call.weight, size+len(call.encoded); weight > s.limit || size > frameBytes {
 			break
 		}
 		n++
@@ -123,36 +164,58 @@ func (s *appendStream) nextFrame() []*queuedCall {
 	return calls
 }
 
-func (s *appendStream) exchange(ctx context.Context, calls []*queuedCall) (outcomes []*pb.AppendOutcome, sent bool, err error) {
+func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outcomes [][]byte, sent bool, err error) {
 	reused := s.stream != nil
 	if !reused {
 		ctx, s.cancel = context.WithCancel(ctx)
-		if s.stream, err = s.events.StreamAppendEvents(ctx); err != nil {
+		if s.stream, err = s.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, s.method); err != nil {
 			return nil, false, err
 		}
 	}
-	// Encoded messages laid end to end are their merge: here, one list of calls.
-	var encoded []byte
+	size := 0
 	for _, call := range calls {
-		encoded = append(encoded, call.encoded...)
+		size += 1 + protowire.SizeBytes(len(call.encoded))
 	}
-	frame := &pb.StreamAppendEventsRequest{}
+	encoded := make([]byte, 0, size)
+	for _, call := range calls {
+		encoded = protowire.AppendBytes(protowire.AppendTag(encoded, frameField, protowire.BytesType), call.encoded)
+	}
+	frame := &emptypb.Empty{}
 	frame.ProtoReflect().SetUnknown(encoded)
 
 	// Send fails only before it queues anything, and Recv then says why.
-	if sent = s.stream.Send(frame) == nil; !sent && reused {
+	if sent = s.stream.SendMsg(frame) == nil; !sent && reused {
 		s.cancel()
 		s.stream = nil
 		return s.exchange(ctx, calls)
 	}
-	reply, err := s.stream.Recv()
+	reply := &emptypb.Empty{}
+	err = s.stream.RecvMsg(reply)
+	outcomes = split(reply.ProtoReflect().GetUnknown(), len(calls))
 	switch {
 	case errors.Is(err, io.EOF):
 		err = status.Error(codes.Unavailable, "the node closed the stream")
-	case err == nil && len(reply.GetOutcomes()) != len(calls):
-		err = status.Errorf(codes.Internal, "the node answered %d calls of %d", len(reply.GetOutcomes()), len(calls))
+	case err == nil && len(outcomes) != len(calls):
+		err = status.Errorf(codes.Internal, "the node answered %d calls of %d", len(outcomes), len(calls))
 	}
-	return reply.GetOutcomes(), sent, err
+	return outcomes, sent, err
+}
+
+// split returns the outcomes in a frame, which has been parsed once already.
+func split(frame []byte, expected int) [][]byte {
+	outcomes := make([][]byte, 0, expected)
+	for len(frame) > 0 {
+		field, kind, n := protowire.ConsumeField(frame)
+		if n < 0 {
+			break
+		}
+		if field == frameField && kind == protowire.BytesType {
+			outcome, _ := protowire.ConsumeBytes(frame[protowire.SizeTag(field):])
+			outcomes = append(outcomes, outcome)
+		}
+		frame = frame[n:]
+	}
+	return outcomes
 }
 
 // callError returns the error that the call would have had alone.

@@ -2,7 +2,10 @@ package api
 
 import (
 	"context"
+	"errors"
 
+	"github.com/sledmesh/sledmesh/internal/fault"
+	"github.com/sledmesh/sledmesh/internal/session"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -23,6 +26,30 @@ func (s *sessionService) AssemblePromptContext(ctx context.Context, req *pb.Asse
 		defer cancel()
 	}
 	return s.opts.Sessions.Context(ctx, req)
+}
+
+func (s *sessionService) StreamAssemblePromptContext(stream pb.SessionService_StreamAssemblePromptContextServer) error {
+	return eachRequest(s.Server, stream, func(req *pb.StreamAssemblePromptContextRequest) error {
+		return s.contextFrame(stream, req.GetCalls())
+	})
+}
+
+func (s *sessionService) contextFrame(stream pb.SessionService_StreamAssemblePromptContextServer, calls []*pb.AssemblePromptContextRequest) error {
+	if len(calls) > session.MaxGroup {
+		return fault.Invalid("calls", "are %d; the limit is %d", len(calls), session.MaxGroup)
+	}
+	resp, all := &pb.StreamAssemblePromptContextResponse{Outcomes: make([]*pb.ContextOutcome, len(calls))}, make([]pb.ContextOutcome, len(calls))
+	for i, outcome := range s.opts.Sessions.ContextAll(stream.Context(), calls) {
+		switch resp.Outcomes[i] = &all[i]; {
+		case outcome.Err == nil:
+			all[i].Response = outcome.Response
+		case errors.Is(outcome.Err, session.ErrDeclined):
+			all[i].Declined = true
+		default:
+			all[i].Error = fault.ToProto(s.status(outcome.Err))
+		}
+	}
+	return stream.Send(resp)
 }
 
 func (s *sessionService) Commit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitResponse, error) {

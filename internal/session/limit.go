@@ -56,18 +56,24 @@ func (s *Service) ReadWithin(limit access.Limit, id string, read func() error) e
 	return err
 }
 
-// Commit writes the session. One that a limited caller makes gets that caller's sleds as its scope.
+// Commit writes the session.
 func (t *Turn) Commit() error {
-	if t.limit != nil && t.Exists {
-		sc, err := t.limit.Narrow(scopeOf(&t.State))
-		if err == nil {
-			err = t.setScope(sc)
-		}
-		if err != nil {
-			return err
-		}
+	if err := t.confine(); err != nil {
+		return err
 	}
 	return t.Entity.Commit()
+}
+
+// confine gives a session that a limited caller makes that caller's sleds as its scope.
+func (t *Turn) confine() error {
+	if t.limit == nil || !t.Exists {
+		return nil
+	}
+	sc, err := t.limit.Narrow(scopeOf(&t.State))
+	if err != nil {
+		return err
+	}
+	return t.setScope(sc)
 }
 
 func (t *Turn) setScope(sc scope.Scope) (err error) {

@@ -29,6 +29,8 @@ type Query struct {
 	cursor *cursor.Cursor // nil without one, and for startCursor
 	// skipped covers the events that the filter has dropped while a peek waited.
 	skipped crdt.Marks
+	// grouped says that other calls wait for this one.
+	grouped bool
 }
 
 // Parse checks a request.

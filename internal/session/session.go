@@ -83,6 +83,11 @@ func (s *Service) lock(ctx context.Context, id string) (*Turn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.turn(ctx, id, x)
+}
+
+// turn takes over a locked session, and unlocks it if the caller may not use it.
+func (s *Service) turn(ctx context.Context, id string, x *store.Entity) (*Turn, error) {
 	t := &Turn{Entity: x, service: s, id: id, limit: access.LimitOf(ctx)}
 	if err := checkWithin(t.limit, id, &t.State); err != nil {
 		t.Unlock()

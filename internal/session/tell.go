@@ -131,7 +131,10 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 	case pb.Start_START_SNAPSHOT:
 		block, err = t.snapshot(sc, opts)
 	default:
-		if backlog = f.Backlog(ctx, sc, marks); q.GetDigest() {
+		if backlog = f.Backlog(ctx, sc, marks); q.grouped && backlog.Count > groupReads {
+			limitReads(backlog.Sources)
+		}
+		if q.GetDigest() {
 			block, err = assemble.Digest(backlog.Sources, opts)
 		} else {
 			block, err = assemble.Page(backlog.Sources, opts)

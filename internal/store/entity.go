@@ -179,6 +179,22 @@ func (s *Store) Lock(ctx context.Context, key Key) (*Entity, error) {
 		s.unpin(e)
 		return nil, ctx.Err()
 	}
+	return s.locked(e)
+}
+
+// TryLock is Lock, but returns nil rather than wait.
+func (s *Store) TryLock(key Key) (*Entity, error) {
+	e := s.pin(key)
+	select {
+	case e.turn <- struct{}{}:
+		return s.locked(e)
+	default:
+		s.unpin(e)
+		return nil, nil
+	}
+}
+
+func (s *Store) locked(e *entry) (*Entity, error) {
 	x := &Entity{store: s, entry: e}
 	var err error
 	if x.base, err = s.load(e); err != nil {
@@ -206,72 +222,3 @@ func (x *Entity) KeepTerm(st State) {
 
 // Key names x.
 func (x *Entity) Key() Key { return x.entry.key }
-
-// Commit writes x's state and new transcript records as one, unless nothing changed.
-func (x *Entity) Commit() error {
-	before := x.base
-	err := x.save()
-	if hear := x.store.entities.onWrite.Load(); hear != nil && x.base != before {
-		(*hear)(x.Key(), x.base.wire.GetDocHash() != before.wire.GetDocHash())
-	}
-	return err
-}
-
-func (x *Entity) save() error {
-	s, key, base := x.store, x.Key(), x.base
-	raised := x.Generation != base.Generation
-	heads := FromTips(base.wire.GetTranscriptHeads())
-	if raised {
-		heads = nil
-	}
-	if x.fresh.records != nil {
-		heads = headsWith(heads, x.run)
-	}
-	next := &version{State: x.State, wire: x.toWire(heads), docSize: base.docSize}
-	encoded := marshal(next.wire)
-	if next.hash = stateHash(key, encoded); next.hash == base.hash {
-		return nil
-	}
-	var doc []byte
-	docChanged := next.wire.GetDocHash() != base.wire.GetDocHash()
-	if docChanged {
-		doc = x.Doc.Encode()
-		next.docSize = len(doc)
-	}
-	err := s.commit(&write{stage: func(g *group) {
-		g.set(textKey(keyState, string(key)), encoded)
-		g.set(hashKey(bucketOf(key), key), appendNumbers(nil, next.hash))
-		if docChanged {
-			g.set(textKey(keyDoc, string(key)), doc)
-		}
-		if raised && len(base.wire.GetTranscriptHeads()) > 0 {
-			for _, kind := range []byte{keyRun, keyChunk} {
-				prefix := transcriptLog(key.ID(), base.Generation).key(kind)
-				g.check(g.batch.DeleteRange(prefix, prefixEnd(prefix), nil))
-			}
-		}
-		if x.fresh.records != nil {
-			g.stageRecords(transcriptLog(key.ID(), x.Generation), x.run, x.fresh.First, x.fresh.records)
-		}
-	}})
-	if err != nil {
-		return err
-	}
-
-	e := x.entry
-	e.mu.Lock()
-	e.durable = next
-	if raised {
-		e.transcript = &crdt.Log{}
-	}
-	if x.fresh.records != nil {
-		_ = e.transcript.Add(x.run) // it was checked before it was staged
-	}
-	e.mu.Unlock()
-	s.entities.rehash(key, base.hash^next.hash)
-	x.base, x.fresh = next, chunk{}
-	if docChanged || raised {
-		s.changed.Fire()
-	}
-	return nil
-}

@@ -340,6 +340,164 @@ func (x *AssemblePromptContextResponse) GetCoverage() *Coverage {
 	return nil
 }
 
+// StreamAssemblePromptContextRequest is a group of independent calls, committed together.
+type StreamAssemblePromptContextRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The calls: at most 256.
+	Calls         []*AssemblePromptContextRequest `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamAssemblePromptContextRequest) Reset() {
+	*x = StreamAssemblePromptContextRequest{}
+	mi := &file_sledmesh_v1_session_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamAssemblePromptContextRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamAssemblePromptContextRequest) ProtoMessage() {}
+
+func (x *StreamAssemblePromptContextRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_session_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamAssemblePromptContextRequest.ProtoReflect.Descriptor instead.
+func (*StreamAssemblePromptContextRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *StreamAssemblePromptContextRequest) GetCalls() []*AssemblePromptContextRequest {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+// StreamAssemblePromptContextResponse answers one StreamAssemblePromptContextRequest.
+type StreamAssemblePromptContextResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One outcome for each call, in order.
+	Outcomes      []*ContextOutcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamAssemblePromptContextResponse) Reset() {
+	*x = StreamAssemblePromptContextResponse{}
+	mi := &file_sledmesh_v1_session_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamAssemblePromptContextResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamAssemblePromptContextResponse) ProtoMessage() {}
+
+func (x *StreamAssemblePromptContextResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_session_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamAssemblePromptContextResponse.ProtoReflect.Descriptor instead.
+func (*StreamAssemblePromptContextResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *StreamAssemblePromptContextResponse) GetOutcomes() []*ContextOutcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+// ContextOutcome is the result of one call on a stream. One of its fields is set.
+type ContextOutcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set if the call succeeded.
+	Response *AssemblePromptContextResponse `protobuf:"bytes,1,opt,name=response,proto3" json:"response,omitempty"`
+	// Set if the call failed.
+	Error *CallError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// The call has changed nothing: make it with AssemblePromptContext. It would
+	// have to wait for news, for another call or for another node, or to read far,
+	// or the response is full.
+	Declined      bool `protobuf:"varint,3,opt,name=declined,proto3" json:"declined,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContextOutcome) Reset() {
+	*x = ContextOutcome{}
+	mi := &file_sledmesh_v1_session_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContextOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContextOutcome) ProtoMessage() {}
+
+func (x *ContextOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_session_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContextOutcome.ProtoReflect.Descriptor instead.
+func (*ContextOutcome) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ContextOutcome) GetResponse() *AssemblePromptContextResponse {
+	if x != nil {
+		return x.Response
+	}
+	return nil
+}
+
+func (x *ContextOutcome) GetError() *CallError {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *ContextOutcome) GetDeclined() bool {
+	if x != nil {
+		return x.Declined
+	}
+	return false
+}
+
 // CommitRequest marks events as told.
 type CommitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -353,7 +511,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[2]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +523,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[2]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +536,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{2}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CommitRequest) GetSession() string {
@@ -404,7 +562,7 @@ type CommitResponse struct {
 
 func (x *CommitResponse) Reset() {
 	*x = CommitResponse{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[3]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +574,7 @@ func (x *CommitResponse) String() string {
 func (*CommitResponse) ProtoMessage() {}
 
 func (x *CommitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[3]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +587,7 @@ func (x *CommitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitResponse.ProtoReflect.Descriptor instead.
 func (*CommitResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{3}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{6}
 }
 
 // SessionSettings is what a caller chooses about a session. Concurrent changes
@@ -448,7 +606,7 @@ type SessionSettings struct {
 
 func (x *SessionSettings) Reset() {
 	*x = SessionSettings{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[4]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +618,7 @@ func (x *SessionSettings) String() string {
 func (*SessionSettings) ProtoMessage() {}
 
 func (x *SessionSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[4]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +631,7 @@ func (x *SessionSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionSettings.ProtoReflect.Descriptor instead.
 func (*SessionSettings) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{4}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SessionSettings) GetPersona() string {
@@ -522,7 +680,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[5]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -534,7 +692,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[5]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -547,7 +705,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{5}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Session) GetId() string {
@@ -621,7 +779,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[6]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +791,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[6]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +804,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{6}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Mark) GetSled() string {
@@ -681,7 +839,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[7]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +851,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[7]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +864,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetSessionRequest) GetSession() string {
@@ -727,7 +885,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[8]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +897,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[8]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +910,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -777,7 +935,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[9]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -789,7 +947,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[9]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -802,7 +960,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *UpdateSessionRequest) GetSession() string {
@@ -839,7 +997,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[10]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +1009,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[10]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +1022,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -894,7 +1052,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[11]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1064,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[11]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1077,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -949,7 +1107,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[12]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -961,7 +1119,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[12]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -974,7 +1132,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -1002,7 +1160,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[13]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1172,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[13]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1185,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeleteSessionRequest) GetSession() string {
@@ -1046,7 +1204,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_sledmesh_v1_session_proto_msgTypes[14]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1216,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_session_proto_msgTypes[14]
+	mi := &file_sledmesh_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1229,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 var File_sledmesh_v1_session_proto protoreflect.FileDescriptor
@@ -1104,7 +1262,15 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"may_repeat\x18\x06 \x01(\bR\tmayRepeat\x12\x18\n" +
 	"\aomitted\x18\a \x01(\rR\aomitted\x121\n" +
-	"\bcoverage\x18\b \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"A\n" +
+	"\bcoverage\x18\b \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"e\n" +
+	"\"StreamAssemblePromptContextRequest\x12?\n" +
+	"\x05calls\x18\x01 \x03(\v2).sledmesh.v1.AssemblePromptContextRequestR\x05calls\"^\n" +
+	"#StreamAssemblePromptContextResponse\x127\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x1b.sledmesh.v1.ContextOutcomeR\boutcomes\"\xa2\x01\n" +
+	"\x0eContextOutcome\x12F\n" +
+	"\bresponse\x18\x01 \x01(\v2*.sledmesh.v1.AssemblePromptContextResponseR\bresponse\x12,\n" +
+	"\x05error\x18\x02 \x01(\v2\x16.sledmesh.v1.CallErrorR\x05error\x12\x1a\n" +
+	"\bdeclined\x18\x03 \x01(\bR\bdeclined\"A\n" +
 	"\rCommitRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\x10\n" +
@@ -1154,9 +1320,10 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\x11START_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSTART_BEGINNING\x10\x01\x12\r\n" +
 	"\tSTART_NOW\x10\x02\x12\x12\n" +
-	"\x0eSTART_SNAPSHOT\x10\x032\x97\x04\n" +
+	"\x0eSTART_SNAPSHOT\x10\x032\x9e\x05\n" +
 	"\x0eSessionService\x12n\n" +
-	"\x15AssemblePromptContext\x12).sledmesh.v1.AssemblePromptContextRequest\x1a*.sledmesh.v1.AssemblePromptContextResponse\x12A\n" +
+	"\x15AssemblePromptContext\x12).sledmesh.v1.AssemblePromptContextRequest\x1a*.sledmesh.v1.AssemblePromptContextResponse\x12\x84\x01\n" +
+	"\x1bStreamAssemblePromptContext\x12/.sledmesh.v1.StreamAssemblePromptContextRequest\x1a0.sledmesh.v1.StreamAssemblePromptContextResponse(\x010\x01\x12A\n" +
 	"\x06Commit\x12\x1a.sledmesh.v1.CommitRequest\x1a\x1b.sledmesh.v1.CommitResponse\x12M\n" +
 	"\n" +
 	"GetSession\x12\x1e.sledmesh.v1.GetSessionRequest\x1a\x1f.sledmesh.v1.GetSessionResponse\x12V\n" +
@@ -1177,61 +1344,71 @@ func file_sledmesh_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sledmesh_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_sledmesh_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_sledmesh_v1_session_proto_goTypes = []any{
-	(Start)(0),                            // 0: sledmesh.v1.Start
-	(*AssemblePromptContextRequest)(nil),  // 1: sledmesh.v1.AssemblePromptContextRequest
-	(*AssemblePromptContextResponse)(nil), // 2: sledmesh.v1.AssemblePromptContextResponse
-	(*CommitRequest)(nil),                 // 3: sledmesh.v1.CommitRequest
-	(*CommitResponse)(nil),                // 4: sledmesh.v1.CommitResponse
-	(*SessionSettings)(nil),               // 5: sledmesh.v1.SessionSettings
-	(*Session)(nil),                       // 6: sledmesh.v1.Session
-	(*Mark)(nil),                          // 7: sledmesh.v1.Mark
-	(*GetSessionRequest)(nil),             // 8: sledmesh.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),            // 9: sledmesh.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),          // 10: sledmesh.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),         // 11: sledmesh.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),           // 12: sledmesh.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),          // 13: sledmesh.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),          // 14: sledmesh.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),         // 15: sledmesh.v1.DeleteSessionResponse
-	(*durationpb.Duration)(nil),           // 16: google.protobuf.Duration
-	(*Event)(nil),                         // 17: sledmesh.v1.Event
-	(*Coverage)(nil),                      // 18: sledmesh.v1.Coverage
-	(*timestamppb.Timestamp)(nil),         // 19: google.protobuf.Timestamp
-	(*fieldmaskpb.FieldMask)(nil),         // 20: google.protobuf.FieldMask
+	(Start)(0),                                  // 0: sledmesh.v1.Start
+	(*AssemblePromptContextRequest)(nil),        // 1: sledmesh.v1.AssemblePromptContextRequest
+	(*AssemblePromptContextResponse)(nil),       // 2: sledmesh.v1.AssemblePromptContextResponse
+	(*StreamAssemblePromptContextRequest)(nil),  // 3: sledmesh.v1.StreamAssemblePromptContextRequest
+	(*StreamAssemblePromptContextResponse)(nil), // 4: sledmesh.v1.StreamAssemblePromptContextResponse
+	(*ContextOutcome)(nil),                      // 5: sledmesh.v1.ContextOutcome
+	(*CommitRequest)(nil),                       // 6: sledmesh.v1.CommitRequest
+	(*CommitResponse)(nil),                      // 7: sledmesh.v1.CommitResponse
+	(*SessionSettings)(nil),                     // 8: sledmesh.v1.SessionSettings
+	(*Session)(nil),                             // 9: sledmesh.v1.Session
+	(*Mark)(nil),                                // 10: sledmesh.v1.Mark
+	(*GetSessionRequest)(nil),                   // 11: sledmesh.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),                  // 12: sledmesh.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),                // 13: sledmesh.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),               // 14: sledmesh.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),                 // 15: sledmesh.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),                // 16: sledmesh.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),                // 17: sledmesh.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),               // 18: sledmesh.v1.DeleteSessionResponse
+	(*durationpb.Duration)(nil),                 // 19: google.protobuf.Duration
+	(*Event)(nil),                               // 20: sledmesh.v1.Event
+	(*Coverage)(nil),                            // 21: sledmesh.v1.Coverage
+	(*CallError)(nil),                           // 22: sledmesh.v1.CallError
+	(*timestamppb.Timestamp)(nil),               // 23: google.protobuf.Timestamp
+	(*fieldmaskpb.FieldMask)(nil),               // 24: google.protobuf.FieldMask
 }
 var file_sledmesh_v1_session_proto_depIdxs = []int32{
-	16, // 0: sledmesh.v1.AssemblePromptContextRequest.wait:type_name -> google.protobuf.Duration
+	19, // 0: sledmesh.v1.AssemblePromptContextRequest.wait:type_name -> google.protobuf.Duration
 	0,  // 1: sledmesh.v1.AssemblePromptContextRequest.start:type_name -> sledmesh.v1.Start
-	17, // 2: sledmesh.v1.AssemblePromptContextResponse.events:type_name -> sledmesh.v1.Event
-	18, // 3: sledmesh.v1.AssemblePromptContextResponse.coverage:type_name -> sledmesh.v1.Coverage
-	5,  // 4: sledmesh.v1.Session.settings:type_name -> sledmesh.v1.SessionSettings
-	7,  // 5: sledmesh.v1.Session.marks:type_name -> sledmesh.v1.Mark
-	19, // 6: sledmesh.v1.Session.last_told_time:type_name -> google.protobuf.Timestamp
-	6,  // 7: sledmesh.v1.GetSessionResponse.session:type_name -> sledmesh.v1.Session
-	5,  // 8: sledmesh.v1.UpdateSessionRequest.settings:type_name -> sledmesh.v1.SessionSettings
-	20, // 9: sledmesh.v1.UpdateSessionRequest.update_mask:type_name -> google.protobuf.FieldMask
-	6,  // 10: sledmesh.v1.UpdateSessionResponse.session:type_name -> sledmesh.v1.Session
-	18, // 11: sledmesh.v1.UpdateSessionResponse.coverage:type_name -> sledmesh.v1.Coverage
-	6,  // 12: sledmesh.v1.ListSessionsResponse.sessions:type_name -> sledmesh.v1.Session
-	1,  // 13: sledmesh.v1.SessionService.AssemblePromptContext:input_type -> sledmesh.v1.AssemblePromptContextRequest
-	3,  // 14: sledmesh.v1.SessionService.Commit:input_type -> sledmesh.v1.CommitRequest
-	8,  // 15: sledmesh.v1.SessionService.GetSession:input_type -> sledmesh.v1.GetSessionRequest
-	10, // 16: sledmesh.v1.SessionService.UpdateSession:input_type -> sledmesh.v1.UpdateSessionRequest
-	12, // 17: sledmesh.v1.SessionService.ListSessions:input_type -> sledmesh.v1.ListSessionsRequest
-	14, // 18: sledmesh.v1.SessionService.DeleteSession:input_type -> sledmesh.v1.DeleteSessionRequest
-	2,  // 19: sledmesh.v1.SessionService.AssemblePromptContext:output_type -> sledmesh.v1.AssemblePromptContextResponse
-	4,  // 20: sledmesh.v1.SessionService.Commit:output_type -> sledmesh.v1.CommitResponse
-	9,  // 21: sledmesh.v1.SessionService.GetSession:output_type -> sledmesh.v1.GetSessionResponse
-	11, // 22: sledmesh.v1.SessionService.UpdateSession:output_type -> sledmesh.v1.UpdateSessionResponse
-	13, // 23: sledmesh.v1.SessionService.ListSessions:output_type -> sledmesh.v1.ListSessionsResponse
-	15, // 24: sledmesh.v1.SessionService.DeleteSession:output_type -> sledmesh.v1.DeleteSessionResponse
-	19, // [19:25] is the sub-list for method output_type
-	13, // [13:19] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	20, // 2: sledmesh.v1.AssemblePromptContextResponse.events:type_name -> sledmesh.v1.Event
+	21, // 3: sledmesh.v1.AssemblePromptContextResponse.coverage:type_name -> sledmesh.v1.Coverage
+	1,  // 4: sledmesh.v1.StreamAssemblePromptContextRequest.calls:type_name -> sledmesh.v1.AssemblePromptContextRequest
+	5,  // 5: sledmesh.v1.StreamAssemblePromptContextResponse.outcomes:type_name -> sledmesh.v1.ContextOutcome
+	2,  // 6: sledmesh.v1.ContextOutcome.response:type_name -> sledmesh.v1.AssemblePromptContextResponse
+	22, // 7: sledmesh.v1.ContextOutcome.error:type_name -> sledmesh.v1.CallError
+	8,  // 8: sledmesh.v1.Session.settings:type_name -> sledmesh.v1.SessionSettings
+	10, // 9: sledmesh.v1.Session.marks:type_name -> sledmesh.v1.Mark
+	23, // 10: sledmesh.v1.Session.last_told_time:type_name -> google.protobuf.Timestamp
+	9,  // 11: sledmesh.v1.GetSessionResponse.session:type_name -> sledmesh.v1.Session
+	8,  // 12: sledmesh.v1.UpdateSessionRequest.settings:type_name -> sledmesh.v1.SessionSettings
+	24, // 13: sledmesh.v1.UpdateSessionRequest.update_mask:type_name -> google.protobuf.FieldMask
+	9,  // 14: sledmesh.v1.UpdateSessionResponse.session:type_name -> sledmesh.v1.Session
+	21, // 15: sledmesh.v1.UpdateSessionResponse.coverage:type_name -> sledmesh.v1.Coverage
+	9,  // 16: sledmesh.v1.ListSessionsResponse.sessions:type_name -> sledmesh.v1.Session
+	1,  // 17: sledmesh.v1.SessionService.AssemblePromptContext:input_type -> sledmesh.v1.AssemblePromptContextRequest
+	3,  // 18: sledmesh.v1.SessionService.StreamAssemblePromptContext:input_type -> sledmesh.v1.StreamAssemblePromptContextRequest
+	6,  // 19: sledmesh.v1.SessionService.Commit:input_type -> sledmesh.v1.CommitRequest
+	11, // 20: sledmesh.v1.SessionService.GetSession:input_type -> sledmesh.v1.GetSessionRequest
+	13, // 21: sledmesh.v1.SessionService.UpdateSession:input_type -> sledmesh.v1.UpdateSessionRequest
+	15, // 22: sledmesh.v1.SessionService.ListSessions:input_type -> sledmesh.v1.ListSessionsRequest
+	17, // 23: sledmesh.v1.SessionService.DeleteSession:input_type -> sledmesh.v1.DeleteSessionRequest
+	2,  // 24: sledmesh.v1.SessionService.AssemblePromptContext:output_type -> sledmesh.v1.AssemblePromptContextResponse
+	4,  // 25: sledmesh.v1.SessionService.StreamAssemblePromptContext:output_type -> sledmesh.v1.StreamAssemblePromptContextResponse
+	7,  // 26: sledmesh.v1.SessionService.Commit:output_type -> sledmesh.v1.CommitResponse
+	12, // 27: sledmesh.v1.SessionService.GetSession:output_type -> sledmesh.v1.GetSessionResponse
+	14, // 28: sledmesh.v1.SessionService.UpdateSession:output_type -> sledmesh.v1.UpdateSessionResponse
+	16, // 29: sledmesh.v1.SessionService.ListSessions:output_type -> sledmesh.v1.ListSessionsResponse
+	18, // 30: sledmesh.v1.SessionService.DeleteSession:output_type -> sledmesh.v1.DeleteSessionResponse
+	24, // [24:31] is the sub-list for method output_type
+	17, // [17:24] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_session_proto_init() }
@@ -1246,7 +1423,7 @@ func file_sledmesh_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_session_proto_rawDesc), len(file_sledmesh_v1_session_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

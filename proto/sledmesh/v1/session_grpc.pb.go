@@ -19,12 +19,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SessionService_AssemblePromptContext_FullMethodName = "/sledmesh.v1.SessionService/AssemblePromptContext"
-	SessionService_Commit_FullMethodName                = "/sledmesh.v1.SessionService/Commit"
-	SessionService_GetSession_FullMethodName            = "/sledmesh.v1.SessionService/GetSession"
-	SessionService_UpdateSession_FullMethodName         = "/sledmesh.v1.SessionService/UpdateSession"
-	SessionService_ListSessions_FullMethodName          = "/sledmesh.v1.SessionService/ListSessions"
-	SessionService_DeleteSession_FullMethodName         = "/sledmesh.v1.SessionService/DeleteSession"
+	SessionService_AssemblePromptContext_FullMethodName       = "/sledmesh.v1.SessionService/AssemblePromptContext"
+	SessionService_StreamAssemblePromptContext_FullMethodName = "/sledmesh.v1.SessionService/StreamAssemblePromptContext"
+	SessionService_Commit_FullMethodName                      = "/sledmesh.v1.SessionService/Commit"
+	SessionService_GetSession_FullMethodName                  = "/sledmesh.v1.SessionService/GetSession"
+	SessionService_UpdateSession_FullMethodName               = "/sledmesh.v1.SessionService/UpdateSession"
+	SessionService_ListSessions_FullMethodName                = "/sledmesh.v1.SessionService/ListSessions"
+	SessionService_DeleteSession_FullMethodName               = "/sledmesh.v1.SessionService/DeleteSession"
 )
 
 // SessionServiceClient is the client API for SessionService service.
@@ -37,6 +38,10 @@ type SessionServiceClient interface {
 	// AssemblePromptContext returns the events that the session has not been told
 	// of, as a block for its next prompt, and marks them as told, on disk.
 	AssemblePromptContext(ctx context.Context, in *AssemblePromptContextRequest, opts ...grpc.CallOption) (*AssemblePromptContextResponse, error)
+	// StreamAssemblePromptContext carries many AssemblePromptContext calls on one
+	// stream. Each request gets one response, in order. A call that fails does not
+	// end the stream, and one that would keep the others waiting is declined.
+	StreamAssemblePromptContext(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[StreamAssemblePromptContextRequest, StreamAssemblePromptContextResponse], error)
 	// Commit marks the events up to a cursor as told. It completes a peek, and can be repeated.
 	Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*CommitResponse, error)
 	// GetSession returns a session as this node holds it, or NOT_FOUND.
@@ -67,6 +72,19 @@ func (c *sessionServiceClient) AssemblePromptContext(ctx context.Context, in *As
 	}
 	return out, nil
 }
+
+func (c *sessionServiceClient) StreamAssemblePromptContext(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[StreamAssemblePromptContextRequest, StreamAssemblePromptContextResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[0], SessionService_StreamAssemblePromptContext_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StreamAssemblePromptContextRequest, StreamAssemblePromptContextResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_StreamAssemblePromptContextClient = grpc.BidiStreamingClient[StreamAssemblePromptContextRequest, StreamAssemblePromptContextResponse]
 
 func (c *sessionServiceClient) Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*CommitResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -128,6 +146,10 @@ type SessionServiceServer interface {
 	// AssemblePromptContext returns the events that the session has not been told
 	// of, as a block for its next prompt, and marks them as told, on disk.
 	AssemblePromptContext(context.Context, *AssemblePromptContextRequest) (*AssemblePromptContextResponse, error)
+	// StreamAssemblePromptContext carries many AssemblePromptContext calls on one
+	// stream. Each request gets one response, in order. A call that fails does not
+	// end the stream, and one that would keep the others waiting is declined.
+	StreamAssemblePromptContext(grpc.BidiStreamingServer[StreamAssemblePromptContextRequest, StreamAssemblePromptContextResponse]) error
 	// Commit marks the events up to a cursor as told. It completes a peek, and can be repeated.
 	Commit(context.Context, *CommitRequest) (*CommitResponse, error)
 	// GetSession returns a session as this node holds it, or NOT_FOUND.
@@ -151,6 +173,9 @@ type UnimplementedSessionServiceServer struct{}
 
 func (UnimplementedSessionServiceServer) AssemblePromptContext(context.Context, *AssemblePromptContextRequest) (*AssemblePromptContextResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AssemblePromptContext not implemented")
+}
+func (UnimplementedSessionServiceServer) StreamAssemblePromptContext(grpc.BidiStreamingServer[StreamAssemblePromptContextRequest, StreamAssemblePromptContextResponse]) error {
+	return status.Error(codes.Unimplemented, "method StreamAssemblePromptContext not implemented")
 }
 func (UnimplementedSessionServiceServer) Commit(context.Context, *CommitRequest) (*CommitResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Commit not implemented")
@@ -205,6 +230,13 @@ func _SessionService_AssemblePromptContext_Handler(srv interface{}, ctx context.
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _SessionService_StreamAssemblePromptContext_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(SessionServiceServer).StreamAssemblePromptContext(&grpc.GenericServerStream[StreamAssemblePromptContextRequest, StreamAssemblePromptContextResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_StreamAssemblePromptContextServer = grpc.BidiStreamingServer[StreamAssemblePromptContextRequest, StreamAssemblePromptContextResponse]
 
 func _SessionService_Commit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CommitRequest)
@@ -328,6 +360,13 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _SessionService_DeleteSession_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "StreamAssemblePromptContext",
+			Handler:       _SessionService_StreamAssemblePromptContext_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "sledmesh/v1/session.proto",
 }
