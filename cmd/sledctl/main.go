@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -62,6 +63,9 @@ type commands struct {
 }
 
 func main() {
+	if _, ok := hookAgent(os.Args[1:]); ok {
+		runtime.GOMAXPROCS(1) // a hook's steps are in series, and waking threads for them costs more than they do
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), notIgnored(os.Interrupt, syscall.SIGTERM)...)
 	context.AfterFunc(ctx, stop) // a second signal ends the process
 	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
