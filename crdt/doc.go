@@ -70,6 +70,17 @@ func (d Doc) Fields(prefix string) iter.Seq2[string, string] {
 	}
 }
 
+// Deleted yields the fields that have been deleted, in no order.
+func (d Doc) Deleted() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for field, v := range d.fields {
+			if _, live := v.content(); !live && !yield(field) {
+				return
+			}
+		}
+	}
+}
+
 // Set returns d with some fields changed, as one Automerge change. A nil value
 // deletes its field. Writing what is already there is not an edit.
 func (d Doc) Set(edits map[string][]byte) (Doc, error) {

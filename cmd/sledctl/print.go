@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sledmesh/sledmesh/internal/secret"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -119,7 +120,7 @@ func (a *app) table(rows ...[]string) error {
 func (a *app) notice(format string, args ...any) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	fmt.Fprintln(a.stderr, "sledctl:", safe(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(a.stderr, "sledctl:", safe(secret.Hide(fmt.Sprintf(format, args...))))
 }
 
 // noticeOnce is notice for what each page or retry would say again.

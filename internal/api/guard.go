@@ -21,8 +21,6 @@ func (s *Server) admitCall(ctx context.Context, info *tap.Info) (context.Context
 	grant, err := s.admit(m.rule, info.Header["authorization"])
 	if err != nil {
 		m.count(err)
-	}
-	if grant == nil {
 		return ctx, err
 	}
 	return access.With(ctx, grant), nil
@@ -30,9 +28,8 @@ func (s *Server) admitCall(ctx context.Context, info *tap.Info) (context.Context
 
 func (s *Server) guardUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
 	m, grant, start := s.methods[info.FullMethod], access.From(ctx), time.Now()
-	switch {
-	case grant == nil:
-		resp, err = handle(ctx, req)
+	switch err = s.checkDecoded(req); {
+	case err != nil:
 	case grant.Life.Err() != nil: // while the request was on its way
 		err = context.Cause(grant.Life)
 	case grant.Limit == nil:
@@ -65,7 +62,7 @@ func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.Strea
 	ctx, release, err := s.hold(stream.Context())
 	if err == nil {
 		defer release()
-		err = handle(srv, &guardedStream{ServerStream: stream, ctx: ctx, grant: grant, limited: m.limited})
+		err = handle(srv, &guardedStream{ServerStream: stream, server: s, ctx: ctx, grant: grant, limited: m.limited})
 	}
 	return s.finish(m, grant, err)
 }
@@ -86,7 +83,7 @@ func (s *Server) hold(ctx context.Context) (_ context.Context, release func(), e
 
 // finish counts a call, and returns its status.
 func (s *Server) finish(m *method, grant *access.Grant, err error) error {
-	if err != nil && grant != nil {
+	if err != nil {
 		switch code := fault.From(err).Code; {
 		case code == codes.Canceled && grant.Life.Err() != nil:
 			err = context.Cause(grant.Life)
@@ -102,6 +99,7 @@ func (s *Server) finish(m *method, grant *access.Grant, err error) error {
 // guardedStream carries no message once its grant has ended.
 type guardedStream struct {
 	grpc.ServerStream
+	server  *Server
 	ctx     context.Context
 	grant   *access.Grant
 	limited confinement
@@ -117,7 +115,10 @@ func (s *guardedStream) SendMsg(m any) error {
 }
 
 func (s *guardedStream) RecvMsg(m any) error {
-	switch err := s.ServerStream.RecvMsg(m); {
+	if err := s.ServerStream.RecvMsg(m); err != nil {
+		return err
+	}
+	switch err := s.server.checkDecoded(m); {
 	case err != nil:
 		return err
 	case s.grant.Life.Err() != nil:

@@ -66,7 +66,9 @@ func (s *Server) limitBody(next http.Handler) http.Handler {
 		if strings.HasSuffix(r.URL.Path, ":stream") { // its body lasts as long as its caller likes
 			_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // both HTTP versions support it
 		}
-		next.ServeHTTP(w, r)
+		limited := *r // net/http looks at the type of the original's Body
+		limited.Body = &jsonLimiter{ReadCloser: r.Body, metrics: s.metrics}
+		next.ServeHTTP(w, &limited)
 	})
 }
 

@@ -68,8 +68,8 @@ func (s *Server) instrument() error {
 		for _, rpc := range info.Methods {
 			full, stream := "/"+service+"/"+rpc.Name, rpc.IsClientStream || rpc.IsServerStream
 			r, ok := rpcRules[full]
-			if !ok || stream && r.role == anyone {
-				return fault.New(codes.Internal, "%s needs a row in rpcRules, with a role if it is a stream", full)
+			if !ok || r.role == anyone {
+				return fault.New(codes.Internal, "%s needs a row in rpcRules, with a role", full)
 			}
 			m := &method{rule: r, name: path.Base(full), calls: calls}
 			if m.ok = calls.WithLabelValues(m.name, codeName(codes.OK)); !stream {

@@ -45,6 +45,7 @@ type rule struct {
 	limited confinement
 }
 
+// No RPC is open to anyone, since gRPC would read a request of maxRequest bytes for it.
 var rpcRules = map[string]rule{
 	pb.EventService_AppendEvents_FullMethodName:       {write, byHandler},
 	pb.EventService_StreamAppendEvents_FullMethodName: {write, byHandler},
@@ -85,9 +86,9 @@ var rpcRules = map[string]rule{
 	pb.ClusterService_ListTokens_FullMethodName:   {admin, refused},
 	pb.ClusterService_RevokeToken_FullMethodName:  {admin, refused},
 
-	healthpb.Health_Check_FullMethodName:                                 {anyone, noEvents},
-	healthpb.Health_List_FullMethodName:                                  {anyone, noEvents},
-	healthpb.Health_Watch_FullMethodName:                                 {read, noEvents}, // a stranger holds no stream
+	healthpb.Health_Check_FullMethodName:                                 {read, noEvents},
+	healthpb.Health_List_FullMethodName:                                  {read, noEvents},
+	healthpb.Health_Watch_FullMethodName:                                 {read, noEvents},
 	reflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName:    {read, noEvents},
 	oldreflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName: {read, noEvents},
 }

@@ -99,7 +99,7 @@ func invoke(ctx context.Context, n *nodetest.Node, name string, rpc protoreflect
 func leastRole(name string) pb.TokenRole {
 	switch {
 	case strings.HasPrefix(name, "/grpc."):
-		return 0
+		return readRole
 	case regexp.MustCompile(`Token|Invite|Join|Retire|Backup`).MatchString(name):
 		return adminRole
 	case regexp.MustCompile(`^(Get|List|Watch)`).MatchString(path.Base(name)):

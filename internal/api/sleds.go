@@ -76,6 +76,8 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 			notice("conflict: %s also adopted the key %s under this name; retire the name, and join the right node again", other.Inviter, roster.Fingerprint(other.Key))
 		case other.Retirement.GetReplaced():
 			notice("%s replaced its earlier key, %s", other.Retirement.GetBy(), roster.Fingerprint(other.Key))
+		default:
+			notice("%s retired its earlier key, %s", other.Retirement.GetBy(), roster.Fingerprint(other.Key))
 		}
 	}
 	return sled

@@ -14,6 +14,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sledmesh/sledmesh/internal/api"
+	"github.com/sledmesh/sledmesh/internal/secret"
 	"github.com/sledmesh/sledmesh/internal/version"
 )
 
@@ -49,14 +50,14 @@ func Main(p Program, args []string) int {
 		kong.Vars{"connections": strconv.Itoa(api.DefaultMaxConnections), "streams": strconv.Itoa(api.DefaultMaxStreams)})
 	command, err := parser.Parse(args)
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %v; see %s --help\n", p.Name, err, p.Name)
+		fmt.Fprintf(os.Stderr, "%s: %s; see %s --help\n", p.Name, secret.Hide(err.Error()), p.Name)
 		return 2
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal kills
 	if err := command.Run(&invocation{Program: p, ctx: ctx, data: cli.Data}); err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %s\n", p.Name, strings.ReplaceAll(err.Error(), "\n", "; "))
+		fmt.Fprintf(os.Stderr, "%s: %s\n", p.Name, secret.Hide(strings.ReplaceAll(err.Error(), "\n", "; ")))
 		return 1
 	}
 	return 0

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sledmesh/sledmesh/internal/node"
+	"github.com/sledmesh/sledmesh/internal/secret"
 	"github.com/sledmesh/sledmesh/internal/version"
 	"github.com/sledmesh/sledmesh/scope"
 )
@@ -73,6 +74,11 @@ func (c *serveCommand) config(in *invocation) (config node.Config, err error) {
 	}
 	if config.Prompts, err = c.prompts(); err != nil {
 		return config, err
+	}
+	for flag, file := range map[string]string{"--join-file": c.JoinFile, "--invite-file": c.InviteFile, "--admin-token-file": c.AdminTokenFile} {
+		if secret.In(file) {
+			return config, fmt.Errorf("%s takes a file's name, not the secret itself", flag)
+		}
 	}
 	if c.Name != "" {
 		if config.Name, err = scope.SledName(c.Name); err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/gossip"
 	"github.com/sledmesh/sledmesh/internal/api"
+	"github.com/sledmesh/sledmesh/internal/connlimit"
 	"github.com/sledmesh/sledmesh/internal/peer"
 	"github.com/sledmesh/sledmesh/internal/replicate"
 )
@@ -104,6 +105,7 @@ func Start(ctx context.Context, c Config) (_ *Node, err error) {
 	if n.peerServer, err = peer.NewServer(n.Roster.Key(), n.Peers); err != nil {
 		return nil, err
 	}
+	n.listeners.peer = connlimit.Listen(n.listeners.peer, peer.MaxConnections, "peer", n.Metrics)
 	n.wg.Go(func() {
 		if err := n.peerServer.Serve(n.listeners.peer); err != nil && running.Err() == nil {
 			n.logger.Error("the peer port has stopped listening", "error", err)

@@ -4,7 +4,6 @@
 package peer
 
 import (
-	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -12,9 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-
-	"google.golang.org/grpc/credentials"
-	grpcpeer "google.golang.org/grpc/peer"
 
 	"github.com/sledmesh/sledmesh/internal/roster"
 )
@@ -67,13 +63,4 @@ func keyOf(state tls.ConnectionState) (ed25519.PublicKey, error) {
 		}
 	}
 	return nil, errors.New("it is not a sledmesh node: it has no Ed25519 key")
-}
-
-func callerKey(ctx context.Context) (ed25519.PublicKey, error) {
-	if p, ok := grpcpeer.FromContext(ctx); ok {
-		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
-			return keyOf(info.State)
-		}
-	}
-	return nil, errors.New("the caller has no key")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -179,11 +180,12 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 }
 
 func (l *link) exchangeRosters(ctx context.Context, theirs *wire.Status) error {
+	var err error
 	if theirs.GetRoster() != nil {
-		if err := l.r.count(l.r.Roster.Merge(theirs.GetRoster())); err != nil {
-			l.setProblem(err)
-			return err
-		}
+		err = l.r.count(l.r.Roster.Merge(theirs.GetRoster()))
+	}
+	if l.setBadRoster(err); err != nil {
+		return err
 	}
 	v := l.r.Roster.View()
 	if v.Hash == theirs.GetRosterHash() {
@@ -194,8 +196,21 @@ func (l *link) exchangeRosters(ctx context.Context, theirs *wire.Status) error {
 		return nil
 	}
 	push := &wire.Push{Entities: []*wire.Entity{{Key: rosterKey, Doc: v.Doc.Encode()}}}
-	_, err := l.call(ctx, helloTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: push}})
+	_, err = l.call(ctx, helloTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: push}})
 	return err
+}
+
+func (l *link) setBadRoster(err error) {
+	why := ""
+	if err != nil {
+		why = fmt.Sprintf("its roster is refused: %.300v", err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if why != l.badRoster && err != nil {
+		l.r.Logger.Error("a member's roster is refused", "sled", l.member.Name, "error", err)
+	}
+	l.badRoster = why
 }
 
 // introduce exchanges rosters with whichever member is at an address. Members

@@ -57,8 +57,10 @@ type link struct {
 	member  roster.Member
 	health  health
 	problem string // why it is down, or why its last repair failed
-	contact time.Time
-	greeted time.Time // when its last hello was answered
+	// badRoster is why its roster is refused. It stands while logs and sessions repair.
+	badRoster string
+	contact   time.Time
+	greeted   time.Time // when its last hello was answered
 	// The member's process, some of those before it, and when one of them last came back.
 	instance uint64
 	former   []uint64

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sledmesh/sledmesh/crdt"
@@ -25,7 +26,9 @@ func (l *link) repairLoop(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		timer := prometheus.NewTimer(l.r.repairs)
 		if err := l.pull(ctx); ctx.Err() == nil && !errors.Is(err, errNoAnswer) {
+			timer.ObserveDuration()
 			l.setProblem(err)
 		}
 	}

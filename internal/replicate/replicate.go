@@ -69,6 +69,7 @@ type Replicator struct {
 	changed  wake.Signal                      // what is known of the peers
 	copied   wake.Signal                      // a peer may hold more of this node's log
 	refused  prometheus.Counter
+	repairs  prometheus.Histogram
 
 	ctx  context.Context
 	stop context.CancelFunc
@@ -87,6 +88,10 @@ func New(opts Options) *Replicator {
 	r.links.Store(&map[string]*link{})
 	r.refused = promauto.With(opts.Metrics).NewCounter(prometheus.CounterOpts{
 		Name: "sledmesh_peer_records_refused_total", Help: "Malformed records and documents that peers sent.",
+	})
+	r.repairs = promauto.With(opts.Metrics).NewHistogram(prometheus.HistogramOpts{
+		Name: "sledmesh_peer_repair_seconds", Help: "Time for one round of fetching what a member has and this node lacks.",
+		Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
 	})
 	return r
 }

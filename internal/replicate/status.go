@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -17,7 +18,7 @@ type PeerStatus struct {
 	Lag, Ahead uint64
 	Skew       time.Duration
 	Version    string
-	// Problem is why it is down, or why the last repair from it failed.
+	// Problem is why it is down, or why its data or its roster is refused.
 	Problem string
 	// Conflict says that two processes have used its key in the last minute.
 	Conflict bool
@@ -49,7 +50,7 @@ func (r *Replicator) Status(m roster.Member) PeerStatus {
 	l.mu.Lock()
 	rep := l.report
 	status := PeerStatus{
-		Up: l.health == up, Contact: l.contact, Lag: rep.lag, Skew: rep.skew, Version: rep.version, Problem: l.problem, Conflict: l.conflicted(),
+		Up: l.health == up, Contact: l.contact, Lag: rep.lag, Skew: rep.skew, Version: rep.version, Problem: cmp.Or(l.problem, l.badRoster), Conflict: l.conflicted(),
 	}
 	l.mu.Unlock()
 	r.Store.View(func(logs map[string]*crdt.Log) {

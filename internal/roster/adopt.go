@@ -21,7 +21,7 @@ func (r *Roster) Application(t Token) (*wire.AdoptRequest, error) {
 	}
 	req := &wire.AdoptRequest{
 		Secret: t.Secret, Name: v.Self.Name, Gateway: r.opts.Gateway, NeedsTokens: v.NeedsTokens(),
-		Address: &wire.Address{Peer: v.Self.PeerAddress, Gossip: v.Self.GossipAddress},
+		Address: signAddress(r.key, v.Self.Name, v.Self.PeerAddress, v.Self.GossipAddress),
 	}
 	if t.Cluster != v.Cluster {
 		req.FormerClusters, req.FormerMembers = v.past()
@@ -74,6 +74,9 @@ func (r *Roster) decideAdoption(v *View, edits Edits, key ed25519.PublicKey, req
 	}
 	if req.GetName() == v.Self.Name {
 		return "", NameTaken(v.Self)
+	}
+	if !signedBy(key, req.GetName(), req.GetAddress()) {
+		return "", fault.Invalid("address", "is not signed with the caller's key")
 	}
 	if req.GetNeedsTokens() && !v.NeedsTokens() {
 		return "", fault.New(codes.FailedPrecondition, "sled %q asks its callers for tokens, and would stop in a cluster that has none: run `sledctl token create --role admin` on %q first", req.GetName(), v.Self.Name)

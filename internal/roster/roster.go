@@ -131,9 +131,13 @@ func (r *Roster) Merge(encoded []byte) error {
 	if err != nil {
 		return err
 	}
+	v := newView(r.id, doc)
+	if err := v.verify(r.View()); err != nil {
+		return fmt.Errorf("%w roster: %w; retire the member that sent it", store.ErrMalformed, err)
+	}
 	// Two retirements on different nodes each made a gossip key, and each key
 	// reached the member that the other retired. One node makes a third.
-	if v := newView(r.id, doc); v.gossipKey.GetRetirements() < v.retirements && v.FirstHome() == v.Self.Name {
+	if v.gossipKey.GetRetirements() < v.retirements && v.FirstHome() == v.Self.Name {
 		if doc, err = (Edits{fieldGossipKey: &wire.GossipKey{Key: random(32), Retirements: v.retirements}}).apply(doc); err != nil {
 			return err
 		}
@@ -193,7 +197,7 @@ func (r *Roster) report(old, next *View) {
 // SetAddress tells the cluster where this node listens.
 func (r *Roster) SetAddress(peer, gossip string) error {
 	return r.Edit(func(v *View, edits Edits) error {
-		edits[fieldAddress+v.Self.ID] = &wire.Address{Peer: peer, Gossip: gossip}
+		edits[fieldAddress+v.Self.ID] = signAddress(r.key, v.Self.Name, peer, gossip)
 		return nil
 	})
 }

@@ -619,7 +619,7 @@ type Address struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Peer   string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
 	Gossip string                 `protobuf:"bytes,2,opt,name=gossip,proto3" json:"gossip,omitempty"`
-	// The member's own signature of both.
+	// The member's own signature of its name and both addresses.
 	Signature     []byte `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

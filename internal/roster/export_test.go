@@ -1,0 +1,3 @@
+package roster
+
+var SignAddress = signAddress
