@@ -6,7 +6,7 @@ export PATH := $(TOOLS):$(PATH)
 # Modules that hold code. tools/ and packaging/ only pin programs.
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
 
-.PHONY: help build test demo generate lint dist
+.PHONY: help build test bench demo generate lint dist
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
 
@@ -15,6 +15,9 @@ build: ## Build sledd, gateway and sledctl into bin/
 
 test: ## Run the tests that need only Go and a C compiler
 	go test ./...
+
+bench: ## Measure beside Redis and JetStream (BENCH=-quick for the first five rows)
+	go run -C bench . $(BENCH)
 
 demo: build ## Show a live cluster until Ctrl-C (ONCE=1 exits)
 	@ONCE='$(ONCE)' scripts/demo bin

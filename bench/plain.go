@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// The plain rows call with generated unary stubs, as other languages do, beside
+// a gRPC server with default options whose one call does nothing.
+
+const (
+	plainCallers = 64
+	plainGoal    = "0.7 x"
+	// With this variable set, the program is that server.
+	emptyServerVariable = "BENCH_EMPTY_SERVER"
+)
+
+type emptyServer struct {
+	pb.UnimplementedClusterServiceServer
+}
+
+func (emptyServer) GetNode(context.Context, *pb.GetNodeRequest) (*pb.GetNodeResponse, error) {
+	return &pb.GetNodeResponse{}, nil
+}
+
+func serveEmptyIfAsked() {
+	if os.Getenv(emptyServerVariable) == "" {
+		return
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := grpc.NewServer()
+	pb.RegisterClusterServiceServer(server, emptyServer{})
+	fmt.Println("listening", listener.Addr())
+	log.Fatal(server.Serve(listener))
+}
+
+func (l *lab) dial(address string) (*grpc.ClientConn, error) {
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err == nil {
+		l.atEnd(func() { conn.Close() })
+	}
+	return conn, err
+}
+
+func (l *lab) raceEmpty(ours contender) ([]figure, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	p, err := l.start([]string{emptyServerVariable + "=1"}, self)
+	if err != nil {
+		return nil, err
+	}
+	line, err := l.logged(p, "listening")
+	if err != nil {
+		return nil, err
+	}
+	conn, err := l.dial(strings.Fields(line)[1])
+	if err != nil {
+		return nil, err
+	}
+	stub := pb.NewClusterServiceClient(conn)
+	w := work{
+		call: func(int, int) error {
+			_, err := stub.GetNode(l.ctx, &pb.GetNodeRequest{})
+			return err
+		},
+		check: func([]int) error { return nil }, // it writes nothing
+	}
+	return l.race(plainGoal, plainCallers, 1, []contender{ours, {"empty call", []*process{p}, func(int) (work, error) { return w, nil }}})
+}
+
+// plain starts a sled, and calls it through the stubs.
+func (l *lab) plain() (system, error) {
+	n, err := l.startNode("sledd", "alpha")
+	if err != nil {
+		return system{}, err
+	}
+	conn, err := l.dial(n.address)
+	if err != nil {
+		return system{}, err
+	}
+	s, appends, sessions := l.sledmesh(n), pb.NewEventServiceClient(conn), pb.NewSessionServiceClient(conn)
+	s.append = func(first, count int) error {
+		_, err := appends.AppendEvents(l.ctx, &pb.AppendEventsRequest{Events: eventsFrom(first, count)})
+		return err
+	}
+	s.reader = func(name string) (reader, error) {
+		req := &pb.AssemblePromptContextRequest{Session: name, MaxEvents: perRead, TextOnly: true}
+		return reader{
+			next: func(first int) error {
+				resp, err := sessions.AssemblePromptContext(l.ctx, req)
+				return checkBlock(first, resp, err)
+			},
+			position: func() (int, error) { return l.position(n, name) },
+		}, nil
+	}
+	return s, nil
+}
+
+func (l *lab) plainAppendRow() ([]figure, error) {
+	s, err := l.plain()
+	if err != nil {
+		return nil, err
+	}
+	return l.raceEmpty(s.appending(plainCallers, 1))
+}
+
+func (l *lab) plainContextRow() ([]figure, error) {
+	s, err := l.plain()
+	if err != nil {
+		return nil, err
+	}
+	ours, err := l.reading(s, plainCallers)
+	if err != nil {
+		return nil, err
+	}
+	return l.raceEmpty(ours)
+}
