@@ -65,6 +65,8 @@ type Config struct {
 	AllowHosts []string
 	// MaxConnections bounds each port. MaxStreams bounds the node's streams and waiting calls.
 	MaxConnections, MaxStreams int
+	// GitHubSecret signs GitHub's webhooks. Without one they are refused.
+	GitHubSecret string
 	// Pprof serves /debug/pprof/.
 	Pprof bool
 }

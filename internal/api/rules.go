@@ -107,6 +107,9 @@ var routeRules = map[string]routeRule{
 	"GET /healthz":      {rule: rule{anyone, noEvents}},
 	"GET /readyz":       {rule: rule{anyone, noEvents}},
 	"/debug/pprof/":     {rule: rule{admin, refused}},
+
+	"POST /v1/cloudevents":     {rule: rule{write, byCalls}},
+	"POST /v1/webhooks/github": {rule: rule{anyone, noEvents}, signed: true},
 }
 
 // admit returns the grant of a caller whom r lets in. It is nil if r lets anyone in.

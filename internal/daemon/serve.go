@@ -33,6 +33,8 @@ type serveCommand struct {
 
 	promptFlags
 
+	gitHubFlags
+
 	LogFormat string     `group:"Logging" help:"text or json." enum:"text,json" default:"text"`
 	LogLevel  slog.Level `group:"Logging" help:"debug, info, warn or error." default:"info"`
 }
@@ -85,7 +87,10 @@ func (c *serveCommand) config(in *invocation) (config node.Config, err error) {
 			return config, fmt.Errorf("--name: %w", err)
 		}
 	}
-	err = c.access(&config)
+	if err := c.access(&config); err != nil {
+		return config, err
+	}
+	config.API.GitHubSecret, err = c.gitHubSecret()
 	return config, err
 }
 

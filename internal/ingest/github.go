@@ -1,0 +1,94 @@
+package ingest
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sledmesh/sledmesh/internal/fault"
+	"github.com/sledmesh/sledmesh/internal/httpcall"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// GitHub returns the handler of GitHub's webhooks. The signature is all that
+// admits a delivery, so without a secret none is admitted.
+func GitHub(secret string, log Append) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if secret == "" {
+			httpcall.Fail(w, fault.New(codes.NotFound, "GitHub webhooks are off: start this node with --github-secret-file"))
+			return
+		}
+		refuse := func(why string) {
+			httpcall.Reply(w, http.StatusUnauthorized, status.New(codes.Unauthenticated, "X-Hub-Signature-256 "+why).Proto())
+		}
+		digits, prefixed := strings.CutPrefix(r.Header.Get("X-Hub-Signature-256"), "sha256=")
+		signature, err := hex.DecodeString(digits)
+		if !prefixed || err != nil || len(signature) != sha256.Size {
+			refuse("is missing or malformed: give the webhook a secret on GitHub")
+			return
+		}
+		body, ok := readBody(w, r)
+		if !ok {
+			return
+		}
+		mac := hmac.New(sha256.New, []byte(secret))
+		if mac.Write(body); !hmac.Equal(mac.Sum(nil), signature) {
+			refuse("does not match the body: the webhook's secret is not this node's")
+			return
+		}
+		events, err := readDelivery(r.Header, body)
+		if err != nil {
+			httpcall.Fail(w, err)
+			return
+		}
+		log.serve(w, r, events)
+	})
+}
+
+// readDelivery returns no events for a delivery that moves no story.
+func readDelivery(header http.Header, body []byte) ([]*pb.Event, error) {
+	kind, id := header.Get("X-GitHub-Event"), header.Get("X-GitHub-Delivery")
+	move := gitHubMoves[kind]
+	switch {
+	case kind == "":
+		return nil, fault.Invalid("X-GitHub-Event", "is missing")
+	case move == nil:
+		return nil, nil
+	case id == "" || !utf8.ValidString(id):
+		return nil, fault.Invalid("X-GitHub-Delivery", "is missing, or is not text")
+	}
+	if bytes.HasPrefix(body, []byte("payload=")) { // GitHub's default content type is a form
+		form, err := url.ParseQuery(string(body))
+		if err != nil {
+			return nil, invalid("body", err)
+		}
+		body = []byte(form.Get("payload"))
+	}
+	var p payload
+	if err := json.Unmarshal(body, &p); err != nil {
+		return nil, invalid("body", err)
+	}
+	if p.Action == "" {
+		return nil, missing("action")
+	}
+	if p.Repository.FullName == "" {
+		return nil, missing("repository.full_name")
+	}
+	e, err := move(&p)
+	if e == nil {
+		return nil, err
+	}
+	e.Project, e.Story, e.IdempotencyKey = fit(p.Repository.FullName), fit(e.GetStory()), fit("github:"+id)
+	return []*pb.Event{e}, nil
+}
+
+func missing(field string) error { return fault.Invalid("body", "has no %s", field) }

@@ -1,0 +1,189 @@
+package ingest
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sledmesh/sledmesh/internal/store"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// gitHubMoves turns each type of delivery into an event, or into nil if its action moves nothing.
+var gitHubMoves = map[string]func(*payload) (*pb.Event, error){
+	"pull_request":        pullRequestMove,
+	"pull_request_review": reviewMove,
+	"issues":              issueMove,
+	"workflow_run":        workflowMove,
+}
+
+// payload is what is read of a delivery.
+type payload struct {
+	Action     string
+	Repository struct {
+		FullName string `json:"full_name"`
+	}
+	Sender, Assignee struct{ Login string }
+	PullRequest      ticket `json:"pull_request"`
+	Issue            ticket
+	Review           struct {
+		State       string
+		URL         string    `json:"html_url"`
+		SubmittedAt time.Time `json:"submitted_at"`
+	}
+	Workflow struct{ Name string }
+	Run      struct {
+		ID                     uint64
+		Name, Path, Conclusion string
+		Title                  string    `json:"display_title"`
+		Branch                 string    `json:"head_branch"`
+		URL                    string    `json:"html_url"`
+		UpdatedAt              time.Time `json:"updated_at"`
+		PullRequests           []ticket  `json:"pull_requests"`
+	} `json:"workflow_run"`
+}
+
+// ticket is a pull request or an issue.
+type ticket struct {
+	Number        uint64
+	Title, State  string
+	Draft, Merged bool
+	Reason        string    `json:"state_reason"`
+	URL           string    `json:"html_url"`
+	UpdatedAt     time.Time `json:"updated_at"`
+	MergedAt      time.Time `json:"merged_at"`
+}
+
+// stage is where a pull request stands. A review's payload has merged_at but not merged.
+func (t *ticket) stage() string {
+	switch {
+	case t.Merged || !t.MergedAt.IsZero():
+		return "done"
+	case t.State == "closed":
+		return "closed"
+	case t.Draft:
+		return "coding"
+	}
+	return "review"
+}
+
+// move is the stages and label of an event. from is empty unless the action implies it.
+type move struct{ from, to, label string }
+
+func (m move) event(story string, at time.Time, title, who, link string) *pb.Event {
+	if m == (move{}) {
+		return nil
+	}
+	if who != "" {
+		who = "(@" + who + ")"
+	}
+	note := strings.Join(slices.DeleteFunc([]string{title, who, link}, func(s string) bool { return s == "" }), " ")
+	e := &pb.Event{Story: story, FromStage: m.from, ToStage: m.to, Label: m.label, Note: cut(note, store.MaxNote)}
+	if !at.IsZero() {
+		e.Time = timestamppb.New(at)
+	}
+	return e
+}
+
+func pullRequestStory(number uint64) string { return fmt.Sprintf("pr-%d", number) }
+
+func pullRequestMove(p *payload) (*pb.Event, error) {
+	pr := &p.PullRequest
+	if pr.Number == 0 {
+		return nil, missing("pull_request.number")
+	}
+	stage, open, closing := pr.stage(), (&ticket{Draft: pr.Draft}).stage(), "Closed"
+	if stage == "done" {
+		closing = "Merged"
+	}
+	return map[string]move{
+		"opened":             {"", stage, "Opened"},
+		"reopened":           {"closed", stage, "Reopened"},
+		"ready_for_review":   {"coding", stage, "ReadyForReview"},
+		"converted_to_draft": {"review", stage, "ConvertedToDraft"},
+		"synchronize":        {"", stage, "Pushed"},
+		"closed":             {open, stage, closing},
+	}[p.Action].event(pullRequestStory(pr.Number), pr.UpdatedAt, pr.Title, p.Sender.Login, pr.URL), nil
+}
+
+func reviewMove(p *payload) (*pb.Event, error) {
+	pr := &p.PullRequest
+	if pr.Number == 0 {
+		return nil, missing("pull_request.number")
+	}
+	if p.Review.State == "" {
+		return nil, missing("review.state")
+	}
+	m, at := move{to: pr.stage()}, p.Review.SubmittedAt
+	switch state := strings.ToLower(p.Review.State); {
+	case p.Action == "dismissed":
+		m.label, at = "ReviewDismissed", pr.UpdatedAt
+	case p.Action != "submitted":
+		return nil, nil
+	case state == "approved":
+		m.label = "Approved"
+	case state == "changes_requested":
+		if m.label = "ChangesRequested"; m.to == "review" {
+			m.from, m.to = "review", "coding"
+		}
+	default:
+		m.label = "Commented"
+	}
+	return m.event(pullRequestStory(pr.Number), at, pr.Title, p.Sender.Login, p.Review.URL), nil
+}
+
+func issueMove(p *payload) (*pb.Event, error) {
+	issue := &p.Issue
+	if issue.Number == 0 {
+		return nil, missing("issue.number")
+	}
+	who, end := p.Sender.Login, "done"
+	if issue.Reason == "not_planned" || issue.Reason == "duplicate" {
+		end = "closed"
+	}
+	if p.Action == "assigned" {
+		if who = p.Assignee.Login; issue.State == "closed" {
+			return nil, nil
+		}
+	}
+	return map[string]move{
+		"opened":   {"", "backlog", "Opened"},
+		"reopened": {"", "backlog", "Reopened"},
+		"assigned": {"", "coding", "Assigned"},
+		"closed":   {"", end, "Closed"},
+	}[p.Action].event(fmt.Sprintf("issue-%d", issue.Number), issue.UpdatedAt, issue.Title, who, issue.URL), nil
+}
+
+// workflowMove gives each workflow of a pull request or branch its own story:
+// a run that ends after the merge must not take the pull request out of done.
+func workflowMove(p *payload) (*pb.Event, error) {
+	run := &p.Run
+	if run.ID == 0 {
+		return nil, missing("workflow_run.id")
+	}
+	var m move
+	switch {
+	case p.Action == "in_progress":
+		m = move{"", "running", "WorkflowStarted"}
+	case p.Action != "completed":
+	case run.Conclusion == "success":
+		m = move{"running", "passed", "WorkflowPassed"}
+	case slices.Contains([]string{"failure", "timed_out", "startup_failure"}, run.Conclusion):
+		m = move{"running", "failed", "WorkflowFailed"}
+	case run.Conclusion == "action_required":
+		m = move{"", "blocked", "WorkflowBlocked"}
+	default:
+		m = move{"", "closed", "WorkflowStopped"}
+	}
+	subject := run.Branch
+	if len(run.PullRequests) > 0 {
+		subject = pullRequestStory(run.PullRequests[0].Number)
+	}
+	story := path.Join(subject, cmp.Or(p.Workflow.Name, run.Name, run.Path, "workflow"))
+	return m.event(story, run.UpdatedAt, run.Title, p.Sender.Login, run.URL), nil
+}
