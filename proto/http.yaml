@@ -75,6 +75,8 @@ http:
     - selector: sledmesh.v1.PromptService.ReportUsage
       post: /v1/sessions/{session}/usage
       body: "*"
+    - selector: sledmesh.v1.PromptService.ListUsage
+      get: /v1/sessions/{session}/usage
     - selector: sledmesh.v1.PromptService.GetMemory
       get: /v1/sessions/{session}/memory
     - selector: sledmesh.v1.PromptService.UpdateMemory

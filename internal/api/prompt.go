@@ -31,6 +31,10 @@ func (s *promptService) ReportUsage(ctx context.Context, req *pb.ReportUsageRequ
 	return s.opts.Conversations.Report(ctx, req)
 }
 
+func (s *promptService) ListUsage(ctx context.Context, req *pb.ListUsageRequest) (*pb.ListUsageResponse, error) {
+	return s.opts.Conversations.ListUsage(ctx, req)
+}
+
 func (s *promptService) GetMemory(_ context.Context, req *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error) {
 	return s.opts.Conversations.Memory(req)
 }

@@ -66,6 +66,7 @@ var rpcRules = map[string]rule{
 	pb.PromptService_BuildPrompt_FullMethodName:    {write, byHandler},
 	pb.PromptService_Compact_FullMethodName:        {write, byHandler},
 	pb.PromptService_ReportUsage_FullMethodName:    {write, byHandler},
+	pb.PromptService_ListUsage_FullMethodName:      {read, bySession},
 	pb.PromptService_GetMemory_FullMethodName:      {read, bySession},
 	pb.PromptService_UpdateMemory_FullMethodName:   {write, byHandler},
 	pb.PromptService_GetPersona_FullMethodName:     {read, noEvents},

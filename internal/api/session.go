@@ -58,7 +58,11 @@ func (s *sessionService) Commit(ctx context.Context, req *pb.CommitRequest) (*pb
 
 func (s *sessionService) GetSession(ctx context.Context, req *pb.GetSessionRequest) (*pb.GetSessionResponse, error) {
 	session, err := s.opts.Sessions.Get(ctx, req.GetSession())
-	return &pb.GetSessionResponse{Session: session}, err
+	resp := &pb.GetSessionResponse{Session: session}
+	if err == nil && req.GetIncludeWaiting() {
+		resp.WaitingLines, resp.Remaining, err = s.opts.Sessions.Waiting(ctx, req.GetSession())
+	}
+	return resp, err
 }
 
 func (s *sessionService) UpdateSession(ctx context.Context, req *pb.UpdateSessionRequest) (*pb.UpdateSessionResponse, error) {

@@ -61,39 +61,28 @@ var errPageFull = errors.New("the page is full")
 // List answers ListMessages, from this replica alone. Its pages all come from the branch, and the
 // length of it, that the first one saw.
 func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.ListMessagesResponse, error) {
-	size, sizeErr := feed.PageSize(req.GetPageSize(), 1000)
-	token, err := feed.ParsePageToken(req.GetPageToken(), 2)
-	if err := cmp.Or(session.CheckID(req.GetSession()), sizeErr, err); err != nil {
-		return nil, err
-	}
-	from, err := strconv.ParseUint(cmp.Or(token[1], "1"), 10, 64)
-	if err != nil || from == 0 {
-		return nil, fault.Invalid("page_token", "is not the next_page_token of this list")
-	}
-	x, err := s.feed.Store.Lock(ctx, store.SessionKey(req.GetSession()))
+	size, err := feed.PageSize(req.GetPageSize(), 1000)
 	if err != nil {
 		return nil, err
 	}
+	log, from, err := s.lockPage(ctx, req.GetSession(), req.GetBranch(), req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	x := log.entity
 	defer x.Unlock()
-	if !x.Exists {
-		return nil, noSession(req.GetSession())
-	}
-	log, err := findBranch(x, cmp.Or(token[0], req.GetBranch()))
-	if err != nil {
-		return nil, err
-	}
 	resp := &pb.ListMessagesResponse{Behind: longest(x).tip.Compare(x.TranscriptTip) < 0}
 	for _, tip := range x.Branches() {
 		resp.Branches = append(resp.Branches, branchName(tip))
 	}
 	bytes := 0
-	err = log.Read(from, log.Len(), func(position uint64, data []byte) error {
+	err = log.Read(max(from, 1), log.Len(), func(position uint64, data []byte) error {
 		m, err := describe(ctx, log, data)
 		if m == nil || err != nil {
 			return err
 		}
 		if bytes += len(m.GetJson()); len(resp.Messages) == size || len(resp.Messages) > 0 && bytes > pageBytes {
-			resp.NextPageToken = feed.PageToken(branchName(log.tip), strconv.FormatUint(position, 10))
+			resp.NextPageToken = log.pageToken(position)
 			return errPageFull
 		}
 		resp.Messages = append(resp.Messages, m)
@@ -103,6 +92,35 @@ func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.Li
 		return nil, status(err)
 	}
 	return resp, nil
+}
+
+func (b branch) pageToken(position uint64) string {
+	return feed.PageToken(branchName(b.tip), strconv.FormatUint(position, 10))
+}
+
+// lockPage returns the branch that a page is read from, whose entity the caller
+// must unlock, and the position that its token names: 0 without one.
+func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log branch, position uint64, err error) {
+	token, err := feed.ParsePageToken(pageToken, 2)
+	if err := cmp.Or(session.CheckID(id), err); err != nil {
+		return log, 0, err
+	}
+	if pageToken != "" {
+		if position, err = strconv.ParseUint(token[1], 10, 64); err != nil || position == 0 {
+			return log, 0, fault.Invalid("page_token", "is not the next_page_token of this list")
+		}
+	}
+	x, err := s.feed.Store.Lock(ctx, store.SessionKey(id))
+	if err != nil {
+		return log, 0, err
+	}
+	if log, err = findBranch(x, cmp.Or(token[0], name)); !x.Exists {
+		err = noSession(id)
+	}
+	if err != nil {
+		x.Unlock()
+	}
+	return log, position, err
 }
 
 func branchName(tip crdt.Pos) string { return fmt.Sprintf("%s-%d", feed.RunName(tip.Run), tip.Seq) }

@@ -71,11 +71,8 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.R
 		return nil, status(err)
 	}
 	u := r.Usage
-	resp := &pb.ReportUsageResponse{
-		RequestNumber: uint32(v.Request), UncachedTokens: uint32(u.Input), ReadTokens: uint32(u.Read), WrittenTokens: uint32(u.Write),
-		MarkTokens: uint32(v.Mark), WastedTokens: uint32(v.Wasted), TotalWastedTokens: uint64(t.window.Watch.Wasted),
-		Skipped: v.Skipped, Duplicate: duplicate, MayDiverge: t.doubt,
-	}
+	resp := describeVerdict(u, v, t.window.Watch)
+	resp.Duplicate, resp.MayDiverge = duplicate, t.doubt
 	if duplicate {
 		return resp, nil
 	}
@@ -89,7 +86,17 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.R
 		if req.GetFailOnWarning() {
 			return nil, fault.New(codes.FailedPrecondition, "%s", w.Text)
 		}
-		resp.Warnings = []*pb.CacheWarning{{Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap)}}
 	}
 	return resp, nil
+}
+
+func describeVerdict(u cachewatch.Usage, v cachewatch.Verdict, after cachewatch.State) *pb.ReportUsageResponse {
+	resp := &pb.ReportUsageResponse{
+		RequestNumber: uint32(v.Request), UncachedTokens: uint32(u.Input), ReadTokens: uint32(u.Read), WrittenTokens: uint32(u.Write),
+		MarkTokens: uint32(v.Mark), WastedTokens: uint32(v.Wasted), TotalWastedTokens: uint64(after.Wasted), Skipped: v.Skipped,
+	}
+	if w := v.Warning; w != nil {
+		resp.Warnings = []*pb.CacheWarning{{Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap)}}
+	}
+	return resp
 }

@@ -29,5 +29,6 @@ func Report(w *transcript.Window, cfg cachewatch.Config, r Response) (v cachewat
 	m := w.Model(r.Key)
 	state, v := w.Watch.Observe(cfg, cachewatch.Report{Key: r.Key, Usage: r.Usage, Run: r.Run, At: r.At,
 		Compared: m.Known && m.Fresh, Difference: m.Difference})
-	return v, false, w.Stage(transcript.Record{Usage: &transcript.Usage{Key: r.Key, Usage: r.Usage, ID: r.ID, Watch: state}})
+	return v, false, w.Stage(transcript.Record{Usage: &transcript.Usage{Key: r.Key, Usage: r.Usage, ID: r.ID, Watch: state,
+		UnixMilli: r.At.UnixMilli(), Verdict: v}})
 }

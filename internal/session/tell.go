@@ -8,6 +8,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/cursor"
 	"github.com/sledmesh/sledmesh/internal/feed"
 	"github.com/sledmesh/sledmesh/internal/store"
@@ -122,7 +123,7 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 	if q.cursor != nil || t.Started && !q.fromCursor() {
 		start = pb.Start_START_BEGINNING // the starting point is in the marks
 	}
-	opts := assemble.Options{MaxBytes: q.budget, MaxEvents: int(q.GetMaxEvents()), Keep: t.filter(sc)}
+	opts := assemble.Options{MaxBytes: q.budget, MaxEvents: int(q.GetMaxEvents()), Keep: filter(t.id, &t.State, sc)}
 	backlog := &feed.Backlog{}
 	var block assemble.Block
 	switch start {
@@ -174,10 +175,26 @@ func (t *Turn) advance(marks crdt.Marks) {
 	t.Marks, t.Exists, t.Started = t.service.feed.Store.MergeMarks(t.Marks, marks), true, true
 }
 
-func (t *Turn) filter(sc scope.Scope) func(*crdt.Event) bool {
-	_, own := t.Doc.Get(fieldOwnEvents)
+// Waiting returns the lines that a plain call would get next from this replica's
+// marks, and how many events would remain. It takes no lock and changes nothing.
+func (s *Service) Waiting(ctx context.Context, id string) (lines []string, remaining uint32, err error) {
+	st, err := s.feed.Store.Peek(store.SessionKey(id))
+	if err != nil {
+		return nil, 0, err
+	}
+	sc, err := access.LimitOf(ctx).Narrow(scopeOf(&st))
+	if err != nil {
+		return nil, 0, err
+	}
+	backlog := s.feed.Backlog(ctx, sc, st.Marks)
+	block, err := assemble.Page(backlog.Sources, assemble.Options{MaxBytes: defaultBytes, Keep: filter(id, &st, sc)})
+	return block.Lines, saturate(backlog.Count - min(backlog.Count, block.Consumed)), err
+}
+
+func filter(id string, st *store.State, sc scope.Scope) func(*crdt.Event) bool {
+	_, own := st.Doc.Get(fieldOwnEvents)
 	return func(e *crdt.Event) bool {
-		return (own || e.Session != t.id) && sc.Matches(e.Project, e.Story, e.Label)
+		return (own || e.Session != id) && sc.Matches(e.Project, e.Story, e.Label)
 	}
 }
 

@@ -103,25 +103,25 @@ const (
 	NeverCached Cause = "never_cached"
 )
 
-// Warning describes a miss.
+// Warning describes a miss. It is stored.
 type Warning struct {
-	Cause      Cause
-	Gap        time.Duration
-	Difference string
-	Text       string
+	Cause      Cause         `json:"cause"`
+	Gap        time.Duration `json:"gap,omitempty"`
+	Difference string        `json:"difference,omitempty"`
+	Text       string        `json:"text"`
 }
 
-// Verdict is what the monitor makes of a Report.
+// Verdict is what the monitor makes of a Report. It is stored.
 type Verdict struct {
 	// Request is the report's number in its run, from 1.
-	Request int
+	Request int `json:"request"`
 	// Skipped says that the response had no usage.
-	Skipped bool
+	Skipped bool `json:"skipped,omitempty"`
 	// Mark is the mark that the read was compared with.
-	Mark int
+	Mark int `json:"mark,omitempty"`
 	// Wasted is the tokens that could have been read from the cache and were not.
-	Wasted  int
-	Warning *Warning
+	Wasted  int      `json:"wasted,omitempty"`
+	Warning *Warning `json:"warning,omitempty"`
 }
 
 // Observe returns the state after a report, and the verdict on it. It leaves s unchanged.

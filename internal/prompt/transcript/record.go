@@ -162,6 +162,9 @@ type Usage struct {
 	cachewatch.Usage
 	ID    string           `json:"id,omitempty"`
 	Watch cachewatch.State `json:"watch"`
+	// UnixMilli is when the response came, and Verdict what the monitor made of it.
+	UnixMilli int64              `json:"time,omitempty"`
+	Verdict   cachewatch.Verdict `json:"verdict"`
 }
 
 // Receipt remembers an append, so that its retry stores nothing.

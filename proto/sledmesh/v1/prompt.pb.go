@@ -1624,6 +1624,199 @@ func (x *ReportUsageResponse) GetMayDiverge() bool {
 	return false
 }
 
+// ListUsageRequest asks for one page of a session's use of the cache.
+type ListUsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The session's id.
+	Session string `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// The most entries to return. Default: 500; larger than 1,000 means 1,000. A
+	// page also ends after about 1 MiB of transcript, so any page can be short or empty.
+	PageSize int32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsageRequest) Reset() {
+	*x = ListUsageRequest{}
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsageRequest) ProtoMessage() {}
+
+func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsageRequest.ProtoReflect.Descriptor instead.
+func (*ListUsageRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListUsageRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *ListUsageRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListUsageRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// ListUsageResponse is one page of a session's use of the cache.
+type ListUsageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The entries, newest first.
+	Entries []*UsageEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// Asks for the next page. Empty on the last one.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsageResponse) Reset() {
+	*x = ListUsageResponse{}
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsageResponse) ProtoMessage() {}
+
+func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsageResponse.ProtoReflect.Descriptor instead.
+func (*ListUsageResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListUsageResponse) GetEntries() []*UsageEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *ListUsageResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// UsageEntry is a reported response or a compaction.
+type UsageEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it happened.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// For a response: its model.
+	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	// For a response: the cache monitor's verdict, as ReportUsage returned it.
+	Report *ReportUsageResponse `protobuf:"bytes,3,opt,name=report,proto3" json:"report,omitempty"`
+	// Set for a compaction, after which every prefix is new.
+	Compaction    *Compaction `protobuf:"bytes,4,opt,name=compaction,proto3" json:"compaction,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageEntry) Reset() {
+	*x = UsageEntry{}
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageEntry) ProtoMessage() {}
+
+func (x *UsageEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageEntry.ProtoReflect.Descriptor instead.
+func (*UsageEntry) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *UsageEntry) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *UsageEntry) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *UsageEntry) GetReport() *ReportUsageResponse {
+	if x != nil {
+		return x.Report
+	}
+	return nil
+}
+
+func (x *UsageEntry) GetCompaction() *Compaction {
+	if x != nil {
+		return x.Compaction
+	}
+	return nil
+}
+
 // GetMemoryRequest names a session.
 type GetMemoryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1635,7 +1828,7 @@ type GetMemoryRequest struct {
 
 func (x *GetMemoryRequest) Reset() {
 	*x = GetMemoryRequest{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[16]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1647,7 +1840,7 @@ func (x *GetMemoryRequest) String() string {
 func (*GetMemoryRequest) ProtoMessage() {}
 
 func (x *GetMemoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[16]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1660,7 +1853,7 @@ func (x *GetMemoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMemoryRequest.ProtoReflect.Descriptor instead.
 func (*GetMemoryRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetMemoryRequest) GetSession() string {
@@ -1681,7 +1874,7 @@ type GetMemoryResponse struct {
 
 func (x *GetMemoryResponse) Reset() {
 	*x = GetMemoryResponse{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[17]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1886,7 @@ func (x *GetMemoryResponse) String() string {
 func (*GetMemoryResponse) ProtoMessage() {}
 
 func (x *GetMemoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[17]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1899,7 @@ func (x *GetMemoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMemoryResponse.ProtoReflect.Descriptor instead.
 func (*GetMemoryResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetMemoryResponse) GetBlocks() []*Block {
@@ -1730,7 +1923,7 @@ type UpdateMemoryRequest struct {
 
 func (x *UpdateMemoryRequest) Reset() {
 	*x = UpdateMemoryRequest{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[18]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1935,7 @@ func (x *UpdateMemoryRequest) String() string {
 func (*UpdateMemoryRequest) ProtoMessage() {}
 
 func (x *UpdateMemoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[18]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1948,7 @@ func (x *UpdateMemoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateMemoryRequest.ProtoReflect.Descriptor instead.
 func (*UpdateMemoryRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UpdateMemoryRequest) GetSession() string {
@@ -1783,7 +1976,7 @@ type UpdateMemoryResponse struct {
 
 func (x *UpdateMemoryResponse) Reset() {
 	*x = UpdateMemoryResponse{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[19]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +1988,7 @@ func (x *UpdateMemoryResponse) String() string {
 func (*UpdateMemoryResponse) ProtoMessage() {}
 
 func (x *UpdateMemoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[19]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +2001,7 @@ func (x *UpdateMemoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateMemoryResponse.ProtoReflect.Descriptor instead.
 func (*UpdateMemoryResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{19}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *UpdateMemoryResponse) GetBlocks() []*Block {
@@ -1836,7 +2029,7 @@ type Persona struct {
 
 func (x *Persona) Reset() {
 	*x = Persona{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[20]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1848,7 +2041,7 @@ func (x *Persona) String() string {
 func (*Persona) ProtoMessage() {}
 
 func (x *Persona) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[20]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1861,7 +2054,7 @@ func (x *Persona) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Persona.ProtoReflect.Descriptor instead.
 func (*Persona) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{20}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Persona) GetName() string {
@@ -1903,7 +2096,7 @@ type GetPersonaRequest struct {
 
 func (x *GetPersonaRequest) Reset() {
 	*x = GetPersonaRequest{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[21]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1915,7 +2108,7 @@ func (x *GetPersonaRequest) String() string {
 func (*GetPersonaRequest) ProtoMessage() {}
 
 func (x *GetPersonaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[21]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1928,7 +2121,7 @@ func (x *GetPersonaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPersonaRequest.ProtoReflect.Descriptor instead.
 func (*GetPersonaRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{21}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetPersonaRequest) GetName() string {
@@ -1949,7 +2142,7 @@ type GetPersonaResponse struct {
 
 func (x *GetPersonaResponse) Reset() {
 	*x = GetPersonaResponse{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[22]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2154,7 @@ func (x *GetPersonaResponse) String() string {
 func (*GetPersonaResponse) ProtoMessage() {}
 
 func (x *GetPersonaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[22]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +2167,7 @@ func (x *GetPersonaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPersonaResponse.ProtoReflect.Descriptor instead.
 func (*GetPersonaResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{22}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetPersonaResponse) GetPersona() *Persona {
@@ -1999,7 +2192,7 @@ type UpdatePersonaRequest struct {
 
 func (x *UpdatePersonaRequest) Reset() {
 	*x = UpdatePersonaRequest{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[23]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2204,7 @@ func (x *UpdatePersonaRequest) String() string {
 func (*UpdatePersonaRequest) ProtoMessage() {}
 
 func (x *UpdatePersonaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[23]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2217,7 @@ func (x *UpdatePersonaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePersonaRequest.ProtoReflect.Descriptor instead.
 func (*UpdatePersonaRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{23}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *UpdatePersonaRequest) GetName() string {
@@ -2059,7 +2252,7 @@ type UpdatePersonaResponse struct {
 
 func (x *UpdatePersonaResponse) Reset() {
 	*x = UpdatePersonaResponse{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[24]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2264,7 @@ func (x *UpdatePersonaResponse) String() string {
 func (*UpdatePersonaResponse) ProtoMessage() {}
 
 func (x *UpdatePersonaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[24]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2277,7 @@ func (x *UpdatePersonaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePersonaResponse.ProtoReflect.Descriptor instead.
 func (*UpdatePersonaResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{24}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *UpdatePersonaResponse) GetPersona() *Persona {
@@ -2107,7 +2300,7 @@ type ListPersonasRequest struct {
 
 func (x *ListPersonasRequest) Reset() {
 	*x = ListPersonasRequest{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[25]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2119,7 +2312,7 @@ func (x *ListPersonasRequest) String() string {
 func (*ListPersonasRequest) ProtoMessage() {}
 
 func (x *ListPersonasRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[25]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2132,7 +2325,7 @@ func (x *ListPersonasRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPersonasRequest.ProtoReflect.Descriptor instead.
 func (*ListPersonasRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{25}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListPersonasRequest) GetPageSize() int32 {
@@ -2162,7 +2355,7 @@ type ListPersonasResponse struct {
 
 func (x *ListPersonasResponse) Reset() {
 	*x = ListPersonasResponse{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[26]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2174,7 +2367,7 @@ func (x *ListPersonasResponse) String() string {
 func (*ListPersonasResponse) ProtoMessage() {}
 
 func (x *ListPersonasResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[26]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2187,7 +2380,7 @@ func (x *ListPersonasResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPersonasResponse.ProtoReflect.Descriptor instead.
 func (*ListPersonasResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{26}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListPersonasResponse) GetNames() []string {
@@ -2215,7 +2408,7 @@ type DeletePersonaRequest struct {
 
 func (x *DeletePersonaRequest) Reset() {
 	*x = DeletePersonaRequest{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[27]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2227,7 +2420,7 @@ func (x *DeletePersonaRequest) String() string {
 func (*DeletePersonaRequest) ProtoMessage() {}
 
 func (x *DeletePersonaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[27]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2240,7 +2433,7 @@ func (x *DeletePersonaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeletePersonaRequest.ProtoReflect.Descriptor instead.
 func (*DeletePersonaRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{27}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeletePersonaRequest) GetName() string {
@@ -2259,7 +2452,7 @@ type DeletePersonaResponse struct {
 
 func (x *DeletePersonaResponse) Reset() {
 	*x = DeletePersonaResponse{}
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[28]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2271,7 +2464,7 @@ func (x *DeletePersonaResponse) String() string {
 func (*DeletePersonaResponse) ProtoMessage() {}
 
 func (x *DeletePersonaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_prompt_proto_msgTypes[28]
+	mi := &file_sledmesh_v1_prompt_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2284,7 +2477,7 @@ func (x *DeletePersonaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeletePersonaResponse.ProtoReflect.Descriptor instead.
 func (*DeletePersonaResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{28}
+	return file_sledmesh_v1_prompt_proto_rawDescGZIP(), []int{31}
 }
 
 var File_sledmesh_v1_prompt_proto protoreflect.FileDescriptor
@@ -2460,7 +2653,23 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\tduplicate\x18\n" +
 	" \x01(\bR\tduplicate\x12\x1f\n" +
 	"\vmay_diverge\x18\v \x01(\bR\n" +
-	"mayDiverge\",\n" +
+	"mayDiverge\"h\n" +
+	"\x10ListUsageRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"n\n" +
+	"\x11ListUsageResponse\x121\n" +
+	"\aentries\x18\x01 \x03(\v2\x17.sledmesh.v1.UsageEntryR\aentries\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc5\x01\n" +
+	"\n" +
+	"UsageEntry\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x128\n" +
+	"\x06report\x18\x03 \x01(\v2 .sledmesh.v1.ReportUsageResponseR\x06report\x127\n" +
+	"\n" +
+	"compaction\x18\x04 \x01(\v2\x17.sledmesh.v1.CompactionR\n" +
+	"compaction\",\n" +
 	"\x10GetMemoryRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\"?\n" +
 	"\x11GetMemoryResponse\x12*\n" +
@@ -2495,13 +2704,14 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"*\n" +
 	"\x14DeletePersonaRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x17\n" +
-	"\x15DeletePersonaResponse2\x9e\a\n" +
+	"\x15DeletePersonaResponse2\xea\a\n" +
 	"\rPromptService\x12Y\n" +
 	"\x0eAppendMessages\x12\".sledmesh.v1.AppendMessagesRequest\x1a#.sledmesh.v1.AppendMessagesResponse\x12S\n" +
 	"\fListMessages\x12 .sledmesh.v1.ListMessagesRequest\x1a!.sledmesh.v1.ListMessagesResponse\x12P\n" +
 	"\vBuildPrompt\x12\x1f.sledmesh.v1.BuildPromptRequest\x1a .sledmesh.v1.BuildPromptResponse\x12D\n" +
 	"\aCompact\x12\x1b.sledmesh.v1.CompactRequest\x1a\x1c.sledmesh.v1.CompactResponse\x12P\n" +
 	"\vReportUsage\x12\x1f.sledmesh.v1.ReportUsageRequest\x1a .sledmesh.v1.ReportUsageResponse\x12J\n" +
+	"\tListUsage\x12\x1d.sledmesh.v1.ListUsageRequest\x1a\x1e.sledmesh.v1.ListUsageResponse\x12J\n" +
 	"\tGetMemory\x12\x1d.sledmesh.v1.GetMemoryRequest\x1a\x1e.sledmesh.v1.GetMemoryResponse\x12S\n" +
 	"\fUpdateMemory\x12 .sledmesh.v1.UpdateMemoryRequest\x1a!.sledmesh.v1.UpdateMemoryResponse\x12M\n" +
 	"\n" +
@@ -2522,7 +2732,7 @@ func file_sledmesh_v1_prompt_proto_rawDescGZIP() []byte {
 	return file_sledmesh_v1_prompt_proto_rawDescData
 }
 
-var file_sledmesh_v1_prompt_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_sledmesh_v1_prompt_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_sledmesh_v1_prompt_proto_goTypes = []any{
 	(*AppendMessagesRequest)(nil),  // 0: sledmesh.v1.AppendMessagesRequest
 	(*AppendMessagesResponse)(nil), // 1: sledmesh.v1.AppendMessagesResponse
@@ -2540,75 +2750,84 @@ var file_sledmesh_v1_prompt_proto_goTypes = []any{
 	(*ReportUsageRequest)(nil),     // 13: sledmesh.v1.ReportUsageRequest
 	(*CacheWarning)(nil),           // 14: sledmesh.v1.CacheWarning
 	(*ReportUsageResponse)(nil),    // 15: sledmesh.v1.ReportUsageResponse
-	(*GetMemoryRequest)(nil),       // 16: sledmesh.v1.GetMemoryRequest
-	(*GetMemoryResponse)(nil),      // 17: sledmesh.v1.GetMemoryResponse
-	(*UpdateMemoryRequest)(nil),    // 18: sledmesh.v1.UpdateMemoryRequest
-	(*UpdateMemoryResponse)(nil),   // 19: sledmesh.v1.UpdateMemoryResponse
-	(*Persona)(nil),                // 20: sledmesh.v1.Persona
-	(*GetPersonaRequest)(nil),      // 21: sledmesh.v1.GetPersonaRequest
-	(*GetPersonaResponse)(nil),     // 22: sledmesh.v1.GetPersonaResponse
-	(*UpdatePersonaRequest)(nil),   // 23: sledmesh.v1.UpdatePersonaRequest
-	(*UpdatePersonaResponse)(nil),  // 24: sledmesh.v1.UpdatePersonaResponse
-	(*ListPersonasRequest)(nil),    // 25: sledmesh.v1.ListPersonasRequest
-	(*ListPersonasResponse)(nil),   // 26: sledmesh.v1.ListPersonasResponse
-	(*DeletePersonaRequest)(nil),   // 27: sledmesh.v1.DeletePersonaRequest
-	(*DeletePersonaResponse)(nil),  // 28: sledmesh.v1.DeletePersonaResponse
-	(*timestamppb.Timestamp)(nil),  // 29: google.protobuf.Timestamp
-	(Start)(0),                     // 30: sledmesh.v1.Start
-	(*Coverage)(nil),               // 31: sledmesh.v1.Coverage
-	(*durationpb.Duration)(nil),    // 32: google.protobuf.Duration
-	(*fieldmaskpb.FieldMask)(nil),  // 33: google.protobuf.FieldMask
+	(*ListUsageRequest)(nil),       // 16: sledmesh.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),      // 17: sledmesh.v1.ListUsageResponse
+	(*UsageEntry)(nil),             // 18: sledmesh.v1.UsageEntry
+	(*GetMemoryRequest)(nil),       // 19: sledmesh.v1.GetMemoryRequest
+	(*GetMemoryResponse)(nil),      // 20: sledmesh.v1.GetMemoryResponse
+	(*UpdateMemoryRequest)(nil),    // 21: sledmesh.v1.UpdateMemoryRequest
+	(*UpdateMemoryResponse)(nil),   // 22: sledmesh.v1.UpdateMemoryResponse
+	(*Persona)(nil),                // 23: sledmesh.v1.Persona
+	(*GetPersonaRequest)(nil),      // 24: sledmesh.v1.GetPersonaRequest
+	(*GetPersonaResponse)(nil),     // 25: sledmesh.v1.GetPersonaResponse
+	(*UpdatePersonaRequest)(nil),   // 26: sledmesh.v1.UpdatePersonaRequest
+	(*UpdatePersonaResponse)(nil),  // 27: sledmesh.v1.UpdatePersonaResponse
+	(*ListPersonasRequest)(nil),    // 28: sledmesh.v1.ListPersonasRequest
+	(*ListPersonasResponse)(nil),   // 29: sledmesh.v1.ListPersonasResponse
+	(*DeletePersonaRequest)(nil),   // 30: sledmesh.v1.DeletePersonaRequest
+	(*DeletePersonaResponse)(nil),  // 31: sledmesh.v1.DeletePersonaResponse
+	(*timestamppb.Timestamp)(nil),  // 32: google.protobuf.Timestamp
+	(Start)(0),                     // 33: sledmesh.v1.Start
+	(*Coverage)(nil),               // 34: sledmesh.v1.Coverage
+	(*durationpb.Duration)(nil),    // 35: google.protobuf.Duration
+	(*fieldmaskpb.FieldMask)(nil),  // 36: google.protobuf.FieldMask
 }
 var file_sledmesh_v1_prompt_proto_depIdxs = []int32{
-	29, // 0: sledmesh.v1.Message.time:type_name -> google.protobuf.Timestamp
+	32, // 0: sledmesh.v1.Message.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: sledmesh.v1.Message.compaction:type_name -> sledmesh.v1.Compaction
 	2,  // 2: sledmesh.v1.ListMessagesResponse.messages:type_name -> sledmesh.v1.Message
 	7,  // 3: sledmesh.v1.BuildPromptRequest.sizing:type_name -> sledmesh.v1.Sizing
 	6,  // 4: sledmesh.v1.BuildPromptRequest.context:type_name -> sledmesh.v1.Block
 	8,  // 5: sledmesh.v1.BuildPromptRequest.routing:type_name -> sledmesh.v1.Routing
-	30, // 6: sledmesh.v1.BuildPromptRequest.start:type_name -> sledmesh.v1.Start
-	31, // 7: sledmesh.v1.BuildPromptResponse.coverage:type_name -> sledmesh.v1.Coverage
+	33, // 6: sledmesh.v1.BuildPromptRequest.start:type_name -> sledmesh.v1.Start
+	34, // 7: sledmesh.v1.BuildPromptResponse.coverage:type_name -> sledmesh.v1.Coverage
 	7,  // 8: sledmesh.v1.CompactRequest.sizing:type_name -> sledmesh.v1.Sizing
 	3,  // 9: sledmesh.v1.CompactResponse.compaction:type_name -> sledmesh.v1.Compaction
-	29, // 10: sledmesh.v1.ReportUsageRequest.time:type_name -> google.protobuf.Timestamp
-	32, // 11: sledmesh.v1.ReportUsageRequest.cache_ttl:type_name -> google.protobuf.Duration
-	32, // 12: sledmesh.v1.CacheWarning.gap:type_name -> google.protobuf.Duration
+	32, // 10: sledmesh.v1.ReportUsageRequest.time:type_name -> google.protobuf.Timestamp
+	35, // 11: sledmesh.v1.ReportUsageRequest.cache_ttl:type_name -> google.protobuf.Duration
+	35, // 12: sledmesh.v1.CacheWarning.gap:type_name -> google.protobuf.Duration
 	14, // 13: sledmesh.v1.ReportUsageResponse.warnings:type_name -> sledmesh.v1.CacheWarning
-	6,  // 14: sledmesh.v1.GetMemoryResponse.blocks:type_name -> sledmesh.v1.Block
-	6,  // 15: sledmesh.v1.UpdateMemoryRequest.blocks:type_name -> sledmesh.v1.Block
-	6,  // 16: sledmesh.v1.UpdateMemoryResponse.blocks:type_name -> sledmesh.v1.Block
-	6,  // 17: sledmesh.v1.Persona.blocks:type_name -> sledmesh.v1.Block
-	20, // 18: sledmesh.v1.GetPersonaResponse.persona:type_name -> sledmesh.v1.Persona
-	20, // 19: sledmesh.v1.UpdatePersonaRequest.persona:type_name -> sledmesh.v1.Persona
-	33, // 20: sledmesh.v1.UpdatePersonaRequest.update_mask:type_name -> google.protobuf.FieldMask
-	20, // 21: sledmesh.v1.UpdatePersonaResponse.persona:type_name -> sledmesh.v1.Persona
-	0,  // 22: sledmesh.v1.PromptService.AppendMessages:input_type -> sledmesh.v1.AppendMessagesRequest
-	4,  // 23: sledmesh.v1.PromptService.ListMessages:input_type -> sledmesh.v1.ListMessagesRequest
-	9,  // 24: sledmesh.v1.PromptService.BuildPrompt:input_type -> sledmesh.v1.BuildPromptRequest
-	11, // 25: sledmesh.v1.PromptService.Compact:input_type -> sledmesh.v1.CompactRequest
-	13, // 26: sledmesh.v1.PromptService.ReportUsage:input_type -> sledmesh.v1.ReportUsageRequest
-	16, // 27: sledmesh.v1.PromptService.GetMemory:input_type -> sledmesh.v1.GetMemoryRequest
-	18, // 28: sledmesh.v1.PromptService.UpdateMemory:input_type -> sledmesh.v1.UpdateMemoryRequest
-	21, // 29: sledmesh.v1.PromptService.GetPersona:input_type -> sledmesh.v1.GetPersonaRequest
-	23, // 30: sledmesh.v1.PromptService.UpdatePersona:input_type -> sledmesh.v1.UpdatePersonaRequest
-	25, // 31: sledmesh.v1.PromptService.ListPersonas:input_type -> sledmesh.v1.ListPersonasRequest
-	27, // 32: sledmesh.v1.PromptService.DeletePersona:input_type -> sledmesh.v1.DeletePersonaRequest
-	1,  // 33: sledmesh.v1.PromptService.AppendMessages:output_type -> sledmesh.v1.AppendMessagesResponse
-	5,  // 34: sledmesh.v1.PromptService.ListMessages:output_type -> sledmesh.v1.ListMessagesResponse
-	10, // 35: sledmesh.v1.PromptService.BuildPrompt:output_type -> sledmesh.v1.BuildPromptResponse
-	12, // 36: sledmesh.v1.PromptService.Compact:output_type -> sledmesh.v1.CompactResponse
-	15, // 37: sledmesh.v1.PromptService.ReportUsage:output_type -> sledmesh.v1.ReportUsageResponse
-	17, // 38: sledmesh.v1.PromptService.GetMemory:output_type -> sledmesh.v1.GetMemoryResponse
-	19, // 39: sledmesh.v1.PromptService.UpdateMemory:output_type -> sledmesh.v1.UpdateMemoryResponse
-	22, // 40: sledmesh.v1.PromptService.GetPersona:output_type -> sledmesh.v1.GetPersonaResponse
-	24, // 41: sledmesh.v1.PromptService.UpdatePersona:output_type -> sledmesh.v1.UpdatePersonaResponse
-	26, // 42: sledmesh.v1.PromptService.ListPersonas:output_type -> sledmesh.v1.ListPersonasResponse
-	28, // 43: sledmesh.v1.PromptService.DeletePersona:output_type -> sledmesh.v1.DeletePersonaResponse
-	33, // [33:44] is the sub-list for method output_type
-	22, // [22:33] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	18, // 14: sledmesh.v1.ListUsageResponse.entries:type_name -> sledmesh.v1.UsageEntry
+	32, // 15: sledmesh.v1.UsageEntry.time:type_name -> google.protobuf.Timestamp
+	15, // 16: sledmesh.v1.UsageEntry.report:type_name -> sledmesh.v1.ReportUsageResponse
+	3,  // 17: sledmesh.v1.UsageEntry.compaction:type_name -> sledmesh.v1.Compaction
+	6,  // 18: sledmesh.v1.GetMemoryResponse.blocks:type_name -> sledmesh.v1.Block
+	6,  // 19: sledmesh.v1.UpdateMemoryRequest.blocks:type_name -> sledmesh.v1.Block
+	6,  // 20: sledmesh.v1.UpdateMemoryResponse.blocks:type_name -> sledmesh.v1.Block
+	6,  // 21: sledmesh.v1.Persona.blocks:type_name -> sledmesh.v1.Block
+	23, // 22: sledmesh.v1.GetPersonaResponse.persona:type_name -> sledmesh.v1.Persona
+	23, // 23: sledmesh.v1.UpdatePersonaRequest.persona:type_name -> sledmesh.v1.Persona
+	36, // 24: sledmesh.v1.UpdatePersonaRequest.update_mask:type_name -> google.protobuf.FieldMask
+	23, // 25: sledmesh.v1.UpdatePersonaResponse.persona:type_name -> sledmesh.v1.Persona
+	0,  // 26: sledmesh.v1.PromptService.AppendMessages:input_type -> sledmesh.v1.AppendMessagesRequest
+	4,  // 27: sledmesh.v1.PromptService.ListMessages:input_type -> sledmesh.v1.ListMessagesRequest
+	9,  // 28: sledmesh.v1.PromptService.BuildPrompt:input_type -> sledmesh.v1.BuildPromptRequest
+	11, // 29: sledmesh.v1.PromptService.Compact:input_type -> sledmesh.v1.CompactRequest
+	13, // 30: sledmesh.v1.PromptService.ReportUsage:input_type -> sledmesh.v1.ReportUsageRequest
+	16, // 31: sledmesh.v1.PromptService.ListUsage:input_type -> sledmesh.v1.ListUsageRequest
+	19, // 32: sledmesh.v1.PromptService.GetMemory:input_type -> sledmesh.v1.GetMemoryRequest
+	21, // 33: sledmesh.v1.PromptService.UpdateMemory:input_type -> sledmesh.v1.UpdateMemoryRequest
+	24, // 34: sledmesh.v1.PromptService.GetPersona:input_type -> sledmesh.v1.GetPersonaRequest
+	26, // 35: sledmesh.v1.PromptService.UpdatePersona:input_type -> sledmesh.v1.UpdatePersonaRequest
+	28, // 36: sledmesh.v1.PromptService.ListPersonas:input_type -> sledmesh.v1.ListPersonasRequest
+	30, // 37: sledmesh.v1.PromptService.DeletePersona:input_type -> sledmesh.v1.DeletePersonaRequest
+	1,  // 38: sledmesh.v1.PromptService.AppendMessages:output_type -> sledmesh.v1.AppendMessagesResponse
+	5,  // 39: sledmesh.v1.PromptService.ListMessages:output_type -> sledmesh.v1.ListMessagesResponse
+	10, // 40: sledmesh.v1.PromptService.BuildPrompt:output_type -> sledmesh.v1.BuildPromptResponse
+	12, // 41: sledmesh.v1.PromptService.Compact:output_type -> sledmesh.v1.CompactResponse
+	15, // 42: sledmesh.v1.PromptService.ReportUsage:output_type -> sledmesh.v1.ReportUsageResponse
+	17, // 43: sledmesh.v1.PromptService.ListUsage:output_type -> sledmesh.v1.ListUsageResponse
+	20, // 44: sledmesh.v1.PromptService.GetMemory:output_type -> sledmesh.v1.GetMemoryResponse
+	22, // 45: sledmesh.v1.PromptService.UpdateMemory:output_type -> sledmesh.v1.UpdateMemoryResponse
+	25, // 46: sledmesh.v1.PromptService.GetPersona:output_type -> sledmesh.v1.GetPersonaResponse
+	27, // 47: sledmesh.v1.PromptService.UpdatePersona:output_type -> sledmesh.v1.UpdatePersonaResponse
+	29, // 48: sledmesh.v1.PromptService.ListPersonas:output_type -> sledmesh.v1.ListPersonasResponse
+	31, // 49: sledmesh.v1.PromptService.DeletePersona:output_type -> sledmesh.v1.DeletePersonaResponse
+	38, // [38:50] is the sub-list for method output_type
+	26, // [26:38] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_prompt_proto_init() }
@@ -2627,7 +2846,7 @@ func file_sledmesh_v1_prompt_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_prompt_proto_rawDesc), len(file_sledmesh_v1_prompt_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	PromptService_BuildPrompt_FullMethodName    = "/sledmesh.v1.PromptService/BuildPrompt"
 	PromptService_Compact_FullMethodName        = "/sledmesh.v1.PromptService/Compact"
 	PromptService_ReportUsage_FullMethodName    = "/sledmesh.v1.PromptService/ReportUsage"
+	PromptService_ListUsage_FullMethodName      = "/sledmesh.v1.PromptService/ListUsage"
 	PromptService_GetMemory_FullMethodName      = "/sledmesh.v1.PromptService/GetMemory"
 	PromptService_UpdateMemory_FullMethodName   = "/sledmesh.v1.PromptService/UpdateMemory"
 	PromptService_GetPersona_FullMethodName     = "/sledmesh.v1.PromptService/GetPersona"
@@ -56,6 +57,9 @@ type PromptServiceClient interface {
 	// ReportUsage takes a response's token counts. They correct the session's
 	// size, and tell whether the provider's cache was missed.
 	ReportUsage(ctx context.Context, in *ReportUsageRequest, opts ...grpc.CallOption) (*ReportUsageResponse, error)
+	// ListUsage pages through a session's reported responses and its compactions,
+	// as this node holds them, newest first.
+	ListUsage(ctx context.Context, in *ListUsageRequest, opts ...grpc.CallOption) (*ListUsageResponse, error)
 	// GetMemory returns a session's memory blocks.
 	GetMemory(ctx context.Context, in *GetMemoryRequest, opts ...grpc.CallOption) (*GetMemoryResponse, error)
 	// UpdateMemory changes some of a session's memory blocks.
@@ -122,6 +126,16 @@ func (c *promptServiceClient) ReportUsage(ctx context.Context, in *ReportUsageRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ReportUsageResponse)
 	err := c.cc.Invoke(ctx, PromptService_ReportUsage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *promptServiceClient) ListUsage(ctx context.Context, in *ListUsageRequest, opts ...grpc.CallOption) (*ListUsageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListUsageResponse)
+	err := c.cc.Invoke(ctx, PromptService_ListUsage_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -212,6 +226,9 @@ type PromptServiceServer interface {
 	// ReportUsage takes a response's token counts. They correct the session's
 	// size, and tell whether the provider's cache was missed.
 	ReportUsage(context.Context, *ReportUsageRequest) (*ReportUsageResponse, error)
+	// ListUsage pages through a session's reported responses and its compactions,
+	// as this node holds them, newest first.
+	ListUsage(context.Context, *ListUsageRequest) (*ListUsageResponse, error)
 	// GetMemory returns a session's memory blocks.
 	GetMemory(context.Context, *GetMemoryRequest) (*GetMemoryResponse, error)
 	// UpdateMemory changes some of a session's memory blocks.
@@ -248,6 +265,9 @@ func (UnimplementedPromptServiceServer) Compact(context.Context, *CompactRequest
 }
 func (UnimplementedPromptServiceServer) ReportUsage(context.Context, *ReportUsageRequest) (*ReportUsageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReportUsage not implemented")
+}
+func (UnimplementedPromptServiceServer) ListUsage(context.Context, *ListUsageRequest) (*ListUsageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListUsage not implemented")
 }
 func (UnimplementedPromptServiceServer) GetMemory(context.Context, *GetMemoryRequest) (*GetMemoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetMemory not implemented")
@@ -374,6 +394,24 @@ func _PromptService_ReportUsage_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(PromptServiceServer).ReportUsage(ctx, req.(*ReportUsageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PromptService_ListUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListUsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PromptServiceServer).ListUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PromptService_ListUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PromptServiceServer).ListUsage(ctx, req.(*ListUsageRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -512,6 +550,10 @@ var PromptService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReportUsage",
 			Handler:    _PromptService_ReportUsage_Handler,
+		},
+		{
+			MethodName: "ListUsage",
+			Handler:    _PromptService_ListUsage_Handler,
 		},
 		{
 			MethodName: "GetMemory",

@@ -832,9 +832,11 @@ func (x *Mark) GetSeq() uint64 {
 type GetSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. The session's id.
-	Session       string `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Session string `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// Also return the lines that are waiting. Unlike a peek, this changes nothing, not even the session's home.
+	IncludeWaiting bool `protobuf:"varint,2,opt,name=include_waiting,json=includeWaiting,proto3" json:"include_waiting,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GetSessionRequest) Reset() {
@@ -874,11 +876,22 @@ func (x *GetSessionRequest) GetSession() string {
 	return ""
 }
 
+func (x *GetSessionRequest) GetIncludeWaiting() bool {
+	if x != nil {
+		return x.IncludeWaiting
+	}
+	return false
+}
+
 // GetSessionResponse holds a session.
 type GetSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The session.
-	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Session *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// With include_waiting: the oldest lines that the session has not been told, up to 8,000 bytes.
+	WaitingLines []string `protobuf:"bytes,2,rep,name=waiting_lines,json=waitingLines,proto3" json:"waiting_lines,omitempty"`
+	// With include_waiting: how many events wait after those. Under a filter, at most this many.
+	Remaining     uint32 `protobuf:"varint,3,opt,name=remaining,proto3" json:"remaining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -918,6 +931,20 @@ func (x *GetSessionResponse) GetSession() *Session {
 		return x.Session
 	}
 	return nil
+}
+
+func (x *GetSessionResponse) GetWaitingLines() []string {
+	if x != nil {
+		return x.WaitingLines
+	}
+	return nil
+}
+
+func (x *GetSessionResponse) GetRemaining() uint32 {
+	if x != nil {
+		return x.Remaining
+	}
+	return 0
 }
 
 // UpdateSessionRequest changes a session's settings.
@@ -1293,11 +1320,14 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\x04Mark\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x10\n" +
-	"\x03seq\x18\x03 \x01(\x04R\x03seq\"-\n" +
+	"\x03seq\x18\x03 \x01(\x04R\x03seq\"V\n" +
 	"\x11GetSessionRequest\x12\x18\n" +
-	"\asession\x18\x01 \x01(\tR\asession\"D\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12'\n" +
+	"\x0finclude_waiting\x18\x02 \x01(\bR\x0eincludeWaiting\"\x87\x01\n" +
 	"\x12GetSessionResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.sledmesh.v1.SessionR\asession\"\xa7\x01\n" +
+	"\asession\x18\x01 \x01(\v2\x14.sledmesh.v1.SessionR\asession\x12#\n" +
+	"\rwaiting_lines\x18\x02 \x03(\tR\fwaitingLines\x12\x1c\n" +
+	"\tremaining\x18\x03 \x01(\rR\tremaining\"\xa7\x01\n" +
 	"\x14UpdateSessionRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x128\n" +
 	"\bsettings\x18\x02 \x01(\v2\x1c.sledmesh.v1.SessionSettingsR\bsettings\x12;\n" +
