@@ -44,6 +44,7 @@ func (s *Server) routes() (http.Handler, error) {
 	mux := &router{server: s, mux: http.NewServeMux()}
 	mux.Handle("/v1/", s.limitBody(calls))
 	s.mountIngest(mux)
+	s.mountDashboard(mux)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.opts.Metrics, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, openAPI, "sledmesh.swagger.json")

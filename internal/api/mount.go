@@ -2,8 +2,11 @@ package api
 
 import (
 	"context"
+	"net/http"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/ingest"
+	"github.com/sledmesh/sledmesh/internal/web"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -19,4 +22,30 @@ func (s *Server) mountIngest(mux *router) {
 		resp, err := s.opts.Feed.Append(ctx, req)
 		return resp, s.status(err)
 	}))
+}
+
+func (s *Server) mountDashboard(mux *router) {
+	mux.Handle("GET /{$}", web.Files())
+	mux.Handle("GET /dashboard/{file}", web.Files())
+	mux.Handle("GET /dashboard/live", s.asStream(web.Live(s.loopback)))
+}
+
+// asStream counts a route's requests among the node's streams, and ends each with its token or the server.
+func (s *Server) asStream(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		grant, err := s.gate.Admit(r.Header["Authorization"])
+		if err != nil {
+			refuse(w, err)
+			return
+		}
+		ctx, release, err := s.hold(access.With(r.Context(), grant))
+		if err != nil {
+			refuse(w, err)
+			return
+		}
+		defer release()
+		ctx, cancel := s.untilStop(ctx)
+		defer cancel()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
 }

@@ -111,6 +111,9 @@ var routeRules = map[string]routeRule{
 
 	"POST /v1/cloudevents":     {rule: rule{write, byCalls}},
 	"POST /v1/webhooks/github": {rule: rule{anyone, noEvents}, signed: true},
+	"GET /{$}":                 {rule: rule{anyone, noEvents}},
+	"GET /dashboard/{file}":    {rule: rule{anyone, noEvents}},
+	"GET /dashboard/live":      {rule: rule{read, byCalls}},
 }
 
 // admit returns the grant of a caller whom r lets in. It is nil if r lets anyone in.

@@ -13,7 +13,9 @@ import (
 	"github.com/cloudevents/sdk-go/v2/protocol"
 	cehttp "github.com/cloudevents/sdk-go/v2/protocol/http"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/nodetest"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 const cloudEvents = "/v1/cloudevents"
@@ -138,4 +140,26 @@ func TestABadCloudEventIsRefusedWithItsCauseAndLogsNothing(t *testing.T) {
 	}
 	post(t, n, cloudEvents, strings.Repeat(" ", 25<<20+1), http.StatusRequestEntityTooLarge, "25 MiB", "Content-Type", one, "Expect", "100-continue")
 	wantNew(t, n)
+}
+
+func TestACloudEventNeedsATokenForItsSledAndAWebhookNone(t *testing.T) {
+	n := withSecret(t)
+	token := func(role pb.TokenRole, sleds ...string) string {
+		made, err := access.Create(n.Roster, &pb.CreateTokenRequest{Role: role, Sleds: sleds}, n.Now())
+		if err != nil {
+			t.Fatal(err)
+		}
+		return "Bearer " + made.GetSecret()
+	}
+	token(pb.TokenRole_TOKEN_ROLE_ADMIN)
+	for authorization, status := range map[string]int{
+		"":                                  http.StatusUnauthorized,
+		token(pb.TokenRole_TOKEN_ROLE_READ): http.StatusForbidden,
+		token(pb.TokenRole_TOKEN_ROLE_WRITE, "b"): http.StatusForbidden,
+		token(pb.TokenRole_TOKEN_ROLE_WRITE, "a"): http.StatusOK,
+	} {
+		post(t, n, cloudEvents+"?sled=a", "", status, "", "Authorization", authorization,
+			"ce-specversion", "1.0", "ce-source", "/s", "ce-type", "t", "ce-id", "1", "ce-subject", "s")
+	}
+	deliver(t, n, "issues", "1", opened, http.StatusOK, `"results"`)
 }
