@@ -75,9 +75,10 @@ func Restore(fs vfs.FS, dir string, backup io.Reader) error {
 	if err := fs.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	db, err := pebble.Open(path, pebbleOptions(fs, slog.New(slog.DiscardHandler)))
+	d := &disk{FS: fs}
+	db, err := pebble.Open(path, pebbleOptions(d, slog.New(slog.DiscardHandler)))
 	if err == nil {
-		err = errors.Join(fill(db, r), db.Close())
+		err = errors.Join(fill(db, d, r), db.Close())
 	}
 	if err != nil {
 		return errors.Join(err, fs.RemoveAll(path))
@@ -85,7 +86,7 @@ func Restore(fs vfs.FS, dir string, backup io.Reader) error {
 	return writeFormat(fs, dir)
 }
 
-func fill(db *pebble.DB, r *bufio.Reader) error {
+func fill(db *pebble.DB, d *disk, r *bufio.Reader) error {
 	read := func() ([]byte, error) {
 		size, err := binary.ReadUvarint(r)
 		if err != nil {
@@ -110,13 +111,13 @@ func fill(db *pebble.DB, r *bufio.Reader) error {
 			return fmt.Errorf("the backup is damaged or cut short: %w", err)
 		}
 		if len(key) == 0 {
-			return syncBatch(db, batch)
+			return syncBatch(db, d, batch)
 		}
 		if err := batch.Set(key, value, nil); err != nil {
 			return err
 		}
 		if batch.Len() > 4<<20 {
-			if err := syncBatch(db, batch); err != nil {
+			if err := syncBatch(db, d, batch); err != nil {
 				return err
 			}
 			batch = db.NewBatch()

@@ -118,7 +118,7 @@ func (s *Store) commitGroup(writes []*write) error {
 	s.writer.spare -= int64(g.batch.Len())
 	if !g.batch.Empty() {
 		start := time.Now()
-		if err := syncBatch(s.db, g.batch); err != nil {
+		if err := syncBatch(s.db, s.disk, g.batch); err != nil {
 			return err
 		}
 		s.syncSeconds.Observe(time.Since(start).Seconds())
@@ -134,7 +134,7 @@ func (s *Store) commitGroup(writes []*write) error {
 }
 
 // syncBatch avoids Batch.Commit, for which a failed sync is fatal.
-func syncBatch(db *pebble.DB, b *pebble.Batch) (err error) {
+func syncBatch(db *pebble.DB, d *disk, b *pebble.Batch) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("%v", r)
@@ -143,7 +143,7 @@ func syncBatch(db *pebble.DB, b *pebble.Batch) (err error) {
 	if err := db.ApplyNoSyncWait(b, pebble.Sync); err != nil {
 		return err
 	}
-	return b.SyncWait()
+	return errors.Join(b.SyncWait(), d.err())
 }
 
 // checkSpace is the free-space guard. It asks the file system ten times a

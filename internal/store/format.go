@@ -12,7 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A data directory holds the file FORMAT and the Pebble database db/.
+// A data directory holds the file FORMAT, the Pebble database db/, and after a clean stop a sealFile.
 const (
 	formatVersion = 1
 	formatFile    = "FORMAT"
@@ -22,19 +22,14 @@ const (
 // prepareDir makes a new data directory, or checks that this version can read
 // an existing one. It writes nothing to one that it refuses.
 func prepareDir(fs vfs.FS, dir string) error {
-	f, err := fs.Open(fs.PathJoin(dir, formatFile))
+	text, err := readLine(fs, dir, formatFile)
 	if errors.Is(err, os.ErrNotExist) {
 		return makeDir(fs, dir)
 	}
 	if err != nil {
 		return fmt.Errorf("data directory: %w", err)
 	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, 64))
-	if err != nil {
-		return fmt.Errorf("data directory: %w", err)
-	}
-	version, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	version, err := strconv.Atoi(text)
 	if err != nil || version < 1 {
 		return fmt.Errorf("%s holds %q, which is no format version: is this a sledmesh data directory?", fs.PathJoin(dir, formatFile), text)
 	}
@@ -59,38 +54,41 @@ func makeDir(fs vfs.FS, dir string) error {
 }
 
 func writeFormat(fs vfs.FS, dir string) error {
-	const scratch = formatFile + ".new"
 	if err := syncDirs(fs, dir); err != nil {
 		return err
 	}
-	f, err := fs.Create(fs.PathJoin(dir, scratch), vfs.WriteCategoryUnspecified)
+	if err := writeLine(fs, dir, formatFile, strconv.Itoa(formatVersion)); err != nil {
+		return fmt.Errorf("make data directory: %w", err)
+	}
+	return nil
+}
+
+func readLine(fs vfs.FS, dir, name string) (string, error) {
+	f, err := fs.Open(fs.PathJoin(dir, name))
 	if err != nil {
-		return fmt.Errorf("make data directory: %w", err)
+		return "", err
 	}
-	_, err = fmt.Fprintln(f, formatVersion)
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, 64))
+	return strings.TrimSpace(string(text)), err
+}
+
+// writeLine makes a file durably, whole or not at all.
+func writeLine(fs vfs.FS, dir, name, line string) error {
+	path := fs.PathJoin(dir, name)
+	f, err := fs.Create(path+".new", vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(f, line)
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return fmt.Errorf("make data directory: %w", err)
+		return err
 	}
-	if err := fs.Rename(fs.PathJoin(dir, scratch), fs.PathJoin(dir, formatFile)); err != nil {
-		return fmt.Errorf("make data directory: %w", err)
+	if err := fs.Rename(path+".new", path); err != nil {
+		return err
 	}
-	return syncDirs(fs, dir)
+	return syncDir(fs, dir)
 }
-
-// orderedFS closes a gap in Pebble, which makes a manifest and then the marker that
-// names it before it syncs their directory. A power cut could keep the marker alone.
-type orderedFS struct{ vfs.FS }
-
-func (fs orderedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if strings.HasPrefix(fs.PathBase(name), "marker.manifest.") {
-		if err := syncDir(fs, fs.PathDir(name)); err != nil {
-			return nil, err
-		}
-	}
-	return fs.FS.Create(name, category)
-}
-
-func (fs orderedFS) Unwrap() vfs.FS { return fs.FS }
 
 func syncDir(fs vfs.FS, dir string) error {
 	d, err := fs.OpenDir(dir)

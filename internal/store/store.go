@@ -45,6 +45,7 @@ type Store struct {
 	opts Options
 	name string
 	db   *pebble.DB
+	disk *disk
 	lock *pebble.Lock
 
 	writer  writer
@@ -90,9 +91,12 @@ func Open(opts Options) (_ *Store, err error) {
 	}
 	defer func() {
 		if err != nil {
-			err = fmt.Errorf("open %s: %w", opts.Dir, errors.Join(err, s.closeDB()))
+			err = fmt.Errorf("open %s: %w", opts.Dir, errors.Join(err, s.db.Close(), s.lock.Close()))
 		}
 	}()
+	if err := s.disk.err(); err != nil {
+		return nil, err
+	}
 	id, _, err := s.Membership()
 	if err != nil {
 		return nil, err
@@ -113,7 +117,11 @@ func (s *Store) openDB() (err error) {
 	if s.lock, err = pebble.LockDirectory(path, fs); err != nil {
 		return fmt.Errorf("data directory %s is in use by another process (%w): stop that one, or choose another with --data", dir, err)
 	}
-	opts := pebbleOptions(fs, s.opts.Logger)
+	if err := unseal(fs, dir); err != nil {
+		return errors.Join(fmt.Errorf("open %s: %w", dir, err), s.lock.Close())
+	}
+	s.disk = &disk{FS: fs}
+	opts := pebbleOptions(s.disk, s.opts.Logger)
 	opts.Lock = s.lock
 	opts.EventListener.DataCorruption = func(info pebble.DataCorruptionInfo) {
 		s.corruptions.Inc()
@@ -125,9 +133,9 @@ func (s *Store) openDB() (err error) {
 	return nil
 }
 
-func pebbleOptions(fs vfs.FS, logger *slog.Logger) *pebble.Options {
+func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 	opts := &pebble.Options{
-		FS: orderedFS{fs},
+		FS: fs,
 		// From FormatWALSyncChunks on, Pebble tells a damaged WAL from one cut short by a crash.
 		FormatMajorVersion:    pebble.FormatTableFormatV6,
 		CacheSize:             64 << 20, // the memtables count against it
@@ -148,10 +156,14 @@ func (s *Store) Close() error {
 	if err := s.Err(); err != nil {
 		defer func() { _ = recover() }() // Pebble may panic in closing what a failed write left behind
 	}
-	return s.closeDB()
+	err := s.db.Close()
+	if err == nil && s.disk.err() == nil {
+		if err := seal(s.opts.FS, s.opts.Dir); err != nil {
+			s.opts.Logger.Warn("the next start will take this stop for a crash", "error", err)
+		}
+	}
+	return errors.Join(err, s.lock.Close())
 }
-
-func (s *Store) closeDB() error { return errors.Join(s.db.Close(), s.lock.Close()) }
 
 // Name is the name under which this node logs events.
 func (s *Store) Name() string { return s.name }

@@ -1,0 +1,90 @@
+package store
+
+import (
+	"strings"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// disk is the file system as Pebble gets it. It closes two gaps in Pebble.
+//
+// A failure while Pebble changes to a new write-ahead log ends the process, past
+// any recover. So Pebble never hears of a log's failure: the disk keeps it, drops
+// all later writes to logs, and the store asks for it before it acknowledges anything.
+type disk struct {
+	vfs.FS
+	failure atomic.Pointer[error]
+}
+
+func (d *disk) Unwrap() vfs.FS { return d.FS }
+
+func (d *disk) err() error {
+	if err := d.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// try runs an operation on a log, unless one has failed.
+func (d *disk) try(operation func() error) error {
+	if d.err() == nil {
+		if err := operation(); err != nil {
+			d.failure.CompareAndSwap(nil, &err)
+		}
+	}
+	return nil
+}
+
+func isLog(name string) bool { return strings.HasSuffix(name, ".log") }
+
+func (d *disk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if isLog(name) {
+		return d.openLog(func() (vfs.File, error) { return d.FS.Create(name, category) }), nil
+	}
+	// Pebble makes a manifest, and then the marker that names it, before it syncs
+	// their directory. A power cut could keep the marker alone.
+	if strings.HasPrefix(d.PathBase(name), "marker.manifest.") {
+		if err := syncDir(d.FS, d.PathDir(name)); err != nil {
+			return nil, err
+		}
+	}
+	return d.FS.Create(name, category)
+}
+
+// ReuseForWrite is how Pebble recycles a log.
+func (d *disk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return d.openLog(func() (vfs.File, error) { return d.FS.ReuseForWrite(old, name, category) }), nil
+}
+
+func (d *disk) openLog(open func() (vfs.File, error)) vfs.File {
+	log := logFile{vfs.NewMemFile(nil), d}
+	_ = d.try(func() error {
+		f, err := open()
+		if err == nil {
+			log.File = f
+		}
+		return err
+	})
+	return log
+}
+
+type logFile struct {
+	vfs.File
+	disk *disk
+}
+
+func (f logFile) Write(p []byte) (int, error) {
+	return len(p), f.disk.try(func() error {
+		_, err := f.File.Write(p)
+		return err
+	})
+}
+
+func (f logFile) Sync() error     { return f.disk.try(f.File.Sync) }
+func (f logFile) SyncData() error { return f.disk.try(f.File.SyncData) }
+
+func (f logFile) Close() error {
+	err := f.File.Close()
+	return f.disk.try(func() error { return err })
+}
