@@ -31,7 +31,7 @@ import (
 // CloudEvents returns the handler of CloudEvents in binary, structured or batch mode.
 func CloudEvents(log Append) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, ok := readBody(w, r)
+		body, ok := readBody(w, r.Body, r.ContentLength)
 		if !ok {
 			return
 		}

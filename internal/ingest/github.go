@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -19,9 +20,44 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
+// Until its body is whole, a delivery may be anyone's. So that strangers cannot
+// fill the memory, only largeBodies at a time may go past usualBody bytes.
+const usualBody, largeBodies = 256 << 10, 4
+
+var errBusy = fault.New(codes.ResourceExhausted, "%d deliveries of over %d KiB are arriving already: redeliver this one", largeBodies, usualBody>>10)
+
+// rationedBody takes one of slots when it turns out to be large, until it is released.
+type rationedBody struct {
+	io.ReadCloser
+	slots chan struct{}
+	read  int
+	held  bool
+}
+
+func (b *rationedBody) Read(p []byte) (int, error) {
+	if b.read > usualBody && !b.held {
+		select {
+		case b.slots <- struct{}{}:
+			b.held = true
+		default:
+			return 0, errBusy
+		}
+	}
+	n, err := b.ReadCloser.Read(p)
+	b.read += n
+	return n, err
+}
+
+func (b *rationedBody) release() {
+	if b.held {
+		<-b.slots
+	}
+}
+
 // GitHub returns the handler of GitHub's webhooks. The signature is all that
 // admits a delivery, so without a secret none is admitted.
 func GitHub(secret string, log Append) http.Handler {
+	slots := make(chan struct{}, largeBodies)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if secret == "" {
 			httpcall.Fail(w, fault.New(codes.NotFound, "GitHub webhooks are off: start this node with --github-secret-file"))
@@ -36,7 +72,9 @@ func GitHub(secret string, log Append) http.Handler {
 			refuse("is missing or malformed: give the webhook a secret on GitHub")
 			return
 		}
-		body, ok := readBody(w, r)
+		rationed := &rationedBody{ReadCloser: r.Body, slots: slots}
+		defer rationed.release()
+		body, ok := readBody(w, rationed, r.ContentLength)
 		if !ok {
 			return
 		}

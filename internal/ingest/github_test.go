@@ -4,13 +4,17 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
+	"github.com/sledmesh/sledmesh/internal/ingest"
 	"github.com/sledmesh/sledmesh/internal/node"
 	"github.com/sledmesh/sledmesh/internal/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -166,4 +170,38 @@ func TestWebhooksAreOffWithoutASecret(t *testing.T) {
 	n := nodetest.New(t, "a").Node("a")
 	post(t, n, webhooks, opened, http.StatusNotFound, "--github-secret-file", "X-GitHub-Event", "issues", "X-GitHub-Delivery", "1", "X-Hub-Signature-256", sign("", opened))
 	wantNew(t, n)
+}
+
+func TestLargeBodiesAreRationedAndUsualOnesStillGetIn(t *testing.T) {
+	handler, large := ingest.GitHub(secret, nil), strings.Repeat(" ", 2<<20)
+	ping := func(text string, body io.Reader) int {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, webhooks, body)
+		r.Header.Set("X-GitHub-Event", "ping")
+		r.Header.Set("X-Hub-Signature-256", sign(secret, text))
+		handler.ServeHTTP(w, r)
+		return w.Code
+	}
+	want := func(text string, status int) {
+		t.Helper()
+		if got := ping(text, strings.NewReader(text)); got != status {
+			t.Errorf("%d bytes got %d, want %d", len(text), got, status)
+		}
+	}
+	var arriving sync.WaitGroup
+	var senders []io.Closer
+	for range 4 {
+		body, sender := io.Pipe()
+		arriving.Go(func() { ping("", body); body.Close() })
+		if _, err := io.WriteString(sender, large); err != nil {
+			t.Error(err)
+		}
+		senders = append(senders, sender)
+	}
+	want(large, http.StatusTooManyRequests)
+	want("{}", http.StatusNoContent)
+	for _, sender := range senders {
+		sender.Close()
+	}
+	arriving.Wait()
+	want(large, http.StatusNoContent)
 }

@@ -42,15 +42,17 @@ func (a Append) serve(w http.ResponseWriter, r *http.Request, events []*pb.Event
 }
 
 // readBody returns a request's body, or answers the request.
-func readBody(w http.ResponseWriter, r *http.Request) (body []byte, ok bool) {
+func readBody(w http.ResponseWriter, r io.ReadCloser, length int64) (body []byte, ok bool) {
 	var err error
-	if r.ContentLength <= maxBody {
-		if body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody)); err == nil {
+	if length <= maxBody {
+		if body, err = io.ReadAll(http.MaxBytesReader(w, r, maxBody)); err == nil {
 			return body, true
 		}
 	}
 	if _, large := errors.AsType[*http.MaxBytesError](err); large || err == nil {
 		httpcall.Reply(w, http.StatusRequestEntityTooLarge, status.Newf(codes.ResourceExhausted, "body: is over the limit of %d MiB", maxBody>>20).Proto())
+	} else if errors.Is(err, errBusy) {
+		httpcall.Fail(w, err)
 	} else {
 		httpcall.Fail(w, invalid("body", err))
 	}
