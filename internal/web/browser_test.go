@@ -6,12 +6,12 @@ import (
 	"log"
 	"net/http/httptest"
 	"net/http/httputil"
-	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"google.golang.org/grpc/metadata"
@@ -28,10 +28,11 @@ func TestInABrowser(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *tab){
 		"a sled that is adopted appears with its events": adoption,
 		"a token is asked for, and shows only its sleds": tokens,
-		"markup stays text":                           markup,
-		"the keyboard filters, and keeps its place":   keyboard,
-		"the page reconnects after a restart":         restart,
-		"a session shows its cache and each collapse": cacheChart,
+		"a sled shows its lag":                           lag,
+		"markup stays text":                              markup,
+		"the keyboard filters, and keeps its place":      keyboard,
+		"the page reconnects after a restart":            restart,
+		"a session shows its cache and each collapse":    cacheChart,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, browser) })
 	}
@@ -49,8 +50,17 @@ func adoption(t *testing.T, browser *tab) {
 	alpha.Stop()
 	p.shows(".sled .state", "down", "up")
 	p.shows("#coverage", "May be incomplete. Down: alpha.")
-	cluster.Node("gw").Log("a", "b", "c")
-	p.shows(".sled .lag", "3 behind")
+}
+
+// A real lag is over too soon for a test to wait for, so this one draws given members.
+func lag(t *testing.T, browser *tab) {
+	p := browser.open(t, nodetest.New(t, "gw").Node("gw").HTTPAddress, "")
+	p.eval(`import("./dashboard/fleet.js").then(({fleetPage}) => {
+		const sled = (lag, ahead) => ({name: "a", state: "SLED_STATE_UP", events: "1", lag, ahead, notices: []});
+		const sleds = [sled("1200", "0"), sled("1", "2"), sled("0", "0")];
+		window.lags = [...fleetPage.above({sleds}, {}).querySelectorAll(".quiet .end")].map((e) => e.textContent);
+	})`)
+	p.until("window.lags", []string{"1,200 behind", "1 behind, 2 ahead", "in sync"})
 }
 
 func markup(t *testing.T, browser *tab) {
@@ -82,7 +92,9 @@ func keyboard(t *testing.T, browser *tab) {
 	n.Log("42_login", "42_logout", "43_search")
 	p := browser.open(t, n.HTTPAddress, "")
 	p.counts(".card", 3)
-	p.press("/42_*" + kb.Enter)
+	// KeyEvent would type the slash even though the page has taken the key.
+	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))(t)
+	p.press("42_*" + kb.Enter)
 	p.shows(".card strong", "42_login", "42_logout")
 	p.press(strings.Repeat(kb.Tab, 4))
 	p.shows(":focus strong", "42_login")
@@ -123,6 +135,7 @@ func tokens(t *testing.T, browser *tab) {
 	p.counts("#refusal:not(:empty)", 1)
 	p.press(limited.GetSecret() + kb.Enter)
 	p.shows(seen, "alpha", "shared", "shared")
+	p.shows(".sled .quiet .end, .hint", "") // it is told neither of lags nor of other members
 	p.until(fmt.Sprintf("[location.href, ...performance.getEntries().map((e) => e.name)].some((url) => url.includes(%q))", limited.GetSecret()), false)
 
 	p = browser.open(t, gw.HTTPAddress, "") // the tab remembers it
@@ -137,7 +150,7 @@ func restart(t *testing.T, browser *tab) {
 	var address atomic.Value // a test's node gets a new port at each start
 	address.Store(n.HTTPAddress)
 	proxy := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite:  func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: address.Load().(string)}) },
+		Rewrite:  func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", address.Load().(string) },
 		ErrorLog: log.New(io.Discard, "", 0),
 	})
 	defer proxy.Close()

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/httpcall"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -118,7 +119,7 @@ func (a *api) changes(ctx context.Context, v view, sent map[string]json.RawMessa
 	if err != nil {
 		return nil, err
 	}
-	all := panels{"sleds": messages(members.GetSleds())}
+	all := panels{"sleds": messages(members.GetSleds()), "limited": access.LimitOf(ctx) != nil}
 	maps.Copy(all, fresh)
 	changed := map[string]json.RawMessage{}
 	for name, panel := range all {

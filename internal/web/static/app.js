@@ -109,7 +109,7 @@ $("filter").addEventListener("submit", (event) => {
   event.preventDefault();
   location.hash = link("/", Object.fromEntries(new FormData(event.target)));
 });
-$("filter").addEventListener("reset", () => (location.hash = "#/"));
+$("filter").addEventListener("reset", () => (location.hash = link("/")));
 $("pause").addEventListener("click", () => {
   paused = !paused;
   connect();
@@ -120,7 +120,7 @@ $("theme").addEventListener("click", () => {
   setTheme(dark ? "light" : "dark");
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input") || $("filter").hidden) return;
+  if (event.key !== "/" || event.metaKey || event.ctrlKey || event.target.matches("input") || $("filter").hidden) return;
   event.preventDefault();
   $("filter").elements.story.focus();
 });

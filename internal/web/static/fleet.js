@@ -29,7 +29,8 @@ function tone(stage) {
   return stage ? stageTones.get(stage.toLowerCase()) ?? ["blue", "violet", "amber", "teal"][sum % 4] : "grey";
 }
 
-function sledCard(sled, params) {
+// A token that is limited to some sleds is told no lags, so for it none is no news.
+function sledCard(sled, limited, params) {
   const state = sled.state.replace("SLED_STATE_", "").toLowerCase();
   const [lag, ahead] = [Number(sled.lag), Number(sled.ahead)];
   const sync = [lag > 0 && `${number(lag)} behind`, ahead > 0 && `${number(ahead)} ahead`].filter(Boolean).join(", ");
@@ -39,20 +40,20 @@ function sledCard(sled, params) {
       h("div.row", {}, h("strong.cut", {}, sled.name), sled.role === "ROLE_GATEWAY" && h("span.tag", {}, "gateway"), h(`span.state.${state}.end`, {}, state)),
       h("div.row.quiet", {},
         h("span", {}, count(sled.events, "event")),
-        sync ? h("span.end.lag", {}, sync) : h("span.end", {}, sled.self ? "this node" : state === "up" && "in sync")),
+        sync ? h("span.end.lag", {}, sync) : h("span.end", {}, sled.self ? "this node" : state === "up" && !limited && "in sync")),
       state === "down" && h("p.quiet", {}, sled.last_contact_time ? ["Last heard ", ago(sled.last_contact_time)] : "Not heard from yet"),
       sled.notices.map((notice) => h("p.trouble", { title: notice }, notice))));
 }
 
-function sleds({ sleds }, params) {
+function sleds({ sleds, limited }, params) {
   const members = sleds.filter((sled) => sled.state !== "SLED_STATE_RETIRED");
   const up = members.filter((sled) => sled.state === "SLED_STATE_UP");
   return h("section", { id: "sleds" },
     h("h1.unseen", {}, "Fleet"),
     heading("Sleds", `${up.length} of ${members.length} up`),
     h("ul.sleds", {},
-      [...members, ...sleds.filter((sled) => !members.includes(sled))].map((sled) => sledCard(sled, params)),
-      sleds.length === 1 && h("li.hint.quiet", {},
+      [...members, ...sleds.filter((sled) => !members.includes(sled))].map((sled) => sledCard(sled, limited, params)),
+      sleds.length === 1 && !limited && h("li.hint.quiet", {},
         h("p", {}, "To add a machine, run ", h("code", {}, "sledctl invite"), " here and ", h("code", {}, "sledd --join TOKEN"), " there."))));
 }
 
