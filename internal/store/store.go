@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -114,6 +115,12 @@ func (s *Store) openDB() (err error) {
 		return err
 	}
 	path := fs.PathJoin(dir, dbDir)
+	// The database holds the node's key, and a copied directory may have lost its mode.
+	if info, err := os.Stat(path); fs == vfs.Default && err == nil && info.Mode()&0o077 != 0 {
+		if err := os.Chmod(path, 0o700); err != nil {
+			s.opts.Logger.Warn("other users can read this node's key and data: give the directory to this user, with mode 700", "error", err)
+		}
+	}
 	if s.lock, err = pebble.LockDirectory(path, fs); err != nil {
 		return fmt.Errorf("data directory %s is in use by another process (%w): stop that one, or choose another with --data", dir, err)
 	}
