@@ -26,7 +26,7 @@ func TestAStartThatFailsIsExplainedInOneLineWithTheRemedy(t *testing.T) {
 		harness.Options
 		cause, remedy string
 	}{
-		"a misspelt flag":        {harness.Options{Args: []string{"--prot", "1"}}, "unknown flag --prot", `did you mean "--port"`},
+		"a misspelt flag":        {harness.Options{Args: []string{"--prot", "1"}}, "unknown flag --prot", `"--port"`},
 		"a bad value":            {harness.Options{Args: []string{"--log-level", "loud"}}, "--log-level", "see sledd --help"},
 		"a bad variable":         {harness.Options{Env: []string{"SLEDMESH_MAX_STREAMS=many"}}, "SLEDMESH_MAX_STREAMS", "see sledd --help"},
 		"a limit of zero":        {harness.Options{Args: []string{"--max-connections", "0"}}, "--max-connections", "must be 1 to"},

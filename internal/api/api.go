@@ -40,8 +40,6 @@ const (
 	maxRequest = 64 << 20
 	// maxHeader holds a cursor of some 2,000 sleds in a URL.
 	maxHeader = 64 << 10
-	// headerTime is how long a new connection has for its handshake, and a request for its headers.
-	headerTime = 10 * time.Second
 	// bodyTime is how long an HTTP request has to arrive whole.
 	bodyTime = 2 * time.Minute
 	idleTime = 2 * time.Minute
@@ -50,6 +48,9 @@ const (
 	// drainTime is how long calls in flight have to finish when the node stops.
 	drainTime = 3 * time.Second
 )
+
+// headerTime is how long a new connection has for its handshake, and a request for its headers.
+var headerTime = 10 * time.Second
 
 // The defaults of Config's limits.
 const (

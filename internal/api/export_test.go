@@ -34,3 +34,5 @@ func Mount(pattern string) error {
 	rt.HandleFunc(pattern, http.NotFound)
 	return rt.err
 }
+
+var HeaderTime = &headerTime

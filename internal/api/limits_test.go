@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -60,6 +61,22 @@ func TestConnectionsPastTheLimitAreClosedAtOnce(t *testing.T) {
 	first.Close()
 	wantMetric(t, n, "", `sledmesh_connections{port="grpc"} 1`)
 	sure(dial())
+}
+
+func TestAConnectionThatSendsNoHeadersIsClosed(t *testing.T) {
+	usual := *api.HeaderTime
+	t.Cleanup(func() { *api.HeaderTime = usual })
+	*api.HeaderTime = 50 * time.Millisecond
+	n := nodetest.New(t).Alone("alpha")
+	for address, start := range map[string]string{n.GRPCAddress: "PRI * ", n.HTTPAddress: "GET / HTTP/1.1\r\nHost: "} {
+		conn := sure(net.Dial("tcp", address))
+		defer conn.Close()
+		fmt.Fprint(conn, start)
+		wantCode(t, conn.SetDeadline(time.Now().Add(time.Minute)), codes.OK, "")
+		if _, err := io.ReadAll(conn); os.IsTimeout(err) {
+			t.Errorf("%q keeps its connection", start)
+		}
+	}
 }
 
 func TestARequestPastALimitIsRefusedBeforeItIsHeld(t *testing.T) {

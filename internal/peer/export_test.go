@@ -15,3 +15,5 @@ const (
 func (c *Client) Dial(address string, key ed25519.PublicKey) (*grpc.ClientConn, error) {
 	return c.dial(address, key)
 }
+
+var StrangerTime = &strangerTime

@@ -5,7 +5,9 @@ import (
 	"crypto/ed25519"
 	"strings"
 	"testing"
+	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -82,6 +84,26 @@ func TestAStrangerLearnsNothingAndCanSendLittle(t *testing.T) {
 		if resp, err := hello(must(member.Exchange(ctx)), 128<<10); resp.GetHello() == nil {
 			t.Fatalf("a member was rationed: %v %v", resp, err)
 		}
+	}
+}
+
+func TestAStrangersCallEndsWithItsTime(t *testing.T) {
+	usual := *peer.StrangerTime
+	t.Cleanup(func() { *peer.StrangerTime = usual })
+	*peer.StrangerTime = 50 * time.Millisecond
+	alpha := nodetest.New(t).Alone("alpha")
+	self := alpha.Roster.View().Self
+	_, key, _ := ed25519.GenerateKey(nil)
+	conn := must(must(peer.NewClient(key)).Dial(self.PeerAddress, self.Key))
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(speaking(t, "1"), time.Minute)
+	defer cancel()
+	silent, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true}, wire.PeerService_Adopt_FullMethodName)
+	if err == nil {
+		err = silent.RecvMsg(&wire.AdoptResponse{})
+	}
+	if status.Code(err) != codes.Unavailable {
+		t.Errorf("a call that sends nothing ended with %v", err)
 	}
 }
 

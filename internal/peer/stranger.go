@@ -27,8 +27,9 @@ const (
 	// only the bytes, calls and time that an Adopt call needs.
 	strangerBytes = 64 << 10
 	strangerCalls = 16
-	strangerTime  = 20 * time.Second
 )
+
+var strangerTime = 20 * time.Second
 
 var errStranger = fault.New(codes.ResourceExhausted, "a caller that is not a member has sent too much")
 
