@@ -119,7 +119,7 @@ func checkCompletions(t *testing.T, root string) {
 	for shell, script := range map[string]string{
 		"bash": `. usr/share/bash-completion/completions/sledctl; COMP_LINE="sledctl context --pe" $(complete -p sledctl | sed "s/.*-C '\(.*\)'.*/\1/")`,
 		"fish": `source usr/share/fish/vendor_completions.d/sledctl.fish; complete -C "sledctl context --pe"`,
-		"zsh":  `compadd() { print -l ${(P)2} }; words=(sledctl context --pe); CURRENT=3; f() { . usr/share/zsh/vendor-completions/_sledctl }; f`,
+		"zsh":  `compadd() { print -l -- ${(P)2} }; words=(sledctl context --pe); CURRENT=3; f() { . usr/share/zsh/vendor-completions/_sledctl }; f`,
 	} {
 		env := []string{"HOME=" + t.TempDir(), "PATH=" + root + "/usr/bin:" + os.Getenv("PATH")}
 		if got := (harness.Command{Args: []string{shell, "-c", script}, Dir: root, Env: env}).Must(t); got != "--peek\n" {
