@@ -34,16 +34,16 @@ type Outcome struct {
 func (s *Service) ContextAll(ctx context.Context, reqs []*pb.AssemblePromptContextRequest) []Outcome {
 	outcomes := make([]Outcome, len(reqs))
 	held, places := make([]*store.Entity, 0, len(reqs)), make([]int, 0, len(reqs))
-	size := 0
+	turns, size := make([]*Turn, 0, len(reqs)), 0
 	for i, req := range reqs {
 		o := &outcomes[i]
 		if size > groupBytes {
 			o.Err = ErrDeclined
 			continue
 		}
-		var x *store.Entity
-		if x, o.Response, o.Err = s.tellAtOnce(ctx, req); o.Err == nil {
-			held, places, size = append(held, x), append(places, i), size+replySize(o.Response)
+		var t *Turn
+		if t, o.Response, o.Err = s.tellAtOnce(ctx, req); o.Err == nil {
+			turns, held, places, size = append(turns, t), append(held, t.Entity), append(places, i), size+replySize(o.Response)
 		}
 	}
 	gone := ctx.Err() // nobody would get the blocks
@@ -55,13 +55,15 @@ func (s *Service) ContextAll(ctx context.Context, reqs []*pb.AssemblePromptConte
 		}
 		if x.Unlock(); err != nil {
 			outcomes[places[i]] = Outcome{Err: err}
+		} else {
+			turns[i].count()
 		}
 	}
 	return outcomes
 }
 
 // tellAtOnce returns the session locked and not committed, unless it fails.
-func (s *Service) tellAtOnce(ctx context.Context, req *pb.AssemblePromptContextRequest) (*store.Entity, *pb.AssemblePromptContextResponse, error) {
+func (s *Service) tellAtOnce(ctx context.Context, req *pb.AssemblePromptContextRequest) (*Turn, *pb.AssemblePromptContextResponse, error) {
 	q, err := s.Parse(req)
 	if err != nil {
 		return nil, nil, err
@@ -95,7 +97,7 @@ func (s *Service) tellAtOnce(ctx context.Context, req *pb.AssemblePromptContextR
 		t.Unlock()
 		return nil, nil, err
 	}
-	return x, resp, nil
+	return t, resp, nil
 }
 
 // needsNoMember reports whether q can be answered without a hand-over, a search

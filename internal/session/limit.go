@@ -61,7 +61,11 @@ func (t *Turn) Commit() error {
 	if err := t.confine(); err != nil {
 		return err
 	}
-	return t.Entity.Commit()
+	if err := t.Entity.Commit(); err != nil {
+		return err
+	}
+	t.count()
+	return nil
 }
 
 // confine gives a session that a limited caller makes that caller's sleds as its scope.

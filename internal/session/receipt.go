@@ -21,9 +21,9 @@ import (
 // record completes the receipt of a block, and keeps it as q asks.
 func (t *Turn) record(q *Query, block *assemble.Block, marks crdt.Marks, r *wire.Receipt, cursor string) {
 	s := t.service
-	s.delivered.Add(float64(len(block.Events)))
+	t.told += len(block.Events)
 	if r.GetMayRepeat() {
-		s.flagged.Inc()
+		t.flagged++
 	}
 	r.UnixNanos, r.Spans = s.feed.Now().UnixNano(), spansOf(block.Events)
 	if q.GetPeek() {
@@ -37,6 +37,13 @@ func (t *Turn) record(q *Query, block *assemble.Block, marks crdt.Marks, r *wire
 			Remaining: r.GetRemaining(), Omitted: r.GetOmitted(), MayRepeat: r.GetMayRepeat(), Snapshot: r.GetSnapshot(),
 		})
 	}
+}
+
+// count adds the turn's blocks to the metrics. Until it is committed, nobody gets them.
+func (t *Turn) count() {
+	t.service.delivered.Add(float64(t.told))
+	t.service.flagged.Add(float64(t.flagged))
+	t.told, t.flagged = 0, 0
 }
 
 // setLast numbers r. No receipt has a higher number than Last, since each was Last once.

@@ -66,6 +66,8 @@ type Turn struct {
 	limit   access.Limit // the caller's
 	from    string       // the member that handed it over in this turn, if any
 	brought store.State  // the session as it was handed over
+
+	told, flagged int // events, and blocks with may_repeat, that the metrics do not have yet
 }
 
 // Unlock ends the turn. A hand-over lasts even without Commit: or this node and
