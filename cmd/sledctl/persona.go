@@ -35,7 +35,7 @@ func (c *personaSetCmd) Run(ctx context.Context, a *app) (err error) {
 	}
 	if c.Tools != nil && err == nil {
 		if mask.Paths = append(mask.Paths, "tools"); *c.Tools != "" {
-			persona.Tools, err = a.readText(*c.Tools)
+			persona.Tools, err = a.readSetting(*c.Tools)
 		}
 	}
 	if err != nil {

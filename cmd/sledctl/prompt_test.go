@@ -17,6 +17,8 @@ func TestAgentLoopFromTheShell(t *testing.T) {
 	rules := filepath.Join(t.TempDir(), "rules.md")
 	check(os.WriteFile(rules, []byte("\ufeffBe careful.\r\nBe brief.\r\n"), 0o600))
 	c.given(`[{"name":"read"}]`).ok("persona", "set", "coder", "--block", "rules=@"+rules, "--block", "repo=a,b", "--stable", "1", "--tools", "-")
+	has(t, c.given("\n").fails("persona", "set", "coder", "--tools", "-"), "is empty")
+	has(t, c.given("").fails("persona", "set", "coder", "--block", "rules=@-"), "is empty")
 	has(t, c.ok("persona", "show", "coder"), "rules (stable):\n  Be careful.\n  Be brief.\nrepo:\n  a,b\nTools: [{\"name\":\"read\"}]\n")
 	equal(t, c.ok("persona", "list"), "coder\n")
 	c.ok("session", "set", "s", "--persona", "coder")

@@ -36,6 +36,16 @@ func (a *app) readText(name string) (string, error) {
 	return string(data), nil
 }
 
+// readSetting is readText for a file that replaces a setting. Blank text would
+// remove that, and an empty file is more often what a failed command left.
+func (a *app) readSetting(name string) (string, error) {
+	text, err := a.readText(name)
+	if err == nil && strings.TrimSpace(text) == "" {
+		return "", fmt.Errorf("the file %q is empty; to remove what it would set, give an empty value in its place", name)
+	}
+	return text, err
+}
+
 // readBlocks reads arguments of the form NAME=TEXT or NAME=@FILE.
 func (a *app) readBlocks(args []string) ([]*pb.Block, error) {
 	var blocks []*pb.Block
@@ -45,7 +55,7 @@ func (a *app) readBlocks(args []string) ([]*pb.Block, error) {
 			return nil, fmt.Errorf("%.80q is not NAME=TEXT or NAME=@FILE", arg)
 		}
 		if file, ok := strings.CutPrefix(text, "@"); ok {
-			content, err := a.readText(file)
+			content, err := a.readSetting(file)
 			if err != nil {
 				return nil, fmt.Errorf("block %q: %w", name, err)
 			}
