@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -48,35 +49,50 @@ func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.Bu
 		Routing: layout.Routing{
 			Key: route.GetKey(), Conversation: req.GetSession(), Shards: route.GetShards(), Rotation: route.GetRotation(), OpenRouter: route.GetOpenrouter(),
 		},
-		Params: []byte(req.GetParams()), AskForSummary: summarizer != nil,
+		Params: []byte(req.GetParams()), AskForSummary: summarizer.Model != nil,
 	}
 	room, err := r.ReminderBytes()
 	if err != nil {
 		return nil, status(err)
 	}
-	var failure error
+	var failure, putOff error
+	paused := s.pauses.cause(pauseKey{req.GetSession(), summarizer.Name}, s.feed.Now())
 	for summaries := 0; ; summaries++ {
 		resp, err := s.build(ctx, req, r, min(max(room, assemble.MinBytes), maxReminder))
 		need, needed := errors.AsType[*prompt.SummaryNeeded](err)
 		switch {
 		case err == nil:
-			if failure != nil {
-				resp.CompactionError = failure.Error()
+			if why := cmp.Or(failure, putOff); why != nil && !resp.GetCompacted() {
+				resp.CompactionError = why.Error()
 			}
 			return resp, nil
 		case !needed:
 			return nil, status(err)
+		case need.Optional && paused != nil:
+			putOff, r.PutOff = fmt.Errorf("%w; it is tried again after a pause, or once the request no longer fits", paused), true
+			continue
 		case req.GetPreview():
 			return nil, fault.New(codes.FailedPrecondition,
 				"a model has to write a summary first, so the request cannot be previewed; compact the session, or build without preview")
 		case failure != nil:
 			return nil, failure
-		case summaries == maxSummaries:
+		case summaries >= maxSummaries:
 			return nil, fault.New(codes.Aborted, "the conversation changed during each of %d summaries; try again", summaries)
 		}
-		r.Written, failure = s.summarize(ctx, req.GetSession(), summarizer, need.Plan)
+		summaryCtx, cancel := timeFor(ctx, need)
+		r.Written, failure = s.summarize(summaryCtx, req.GetSession(), summarizer, need.Plan)
+		cancel()
 		r.PutOff = failure != nil
 	}
+}
+
+// timeFor bounds a summary that the request can do without, so that a model which does not answer
+// leaves time to reply.
+func timeFor(ctx context.Context, need *prompt.SummaryNeeded) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok && need.Optional {
+		return context.WithTimeout(ctx, time.Until(deadline)*3/4)
+	}
+	return context.WithCancel(ctx)
 }
 
 // build is one try, under the session's lock.
@@ -127,7 +143,7 @@ func (s *Service) build(ctx context.Context, req *pb.BuildPromptRequest, r promp
 			s.compacted(req.GetSession(), t.window)
 		}
 	}
-	resp.Body, resp.Tokens, resp.TokenLimit = string(built.Body), uint32(built.Tokens), uint32(built.Limit)
+	resp.Body, resp.Tokens, resp.TokenLimit = built.Body, uint32(built.Tokens), uint32(built.Limit)
 	resp.Layout, resp.RoutingKey, resp.Notes = string(built.Layout), built.RoutingKey, append(resp.Notes, built.Notes...)
 	resp.Compacted, resp.Difference = built.Compacted, built.Difference
 	return resp, nil

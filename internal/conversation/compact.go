@@ -16,27 +16,28 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// summarizer returns the model that a request names, or nil for the built-in summariser. Callers
-// cannot name just any model, since the operator's key pays for it.
-func (s *Service) summarizer(name string) (prompt.Summarizer, error) {
+// summarizer returns the one that a request names. Callers cannot name just any model, since the
+// operator's key pays for it.
+func (s *Service) summarizer(name string) (Summarizer, error) {
 	offered := []string{compact.Extractive}
 	for _, each := range s.config.Summarizers {
 		if name == "" || name == each.Name {
-			return each.Model, nil
+			return each, nil
 		}
 		if each.Model != nil {
 			offered = append(offered, each.Name)
 		}
 	}
 	if name == "" || name == compact.Extractive {
-		return nil, nil
+		return Summarizer{}, nil
 	}
-	return nil, fault.Invalid("summarizer", "this node does not offer %.80q (it offers %s); start it with --summarizer to add one", name, strings.Join(offered, ", "))
+	return Summarizer{}, fault.Invalid("summarizer", "this node does not offer %.80q (it offers %s); start it with --summarizer to add one", name, strings.Join(offered, ", "))
 }
 
 // summarize has a model write a summary. The session must not be locked.
-func (s *Service) summarize(ctx context.Context, id string, model prompt.Summarizer, plan *compact.Plan) (*prompt.Written, error) {
-	summary, err := model.Summarize(ctx, plan)
+func (s *Service) summarize(ctx context.Context, id string, by Summarizer, plan *compact.Plan) (*prompt.Written, error) {
+	summary, err := by.Model.Summarize(ctx, plan)
+	s.pauses.note(pauseKey{id, by.Name}, s.feed.Now(), err)
 	if err != nil {
 		s.metrics.compactions.WithLabelValues("failed").Inc()
 		s.logger.Warn("no summary was stored", "session", id, "error", err)
@@ -53,7 +54,7 @@ func (s *Service) compacted(id string, w *transcript.Window) {
 
 // Compact answers Compact.
 func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.CompactResponse, error) {
-	model, err := s.summarizer(req.GetSummarizer())
+	by, err := s.summarizer(req.GetSummarizer())
 	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), store.MaxField)); err != nil {
 		return nil, err
 	}
@@ -64,12 +65,12 @@ func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.Comp
 		if req.GetSummarizer() != "" {
 			return nil, fault.Invalid("summarizer", "cannot be used with a summary of the caller's own")
 		}
-		model = nil
+		by.Model = nil
 	}
-	resp, plan, err := s.compact(ctx, req, model != nil, nil)
+	resp, plan, err := s.compact(ctx, req, by.Model != nil, nil)
 	if plan != nil {
 		var written *prompt.Written
-		if written, err = s.summarize(ctx, req.GetSession(), model, plan); err == nil {
+		if written, err = s.summarize(ctx, req.GetSession(), by, plan); err == nil {
 			resp, _, err = s.compact(ctx, req, false, written)
 		}
 	}

@@ -52,6 +52,7 @@ type Service struct {
 	feed     *feed.Feed
 	sessions *session.Service
 	windows  *transcript.Cache
+	pauses   pauses
 	logger   *slog.Logger
 	metrics  metrics
 }
@@ -59,7 +60,7 @@ type Service struct {
 // New returns a Service. registry may be nil.
 func New(c Config, f *feed.Feed, sessions *session.Service, logger *slog.Logger, registry prometheus.Registerer) *Service {
 	windows := transcript.NewCache(cacheBytes)
-	return &Service{config: c, feed: f, sessions: sessions, windows: windows, logger: logger, metrics: newMetrics(registry, windows)}
+	return &Service{config: c, feed: f, sessions: sessions, windows: windows, pauses: newPauses(), logger: logger, metrics: newMetrics(registry, windows)}
 }
 
 // Run drops idle sessions from memory until stop is closed.

@@ -190,6 +190,41 @@ func TestDeletedSessionStartsEmpty(t *testing.T) {
 	}
 }
 
+func TestEventsAreCountedOnceTheyAreCommitted(t *testing.T) {
+	n, c := alone(t, conversation.Summarizer{Name: "test:model", Model: summarizerFunc(func() (string, error) { return "so far", nil })})
+	n.Log("1_first")
+	c.add(say("user", "the task"), work(60))
+	c.build(preview)
+	_, err := c.BuildPrompt(t.Context(), request(window(8)))
+	refused(t, err, codes.FailedPrecondition, "does not fit")
+	b := c.build(window(8000)) // which reads the event before the summary, and again after it
+	if got := metric(t, n, "sledmesh_events_delivered_total"); got != 1 || b.GetNewEvents() != 1 || !b.GetCompacted() {
+		t.Errorf("%v events are counted, and %d were told", got, b.GetNewEvents())
+	}
+	group := []*pb.AssemblePromptContextRequest{{Session: "other"}}
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	n.Sessions.ContextAll(gone, group)
+	n.Sessions.ContextAll(t.Context(), group)
+	if got := metric(t, n, "sledmesh_events_delivered_total"); got != 2 {
+		t.Errorf("%v events are counted after one more was told in a group", got)
+	}
+}
+
+func TestResponsesThatShareAnIDAreToldApartByTheirCounts(t *testing.T) {
+	_, c := alone(t)
+	for i, step := range []struct {
+		read      int
+		duplicate bool
+	}{{2000, false}, {2000, true}, {3000, false}} {
+		req := usage(step.read, 0)
+		req.Usage = `{"id":"chatcmpl-7","usage":` + req.GetUsage() + `}`
+		if got := must(c.ReportUsage(t.Context(), req))(t); got.GetDuplicate() != step.duplicate {
+			t.Errorf("report %d: %v", i+1, got)
+		}
+	}
+}
+
 func TestLoopOverHTTP(t *testing.T) {
 	n, _ := alone(t)
 	send := func(method, path, body string) gjson.Result {

@@ -106,8 +106,8 @@ func work(n int) string {
 }
 
 func extends(before, after *pb.BuildPromptResponse) bool {
-	old := prompttest.Items([]byte(before.GetBody()))
-	return prompttest.Shared(old, prompttest.Items([]byte(after.GetBody()))) == len(old)
+	old := prompttest.Items(before.GetBody())
+	return prompttest.Shared(old, prompttest.Items(after.GetBody())) == len(old)
 }
 
 // metric returns the sum of a counter's or a gauge's series.

@@ -3,6 +3,7 @@ package conversation
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -32,7 +33,10 @@ func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config,
 	if r.Usage, r.ID, err = cachewatch.ParseUsage(format, []byte(req.GetUsage())); err != nil {
 		return cfg, r, fault.Invalid("usage", "%v", err)
 	}
-	r.ID = cmp.Or(req.GetIdempotencyKey(), tokens.Head(r.ID, store.MaxField))
+	if r.ID != "" { // some servers reuse their ids, so another count makes another response
+		r.ID = fmt.Sprintf("%s %d %d", tokens.Head(r.ID, store.MaxField), r.Usage.Total(), r.Usage.Read)
+	}
+	r.ID = cmp.Or(req.GetIdempotencyKey(), r.ID)
 	if at := req.GetTime(); at != nil {
 		if r.At = at.AsTime(); !at.IsValid() {
 			return cfg, r, fault.Invalid("time", "is not a time")

@@ -98,7 +98,7 @@ func TestCommentaryAndBlankRepliesDoNotFinishATask(t *testing.T) {
 	s, r := working(t), request(message.Responses, 16_000)
 	s.add(message.Responses, `{"role":"assistant","phase":"commentary","content":"Nearly there."}`, say("assistant", " "))
 	s.compact(r.Target)
-	if b := s.build(r); !strings.Contains(afterSummary(t, b), task) || !strings.Contains(string(b.Body), `"phase":"commentary"`) {
+	if b := s.build(r); !strings.Contains(afterSummary(t, b), task) || !strings.Contains(b.Body, `"phase":"commentary"`) {
 		t.Errorf("want the task and the phase:\n%s", b.Body)
 	}
 }
@@ -121,7 +121,7 @@ func TestUnansweredCallOutlivesACompaction(t *testing.T) {
 		r.KeepTokens = 1
 		s.compact(r.Target)
 		s.add(message.Chat, result("pending", "at last"))
-		if b := s.build(r); strings.Count(string(b.Body), `"pending"`) != 2 || len(b.Notes) > 0 {
+		if b := s.build(r); strings.Count(b.Body, `"pending"`) != 2 || len(b.Notes) > 0 {
 			t.Errorf("want the call and its result, unrepaired: %v\n%s", b.Notes, b.Body)
 		}
 	})
@@ -232,7 +232,7 @@ func TestCompactionStartsPastTheThresholdAndReportedUsageMovesIt(t *testing.T) {
 		t.Fatalf("compacted at %d tokens", b.Tokens)
 	}
 	s.report(r.Target, cachewatch.Usage{Input: 8950})
-	if again := s.build(r); again.Tokens != 8950 || string(again.Body) != string(b.Body) {
+	if again := s.build(r); again.Tokens != 8950 || again.Body != b.Body {
 		t.Errorf("after the report: %d tokens, want 8950 and the same bytes", again.Tokens)
 	}
 	s.add(message.Chat, rounds("b", 1)...)
@@ -267,11 +267,11 @@ func TestCompactionDropsTheTailsThinkingButNotTheOpenRounds(t *testing.T) {
 	s.add(message.Anthropic, append(thinkingRound("old"), thinkingRound("open")...)...)
 	s.compact(r.Target)
 	b := s.build(r)
-	if body := string(b.Body); strings.Contains(body, "sig-old") || !strings.Contains(body, `"id":"old"`) || !strings.Contains(body, "sig-open") {
+	if body := b.Body; strings.Contains(body, "sig-old") || !strings.Contains(body, `"id":"old"`) || !strings.Contains(body, "sig-open") {
 		t.Errorf("got %s", body)
 	}
 	s.add(message.Anthropic, thinkingRound("new")...)
-	if next := s.build(r); !extends(b, next) || !strings.Contains(string(next.Body), "sig-new") {
+	if next := s.build(r); !extends(b, next) || !strings.Contains(next.Body, "sig-new") {
 		t.Errorf("got %s", next.Body)
 	}
 }
@@ -283,7 +283,7 @@ func TestBoundThinkingIsNeverSentBehindAChangedPrefix(t *testing.T) {
 		t.Fatalf("want compaction put off past the threshold: %d of %d", b.Tokens, b.Limit)
 	}
 	r.Window = 6000
-	if b := s.build(r); !b.Compacted || strings.Contains(string(b.Body), `"tool_use"`) || !strings.Contains(said(b), task) {
+	if b := s.build(r); !b.Compacted || strings.Contains(b.Body, `"tool_use"`) || !strings.Contains(said(b), task) {
 		t.Errorf("want the round in the summary: %s", b.Body)
 	}
 }

@@ -1,7 +1,6 @@
 package prompt_test
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -84,7 +83,7 @@ func (s *session) build(r prompt.Request) *prompt.Built {
 	s.t.Helper()
 	built, err := s.tryBuild(r)
 	s.must(err)
-	if err := prompttest.Validate(string(r.Format), built.Body); err != nil {
+	if err := prompttest.Validate(string(r.Format), []byte(built.Body)); err != nil {
 		s.t.Fatalf("%s: %v\n%.3000s", r.Format, err, built.Body)
 	}
 	s.checkReplica(r, built)
@@ -98,7 +97,7 @@ func (s *session) checkReplica(r prompt.Request, built *prompt.Built) {
 	r.Reminder, r.Written = "", nil
 	again, err := prompt.Build(replica, r)
 	s.must(err)
-	if !bytes.Equal(again.Body, built.Body) || again.Tokens != built.Tokens {
+	if again.Body != built.Body || again.Tokens != built.Tokens {
 		s.t.Fatalf("a replica renders other bytes:\n%.3000s\n%.3000s", again.Body, built.Body)
 	}
 	if n := len(replica.TakeStaged()); n > 0 {
@@ -167,7 +166,7 @@ func rounds(prefix string, n int) []string {
 }
 
 // said returns all the text in a request.
-func said(b *prompt.Built) string { return strings.Join(prompttest.Strings(string(b.Body)), "\n") }
+func said(b *prompt.Built) string { return strings.Join(prompttest.Strings(b.Body), "\n") }
 
 func extends(before, after *prompt.Built) bool {
 	old := prompttest.Items(before.Body)

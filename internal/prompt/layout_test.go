@@ -26,7 +26,7 @@ func withPersona(r prompt.Request, stable int) prompt.Request {
 
 // untyped returns a request's items without the type that a Responses message carries.
 func untyped(b *prompt.Built) []string {
-	return prompttest.Items([]byte(strings.ReplaceAll(string(b.Body), `"type":"message",`, "")))
+	return prompttest.Items(strings.ReplaceAll(b.Body, `"type":"message",`, ""))
 }
 
 func TestStableBlocksLeadAndTheRestBecomeOneUserMessage(t *testing.T) {
@@ -62,7 +62,7 @@ func TestRoutingKey(t *testing.T) {
 		r := withPersona(requestFor(message.Chat, model, 0), 1)
 		r.Routing, r.Persona.Blocks[0].Text, r.Persona.Blocks[2].Text = route, stableText, "for "+route.Conversation
 		b := newSession(t, say("user", route.Conversation)).build(r)
-		if field := map[bool]string{false: "prompt_cache_key", true: "session_id"}[route.OpenRouter]; gjson.GetBytes(b.Body, field).Str != b.RoutingKey {
+		if field := map[bool]string{false: "prompt_cache_key", true: "session_id"}[route.OpenRouter]; gjson.Get(b.Body, field).Str != b.RoutingKey {
 			t.Errorf("no %s in %s", field, b.Body)
 		}
 		return b.RoutingKey
@@ -100,7 +100,7 @@ func TestAnthropicMarksThePrefixAndTheGrowingTail(t *testing.T) {
 	s.add(message.Anthropic, thinkingRound("x")...)
 	b := s.build(r)
 	for _, path := range []string{"system.0", "system.1", "messages.10.content.0", "messages.12.content.0"} {
-		if !gjson.GetBytes(b.Body, path+".cache_control").Exists() {
+		if !gjson.Get(b.Body, path+".cache_control").Exists() {
 			t.Errorf("no mark on %s in %s", path, b.Body)
 		}
 	}
@@ -108,7 +108,7 @@ func TestAnthropicMarksThePrefixAndTheGrowingTail(t *testing.T) {
 		t.Errorf("layout %s; or moving the marks changed the content", b.Layout)
 	}
 	r.Profile.Breakpoints, r.Profile.CacheTTLSeconds = 2, 3600
-	if body := string(s.build(r).Body); strings.Count(body, `"ttl":"1h"`) != 2 {
+	if body := s.build(r).Body; strings.Count(body, `"ttl":"1h"`) != 2 {
 		t.Errorf("want two marks of an hour: %s", body)
 	}
 }
@@ -148,12 +148,12 @@ func TestToolsRenderToTheSameBytesEveryTime(t *testing.T) {
 	}
 	eachFormat(t, func(t *testing.T, r prompt.Request) {
 		r.Persona.Tools = tools
-		want := string(newSession(t, say("user", "hi")).build(r).Body)
+		want := newSession(t, say("user", "hi")).build(r).Body
 		if strings.Count(want, `{"z":{},"b":{},"y":{},"a":{},"x":{"maximum":1e3},"c":{}}`) != 8 {
 			t.Fatalf("the schemas changed: %s", want)
 		}
 		for range 100 {
-			if got := string(newSession(t, say("user", "hi")).build(r).Body); got != want {
+			if got := newSession(t, say("user", "hi")).build(r).Body; got != want {
 				t.Fatalf("got %s\nwant %s", got, want)
 			}
 		}
@@ -189,7 +189,7 @@ func TestUntidyHistoriesAreRepaired(t *testing.T) {
 						t.Fatalf("no %q, or out of order, in %s", want, b.Body)
 					}
 				}
-				if c.note != "" && !noted(b, c.note) || c.note == "" && len(b.Notes) > 0 || strings.Contains(string(b.Body), `\ud83d`) {
+				if c.note != "" && !noted(b, c.note) || c.note == "" && len(b.Notes) > 0 || strings.Contains(b.Body, `\ud83d`) {
 					t.Errorf("notes %q, body %s", b.Notes, b.Body)
 				}
 			})
@@ -200,7 +200,7 @@ func TestUntidyHistoriesAreRepaired(t *testing.T) {
 func TestBlankAssistantMessageIsNeverSent(t *testing.T) {
 	eachFormat(t, func(t *testing.T, r prompt.Request) {
 		b := newSession(t, say("user", "one"), say("assistant", " \n"), `{"role":"assistant"}`, `{"role":"assistant","content":[],"tool_calls":[]}`, say("user", "two")).build(r)
-		if strings.Contains(string(b.Body), "assistant") {
+		if strings.Contains(b.Body, "assistant") {
 			t.Errorf("got %s", b.Body)
 		}
 	})
@@ -286,7 +286,7 @@ func TestRequestBodyBringsItsSystemPromptAndToolsOnce(t *testing.T) {
 func TestParamsJoinTheBodyAndBadOptionsAreNamed(t *testing.T) {
 	s, r := newSession(t, say("user", "hi")), request(message.Anthropic, 64_000)
 	r.Params = []byte(`{ "max_tokens": 20000, "temperature": 0 }`)
-	if b := s.build(r); b.Limit != 44_000 || !strings.HasPrefix(string(b.Body), `{"model":"claude-opus-4-5","max_tokens":20000,"temperature":0,"messages"`) {
+	if b := s.build(r); b.Limit != 44_000 || !strings.HasPrefix(b.Body, `{"model":"claude-opus-4-5","max_tokens":20000,"temperature":0,"messages"`) {
 		t.Errorf("limit %d, body %s", b.Limit, b.Body)
 	}
 	for want, spoil := range map[string]func(*prompt.Request){

@@ -169,7 +169,17 @@ func (r *Request) options() (Target, layout.Options, error) {
 			t.OutputReserve = max(t.OutputReserve, asked)
 		}
 	}
-	if t, err = t.resolved(); err != nil {
+	// Anthropic's thinking is part of the reply, and it refuses a budget that leaves nothing for the rest.
+	thinking := 0
+	if t.Format == message.Anthropic {
+		thinking = int(min(gjson.Get(opts.Params, "thinking.budget_tokens").Int(), math.MaxInt32))
+	}
+	chosen := t.OutputReserve != 0
+	if t, err = t.resolved(); err == nil && !chosen && thinking >= t.OutputReserve {
+		t.OutputReserve, t.KeepTokens = t.OutputReserve+thinking, r.KeepTokens
+		t, err = t.resolved()
+	}
+	if err != nil {
 		return t, opts, err
 	}
 	opts.MaxTokens = t.OutputReserve
@@ -185,6 +195,9 @@ func (r *Request) ReminderBytes() (int, error) {
 	}
 	return t.limit() / 4, nil
 }
+
+// maxBody is the largest request that Anthropic takes.
+const maxBody = 32_000_000
 
 // Build returns the next request, compacting first if it is due.
 func Build(w *transcript.Window, r Request) (*Built, error) {
@@ -208,6 +221,10 @@ func Build(w *transcript.Window, r Request) (*Built, error) {
 		return nil, err
 	}
 	built.Request, built.Tokens = layout.Render(w, opts), t.size(w)
+	if len(built.Body) > maxBody {
+		built.Notes = append(built.Notes, fmt.Sprintf("the request has %d bytes that cannot be summarised, and providers may refuse more than %d; "+
+			"use smaller images and files, or give their URLs", len(built.Body), maxBody))
+	}
 	fingerprint, changed := built.Fingerprint(w.Model(t.Key()))
 	fingerprint.Tokens, built.Difference = w.Tokens(), fingerprint.Difference
 	fingerprint.Window, fingerprint.Reserve = t.Window, t.OutputReserve
@@ -243,7 +260,7 @@ func fit(w *transcript.Window, t Target, r *Request) (compacted bool, err error)
 			return false, err
 		}
 	}
-	over := t.size(w) > t.limit()
+	over := t.size(w) > t.limit() || compact.Heavy(w)
 	if over || !compacted && !r.PutOff && due(w, t, b) {
 		// A compaction costs the cache, so one that can wait must gain enough not to recur at once.
 		if plan := compact.Choose(w, b); plan != nil && (over || plan.Freed >= b.Threshold/8) {

@@ -119,7 +119,7 @@ func TestAnyFieldOfTheWrongTypeIsRefusedOrRendersAsJSON(t *testing.T) {
 				s := newSession(t)
 				s.add(from, spoiled, say("user", "go"))
 				for _, f := range message.Formats {
-					if b, err := s.tryBuild(request(f, 0)); err != nil || !json.Valid(b.Body) {
+					if b, err := s.tryBuild(request(f, 0)); err != nil || !json.Valid([]byte(b.Body)) {
 						t.Fatalf("%s spoiled at %s, as %s: %v\n%s", from, path, f, err, spoiled)
 					}
 				}

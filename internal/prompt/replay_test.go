@@ -143,7 +143,7 @@ func (rec recording) check(t *testing.T, r prompt.Request, counts map[string]int
 	rec.replay(t, r, func(s *session, r prompt.Request, i int, b *prompt.Built) {
 		items := prompttest.Items(b.Body)
 		shared := prompttest.Shared(m.last, items)
-		s.must(prompttest.Validate(string(r.Format), b.Body))
+		s.must(prompttest.Validate(string(r.Format), []byte(b.Body)))
 		s.must(decodeWithSDK(r.Format, b.Body, max(shared-2, 0))) // the rest was decoded in an earlier request
 		if size := m.size(items); b.Tokens > b.Limit || size > b.Limit {
 			t.Fatalf("request %d: %d tokens by the engine and %d by its text; the limit is %d", i, b.Tokens, size, b.Limit)
@@ -153,7 +153,7 @@ func (rec recording) check(t *testing.T, r prompt.Request, counts map[string]int
 		}
 		if b.Compacted {
 			compactions++
-			if rec.tasks[i] != "" && !slices.Contains(prompttest.Strings(string(b.Body)), rec.tasks[i]) {
+			if rec.tasks[i] != "" && !slices.Contains(prompttest.Strings(b.Body), rec.tasks[i]) {
 				t.Fatalf("request %d lost the task %q", i, rec.tasks[i])
 			}
 			if rec.tasks[i] == "" && s.window.Task != nil {

@@ -17,7 +17,7 @@ import (
 // decodeWithSDK decodes a body into the provider's request type, leaving out its first skip
 // messages. The SDKs drop what they do not recognise without an error, so it also encodes the
 // result again and looks for every text, id and argument.
-func decodeWithSDK(f message.Format, body []byte, skip int) error {
+func decodeWithSDK(f message.Format, body string, skip int) error {
 	var params any
 	list := "messages"
 	switch f {
@@ -29,7 +29,7 @@ func decodeWithSDK(f message.Format, body []byte, skip int) error {
 		params = &anthropic.MessageNewParams{}
 	}
 	var messages []string
-	for _, m := range gjson.GetBytes(body, list).Array()[skip:] {
+	for _, m := range gjson.Get(body, list).Array()[skip:] {
 		// The SDK's union reads every message as an input message, so an output message is read by itself.
 		if m.Get("content.0.type").Str != "output_text" {
 			messages = append(messages, m.Raw)
@@ -37,7 +37,7 @@ func decodeWithSDK(f message.Format, body []byte, skip int) error {
 			return err
 		}
 	}
-	return roundTrip(message.Set(string(body), list, message.List(messages)), params)
+	return roundTrip(message.Set(body, list, message.List(messages)), params)
 }
 
 func roundTrip(sent string, params any) error {

@@ -25,6 +25,30 @@ type Budget struct {
 	BindsThinking bool
 }
 
+// Images and files cost few tokens for their bytes, so a request can fit the window and still be
+// over the 32 MB that providers take.
+const (
+	// MaxBytes is the size of the messages past which a request is compacted.
+	MaxBytes  = 28 << 20
+	keepBytes = MaxBytes / 4
+)
+
+// Heavy reports whether the messages are over MaxBytes, and enough of that can be summarised.
+func Heavy(w *transcript.Window) bool {
+	total := 0
+	for _, e := range w.Live {
+		total += len(e.Body.JSON)
+	}
+	if w.Task != nil {
+		total += len(w.Task.Body.JSON)
+	}
+	if total <= MaxBytes {
+		return false
+	}
+	task := w.TaskInFlight()
+	return task == nil || total-len(task.Body.JSON) > keepBytes
+}
+
 // Summary returns the size that a summary may have.
 func (b Budget) Summary() int { return min(max(b.Threshold/8, 128), 4000) }
 
@@ -82,23 +106,25 @@ func Choose(w *transcript.Window, b Budget) *Plan {
 	task, room := w.TaskInFlight(), b.room(w)
 	earliest, newest, latest := bounds(w, b)
 	start, size, beside := len(w.Live), 0, 0
+	heavy, bytes := Heavy(w), 0
 	lowestTurn := w.Messages + 1
 	for i, e := range slices.Backward(w.Live) {
 		n := w.Size(e) + transcript.RepairTokens*e.Repairs()
 		if size += n; e != task { // room allows for the task already
-			beside += n
+			beside, bytes = beside+n, bytes+len(e.Body.JSON)
 		}
 		if lowestTurn = min(lowestTurn, e.Turn); lowestTurn < e.Number {
 			continue // inside a turn
 		}
-		if start <= latest && (i < earliest || size > min(b.Keep, max(room/2, 0)) && (start <= newest || beside > room)) {
+		full := size > min(b.Keep, max(room/2, 0)) || heavy && bytes > keepBytes
+		if start <= latest && (i < earliest || full && (start <= newest || beside > room || bytes > MaxBytes)) {
 			break
 		}
 		start = i
 	}
 	// With no message to add, only a summary that was written for a larger window is worth redoing.
 	if !slices.ContainsFunc(w.Live[:start], func(e *transcript.Entry) bool { return !e.Body.Blank() && e != task }) &&
-		(w.Tokens() <= b.Limit || tokens.Count(w.Summary) <= b.Summary()) && (w.Task == nil || w.Task == task || w.Tokens() <= b.Limit) {
+		(w.Tokens() <= b.Limit || tokens.Count(w.Summary) <= b.Summary()) && (w.Task == nil || w.Task == task || w.Tokens() <= b.Limit && !heavy) {
 		return nil
 	}
 	return plan(w, b, start)

@@ -90,7 +90,7 @@ type Item struct {
 
 // Request is a rendered request.
 type Request struct {
-	Body       []byte
+	Body       string
 	Layout     Name
 	RoutingKey string
 	// Items are what decides whether a cache can be used.
@@ -143,17 +143,19 @@ func Render(w *transcript.Window, opts Options) *Request {
 	return req
 }
 
-func (r *renderer) body(h head, routingKey string, params map[string]gjson.Result) []byte {
+func (r *renderer) body(h head, routingKey string, params map[string]gjson.Result) string {
 	size := 512 + len(r.Params)
 	for _, item := range r.items {
 		size += len(item.JSON) + 1
 	}
 	system, tools := message.List(h.system), message.List(h.tools)
-	body := make([]byte, 0, size+len(r.Model)+len(system)+len(tools)+len(h.instructions))
-	body = append(body, `{"model":`+message.Quote(r.Model)...)
+	var body strings.Builder
+	body.Grow(size + len(r.Model) + len(system) + len(tools) + len(h.instructions))
+	body.WriteString(`{"model":` + message.Quote(r.Model))
 	field := func(name, value string) {
 		if _, overridden := params[name]; !overridden && value != "" && value != "[]" {
-			body = append(append(body, `,"`+name+`":`...), value...)
+			body.WriteString(`,"` + name + `":`)
+			body.WriteString(value)
 		}
 	}
 	switch {
@@ -166,7 +168,7 @@ func (r *renderer) body(h head, routingKey string, params map[string]gjson.Resul
 	}
 	gjson.Parse(r.Params).ForEach(func(name, value gjson.Result) bool {
 		if value.Type != gjson.Null {
-			body = append(body, ","+name.Raw+":"+value.Raw...)
+			body.WriteString("," + name.Raw + ":" + value.Raw)
 		}
 		return true
 	})
@@ -174,17 +176,18 @@ func (r *renderer) body(h head, routingKey string, params map[string]gjson.Resul
 	field("system", system)
 	field("instructions", h.instructions)
 	if r.Format == message.Responses {
-		body = append(body, `,"input":[`...)
+		body.WriteString(`,"input":[`)
 	} else {
-		body = append(body, `,"messages":[`...)
+		body.WriteString(`,"messages":[`)
 	}
 	for i, item := range r.items {
 		if i > 0 {
-			body = append(body, ',')
+			body.WriteByte(',')
 		}
-		body = append(body, item.JSON...)
+		body.WriteString(item.JSON)
 	}
-	return append(body, "]}"...)
+	body.WriteString("]}")
+	return body.String()
 }
 
 func (r *renderer) routingKey(h head) string {

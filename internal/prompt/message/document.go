@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -62,6 +64,9 @@ func Split(f Format, data []byte) (Document, error) {
 	return doc, nil
 }
 
+// lastEvents end a Responses stream, and hold the whole response.
+var lastEvents = []string{"response.completed", "response.incomplete", "response.failed"}
+
 func (d *Document) add(f Format, value gjson.Result) error {
 	if value.IsArray() {
 		d.addAll(value)
@@ -72,8 +77,16 @@ func (d *Document) add(f Format, value gjson.Result) error {
 	if f == Responses {
 		list, other = other, list
 	}
+	kind := fields["type"].Str
 	switch {
-	case f == Anthropic && fields["type"].Str == "message" && fields["role"].Exists() && fields["content"].Exists():
+	case kind == "error" || kind == "" && !fields["role"].Exists() && first(fields["error"]).Exists():
+		reason := first(value.Get("error.message"), fields["message"], fields["error"])
+		return &IndexError{len(d.Messages), fmt.Errorf("it is a provider's error, not a message: %.300q", reason.String())}
+	case f == Responses && fields["response"].IsObject() && slices.Contains(lastEvents, kind):
+		return d.add(f, fields["response"])
+	case strings.HasPrefix(kind, "response.") || value.Get("choices.0.delta").Exists():
+		return &IndexError{len(d.Messages), errors.New("it is a piece of a stream; append the whole message once the stream has ended")}
+	case f == Anthropic && kind == "message" && fields["role"].Exists() && fields["content"].Exists():
 		// A response. Its other fields (id, model, usage) are refused in a request.
 		d.Messages = append(d.Messages, `{"role":`+fields["role"].Raw+`,"content":`+fields["content"].Raw+`}`)
 	case fields["role"].Exists() || fields["type"].Exists():

@@ -35,6 +35,9 @@ func List(values []string) string { return "[" + strings.Join(values, ",") + "]"
 
 // Set returns a JSON object with the value at path replaced or added, and the rest untouched.
 func Set(object, path, value string) string {
+	if old := gjson.Get(object, path); old.Index > 0 { // one copy, where sjson makes several
+		return object[:old.Index] + value + object[old.Index+len(old.Raw):]
+	}
 	changed, _ := sjson.SetRaw(object, path, value) // fails only for a malformed path
 	return changed
 }

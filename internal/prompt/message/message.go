@@ -146,6 +146,25 @@ func (m *Message) Has(kinds ...Kind) bool {
 // Blank reports whether the message holds nothing at all.
 func (m *Message) Blank() bool { return !m.Has(Text, Image, File, Thinking, Call, Result, Opaque) }
 
+// CheckNew refuses what Parse reads but must not be stored: text that would never be sent, and an
+// item that no provider takes, which would spoil every later request.
+func (m *Message) CheckNew() error {
+	if m.Blank() {
+		for _, name := range []string{"text", "parts", "message", "Content"} {
+			if v := gjson.Get(m.JSON, name); v.Str != "" || v.IsArray() {
+				return fmt.Errorf(`it has %q, but the format %s takes a message's text in "content"`, name, m.Format)
+			}
+		}
+	}
+	if len(m.Parts) != 1 || m.Parts[0].Kind != Opaque || m.Parts[0].JSON != m.JSON {
+		return nil
+	}
+	if kind := m.Parts[0].Type; owners[kind] != "" || kind == "text" {
+		return fmt.Errorf("%q is a type of content; put it in the content of a message with a role", kind)
+	}
+	return nil
+}
+
 // AroundContent returns the message's JSON before and after the value of its content.
 func (m *Message) AroundContent() (before, after string) {
 	if m.content[1] == 0 {

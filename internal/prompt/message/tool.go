@@ -22,7 +22,7 @@ func ParseTools(list string) ([]Tool, error) {
 	tools := []Tool{}
 	seen := map[string]bool{}
 	for i, raw := range array.Array() {
-		t := Tool(unmarked(wellFormed(raw.Raw)))
+		t := Tool(strings.Clone(unmarked(wellFormed(raw.Raw)))) // or it would keep a whole request body in memory
 		name := t.Name()
 		if !raw.IsObject() || name == "" {
 			return nil, fmt.Errorf("tools[%d]: want an object with a name", i)

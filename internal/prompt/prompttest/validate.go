@@ -201,12 +201,11 @@ func anthropicMessage(m gjson.Result, first bool, open, seen map[string]bool) er
 
 // Items returns what a provider caches of a body, in order and without cache marks: the tools, the
 // system section, then each message.
-func Items(body []byte) []string {
-	text := string(body)
+func Items(body string) []string {
 	for _, mark := range []string{`{"type":"ephemeral"}`, `{"type":"ephemeral","ttl":"1h"}`} {
-		text = strings.ReplaceAll(text, `,"cache_control":`+mark, "")
+		body = strings.ReplaceAll(body, `,"cache_control":`+mark, "")
 	}
-	request := gjson.Parse(text).Map()
+	request := gjson.Parse(body).Map()
 	items := []string{request["tools"].Raw, request["system"].Raw + request["instructions"].Raw}
 	for _, m := range append(request["messages"].Array(), request["input"].Array()...) {
 		items = append(items, m.Raw)

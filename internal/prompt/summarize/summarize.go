@@ -84,7 +84,7 @@ func (m *Model) Summarize(ctx context.Context, plan *compact.Plan) (compact.Summ
 	case err != nil && ctx.Err() != nil:
 		err = fmt.Errorf("no reply in time: %w", ctx.Err())
 	case err != nil:
-		err = errors.New(m.redact(err.Error()))
+		err = m.redact(err)
 	case text == "":
 		err = compact.ErrBlank
 	case tokens.Count(text) > 2*plan.Tokens:
@@ -95,11 +95,16 @@ func (m *Model) Summarize(ctx context.Context, plan *compact.Plan) (compact.Summ
 	return compact.Summary{}, fmt.Errorf("summarizer %s: %w", m.name, err)
 }
 
-func (m *Model) redact(text string) string {
+// redact leaves out the key, and the URL, whose path or user may be a gateway's credential.
+func (m *Model) redact(err error) error {
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	text := err.Error()
 	if m.key != "" {
 		text = strings.ReplaceAll(text, m.key, "[key]")
 	}
-	return tokens.Head(text, 500)
+	return errors.New(tokens.Head(text, 500))
 }
 
 // refused describes an HTTP error. The body of a 401 or 403 is left out: it may quote part of the key.

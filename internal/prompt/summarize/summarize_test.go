@@ -126,3 +126,24 @@ func TestUnusableSummarizerIsRefusedByName(t *testing.T) {
 		}
 	}
 }
+
+func TestBrokenConnectionIsReportedWithoutTheURL(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer server.Close()
+	for _, name := range []string{"openai:m", "anthropic:m"} {
+		t.Run(name, func(t *testing.T) {
+			m, err := New(name, Options{Getenv: func(name string) string {
+				if strings.HasSuffix(name, "_URL") {
+					return server.URL + "/gateway-secret/"
+				}
+				return key
+			}})
+			if err != nil {
+				t.Fatal(err)
+			}
+			if _, err := m.Summarize(t.Context(), plan(t, "hi", 1)); err == nil || strings.Contains(err.Error(), "gateway-secret") {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}

@@ -68,6 +68,9 @@ func Prepare(f message.Format, data []byte, label Provenance) (*Batch, error) {
 
 func newDraft(f message.Format, raw string, label Provenance) (draft, error) {
 	body, err := message.Parse(f, raw)
+	if err == nil {
+		err = body.CheckNew()
+	}
 	if err != nil {
 		return draft{}, err
 	}

@@ -117,11 +117,19 @@ func (w *Window) Bytes() int {
 	if w.Head != nil {
 		n += 8 * w.Head.Tokens
 	}
+	for _, t := range w.Tools {
+		n += len(t)
+	}
+	for _, b := range w.Blocks {
+		n += len(b.Text)
+	}
 	if w.Task != nil {
 		n += len(w.Task.Body.JSON)
 	}
-	for _, e := range slices.Concat(w.System, w.Live) {
-		n += perEntry + perPart*len(e.Body.Parts) + len(e.Body.JSON)
+	for _, entries := range [][]*Entry{w.System, w.Live} {
+		for _, e := range entries {
+			n += perEntry + perPart*len(e.Body.Parts) + len(e.Body.JSON)
+		}
 	}
 	return n
 }
