@@ -4,10 +4,12 @@
 package assemble
 
 import (
+	"cmp"
 	"container/heap"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sledmesh/sledmesh/crdt"
 )
@@ -46,25 +48,38 @@ type Block struct {
 // Page returns the oldest events that fit, and reads no further. If the first
 // does not fit it is cut, so that no event ever blocks a session.
 func Page(sources []Source, opts Options) (Block, error) {
-	var b Block
-	room := opts.MaxBytes - len(opening) - len(closing)
-	var line []byte
+	scratch := scratches.Get().(*[]byte)
+	text := append((*scratch)[:0], opening...)
+	var events []crdt.Event
 	read, err := Take(sources, opts.Keep, func(e *crdt.Event) bool {
-		line = appendLine(line[:0], e)
-		if len(b.Events) > 0 && (len(line)+1 > room || len(b.Events) == opts.MaxEvents) {
+		if len(events) > 0 && len(events) == opts.MaxEvents {
 			return false
 		}
-		room -= len(line) + 1
-		b.Events = append(b.Events, *e)
+		longer := append(appendLine(text, e), '\n')
+		if len(events) > 0 && len(longer)+len(closing) > opts.MaxBytes {
+			return false
+		}
+		if events == nil {
+			events = make([]crdt.Event, 0, min(cmp.Or(opts.MaxEvents, 4), 64))
+		}
+		text, events = longer, append(events, *e)
 		return true
 	})
+	defer func() {
+		*scratch = text
+		scratches.Put(scratch)
+	}()
 	if err != nil {
 		return Block{}, err
 	}
-	b = Render(b.Events, 0, false, opts.MaxBytes)
-	b.Read, b.Consumed = read.Read, read.Consumed
-	return b, nil
+	if read.Events = events; len(events) > 0 {
+		read.close(text, nil, opts.MaxBytes)
+	}
+	return read, nil
 }
+
+// scratches holds the buffers in which blocks are put together.
+var scratches = sync.Pool{New: func() any { return new([]byte) }}
 
 // Take offers accept the events that pass keep, oldest first across sleds and
 // each sled's in order, until it refuses one. It returns only Read and Consumed.

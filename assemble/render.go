@@ -24,13 +24,18 @@ func Render(events []crdt.Event, omitted uint64, snapshot bool, maxBytes int) Bl
 	if len(events) == 0 {
 		return b
 	}
-	count := appendCount(nil, omitted, snapshot)
 	text := append(make([]byte, 0, 256*len(events)), opening...)
 	for i := range b.Events {
 		text = append(appendLine(text, &b.Events[i]), '\n')
 	}
+	b.close(text, appendCount(nil, omitted, snapshot), maxBytes)
+	return b
+}
+
+// close sets Text and Lines, given the opening and the lines of b's events.
+func (b *Block) close(text, count []byte, maxBytes int) {
 	// Page and Digest let only a lone event exceed the budget.
-	if limit := maxBytes - len(count) - len(closing); len(text) > limit && len(events) == 1 {
+	if limit := maxBytes - len(count) - len(closing); len(text) > limit && len(b.Events) == 1 {
 		end := max(limit-len(cutMark)-1, len(opening))
 		for !utf8.RuneStart(text[end]) {
 			end--
@@ -39,7 +44,6 @@ func Render(events []crdt.Event, omitted uint64, snapshot bool, maxBytes int) Bl
 	}
 	b.Text = string(append(append(text, count...), closing...))
 	b.Lines = strings.Split(b.Text[len(opening):len(b.Text)-len(closing)-1], "\n")
-	return b
 }
 
 // appendCount appends a digest's last line, if it left anything out.
@@ -92,6 +96,9 @@ func appendLine(b []byte, e *crdt.Event) []byte {
 // or hide from a person who reads the prompt.
 func appendText(b []byte, s string) []byte {
 	plain := 0
+	for plain+8 <= len(s) && allPlain(s[plain:plain+8]) {
+		plain += 8
+	}
 	for plain < len(s) && isPlain[s[plain]] {
 		plain++
 	}
@@ -113,6 +120,14 @@ func appendText(b []byte, s string) []byte {
 		}
 	}
 	return b
+}
+
+// allPlain is isPlain for eight bytes at once.
+func allPlain(s string) bool {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	x := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 | uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
+	// A byte's high bit is set if it is above '~', below ' ', or '<' or '>', which differ in one bit.
+	return (x|(x+ones)|(x-' '*ones)|(((x|2*ones)^('>'*ones))-ones))&highs == 0
 }
 
 var isPlain = func() (plain [256]bool) {

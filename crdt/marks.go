@@ -3,7 +3,6 @@ package crdt
 import (
 	"encoding/binary"
 	"errors"
-	"maps"
 	"slices"
 )
 
@@ -17,7 +16,11 @@ type Marks map[string][]Pos
 func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
 	merged := make(Marks, max(len(m), len(other)))
 	for sled, tips := range m {
-		if more := other[sled]; len(tips) > 1 || len(more) > 0 && !slices.Equal(tips, more) {
+		if more := other[sled]; len(tips) == 1 && len(more) == 1 && tips[0].Run == more[0].Run {
+			if more[0].Seq > tips[0].Seq {
+				tips = more
+			}
+		} else if len(tips) > 1 || len(more) > 0 && !slices.Equal(tips, more) {
 			tips = logs[sled].Reduce(slices.Concat(tips, more))
 		}
 		merged[sled] = tips
@@ -32,8 +35,12 @@ func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
 
 // Encode returns the bytes that DecodeMarks reads. Equal marks give equal bytes.
 func (m Marks) Encode() []byte {
-	b := make([]byte, 0, 32*len(m))
-	for _, sled := range slices.Sorted(maps.Keys(m)) {
+	b, sleds := make([]byte, 0, 32*len(m)), make([]string, 0, 16)
+	for sled := range m {
+		sleds = append(sleds, sled)
+	}
+	slices.Sort(sleds)
+	for _, sled := range sleds {
 		for _, tip := range m[sled] {
 			b = append(binary.AppendUvarint(b, uint64(len(sled))), sled...)
 			b = binary.AppendUvarint(binary.BigEndian.AppendUint64(b, tip.Run), tip.Seq)

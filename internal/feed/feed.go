@@ -82,7 +82,9 @@ func (f *Feed) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *B
 			f.addUnsure(searchCtx, b, sled, tips, marks[sled])
 		}
 	}
-	interruptible(ctx, b.Sources)
+	if b.Count > checkEvery || unsure != nil {
+		interruptible(ctx, b.Sources)
+	}
 	return b
 }
 
@@ -133,12 +135,14 @@ func Count(spans []crdt.Span) (n uint64) {
 	return n
 }
 
+const checkEvery = 4096
+
 // interruptible makes sources fail once ctx has ended, so that a long scan does not outlive its caller.
 func interruptible(ctx context.Context, sources []assemble.Source) {
 	for i, source := range sources {
 		n := 0
 		sources[i] = func() (*crdt.Event, error) {
-			if n++; n%4096 == 0 && ctx.Err() != nil {
+			if n++; n%checkEvery == 0 && ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
 			return source()
