@@ -48,7 +48,7 @@ type link struct {
 	r    *Replicator
 	stop context.CancelFunc
 	// Each of these wakes one of the link's goroutines.
-	greet, repair, dirtied chan struct{}
+	greet, repair, dirtied, hurry chan struct{}
 	// batch is how many bytes a call carries. It grows while calls are quick, so
 	// that on a slow line data does not keep a hello waiting.
 	batch atomic.Int64
@@ -75,7 +75,7 @@ type link struct {
 
 // openLink is called with r.mu held.
 func (r *Replicator) openLink(m roster.Member) *link {
-	l := &link{r: r, member: m, greet: make(chan struct{}, 1), repair: make(chan struct{}, 1), dirtied: make(chan struct{}, 1)}
+	l := &link{r: r, member: m, greet: make(chan struct{}, 1), repair: make(chan struct{}, 1), dirtied: make(chan struct{}, 1), hurry: make(chan struct{}, 1)}
 	l.batch.Store(minBatch)
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(r.ctx)

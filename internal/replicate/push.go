@@ -15,6 +15,14 @@ import (
 // advances a hundred times in it is sent once.
 const entityPace = 20 * time.Millisecond
 
+// Each push of events costs its receiver a sync, and this node a call for each
+// member. So a link rests between two, the longer the more members there are,
+// unless it is behind or a caller waits for the copy.
+const (
+	restPerMember = time.Millisecond
+	longestRest   = 20 * time.Millisecond
+)
+
 // pushEvents sends this process's run. One push is in flight at a time, and the
 // next carries whatever was logged meanwhile.
 func (l *link) pushEvents(ctx context.Context) {
@@ -30,7 +38,7 @@ func (l *link) pushEvents(ctx context.Context) {
 				return
 			}
 		}
-		changed := l.r.Changed()
+		changed, start := l.r.Changed(), time.Now()
 		pushed, first, err := l.pushSegment(ctx, log, head.Run, next)
 		if err == nil {
 			l.mu.Lock()
@@ -38,7 +46,10 @@ func (l *link) pushEvents(ctx context.Context) {
 			l.mu.Unlock()
 			l.r.copied.Fire()
 			if next = pushed.GetHead() + 1; next > first {
-				retry = 0
+				if retry = 0; next > head.Seq {
+					rest := min(restPerMember*time.Duration(len(*l.r.links.Load())), longestRest)
+					sleep(ctx, rest-time.Since(start), l.hurry)
+				}
 				continue
 			}
 			if pushed.GetRepairing() {
@@ -128,7 +139,9 @@ func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int
 		for _, l := range *r.links.Load() {
 			if l.holds(tips) {
 				copies++
-			} else if !asked && !l.willPush(tips) {
+			} else if !asked && l.willPush(tips) {
+				poke(l.hurry)
+			} else if !asked {
 				l.repairSoon()
 			}
 		}

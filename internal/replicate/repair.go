@@ -240,9 +240,17 @@ func (l *link) pullTranscript(ctx context.Context, key store.Key) error {
 // merge imports entities side by side, so that they share syncs. One that is
 // refused does not stop the others.
 func (r *Replicator) merge(ctx context.Context, entities []*wire.Entity) error {
+	var slow []*wire.Entity
+	for part := range slices.Chunk(entities, 256) {
+		left, err := r.Store.ImportFree(part)
+		if err != nil {
+			return err
+		}
+		slow = append(slow, left...)
+	}
 	var group errgroup.Group
 	group.SetLimit(128)
-	for _, e := range entities {
+	for _, e := range slow {
 		group.Go(func() error {
 			if e.GetKey() == rosterKey {
 				return r.count(r.Roster.Merge(e.GetDoc()))

@@ -76,6 +76,7 @@ func (r *Replicator) Serve(ctx context.Context, key ed25519.PublicKey, req *wire
 		resp.Entities, err = []*wire.Entity{session}, r.count(err)
 	case *wire.ExchangeRequest_Append:
 		resp.Appended, err = r.serveAppend(ctx, call.Append)
+		poke(l.hurry) // the member waits for the events before it answers its caller
 	case *wire.ExchangeRequest_CatchUp:
 		err = l.catchUp(ctx)
 	default:

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 
 	"github.com/cespare/xxhash/v2"
@@ -29,7 +30,16 @@ type Result struct {
 
 // Append logs each batch, whole or not at all, and sets its Results or Err.
 func (s *Store) Append(batches ...*Append) {
-	err := s.commit(&write{stage: func(g *group) {
+	room := 0
+	for _, a := range batches {
+		for i := range a.Events {
+			room += recordRoom(&a.Events[i])
+		}
+	}
+	err := s.commit(&write{room: room, stage: func(g *group) {
+		if g.appends.records == nil {
+			g.appends.records, g.appends.staged = make([]byte, 0, g.room), make(map[string][]byte, len(batches))
+		}
 		for _, a := range batches {
 			a.Results, a.Err = s.stageAppend(g, a)
 		}
@@ -68,9 +78,6 @@ func (s *Store) lookUp(g *group, key []byte) ([]byte, error) {
 }
 
 func (g *group) remember(key, value []byte) {
-	if g.appends.staged == nil {
-		g.appends.staged = map[string][]byte{}
-	}
 	g.appends.staged[string(key)] = value
 	g.set(key, value)
 }
@@ -79,7 +86,7 @@ func (s *Store) stageAppend(g *group, a *Append) ([]Result, error) {
 	var requestKey []byte
 	if a.RequestID != "" {
 		requestKey = textKey(keyRequest, a.RequestID)
-		if earlier, err := s.lookUp(g, requestKey); err != nil {
+		if earlier, err := s.earlierResults(g, a.RequestID, requestKey); err != nil {
 			return nil, err
 		} else if earlier != nil {
 			return decodeResults(earlier, a)
@@ -163,7 +170,10 @@ func (s *Store) sealAppends(g *group) (publish func()) {
 	if ag.count == 0 {
 		return func() {}
 	}
-	chunks := g.stageRecords(sledLog(s.name), run, run.Head-ag.count+1, ag.records)
+	if cap(ag.records) > 2*len(ag.records) {
+		ag.records = bytes.Clone(ag.records) // the tail keeps them, and would keep the room of the duplicates
+	}
+	chunks := g.stageEvents(s.name, run, run.Head-ag.count+1, ag.records)
 	return func() {
 		s.publishEvents(s.name, run, chunks, true)
 		s.appended.Add(float64(ag.count))

@@ -111,13 +111,13 @@ func fill(db *pebble.DB, d *disk, r *bufio.Reader) error {
 			return fmt.Errorf("the backup is damaged or cut short: %w", err)
 		}
 		if len(key) == 0 {
-			return syncBatch(db, d, batch)
+			return syncBatch(db, d, batch, func() {})
 		}
 		if err := batch.Set(key, value, nil); err != nil {
 			return err
 		}
 		if batch.Len() > 4<<20 {
-			if err := syncBatch(db, d, batch); err != nil {
+			if err := syncBatch(db, d, batch, func() {}); err != nil {
 				return err
 			}
 			batch = db.NewBatch()

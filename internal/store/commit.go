@@ -36,6 +36,8 @@ type write struct {
 	publish func()
 	// essential writes are exempt from the free-space guard.
 	essential bool
+	// room is the bytes of events that it may add to this node's run.
+	room int
 
 	err  error
 	lead chan bool // true: lead the next group; false: done
@@ -46,6 +48,8 @@ type group struct {
 	batch   *pebble.Batch
 	err     error
 	appends appendGroup
+	room    int // the sum of the writes'
+	events  []sledChunks
 }
 
 func (g *group) set(key, value []byte) { g.check(g.batch.Set(key, value, nil)) }
@@ -104,6 +108,10 @@ func (s *Store) commitGroup(writes []*write) error {
 	if s.stories.due() {
 		s.stories.flush(g)
 	}
+	s.requests.trim()
+	for _, w := range writes {
+		g.room += w.room
+	}
 	for _, w := range writes {
 		if w.essential || full == nil {
 			w.stage(g)
@@ -118,12 +126,11 @@ func (s *Store) commitGroup(writes []*write) error {
 	s.writer.spare -= int64(g.batch.Len())
 	if !g.batch.Empty() {
 		start := time.Now()
-		if err := syncBatch(s.db, s.disk, g.batch); err != nil {
+		if err := syncBatch(s.db, s.disk, g.batch, func() { s.stories.index(g.events) }); err != nil {
 			return err
 		}
 		s.syncSeconds.Observe(time.Since(start).Seconds())
 	}
-	s.stories.trim()
 	publishAppends()
 	for _, w := range writes {
 		if w.err == nil && w.publish != nil {
@@ -133,8 +140,8 @@ func (s *Store) commitGroup(writes []*write) error {
 	return g.batch.Close()
 }
 
-// syncBatch avoids Batch.Commit, for which a failed sync is fatal.
-func syncBatch(db *pebble.DB, d *disk, b *pebble.Batch) (err error) {
+// syncBatch avoids Batch.Commit, for which a failed sync is fatal. It runs meanwhile while the disk works.
+func syncBatch(db *pebble.DB, d *disk, b *pebble.Batch, meanwhile func()) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("%v", r)
@@ -143,6 +150,7 @@ func syncBatch(db *pebble.DB, d *disk, b *pebble.Batch) (err error) {
 	if err := db.ApplyNoSyncWait(b, pebble.Sync); err != nil {
 		return err
 	}
+	meanwhile()
 	return errors.Join(b.SyncWait(), d.err())
 }
 

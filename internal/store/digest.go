@@ -105,6 +105,30 @@ func (s *Store) Import(ctx context.Context, in *wire.Entity) error {
 	return x.save()
 }
 
+// ImportFree is Import, with one sync, for those of the copies whose entities are
+// not locked, and that have no document and are not refused. It returns the others, for Import.
+func (s *Store) ImportFree(copies []*wire.Entity) (left []*wire.Entity, err error) {
+	held := make([]*Entity, 0, len(copies))
+	for _, in := range copies {
+		var x *Entity
+		if key, err := CheckKey(in.GetKey()); err == nil && len(in.GetDoc()) == 0 { // merging a document is slow
+			x, _ = s.TryLock(key) // Import meets the error again
+		}
+		if x != nil && x.Merge(in) == nil {
+			held = append(held, x)
+			continue
+		}
+		if left = append(left, in); x != nil {
+			x.Unlock()
+		}
+	}
+	_, err = s.saveAll(held)
+	for _, x := range held {
+		x.Unlock()
+	}
+	return left, err
+}
+
 // Merge merges a peer's copy into x. The error for one that is refused wraps ErrMalformed.
 func (x *Entity) Merge(in *wire.Entity) error {
 	merged := x.State

@@ -54,7 +54,10 @@ func appendNumbers(b []byte, numbers ...uint64) []byte {
 func number(b []byte, i int) uint64 { return binary.BigEndian.Uint64(b[8*i:]) }
 
 func appendText(b []byte, s string) []byte {
-	return append(append(b, strings.ReplaceAll(s, "\x00", "\x00\xff")...), 0, 1)
+	if strings.IndexByte(s, 0) >= 0 {
+		s = strings.ReplaceAll(s, "\x00", "\x00\xff")
+	}
+	return append(append(b, s...), 0, 1)
 }
 
 func textKey(kind byte, text string) []byte {

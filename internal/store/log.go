@@ -38,6 +38,18 @@ func (g *group) stageRecords(log logKey, run crdt.Run, first uint64, records []b
 	return chunks
 }
 
+// stageEvents is stageRecords for a sled's log, whose stories the group then indexes.
+func (g *group) stageEvents(sled string, run crdt.Run, first uint64, records []byte) []chunk {
+	chunks := g.stageRecords(sledLog(sled), run, first, records)
+	g.events = append(g.events, sledChunks{sled, chunks})
+	return chunks
+}
+
+type sledChunks struct {
+	sled   string
+	chunks []chunk
+}
+
 // readRecords returns the first records of span, about size bytes of them and
 // at least one, and their number. The caller knows that the span is on disk.
 func (s *Store) readRecords(log logKey, span crdt.Span, size int) (records []byte, count uint64, err error) {
@@ -48,6 +60,10 @@ func (s *Store) readRecords(log logKey, span crdt.Span, size int) (records []byt
 			return false, errDamaged
 		}
 		part, n := chunk{crdt.Span{First: last - n + 1}, value[width:]}.cut(next, span.Last, size-len(records))
+		if records == nil && next+n <= span.Last && len(part) < size {
+			// Room for the rest, at the size of these, so that a long read is copied once.
+			records = make([]byte, 0, min(uint64(size), min(span.Last-next+1, uint64(size))*uint64(len(part))/max(n, 1))+512)
+		}
 		records, count = append(records, part...), count+n
 		return span.First+count <= span.Last && len(records) < size, nil
 	})
@@ -130,9 +146,6 @@ func (s *Store) publishEvents(sled string, run crdt.Run, chunks []chunk, own boo
 	s.mu.Unlock()
 	s.changed.Fire()
 
-	for _, c := range chunks {
-		s.stories.add(sled, c)
-	}
 	if branched {
 		s.opts.Logger.Warn("a sled's log has branched: its data directory was restored, copied or wiped; every branch is kept", "sled", sled)
 	}
@@ -177,6 +190,9 @@ func (s *Store) readEvents(sled string, span crdt.Span, size int) ([]byte, uint6
 	s.mu.RUnlock()
 	if count > 0 {
 		return records, count, nil
+	}
+	if size <= pageBytes {
+		return s.readPaged(sled, span, size)
 	}
 	return s.readRecords(sledLog(sled), span, size)
 }

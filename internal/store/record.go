@@ -21,6 +21,9 @@ const (
 
 // nextRecord splits the first record off packed.
 func nextRecord(packed []byte) (record, rest []byte, ok bool) {
+	if len(packed) > 0 && packed[0] < 0x80 && int(packed[0]) < len(packed) {
+		return packed[1 : 1+packed[0]], packed[1+packed[0]:], true
+	}
 	size, n := binary.Uvarint(packed)
 	if n <= 0 || size > uint64(len(packed)-n) {
 		return nil, nil, false
@@ -57,6 +60,12 @@ func encodeEvent(b []byte, e *crdt.Event) []byte {
 		b = append(binary.AppendUvarint(b, uint64(len(*text))), *text...)
 	}
 	return b
+}
+
+// recordRoom is at least the bytes that e takes among packed records.
+func recordRoom(e *crdt.Event) int {
+	const numbers, lengths = 2 * binary.MaxVarintLen64, 9 * 2
+	return numbers + lengths + len(e.Project) + len(e.Story) + len(e.From) + len(e.To) + len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session)
 }
 
 // decodeEvent sets all of e but its sled and position. Its text points into record.

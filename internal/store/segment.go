@@ -73,7 +73,7 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 			w.err = fmt.Errorf("%w: only this process writes run %016x", ErrMalformed, run.ID)
 			return
 		}
-		chunks = g.stageRecords(sledLog(sled), run, fresh.First, fresh.records)
+		chunks = g.stageEvents(sled, run, fresh.First, fresh.records)
 		if sled == s.name {
 			// This node's own events, back from a peer: their keys are taken.
 			fresh.each(sled, func(e *crdt.Event, _ []byte) {

@@ -49,9 +49,10 @@ type Store struct {
 	disk *disk
 	lock *pebble.Lock
 
-	writer  writer
-	stories storyIndex // only the writer's leader touches it
-	own     crdt.Run   // the run that this process writes; likewise
+	writer   writer
+	stories  storyIndex   // only the writer's leader touches it
+	requests requestIndex // likewise
+	own      crdt.Run     // the run that this process writes; likewise
 
 	mu      sync.RWMutex
 	logs    map[string]*crdt.Log
@@ -60,6 +61,7 @@ type Store struct {
 	changed wake.Signal
 	wrote   wake.Signal
 
+	pages    pages
 	puts     sync.Map // by sled, the *sync.Mutex that orders its Puts
 	entities entities
 
@@ -155,6 +157,16 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 		},
 	}
 	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // the deeper levels inherit it
+	// No file mixes events with the keys around them, which are rewritten. So a
+	// compaction can move a file of events down as it is.
+	opts.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
+		for _, end := range []byte{keyChunk, keyChunk + 1, keyRequest, keyRequest + 1} {
+			if len(start) == 0 || start[0] < end {
+				return pebble.SpanPolicy{}, []byte{end}, nil
+			}
+		}
+		return pebble.SpanPolicy{}, nil, nil
+	}
 	return opts
 }
 

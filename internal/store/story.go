@@ -113,11 +113,17 @@ func (x *storyIndex) flush(g *group) {
 	x.dirty, x.indexed, x.pending = nil, nil, 0
 }
 
-// trim empties an overgrown cache, if all that was added to it is on disk. Call
-// it between a commit and the publishing of its events.
-func (x *storyIndex) trim() {
+// index adds a group's events, once Pebble shows the group. It need not wait for the
+// sync: only later groups read the index, and none follows one that failed. First
+// it empties an overgrown cache, if all that was added to it has been flushed.
+func (x *storyIndex) index(events []sledChunks) {
 	if len(x.cached) > maxCachedStories && len(x.dirty) == 0 {
 		x.cached = nil
+	}
+	for _, e := range events {
+		for _, c := range e.chunks {
+			x.add(e.sled, c)
+		}
 	}
 }
 

@@ -1,0 +1,39 @@
+package store
+
+import (
+	"sync/atomic"
+
+	"github.com/sledmesh/sledmesh/crdt"
+)
+
+// pages keeps what short reads of older events fetched, since a session that
+// works through a backlog asks for the next few at each call. Records never
+// change, so nothing is ever stale. A page takes the place of whichever had its slot.
+type pages [256]atomic.Pointer[page]
+
+// page is records that lie between two multiples of pageEvents.
+type page struct {
+	sled string
+	chunk
+}
+
+const (
+	pageEvents = 64
+	pageBytes  = 16 << 10
+)
+
+// readPaged is readRecords through the pages.
+func (s *Store) readPaged(sled string, span crdt.Span, size int) ([]byte, uint64, error) {
+	slot := &s.pages[(span.Run+span.First/pageEvents)%uint64(len(s.pages))]
+	p := slot.Load()
+	if p == nil || p.Run != span.Run || p.sled != sled || span.First < p.First || span.First > p.Last {
+		records, n, err := s.readRecords(sledLog(sled), crdt.Span{Run: span.Run, First: span.First, Last: min(span.Last, span.First|(pageEvents-1))}, pageBytes)
+		if err != nil {
+			return nil, 0, err
+		}
+		p = &page{sled, chunk{crdt.Span{Run: span.Run, First: span.First, Last: span.First + n - 1}, records}}
+		slot.Store(p)
+	}
+	records, n := p.cut(span.First, span.Last, size)
+	return records, n, nil
+}
