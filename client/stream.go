@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/sledmesh/sledmesh/internal/codec"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -87,7 +87,7 @@ func (s *sharedStream) do(ctx context.Context, encoded []byte, weight int, outco
 		if call.err != nil {
 			return call.sent, call.err
 		}
-		if err := proto.Unmarshal(call.outcome, outcome); err != nil {
+		if err := codec.Decode(call.outcome, outcome); err != nil {
 			return true, status.Errorf(codes.Internal, "the node's answer is malformed: %v", err)
 		}
 		return true, nil
@@ -168,7 +168,7 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outco
 	reused := s.stream != nil
 	if !reused {
 		ctx, s.cancel = context.WithCancel(ctx)
-		if s.stream, err = s.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, s.method); err != nil {
+		if s.stream, err = s.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, s.method, grpc.ForceCodecV2(codec.Codec{})); err != nil {
 			return nil, false, err
 		}
 	}
@@ -180,18 +180,16 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outco
 	for _, call := range calls {
 		encoded = protowire.AppendBytes(protowire.AppendTag(encoded, frameField, protowire.BytesType), call.encoded)
 	}
-	frame := &emptypb.Empty{}
-	frame.ProtoReflect().SetUnknown(encoded)
 
 	// Send fails only before it queues anything, and Recv then says why.
-	if sent = s.stream.SendMsg(frame) == nil; !sent && reused {
+	if sent = s.stream.SendMsg(codec.Raw(encoded)) == nil; !sent && reused {
 		s.cancel()
 		s.stream = nil
 		return s.exchange(ctx, calls)
 	}
-	reply := &emptypb.Empty{}
-	err = s.stream.RecvMsg(reply)
-	outcomes = split(reply.ProtoReflect().GetUnknown(), len(calls))
+	var reply codec.Raw
+	err = s.stream.RecvMsg(&reply)
+	outcomes = split(reply, len(calls))
 	switch {
 	case errors.Is(err, io.EOF):
 		err = status.Error(codes.Unavailable, "the node closed the stream")
@@ -201,7 +199,7 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outco
 	return outcomes, sent, err
 }
 
-// split returns the outcomes in a frame, which has been parsed once already.
+// split returns the outcomes in a frame, up to any damage.
 func split(frame []byte, expected int) [][]byte {
 	outcomes := make([][]byte, 0, expected)
 	for len(frame) > 0 {
@@ -210,7 +208,8 @@ func split(frame []byte, expected int) [][]byte {
 			break
 		}
 		if field == frameField && kind == protowire.BytesType {
-			outcome, _ := protowire.ConsumeBytes(frame[protowire.SizeTag(field):])
+			_, _, tag := protowire.ConsumeTag(frame)
+			outcome, _ := protowire.ConsumeBytes(frame[tag:])
 			outcomes = append(outcomes, outcome)
 		}
 		frame = frame[n:]

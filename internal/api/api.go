@@ -18,8 +18,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/encoding"
-	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -27,6 +25,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/sledmesh/sledmesh/internal/access"
+	"github.com/sledmesh/sledmesh/internal/codec"
 	"github.com/sledmesh/sledmesh/internal/connlimit"
 	"github.com/sledmesh/sledmesh/internal/conversation"
 	"github.com/sledmesh/sledmesh/internal/fault"
@@ -45,6 +44,8 @@ const (
 	idleTime = 2 * time.Minute
 	// callsBesideStreams is how many calls one gRPC connection carries beyond the node's limit of streams.
 	callsBesideStreams = 1024
+	// workers are goroutines kept for calls, whose stacks have grown already. A call that finds none free gets a new one.
+	workers = 128
 	// drainTime is how long calls in flight have to finish when the node stops.
 	drainTime = 3 * time.Second
 )
@@ -167,8 +168,11 @@ func (s *Server) run(serve func() error) {
 
 func (s *Server) newGRPC(extra ...grpc.ServerOption) *grpc.Server {
 	g := grpc.NewServer(append(extra,
-		grpc.MaxRecvMsgSize(maxRequest), grpc.ForceServerCodecV2(fieldLimiter{encoding.GetCodecV2(protocodec.Name)}),
+		grpc.MaxRecvMsgSize(maxRequest), grpc.ForceServerCodecV2(fieldLimiter{}),
 		grpc.WaitForHandlers(true),
+		grpc.NumStreamWorkers(workers),
+		grpc.StaticStreamWindowSize(codec.Window), grpc.StaticConnWindowSize(4*codec.Window),
+		grpc.ReadBufferSize(codec.Buffer/4), grpc.WriteBufferSize(codec.Buffer),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, MaxConnectionIdle: idleTime}),
 		grpc.InTapHandle(s.admitCall), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))...)

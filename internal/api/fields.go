@@ -5,12 +5,12 @@ import (
 	"io"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/sledmesh/sledmesh/internal/codec"
 	"github.com/sledmesh/sledmesh/internal/fault"
 )
 
@@ -33,20 +33,18 @@ func (s *Server) checkDecoded(req any) error {
 }
 
 // fieldLimiter is the protobuf codec, but it counts a large request's fields first.
-type fieldLimiter struct{ encoding.CodecV2 }
+type fieldLimiter struct{ codec.Codec }
 
 func (c fieldLimiter) Unmarshal(data mem.BufferSlice, v any) error {
 	if data.Len() <= 2*maxFields {
-		return c.CodecV2.Unmarshal(data, v)
+		return c.Codec.Unmarshal(data, v)
 	}
-	buf := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buf.Free()
-	m := v.(proto.Message)
-	if fieldsLeft(buf.ReadOnlyData(), m.ProtoReflect().Descriptor(), maxFields) < 0 {
+	b, m := data.Materialize(), v.(proto.Message)
+	if fieldsLeft(b, m.ProtoReflect().Descriptor(), maxFields) < 0 {
 		m.ProtoReflect().SetUnknown(undecoded)
 		return nil
 	}
-	return proto.Unmarshal(buf.ReadOnlyData(), m)
+	return codec.Decode(b, m)
 }
 
 // fieldsLeft takes the fields in b from budget. Malformed bytes are left for the decoder to name.

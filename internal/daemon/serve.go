@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"regexp"
+	"runtime"
 	"strings"
 
 	"github.com/sledmesh/sledmesh/internal/node"
@@ -44,6 +45,10 @@ func (c *serveCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
+	// The live heap is a few MB, so under load the collector would run hundreds of times
+	// a second. It counts this as live too; never touched, it is never resident.
+	ballast := make([]byte, 24<<20)
+	defer runtime.KeepAlive(ballast)
 	n, err := node.Start(in.ctx, config)
 	if errors.Is(err, context.Canceled) {
 		return nil
