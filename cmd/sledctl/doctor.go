@@ -120,7 +120,7 @@ func (r *report) checkSleds(self string, ownSkew time.Duration, sleds []*pb.Sled
 		name, notices := s.GetName(), strings.Join(s.GetNotices(), "; ")
 		switch s.GetState() {
 		case pb.SledState_SLED_STATE_RETIRED:
-			if s.GetSelf() {
+			if s.GetLocal() {
 				peers.add("fail", "peers", `run "sledctl invite" on a member, then "sledctl join TOKEN" here`, "%s was retired, and hears of nothing", name)
 			}
 			continue

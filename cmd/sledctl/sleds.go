@@ -54,7 +54,7 @@ func (a *app) printSleds(reply proto.Message, sleds []*pb.Sled) error {
 	rows := [][]string{{"NAME", "ROLE", "STATE", "EVENTS", "LAG", "AHEAD", "LAST CONTACT", "ADDRESS", "VERSION"}}
 	for _, s := range sleds {
 		contact := "never"
-		if s.GetSelf() {
+		if s.GetLocal() {
 			contact = "this node"
 		} else if t := s.GetLastContactTime(); t != nil {
 			contact = max(time.Since(t.AsTime()), 0).Round(time.Second).String() + " ago"

@@ -36,7 +36,7 @@ func (s *Server) sleds() (sleds []*pb.Sled) {
 func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 	f := s.opts.Feed
 	sled := &pb.Sled{
-		Name: m.Name, Role: roleOf(m), State: pb.SledState_SLED_STATE_UP, Self: m.ID == v.Self.ID,
+		Name: m.Name, Role: roleOf(m), State: pb.SledState_SLED_STATE_UP, Local: m.ID == v.Self.ID,
 		PeerAddress: m.PeerAddress, AdoptTime: timestamppb.New(m.Adopted), Fingerprint: roster.Fingerprint(m.Key),
 	}
 	notice := func(format string, args ...any) {
@@ -45,7 +45,7 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 	switch {
 	case !m.Active():
 		sled.State = pb.SledState_SLED_STATE_RETIRED
-	case sled.GetSelf():
+	case sled.GetLocal():
 		sled.LastContactTime, sled.Version, sled.Notices = timestamppb.New(f.Now()), version.String(), s.opts.Notices()
 	default:
 		status := f.Peers.Status(m)

@@ -164,7 +164,13 @@ var errNoAnswer = errors.New("no answer")
 
 type noAnswer struct{ cause error }
 
-func (e noAnswer) Error() string   { return e.cause.Error() }
+func (e noAnswer) Error() string {
+	if errors.Is(e.cause, context.DeadlineExceeded) {
+		return "no answer in time: it is frozen, overloaded or cut off"
+	}
+	return e.cause.Error()
+}
+
 func (e noAnswer) Unwrap() []error { return []error{errNoAnswer, e.cause} }
 
 // call makes one call. One that gets no answer prompts a hello, which decides whether the member is down.

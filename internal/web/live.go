@@ -111,7 +111,7 @@ func (a *api) changes(ctx context.Context, v view, sent map[string]json.RawMessa
 		return nil, err
 	}
 	for _, sled := range members.GetSleds() {
-		if sled.GetSelf() {
+		if sled.GetLocal() {
 			sled.LastContactTime = nil // always now
 		}
 	}

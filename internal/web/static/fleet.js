@@ -40,7 +40,7 @@ function sledCard(sled, limited, params) {
       h("div.row", {}, h("strong.cut", {}, sled.name), sled.role === "ROLE_GATEWAY" && h("span.tag", {}, "gateway"), h(`span.state.${state}.end`, {}, state)),
       h("div.row.quiet", {},
         h("span", {}, count(sled.events, "event")),
-        sync ? h("span.end.lag", {}, sync) : h("span.end", {}, sled.self ? "this node" : state === "up" && !limited && "in sync")),
+        sync ? h("span.end.lag", {}, sync) : h("span.end", {}, sled.local ? "this node" : state === "up" && !limited && "in sync")),
       state === "down" && h("p.quiet", {}, sled.last_contact_time ? ["Last heard ", ago(sled.last_contact_time)] : "Not heard from yet"),
       sled.notices.map((notice) => h("p.trouble", { title: notice }, notice))));
 }

@@ -261,7 +261,7 @@ type Sled struct {
 	// Its state.
 	State SledState `protobuf:"varint,3,opt,name=state,proto3,enum=sledmesh.v1.SledState" json:"state,omitempty"`
 	// It is the node called.
-	Self bool `protobuf:"varint,4,opt,name=self,proto3" json:"self,omitempty"`
+	Local bool `protobuf:"varint,4,opt,name=local,proto3" json:"local,omitempty"`
 	// The address at which its peers reach it.
 	PeerAddress string `protobuf:"bytes,5,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	// When the node called last heard from it.
@@ -337,9 +337,9 @@ func (x *Sled) GetState() SledState {
 	return SledState_SLED_STATE_UNSPECIFIED
 }
 
-func (x *Sled) GetSelf() bool {
+func (x *Sled) GetLocal() bool {
 	if x != nil {
-		return x.Self
+		return x.Local
 	}
 	return false
 }
@@ -1767,12 +1767,12 @@ var File_sledmesh_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19sledmesh/v1/cluster.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf9\x03\n" +
+	"\x19sledmesh/v1/cluster.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfb\x03\n" +
 	"\x04Sled\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.sledmesh.v1.RoleR\x04role\x12,\n" +
-	"\x05state\x18\x03 \x01(\x0e2\x16.sledmesh.v1.SledStateR\x05state\x12\x12\n" +
-	"\x04self\x18\x04 \x01(\bR\x04self\x12!\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x16.sledmesh.v1.SledStateR\x05state\x12\x14\n" +
+	"\x05local\x18\x04 \x01(\bR\x05local\x12!\n" +
 	"\fpeer_address\x18\x05 \x01(\tR\vpeerAddress\x12F\n" +
 	"\x11last_contact_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x0flastContactTime\x12\x16\n" +
 	"\x06events\x18\a \x01(\x04R\x06events\x12\x10\n" +
