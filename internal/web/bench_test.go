@@ -2,11 +2,21 @@ package web_test
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sledmesh/sledmesh/internal/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
+
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
 
 // BenchmarkAMillionEvents times the first message of a stream, and with a
 // browser the whole page, on a node with 2,000 stories and a million events.
@@ -28,11 +38,13 @@ func BenchmarkAMillionEvents(b *testing.B) {
 		{"fleet", "view=fleet"}, {"one story", "view=fleet&scope=story:story7"}, {"no match", "view=fleet&scope=story:none"}, {"session", "view=session&id=s"},
 	} {
 		b.Run(c[0], func(b *testing.B) {
+			start := cpuTime(b)
 			for b.Loop() {
 				v := watch(b, n, c[1])
 				b.ReportMetric(float64(v.size), "bytes")
 				v.body.Close()
 			}
+			b.ReportMetric((cpuTime(b)-start).Seconds()*1000/float64(b.N), "cpu-ms/op")
 		})
 	}
 	b.Run("page", func(b *testing.B) {

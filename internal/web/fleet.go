@@ -66,6 +66,9 @@ func (v *fleetView) readEvents(ctx context.Context, longestLog uint64) error {
 		}
 	}
 	for tail := uint64(shownEvents); ; tail *= 16 {
+		if 4*tail > longestLog { // rather than read most of it twice
+			tail = math.MaxUint32
+		}
 		if err := v.readTail(ctx, uint32(min(tail, math.MaxUint32))); err != nil || len(v.latest) == shownEvents || tail >= longestLog {
 			return err
 		}

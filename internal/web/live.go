@@ -89,9 +89,11 @@ func (a *api) serve(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		rest := min(max(restFactor*time.Since(start), minRest), maxRest)
-		w.Header().Set("Content-Type", "text/event-stream")
-		w.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
-
+		if first {
+			rest = minRest // a search of old events is not repeated
+			w.Header().Set("Content-Type", "text/event-stream")
+			w.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
+		}
 		_ = control.SetWriteDeadline(time.Now().Add(writeTime)) // without one, the write ends with the connection
 		if _, err := fmt.Fprintf(w, "data: %s\n\n", data); err != nil || control.Flush() != nil || r.Method == http.MethodHead {
 			return

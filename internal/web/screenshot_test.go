@@ -12,6 +12,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -26,7 +27,7 @@ api 38_rate_limits 4 Load test at 5,000 requests a second
 infra 53_arm_builds 1 Waits for 47_build_cache
 web 40_checkout 3 Two files changed after review
 api 49_audit_log 2 Schema agreed; writing the exporter
-web 37_search 5 Typo-tolerant, in under 50 ms
+web 37_search 5 Forgives typos, and ranks by recency
 api 54_sso 1 Waits for 42_login
 infra 47_build_cache 3 Cold builds drop to four minutes
 web 50_settings 2 Splitting the form into sections
@@ -92,17 +93,28 @@ func TestScreenshots(t *testing.T) {
 		t.Skip("SLEDMESH_TEST_SCREENSHOTS is not set")
 	}
 	browser, hub := startBrowser(t), sampleFleet(t)
+	empty, locked := nodetest.New(t, "hub").Node("hub"), nodetest.New(t, "hub").Node("hub")
+	must(access.Create(locked.Roster, &pb.CreateTokenRequest{Role: pb.TokenRole_TOKEN_ROLE_ADMIN}, locked.Now()))(t)
 	for _, page := range []struct {
+		node                  *nodetest.Node
 		name, fragment, items string
 		count                 int
-	}{{"fleet", "", ".card", 20}, {"sessions", "#/sessions", "tbody tr", 3}, {"session", "#/session?id=coder-1", ".bar", 60}} {
-		p := browser.open(t, hub.HTTPAddress, page.fragment)
+	}{
+		{hub, "fleet", "", ".card", 20}, {hub, "sessions", "#/sessions", "tbody tr", 3}, {hub, "session", "#/session?id=coder-1", ".bar", 60},
+		{empty, "empty", "", ".empty", 2}, {locked, "locked", "", "#login:not([hidden])", 1},
+	} {
+		p := browser.open(t, page.node.HTTPAddress, page.fragment)
 		p.counts(page.items, page.count)
 		for _, theme := range []string{"light", "dark"} {
 			for _, width := range []int64{1440, 390} {
 				p.do(chromedp.EmulateViewport(width, 820, chromedp.EmulateScale(1.5)))
 				p.eval(fmt.Sprintf("document.documentElement.dataset.theme = %q; dispatchEvent(new Event('resize'))", theme))
-				png := must(chromedp.Run(p.ctx, chromedp.FullScreenshot(100)))(t)
+				var png []byte
+				nodetest.Eventually(t, "the page is painted whole", func() bool {
+					last := png
+					png = must(chromedp.Run(p.ctx, chromedp.FullScreenshot(100)))(t)
+					return slices.Equal(png, last)
+				})
 				if err := os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%s-%d.png", page.name, theme, width)), png, 0o600); err != nil {
 					t.Fatal(err)
 				}

@@ -38,8 +38,8 @@ func startBrowser(t testing.TB) *tab {
 }
 
 // open loads a page afresh, for a test that then fails if a script throws or the policy is broken.
-func (b *tab) open(t testing.TB, address, fragment string) *tab {
-	p := &tab{t, b.ctx}
+func (p *tab) open(t testing.TB, address, fragment string) *tab {
+	p = &tab{t, p.ctx}
 	p.do(chromedp.Navigate("about:blank"), chromedp.EmulateViewport(1440, 900), chromedp.Navigate("http://"+address+"/"+fragment))
 	p.eval(`window.faults = [];
 		for (const kind of ["error", "unhandledrejection", "securitypolicyviolation"])

@@ -54,7 +54,8 @@ function sleds({ sleds, limited }, params) {
     h("ul.sleds", {},
       [...members, ...sleds.filter((sled) => !members.includes(sled))].map((sled) => sledCard(sled, limited, params)),
       sleds.length === 1 && !limited && h("li.hint.quiet", {},
-        h("p", {}, "To add a machine, run ", h("code", {}, "sledctl invite"), " here and ", h("code", {}, "sledd --join TOKEN"), " there."))));
+        h("p", {}, "To add a sled, run ", h("code", {}, "sledctl invite"), ", then ", h("code", {}, "sledd --join TOKEN"),
+          ". Across machines, both nodes need ", h("code", {}, "--cluster-host"), "."))));
 }
 
 function gaps({ down, ahead, unknown }) {
@@ -110,7 +111,7 @@ const stream = ({ events }, params) =>
       ? h("ol.stream.panel", {}, events.map(eventRow).reverse())
       : h("div.panel", {}, used(params).length > 0
         ? empty("No event matches", "One that does will appear here as it is logged.")
-        : empty("Nothing has happened yet", "Wrap a command to log its start and its outcome.", "sledctl run 42_login --stage qa -- make test")));
+        : empty("Nothing has happened yet", "Wrap a command to log how it goes.", "sledctl run 42_login --stage qa -- make")));
 
 export const fleetPage = {
   title: () => "Fleet",

@@ -5,12 +5,12 @@ import { h } from "./dom.js";
 import { ago, count, empty, heading, link, number, short, table, text } from "./parts.js";
 
 function sessionList({ sessions: { sessions, next_page_token: next } }, params) {
-  const columns = [["Session"], ["Persona"], ["Scope"], ["Home"], ["Waiting, at most", "figure"], ["Last told", "figure"]];
+  const columns = [["Session"], ["Waiting, at most", "figure"], ["Last told", "figure"], ["Persona"], ["Scope"], ["Home"]];
   const rows = sessions.map((s) => ({
     key: s.id,
     cells: [
-      h("a.strong", { href: link("/session", { id: s.id }) }, text(s.id)), text(s.settings.persona) || "–",
-      h("code", {}, s.settings.scope), s.home, number(s.waiting), s.last_told_time ? ago(s.last_told_time) : "never",
+      h("a.strong", { href: link("/session", { id: s.id }) }, text(s.id)), number(s.waiting), s.last_told_time ? ago(s.last_told_time) : "never",
+      text(s.settings.persona) || "–", h("code", {}, s.settings.scope), s.home,
     ],
   }));
   return h("section.narrow", { id: "sessions" },
