@@ -17,6 +17,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/tap"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -103,7 +104,10 @@ func TestARequestPastALimitIsRefusedBeforeItIsHeld(t *testing.T) {
 	raw := sure(net.Dial("tcp", n.HTTPAddress))
 	defer raw.Close()
 	go fmt.Fprintf(raw, "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", len(body), body[:1<<20])
-	resp := sure(http.ReadResponse(bufio.NewReader(raw), nil))
+	resp, err := http.ReadResponse(bufio.NewReader(raw), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	if text := string(sure(io.ReadAll(resp.Body))); resp.StatusCode != http.StatusBadRequest || !strings.Contains(text, "more than 250000 fields") {
 		t.Errorf("as JSON: %d %s", resp.StatusCode, text)
@@ -142,10 +146,7 @@ func (asIfExposed) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero} }
 func TestAnAPIWithoutTokensKnowsItsOwnNames(t *testing.T) {
 	n := nodetest.New(t).Alone("alpha", func(c *node.Config) { c.API.AllowHosts = []string{"Sleds.Example"} })
 	port := sure(net.Listen("tcp", "127.0.0.1:0"))
-	server := sure(api.Serve(api.Options{
-		Feed: n.Feed, GRPC: sure(net.Listen("tcp", "127.0.0.1:0")), HTTP: asIfExposed{port}, Metrics: prometheus.NewRegistry(), Logger: slog.New(slog.DiscardHandler),
-	}))
-	defer server.Close()
+	serveAgain(t, n, asIfExposed{port})
 	exposed := &nodetest.Node{Node: &node.Node{HTTPAddress: port.Addr().String()}}
 
 	for _, c := range []struct {
@@ -173,4 +174,30 @@ func TestAnAPIWithoutTokensKnowsItsOwnNames(t *testing.T) {
 			t.Errorf("%s with %s: %s got %d %.200s", c.request, c.header, c.value, code, text)
 		}
 	}
+}
+
+// serveAgain starts a second API over a node's data.
+func serveAgain(t testing.TB, n *nodetest.Node, httpPort net.Listener) *api.Server {
+	server := sure(api.Serve(api.Options{
+		Feed: n.Feed, GRPC: sure(net.Listen("tcp", "127.0.0.1:0")), HTTP: httpPort, Metrics: prometheus.NewRegistry(), Logger: slog.New(slog.DiscardHandler),
+	}))
+	t.Cleanup(server.Close)
+	return server
+}
+
+func BenchmarkGuard(b *testing.B) {
+	n := nodetest.New(b).Alone("alpha")
+	server, req := serveAgain(b, n, sure(net.Listen("tcp", "127.0.0.1:0"))), &pb.AppendEventsRequest{}
+	call := &tap.Info{FullMethodName: pb.EventService_AppendEvents_FullMethodName}
+	run := func(b *testing.B) {
+		b.ReportAllocs()
+		for ctx := b.Context(); b.Loop(); {
+			if err := server.Guard(ctx, call, req); err != nil {
+				b.Fatal(err)
+			}
+		}
+	}
+	b.Run("no tokens", run)
+	call.Header = map[string][]string{"authorization": {"Bearer " + mint(n, adminRole)}}
+	b.Run("a token", run)
 }
