@@ -151,7 +151,9 @@ func (w *world) read(rng *rand.Rand, r *reader, draining bool) *read {
 	req := &pb.AssemblePromptContextRequest{Session: r.name, Scope: "all", Peek: r.style == byPeek}
 	var request int
 	w.locked(func() { request = w.history.tick() })
-	if !draining {
+	if draining {
+		req.MaxBytes = 256 << 10
+	} else {
 		req.MaxEvents, req.Digest, req.Strict = int32(1+rng.IntN(12)), r.digests && chance(rng, 30), chance(rng, 15)
 		if chance(rng, 10) {
 			req.Scope = "sleds:" + sledName(rng.IntN(maxMachines))

@@ -162,6 +162,9 @@ func (w *world) restart(s step) string {
 
 func (w *world) move(s step) string {
 	m := w.machines[s.a%len(w.machines)]
+	if w.pick(0, func(m *machine) bool { return m.copied }) != nil {
+		w.reshapes++ // a copy may be the only one to learn the new address
+	}
 	w.kill(m, 100)
 	w.locked(func() { m.port++ })
 	w.start(m, nil)

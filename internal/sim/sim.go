@@ -77,7 +77,7 @@ type world struct {
 	readers []*reader
 	cluster uint64
 	healing time.Duration
-	// reshapes counts the adoptions, retirements and replaced disks of the storm.
+	// reshapes counts the adoptions, retirements and replaced disks of the storm, and the moves beside a copy.
 	reshapes int
 
 	// mu guards all below, and the machines. Nothing waits while holding it: simulated time would stop.
