@@ -6,7 +6,7 @@ export PATH := $(TOOLS):$(PATH)
 # Modules that hold code. tools/ and packaging/ only pin programs.
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
 
-.PHONY: help build test bench demo generate lint dist
+.PHONY: help build test soak bench demo generate lint dist
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
 
@@ -15,6 +15,12 @@ build: ## Build sledd, gateway and sledctl into bin/
 
 test: ## Run the tests that need only Go and a C compiler
 	go test ./...
+
+SEEDS ?= 10000
+KILLS ?= 100
+soak: ## Simulate SEEDS=10000 fault schedules, then kill -9 real nodes KILLS=100 times
+	go test ./internal/sim -count 1 -timeout 0 -v -run TestPromisesHoldUnderFaults -seeds $(SEEDS)
+	go test ./e2e -count 1 -timeout 0 -v -run TestKillingNodesUnderLoad -kills $(KILLS)
 
 bench: ## Measure beside Redis and JetStream (BENCH=-quick for the first five rows)
 	go run -C bench . $(BENCH)

@@ -178,3 +178,20 @@ func TestAPowerCutAtAnyStepOfAStartLosesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestAPartitionOfMinutesHealsWithoutTheNodeThatAllJoined(t *testing.T) {
+	scenario(t, 5, func(t *testing.T, w *world, m []*machine) {
+		w.kill(m[0], 0)
+		w.split(1<<1|1<<2, silent)
+		logOne(t, m[1])
+		logOne(t, m[4])
+		time.Sleep(10 * time.Minute)
+		w.split(0, open)
+		time.Sleep(healLimit)
+		for _, m := range m[1:] {
+			if logs, down := len(m.process.Store.Heads()), m.process.Peers.Down(); logs != 2 || len(down) != 1 {
+				t.Errorf("%v holds %d logs, and sees %v down", m, logs, down)
+			}
+		}
+	})
+}
