@@ -129,6 +129,7 @@ func TestAFlippedByteIsReportedAndNotPassedOnAndTheNodeIsRebuiltFromPeers(t *tes
 	if metricAt(t, alpha.HTTP, "sledmesh_disk_corruptions_total") == 0 {
 		t.Error("the damage was not counted")
 	}
+	comesToList(t, alpha, "alpha", "damaged", withNotice("damaged data"))
 	beta.Start()
 	comesToList(t, beta, "alpha", "damaged", withNotice("damaged data"))
 	gateway.Start()

@@ -128,7 +128,7 @@ func (e *Engine) Notices() (notices []string) {
 	if at := e.contested.Load(); at != 0 && time.Since(time.Unix(0, at)) < time.Minute {
 		notices = append(notices, "conflict: another process uses this sled's identity; stop the one with the copied data directory")
 	}
-	for _, err := range []error{e.Store.Err(), e.Store.Full()} {
+	for _, err := range []error{e.Store.Err(), e.Store.Full(), e.Store.Damage()} {
 		if err != nil {
 			notices = append(notices, err.Error())
 		}

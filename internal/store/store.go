@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -48,6 +49,8 @@ type Store struct {
 	db   *pebble.DB
 	disk *disk
 	lock *pebble.Lock
+	// damaged says that a read has found damaged data.
+	damaged atomic.Bool
 
 	writer   writer
 	stories  storyIndex   // only the writer's leader touches it
@@ -134,6 +137,7 @@ func (s *Store) openDB() (err error) {
 	opts.Lock = s.lock
 	opts.EventListener.DataCorruption = func(info pebble.DataCorruptionInfo) {
 		s.corruptions.Inc()
+		s.damaged.Store(true)
 		s.opts.Logger.Error("damaged data on disk; "+rebuildAdvice, "file", info.Path)
 	}
 	if s.db, err = pebble.Open(path, opts); err != nil {
@@ -251,6 +255,14 @@ func scan(r pebble.Reader, prefix, start []byte, visit func(key, value []byte) (
 }
 
 const rebuildAdvice = "move this node's data directory away and join it again with a new invite, or restore a backup"
+
+// Damage returns DATA_LOSS once any read has found damaged data, and until then nil.
+func (s *Store) Damage() error {
+	if !s.damaged.Load() {
+		return nil
+	}
+	return fault.New(codes.DataLoss, "damaged data on disk: %s", rebuildAdvice)
+}
 
 func readError(err error) error {
 	if err != nil && (pebble.IsCorruptionError(err) || errors.Is(err, errDamaged)) {
