@@ -52,7 +52,8 @@ type ClusterServiceClient interface {
 	// RevokeInvite makes an invite admit nobody else. The sleds that it has admitted stay.
 	RevokeInvite(ctx context.Context, in *RevokeInviteRequest, opts ...grpc.CallOption) (*RevokeInviteResponse, error)
 	// JoinCluster makes the node called join another node's cluster, with its
-	// events and sessions. It must be alone in its own cluster, or retired.
+	// events and sessions. It must be alone in its own cluster, or retired. A member
+	// of the invite's cluster only exchanges rosters with the inviter.
 	JoinCluster(ctx context.Context, in *JoinClusterRequest, opts ...grpc.CallOption) (*JoinClusterResponse, error)
 	// RetireSled cuts a member off and keeps its history.
 	RetireSled(ctx context.Context, in *RetireSledRequest, opts ...grpc.CallOption) (*RetireSledResponse, error)
@@ -233,7 +234,8 @@ type ClusterServiceServer interface {
 	// RevokeInvite makes an invite admit nobody else. The sleds that it has admitted stay.
 	RevokeInvite(context.Context, *RevokeInviteRequest) (*RevokeInviteResponse, error)
 	// JoinCluster makes the node called join another node's cluster, with its
-	// events and sessions. It must be alone in its own cluster, or retired.
+	// events and sessions. It must be alone in its own cluster, or retired. A member
+	// of the invite's cluster only exchanges rosters with the inviter.
 	JoinCluster(context.Context, *JoinClusterRequest) (*JoinClusterResponse, error)
 	// RetireSled cuts a member off and keeps its history.
 	RetireSled(context.Context, *RetireSledRequest) (*RetireSledResponse, error)
