@@ -92,3 +92,10 @@ func TestFirstGPT4HasItsSmallWindow(t *testing.T) {
 		}
 	}
 }
+
+func TestSummaryShrinksToWhatTheSystemPromptLeaves(t *testing.T) {
+	s := newSession(t, append([]string{say("system", strings.Repeat(" rule", 4200)), say("user", task)}, rounds("a", 40)...)...)
+	if b := s.build(request(message.Chat, 6000)); !b.Compacted || b.Tokens > b.Limit || !strings.Contains(afterSummary(t, b), task) {
+		t.Errorf("compacted %v, to %d tokens of %d", b.Compacted, b.Tokens, b.Limit)
+	}
+}

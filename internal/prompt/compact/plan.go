@@ -127,7 +127,13 @@ func Choose(w *transcript.Window, b Budget) *Plan {
 		(w.Tokens() <= b.Limit || tokens.Count(w.Summary) <= b.Summary()) && (w.Task == nil || w.Task == task || w.Tokens() <= b.Limit && !heavy) {
 		return nil
 	}
-	return plan(w, b, start)
+	p := plan(w, b, start)
+	// A shorter summary is better than no request. The spare tokens are for where texts are joined.
+	const shortest, spare = 64, 8
+	if excess := w.Tokens() - p.Freed + spare - b.Limit; excess > 0 && p.Tokens-excess >= shortest {
+		p.Tokens, p.Freed = p.Tokens-excess, p.Freed+excess
+	}
+	return p
 }
 
 // bounds returns three indexes of Live: the tail starts no sooner than earliest and no later than
