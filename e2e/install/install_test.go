@@ -69,16 +69,18 @@ func TestGoInstallFromAClone(t *testing.T) {
 func TestAnotherModuleUsesTheClientWithoutCgo(t *testing.T) {
 	harness.Require(t, "SLEDMESH_TEST_INSTALL")
 	dir, root := t.TempDir(), harness.Root(t)
+	// It takes this module's versions, so that nothing needs resolving or downloading.
+	goMod := strings.Replace(read(t, root, "go.mod"), "module "+module, "module example.com/user", 1)
 	for name, text := range map[string]string{
 		"main.go": read(t, "testdata", "user", "main.go"),
 		"go.sum":  read(t, root, "go.sum"),
-		"go.mod":  fmt.Sprintf("module example.com/user\nrequire %[1]s v0.0.0\nreplace %[1]s => %q\n", module, root),
+		"go.mod":  goMod + fmt.Sprintf("require %[1]s v0.0.0\nreplace %[1]s => %q\n", module, root),
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	run(t, dir, "env", "CGO_ENABLED=0", "go", "build", "-mod=mod", "-o", "user", ".")
+	run(t, dir, "env", "CGO_ENABLED=0", "GOPROXY=off", "go", "build", "-o", "user", ".")
 	info, err := buildinfo.ReadFile(filepath.Join(dir, "user"))
 	if err != nil {
 		t.Fatal(err)
