@@ -21,8 +21,8 @@ type tab struct {
 
 // startBrowser returns Chromium's first tab, or skips the test if browser tests are off.
 func startBrowser(t testing.TB) *tab {
-	if os.Getenv("SLEDMESH_TEST_BROWSER") == "" {
-		t.Skip("SLEDMESH_TEST_BROWSER is not set")
+	if os.Getenv("SLEDMESH_TEST_BROWSER") == "" || testing.Short() {
+		t.Skip("needs SLEDMESH_TEST_BROWSER, and no -short")
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 8*time.Minute)
 	t.Cleanup(cancel)
