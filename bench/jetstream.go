@@ -24,7 +24,7 @@ var natsServer = sync.OnceValues(func() (string, error) {
 	cmd.Stderr = os.Stderr
 	path, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("build nats-server: %w", err)
+		return "", fmt.Errorf("build nats-server (run this from bench/): %w", err)
 	}
 	return strings.TrimSpace(string(path)), nil
 })

@@ -14,13 +14,12 @@ type Marks map[string][]Pos
 // Merge returns all that m or other covers. Without the logs it cannot tell
 // that one run follows another, and keeps a tip in each.
 func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
+	if other.plainlyCovers(m) {
+		return other
+	}
 	merged := make(Marks, max(len(m), len(other)))
 	for sled, tips := range m {
-		if more := other[sled]; len(tips) == 1 && len(more) == 1 && tips[0].Run == more[0].Run {
-			if more[0].Seq > tips[0].Seq {
-				tips = more
-			}
-		} else if len(tips) > 1 || len(more) > 0 && !slices.Equal(tips, more) {
+		if more := other[sled]; len(tips) > 1 || len(more) > 0 && !slices.Equal(tips, more) {
 			tips = logs[sled].Reduce(slices.Concat(tips, more))
 		}
 		merged[sled] = tips
@@ -31,6 +30,22 @@ func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
 		}
 	}
 	return merged
+}
+
+// plainlyCovers reports whether m has one tip a sled, and is earlier with some
+// tips moved on in their runs and some sleds added. That is the usual merge.
+func (m Marks) plainlyCovers(earlier Marks) bool {
+	shared := 0
+	for sled, tips := range m {
+		old, both := earlier[sled]
+		if len(tips) != 1 || both && (len(old) != 1 || old[0].Run != tips[0].Run || old[0].Seq > tips[0].Seq) {
+			return false
+		}
+		if both {
+			shared++
+		}
+	}
+	return len(m) > 0 && shared == len(earlier)
 }
 
 // Encode returns the bytes that DecodeMarks reads. Equal marks give equal bytes.

@@ -58,11 +58,16 @@ func (d *disk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (
 }
 
 func (d *disk) openLog(open func() (vfs.File, error)) vfs.File {
-	log := logFile{vfs.NewMemFile(nil), d}
+	log := &logFile{File: vfs.NewMemFile(nil), disk: d}
 	_ = d.try(func() error {
 		f, err := open()
+		if err != nil {
+			return err
+		}
+		log.File = f
+		info, err := f.Stat()
 		if err == nil {
-			log.File = f
+			log.size = info.Size()
 		}
 		return err
 	})
@@ -72,19 +77,43 @@ func (d *disk) openLog(open func() (vfs.File, error)) vfs.File {
 type logFile struct {
 	vfs.File
 	disk *disk
+	// written is where the next write goes. A recycled log starts with its old size.
+	written, synced, size int64
 }
 
-func (f logFile) Write(p []byte) (int, error) {
+// A sync that has to record a file's new size takes half as long again. So a log
+// grows by zeros, ahead of its small writes. Pebble reads past zeros as it does past
+// the old contents of a recycled log. Large writes gain less than the zeros cost.
+var zeros [256 << 10]byte
+
+const smallWrite = 64 << 10
+
+func (f *logFile) Write(p []byte) (int, error) {
 	return len(p), f.disk.try(func() error {
-		_, err := f.File.Write(p)
-		return err
+		if _, err := f.File.Write(p); err != nil {
+			return err
+		}
+		f.written += int64(len(p))
+		return nil
 	})
 }
 
-func (f logFile) Sync() error     { return f.disk.try(f.File.Sync) }
-func (f logFile) SyncData() error { return f.disk.try(f.File.SyncData) }
+func (f *logFile) Sync() error { return f.disk.try(f.File.Sync) }
 
-func (f logFile) Close() error {
+func (f *logFile) SyncData() error {
+	return f.disk.try(func() error {
+		if f.written > f.size && f.written-f.synced <= smallWrite {
+			if _, err := f.File.WriteAt(zeros[:], f.written); err != nil {
+				return err
+			}
+			f.size = f.written + int64(len(zeros))
+		}
+		f.synced = f.written
+		return f.File.SyncData()
+	})
+}
+
+func (f *logFile) Close() error {
 	err := f.File.Close()
 	return f.disk.try(func() error { return err })
 }
