@@ -59,7 +59,8 @@ func (h history) closure(tips []Pos) map[Pos]bool {
 func (h history) addTo(t *rapid.T, log *Log, tips []Pos) *Log {
 	covered := h.closure(tips)
 	for _, run := range h.runs {
-		for ; run.Head > run.Parent.Seq && !covered[Pos{run.ID, run.Head}]; run.Head-- {
+		for run.Head > run.Parent.Seq && !covered[Pos{run.ID, run.Head}] {
+			run.Head--
 		}
 		if run.Head > run.Parent.Seq {
 			if err := log.Add(run); err != nil {

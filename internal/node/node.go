@@ -99,7 +99,7 @@ func Start(ctx context.Context, c Config) (_ *Node, err error) {
 	if err := n.checkTLS(); err != nil {
 		return nil, err
 	}
-	if err := n.Engine.Start(peerAddress, gossipAddress); err != nil {
+	if err := n.Start(peerAddress, gossipAddress); err != nil {
 		return nil, err
 	}
 	if n.peerServer, err = peer.NewServer(n.Roster.Key(), n.Peers); err != nil {

@@ -103,7 +103,7 @@ func (f *logFile) Sync() error { return f.disk.try(f.File.Sync) }
 func (f *logFile) SyncData() error {
 	return f.disk.try(func() error {
 		if f.written > f.size && f.written-f.synced <= smallWrite {
-			if _, err := f.File.WriteAt(zeros[:], f.written); err != nil {
+			if _, err := f.WriteAt(zeros[:], f.written); err != nil {
 				return err
 			}
 			f.size = f.written + int64(len(zeros))
