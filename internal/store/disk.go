@@ -103,10 +103,8 @@ func (f *logFile) Sync() error { return f.disk.try(f.File.Sync) }
 func (f *logFile) SyncData() error {
 	return f.disk.try(func() error {
 		if f.written > f.size && f.written-f.synced <= smallWrite {
-			if _, err := f.WriteAt(zeros[:], f.written); err != nil {
-				return err
-			}
-			f.size = f.written + int64(len(zeros))
+			n, _ := f.WriteAt(zeros[:], f.written) // no room for the zeros is no reason to fail the write
+			f.size = f.written + int64(n)
 		}
 		f.synced = f.written
 		return f.File.SyncData()
