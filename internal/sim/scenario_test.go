@@ -164,8 +164,12 @@ func TestASledThatSleptThroughAChangeOfEveryMemberJoinsAgainWithItsEvents(t *tes
 func TestAPowerCutAtAnyStepOfAStartLosesNothing(t *testing.T) {
 	scenario(t, 1, func(t *testing.T, w *world, m []*machine) {
 		// Each start checks the disk against all that it has shown.
-		for range 4 {
-			for at := 1; len(w.violations) == 0; at++ {
+		rounds, stride := 4, 1
+		if testing.Short() {
+			rounds, stride = 1, 10
+		}
+		for range rounds {
+			for at := 1; len(w.violations) == 0; at += stride {
 				logOne(t, m[0])
 				w.kill(m[0], 0)
 				if w.start(m[0], newTrap(at, false, 50)) {
