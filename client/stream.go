@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -56,6 +57,17 @@ type queuedCall struct {
 	outcome []byte
 	sent    bool
 	err     error
+	// waking counts the frame's callers that have not come for their outcomes.
+	waking *sync.WaitGroup
+	parted atomic.Bool
+}
+
+// part is called once by the stream, with the outcome, and once by the caller,
+// when it wakes or gives up. The second counts the call off.
+func (c *queuedCall) part() {
+	if c.parted.Swap(true) {
+		c.waking.Done()
+	}
 }
 
 func newSharedStream(conn grpc.ClientConnInterface, method string, limit int) *sharedStream {
@@ -84,6 +96,7 @@ func (s *sharedStream) do(ctx context.Context, encoded []byte, weight int, outco
 
 	select {
 	case <-call.done:
+		call.part()
 		if call.err != nil {
 			return call.sent, call.err
 		}
@@ -92,6 +105,7 @@ func (s *sharedStream) do(ctx context.Context, encoded []byte, weight int, outco
 		}
 		return true, nil
 	case <-ctx.Done():
+		call.part()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -118,14 +132,20 @@ func (s *sharedStream) run(ctx context.Context) {
 				s.cancel()
 				s.stream = nil
 			}
-			waiting := s.queued()
+			waiting, waking := s.queued(), &sync.WaitGroup{}
+			waking.Add(len(calls))
 			for i, call := range calls {
 				if call.sent, call.err = sent, err; err == nil {
 					call.outcome = outcomes[i]
 				}
+				call.waking = waking
+				call.part()
 				close(call.done)
 			}
-			s.gather(waiting + len(calls))
+			if waiting+len(calls) > 1 {
+				waking.Wait()
+				s.gather(waiting + len(calls))
+			}
 		}
 	}
 }
@@ -139,7 +159,7 @@ func (s *sharedStream) queued() int {
 // gather lets the callers that were just answered run, for as long as they keep
 // coming back. Without it busy callers split into two groups, with a sync each.
 func (s *sharedStream) gather(callers int) {
-	for before, idle := s.queued(), 0; callers > 1 && before < callers && idle < 2; {
+	for before, idle := s.queued(), 0; before < callers && idle < 2; {
 		runtime.Gosched()
 		if now := s.queued(); now > before {
 			before, idle = now, 0

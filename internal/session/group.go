@@ -3,6 +3,8 @@ package session
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
@@ -17,6 +19,8 @@ const (
 	groupReads = 1024
 	// A group takes no more calls once its replies hold about this many bytes.
 	groupBytes = 1 << 20
+	// A group of this many calls is worth a second core.
+	helpedGroup = 16
 )
 
 // ErrDeclined is the outcome of a call that would keep its group waiting. It
@@ -33,30 +37,49 @@ type Outcome struct {
 // for no lock, no member and no news.
 func (s *Service) ContextAll(ctx context.Context, reqs []*pb.AssemblePromptContextRequest) []Outcome {
 	outcomes := make([]Outcome, len(reqs))
-	held, places := make([]*store.Entity, 0, len(reqs)), make([]int, 0, len(reqs))
-	turns, size := make([]*Turn, 0, len(reqs)), 0
-	for i, req := range reqs {
-		o := &outcomes[i]
-		if size > groupBytes {
-			o.Err = ErrDeclined
-			continue
+	turns := make([]*Turn, len(reqs))
+	var next, size atomic.Int64
+	work := func() {
+		for {
+			room := size.Load() <= groupBytes // asked first, so that the first call always has it
+			i := next.Add(1) - 1
+			if i >= int64(len(reqs)) {
+				return
+			}
+			o := &outcomes[i]
+			if o.Err = ErrDeclined; room {
+				turns[i], o.Response, o.Err = s.tellAtOnce(ctx, reqs[i])
+				size.Add(int64(replySize(o.Response)))
+			}
 		}
-		var t *Turn
-		if t, o.Response, o.Err = s.tellAtOnce(ctx, req); o.Err == nil {
-			turns, held, places, size = append(turns, t), append(held, t.Entity), append(places, i), size+replySize(o.Response)
+	}
+	var helper sync.WaitGroup
+	if len(reqs) >= helpedGroup {
+		helper.Go(work)
+	}
+	work()
+	helper.Wait()
+
+	held := make([]*store.Entity, 0, len(reqs))
+	for _, t := range turns {
+		if t != nil {
+			held = append(held, t.Entity)
 		}
 	}
 	gone := ctx.Err() // nobody would get the blocks
 	failed := gone == nil && s.feed.Store.CommitAll(held...) != nil
-	for i, x := range held {
+	for i, t := range turns {
+		if t == nil {
+			continue
+		}
 		err := gone
 		if failed {
-			err = x.Commit() // a full disk refuses only the calls that write
+			err = t.Entity.Commit() // a full disk refuses only the calls that write
 		}
-		if x.Unlock(); err != nil {
-			outcomes[places[i]] = Outcome{Err: err}
+		if t.Unlock(); err != nil {
+			outcomes[i] = Outcome{Err: err}
 		} else {
-			turns[i].count()
+			t.count()
 		}
 	}
 	return outcomes

@@ -151,8 +151,8 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 		FS: fs,
 		// From FormatWALSyncChunks on, Pebble tells a damaged WAL from one cut short by a crash.
 		FormatMajorVersion:    pebble.FormatTableFormatV6,
-		CacheSize:             64 << 20, // the memtables count against it
-		MemTableSize:          16 << 20,
+		CacheSize:             48 << 20, // the memtables count against it
+		MemTableSize:          8 << 20,
 		L0StopWritesThreshold: 64,
 		Merger:                storyMerger,
 		Logger:                pebbleLogger{logger},
