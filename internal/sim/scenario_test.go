@@ -164,12 +164,14 @@ func TestASledThatSleptThroughAChangeOfEveryMemberJoinsAgainWithItsEvents(t *tes
 func TestAPowerCutAtAnyStepOfAStartLosesNothing(t *testing.T) {
 	scenario(t, 1, func(t *testing.T, w *world, m []*machine) {
 		// Each start checks the disk against all that it has shown.
-		rounds, stride := 4, 1
+		// A start that is cut can lengthen the next, so past the first steps the stride
+		// grows, or the cut might never reach the end of one.
+		rounds, everyStep := 4, 400
 		if testing.Short() {
-			rounds, stride = 1, 10
+			rounds, everyStep = 1, 1
 		}
 		for range rounds {
-			for at := 1; len(w.violations) == 0; at += stride {
+			for at := 1; len(w.violations) == 0; at += 1 + at/everyStep {
 				logOne(t, m[0])
 				w.kill(m[0], 0)
 				if w.start(m[0], newTrap(at, false, 50)) {
