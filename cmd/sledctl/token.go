@@ -46,7 +46,7 @@ func (c *tokenCreateCmd) Run(ctx context.Context, a *app) error {
 		if err != nil {
 			return err
 		}
-		a.hint("token %s is shown only now: pass it in SLEDMESH_TOKEN", resp.GetToken().GetId())
+		a.hint("token %s is shown only now: pass it in SLEDMESH_TOKEN", resp.GetInfo().GetId())
 		return a.reply(resp, "%s", resp.GetSecret())
 	})
 }
@@ -84,6 +84,6 @@ func (c *tokenRevokeCmd) Run(ctx context.Context, a *app) error {
 		for _, name := range resp.GetUnreached() {
 			a.notice("sled %q was not reached: it accepts the token until it hears from another member", name)
 		}
-		return a.reply(resp, "Revoked token %s.", resp.GetToken().GetId())
+		return a.reply(resp, "Revoked token %s.", resp.GetInfo().GetId())
 	})
 }

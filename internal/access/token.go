@@ -47,7 +47,7 @@ func Create(r *roster.Roster, req *pb.CreateTokenRequest, now time.Time) (*pb.Cr
 	if err != nil {
 		return nil, err
 	}
-	return &pb.CreateTokenResponse{Secret: secret, Token: token}, nil
+	return &pb.CreateTokenResponse{Secret: secret, Info: token}, nil
 }
 
 func add(r *roster.Roster, secret string, req *pb.CreateTokenRequest, now time.Time) (*pb.Token, error) {

@@ -32,13 +32,14 @@ func (s *clusterService) GetNode(context.Context, *pb.GetNodeRequest) (*pb.GetNo
 	v := s.opts.Feed.Roster.View()
 	return &pb.GetNodeResponse{
 		Name: v.Self.Name, Role: roleOf(v.Self), Cluster: roster.ClusterName(v.Cluster), Version: version.String(),
-		Time: timestamppb.New(s.opts.Feed.Now()), HttpAddress: s.opts.HTTP.Addr().String(),
+		Time: timestamppb.New(s.opts.Feed.Now()), HttpAddress: s.opts.HTTP.Addr().String(), Retired: !v.Self.Active(),
 	}, nil
 }
 
 func (s *clusterService) ListSleds(ctx context.Context, _ *pb.ListSledsRequest) (*pb.ListSledsResponse, error) {
 	s.opts.Feed.Peers.Refresh(ctx)
-	return &pb.ListSledsResponse{Sleds: visibleSleds(access.LimitOf(ctx), s.sleds())}, nil
+	limit := access.LimitOf(ctx)
+	return &pb.ListSledsResponse{Sleds: visibleSleds(limit, s.sleds()), Limited: limit != nil}, nil
 }
 
 func (s *clusterService) WatchSleds(_ *pb.WatchSledsRequest, stream pb.ClusterService_WatchSledsServer) error {

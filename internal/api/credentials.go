@@ -16,7 +16,7 @@ func (s *clusterService) CreateToken(ctx context.Context, req *pb.CreateTokenReq
 	if err != nil {
 		return nil, err
 	}
-	t := resp.GetToken()
+	t := resp.GetInfo()
 	s.opts.Logger.Info("token created", "id", t.GetId(), "name", t.GetName(), "role", access.RoleName(t.GetRole()), "sleds", t.GetSleds())
 	s.opts.Feed.Peers.SpreadRoster(ctx)
 	return resp, nil
@@ -32,7 +32,7 @@ func (s *clusterService) RevokeToken(ctx context.Context, req *pb.RevokeTokenReq
 		return nil, err
 	}
 	s.opts.Logger.Info("token revoked", "id", t.GetId(), "name", t.GetName())
-	return &pb.RevokeTokenResponse{Token: t, Unreached: s.opts.Feed.Peers.SpreadRoster(ctx)}, nil
+	return &pb.RevokeTokenResponse{Info: t, Unreached: s.opts.Feed.Peers.SpreadRoster(ctx)}, nil
 }
 
 func (s *clusterService) ListInvites(context.Context, *pb.ListInvitesRequest) (*pb.ListInvitesResponse, error) {

@@ -66,7 +66,7 @@ func TestTheFirstTokenClosesEveryMembersAPI(t *testing.T) {
 	}
 
 	// Nor does it open again.
-	sure(beta.ClusterClient.RevokeToken(as(t, made.GetSecret()), &pb.RevokeTokenRequest{Id: made.GetToken().GetId()}))
+	sure(beta.ClusterClient.RevokeToken(as(t, made.GetSecret()), &pb.RevokeTokenRequest{Id: made.GetInfo().GetId()}))
 	beta.Stop()
 	beta.Start()
 	wantCode(t, ping(t, beta, ""), codes.Unauthenticated, "needs a token")

@@ -141,7 +141,7 @@ func tokens(t *testing.T, browser *tab) {
 	p = browser.open(t, gw.HTTPAddress, "") // the tab remembers it
 	p.shows(seen, "alpha", "shared", "shared")
 	asAdmin := metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer "+admin.GetSecret())
-	must(gw.ClusterClient.RevokeToken(asAdmin, &pb.RevokeTokenRequest{Id: limited.GetToken().GetId()}))(t)
+	must(gw.ClusterClient.RevokeToken(asAdmin, &pb.RevokeTokenRequest{Id: limited.GetInfo().GetId()}))(t)
 	p.shows(seen, "This node needs a token")
 }
 

@@ -465,7 +465,9 @@ type GetNodeResponse struct {
 	// Its clock.
 	Time *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
 	// The address on which it serves HTTP.
-	HttpAddress   string `protobuf:"bytes,6,opt,name=http_address,json=httpAddress,proto3" json:"http_address,omitempty"`
+	HttpAddress string `protobuf:"bytes,6,opt,name=http_address,json=httpAddress,proto3" json:"http_address,omitempty"`
+	// It knows that it was retired. One that was cut off at the time may not know.
+	Retired       bool `protobuf:"varint,7,opt,name=retired,proto3" json:"retired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -542,6 +544,13 @@ func (x *GetNodeResponse) GetHttpAddress() string {
 	return ""
 }
 
+func (x *GetNodeResponse) GetRetired() bool {
+	if x != nil {
+		return x.Retired
+	}
+	return false
+}
+
 // ListSledsRequest is empty.
 type ListSledsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -583,7 +592,9 @@ func (*ListSledsRequest) Descriptor() ([]byte, []int) {
 type ListSledsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The members.
-	Sleds         []*Sled `protobuf:"bytes,1,rep,name=sleds,proto3" json:"sleds,omitempty"`
+	Sleds []*Sled `protobuf:"bytes,1,rep,name=sleds,proto3" json:"sleds,omitempty"`
+	// The caller's token is limited to some sleds: other members are left out, and lag and ahead are 0.
+	Limited       bool `protobuf:"varint,2,opt,name=limited,proto3" json:"limited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -623,6 +634,13 @@ func (x *ListSledsResponse) GetSleds() []*Sled {
 		return x.Sleds
 	}
 	return nil
+}
+
+func (x *ListSledsResponse) GetLimited() bool {
+	if x != nil {
+		return x.Limited
+	}
+	return false
 }
 
 // WatchSledsRequest is empty.
@@ -1529,8 +1547,8 @@ type CreateTokenResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What to send as "Authorization: Bearer ...". It is not shown again.
 	Secret string `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
-	// The token.
-	Token         *Token `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// What ListTokens shows of it.
+	Info          *Token `protobuf:"bytes,2,opt,name=info,proto3" json:"info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1572,9 +1590,9 @@ func (x *CreateTokenResponse) GetSecret() string {
 	return ""
 }
 
-func (x *CreateTokenResponse) GetToken() *Token {
+func (x *CreateTokenResponse) GetInfo() *Token {
 	if x != nil {
-		return x.Token
+		return x.Info
 	}
 	return nil
 }
@@ -1708,11 +1726,11 @@ func (x *RevokeTokenRequest) GetId() string {
 	return ""
 }
 
-// RevokeTokenResponse holds the revoked token.
+// RevokeTokenResponse describes the revoked token.
 type RevokeTokenResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The token.
-	Token *Token `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// What ListTokens showed of it.
+	Info *Token `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
 	// The members that are down. Each accepts the token until it hears from another member.
 	Unreached     []string `protobuf:"bytes,2,rep,name=unreached,proto3" json:"unreached,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1749,9 +1767,9 @@ func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
 	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{26}
 }
 
-func (x *RevokeTokenResponse) GetToken() *Token {
+func (x *RevokeTokenResponse) GetInfo() *Token {
 	if x != nil {
-		return x.Token
+		return x.Info
 	}
 	return nil
 }
@@ -1786,17 +1804,19 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\vfingerprint\x18\f \x01(\tR\vfingerprint\x12\x18\n" +
 	"\aversion\x18\r \x01(\tR\aversion\x12\x18\n" +
 	"\anotices\x18\x0e \x03(\tR\anotices\"\x10\n" +
-	"\x0eGetNodeRequest\"\xd3\x01\n" +
+	"\x0eGetNodeRequest\"\xed\x01\n" +
 	"\x0fGetNodeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.sledmesh.v1.RoleR\x04role\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\tR\acluster\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\tR\aversion\x12.\n" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12!\n" +
-	"\fhttp_address\x18\x06 \x01(\tR\vhttpAddress\"\x12\n" +
-	"\x10ListSledsRequest\"<\n" +
+	"\fhttp_address\x18\x06 \x01(\tR\vhttpAddress\x12\x18\n" +
+	"\aretired\x18\a \x01(\bR\aretired\"\x12\n" +
+	"\x10ListSledsRequest\"V\n" +
 	"\x11ListSledsResponse\x12'\n" +
-	"\x05sleds\x18\x01 \x03(\v2\x11.sledmesh.v1.SledR\x05sleds\"\x13\n" +
+	"\x05sleds\x18\x01 \x03(\v2\x11.sledmesh.v1.SledR\x05sleds\x12\x18\n" +
+	"\alimited\x18\x02 \x01(\bR\alimited\"\x13\n" +
 	"\x11WatchSledsRequest\"=\n" +
 	"\x12WatchSledsResponse\x12'\n" +
 	"\x05sleds\x18\x01 \x03(\v2\x11.sledmesh.v1.SledR\x05sleds\"V\n" +
@@ -1846,17 +1866,17 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x12CreateTokenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x16.sledmesh.v1.TokenRoleR\x04role\x12\x14\n" +
-	"\x05sleds\x18\x03 \x03(\tR\x05sleds\"W\n" +
+	"\x05sleds\x18\x03 \x03(\tR\x05sleds\"U\n" +
 	"\x13CreateTokenResponse\x12\x16\n" +
-	"\x06secret\x18\x01 \x01(\tR\x06secret\x12(\n" +
-	"\x05token\x18\x02 \x01(\v2\x12.sledmesh.v1.TokenR\x05token\"\x13\n" +
+	"\x06secret\x18\x01 \x01(\tR\x06secret\x12&\n" +
+	"\x04info\x18\x02 \x01(\v2\x12.sledmesh.v1.TokenR\x04info\"\x13\n" +
 	"\x11ListTokensRequest\"@\n" +
 	"\x12ListTokensResponse\x12*\n" +
 	"\x06tokens\x18\x01 \x03(\v2\x12.sledmesh.v1.TokenR\x06tokens\"$\n" +
 	"\x12RevokeTokenRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"]\n" +
-	"\x13RevokeTokenResponse\x12(\n" +
-	"\x05token\x18\x01 \x01(\v2\x12.sledmesh.v1.TokenR\x05token\x12\x1c\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"[\n" +
+	"\x13RevokeTokenResponse\x12&\n" +
+	"\x04info\x18\x01 \x01(\v2\x12.sledmesh.v1.TokenR\x04info\x12\x1c\n" +
 	"\tunreached\x18\x02 \x03(\tR\tunreached*=\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n" +
@@ -1965,9 +1985,9 @@ var file_sledmesh_v1_cluster_proto_depIdxs = []int32{
 	3,  // 17: sledmesh.v1.Token.role:type_name -> sledmesh.v1.TokenRole
 	31, // 18: sledmesh.v1.Token.create_time:type_name -> google.protobuf.Timestamp
 	3,  // 19: sledmesh.v1.CreateTokenRequest.role:type_name -> sledmesh.v1.TokenRole
-	24, // 20: sledmesh.v1.CreateTokenResponse.token:type_name -> sledmesh.v1.Token
+	24, // 20: sledmesh.v1.CreateTokenResponse.info:type_name -> sledmesh.v1.Token
 	24, // 21: sledmesh.v1.ListTokensResponse.tokens:type_name -> sledmesh.v1.Token
-	24, // 22: sledmesh.v1.RevokeTokenResponse.token:type_name -> sledmesh.v1.Token
+	24, // 22: sledmesh.v1.RevokeTokenResponse.info:type_name -> sledmesh.v1.Token
 	5,  // 23: sledmesh.v1.ClusterService.GetNode:input_type -> sledmesh.v1.GetNodeRequest
 	7,  // 24: sledmesh.v1.ClusterService.ListSleds:input_type -> sledmesh.v1.ListSledsRequest
 	9,  // 25: sledmesh.v1.ClusterService.WatchSleds:input_type -> sledmesh.v1.WatchSledsRequest
