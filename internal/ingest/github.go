@@ -21,10 +21,14 @@ import (
 )
 
 // Until its body is whole, a delivery may be anyone's. So that strangers cannot
-// fill the memory, only largeBodies at a time may go past usualBody bytes.
-const usualBody, largeBodies = 256 << 10, 4
+// fill the memory, only maxDeliveries are in flight at a time, and only
+// largeBodies of them may go past usualBody bytes.
+const maxDeliveries, usualBody, largeBodies = 256, 256 << 10, 4
 
-var errBusy = fault.New(codes.ResourceExhausted, "%d deliveries of over %d KiB are arriving already: redeliver this one", largeBodies, usualBody>>10)
+var (
+	errFull = fault.New(codes.ResourceExhausted, "%d deliveries are in flight already: redeliver this one", maxDeliveries)
+	errBusy = fault.New(codes.ResourceExhausted, "%d deliveries of over %d KiB are arriving already: redeliver this one", largeBodies, usualBody>>10)
+)
 
 // rationedBody takes one of slots when it turns out to be large, until it is released.
 type rationedBody struct {
@@ -57,7 +61,7 @@ func (b *rationedBody) release() {
 // GitHub returns the handler of GitHub's webhooks. The signature is all that
 // admits a delivery, so without a secret none is admitted.
 func GitHub(secret string, log Append) http.Handler {
-	slots := make(chan struct{}, largeBodies)
+	inFlight, slots := make(chan struct{}, maxDeliveries), make(chan struct{}, largeBodies)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if secret == "" {
 			httpcall.Fail(w, fault.New(codes.NotFound, "GitHub webhooks are off: start this node with --github-secret-file"))
@@ -70,6 +74,13 @@ func GitHub(secret string, log Append) http.Handler {
 		signature, err := hex.DecodeString(digits)
 		if !prefixed || err != nil || len(signature) != sha256.Size {
 			refuse("is missing or malformed: give the webhook a secret on GitHub")
+			return
+		}
+		select {
+		case inFlight <- struct{}{}:
+			defer func() { <-inFlight }()
+		default:
+			httpcall.Fail(w, errFull)
 			return
 		}
 		rationed := &rationedBody{ReadCloser: r.Body, slots: slots}

@@ -172,36 +172,63 @@ func TestWebhooksAreOffWithoutASecret(t *testing.T) {
 	wantNew(t, n)
 }
 
-func TestLargeBodiesAreRationedAndUsualOnesStillGetIn(t *testing.T) {
-	handler, large := ingest.GitHub(secret, nil), strings.Repeat(" ", 2<<20)
-	ping := func(text string, body io.Reader) int {
-		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, webhooks, body)
-		r.Header.Set("X-GitHub-Event", "ping")
-		r.Header.Set("X-Hub-Signature-256", sign(secret, text))
-		handler.ServeHTTP(w, r)
-		return w.Code
+// gate is the webhooks' handler, with no node behind it.
+type gate struct {
+	t       *testing.T
+	handler http.Handler
+}
+
+func newGate(t *testing.T) *gate { return &gate{t: t, handler: ingest.GitHub(secret, nil)} }
+
+func (g *gate) ping(text string, body io.Reader) int {
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, webhooks, body)
+	r.Header.Set("X-GitHub-Event", "ping")
+	r.Header.Set("X-Hub-Signature-256", sign(secret, text))
+	g.handler.ServeHTTP(w, r)
+	return w.Code
+}
+
+func (g *gate) want(text string, status int) {
+	g.t.Helper()
+	if got := g.ping(text, strings.NewReader(text)); got != status {
+		g.t.Errorf("%d bytes got %d, want %d", len(text), got, status)
 	}
-	want := func(text string, status int) {
-		t.Helper()
-		if got := ping(text, strings.NewReader(text)); got != status {
-			t.Errorf("%d bytes got %d, want %d", len(text), got, status)
-		}
-	}
+}
+
+// hold keeps n deliveries of text from ending until finish is called.
+func (g *gate) hold(n int, text string) (finish func()) {
 	var arriving sync.WaitGroup
 	var senders []io.Closer
-	for range 4 {
+	for range n {
 		body, sender := io.Pipe()
-		arriving.Go(func() { ping("", body); body.Close() })
-		if _, err := io.WriteString(sender, large); err != nil {
-			t.Error(err)
+		arriving.Go(func() { g.ping(text, body); body.Close() })
+		if _, err := io.WriteString(sender, text); err != nil {
+			g.t.Error(err)
 		}
 		senders = append(senders, sender)
 	}
-	want(large, http.StatusTooManyRequests)
-	want("{}", http.StatusNoContent)
-	for _, sender := range senders {
-		sender.Close()
+	return func() {
+		for _, sender := range senders {
+			sender.Close()
+		}
+		arriving.Wait()
 	}
-	arriving.Wait()
-	want(large, http.StatusNoContent)
+}
+
+func TestLargeBodiesAreRationedAndUsualOnesStillGetIn(t *testing.T) {
+	g, large := newGate(t), strings.Repeat(" ", 2<<20)
+	finish := g.hold(4, large)
+	g.want(large, http.StatusTooManyRequests)
+	g.want("{}", http.StatusNoContent)
+	finish()
+	g.want(large, http.StatusNoContent)
+}
+
+func TestDeliveriesPastTheLimitAreRefusedUntilOneEnds(t *testing.T) {
+	g := newGate(t)
+	defer g.hold(255, "{}")()
+	finish := g.hold(1, "{}")
+	g.want("{}", http.StatusTooManyRequests)
+	finish()
+	g.want("{}", http.StatusNoContent)
 }
