@@ -24,10 +24,8 @@ var gitHubMoves = map[string]func(*payload) (*pb.Event, error){
 
 // payload is what is read of a delivery.
 type payload struct {
-	Action     string
-	Repository struct {
-		FullName string `json:"full_name"`
-	}
+	Action           string
+	Repository       repository
 	Sender, Assignee struct{ Login string }
 	PullRequest      ticket `json:"pull_request"`
 	Issue            ticket
@@ -40,12 +38,17 @@ type payload struct {
 	Run      struct {
 		ID                     uint64
 		Name, Path, Conclusion string
-		Title                  string    `json:"display_title"`
-		Branch                 string    `json:"head_branch"`
-		URL                    string    `json:"html_url"`
-		UpdatedAt              time.Time `json:"updated_at"`
-		PullRequests           []ticket  `json:"pull_requests"`
+		Title                  string     `json:"display_title"`
+		Branch                 string     `json:"head_branch"`
+		URL                    string     `json:"html_url"`
+		UpdatedAt              time.Time  `json:"updated_at"`
+		PullRequests           []ticket   `json:"pull_requests"`
+		Head                   repository `json:"head_repository"`
 	} `json:"workflow_run"`
+}
+
+type repository struct {
+	FullName string `json:"full_name"`
 }
 
 // ticket is a pull request or an issue.
@@ -181,6 +184,11 @@ func workflowMove(p *payload) (*pb.Event, error) {
 		m = move{"", "closed", "WorkflowStopped"}
 	}
 	subject := run.Branch
+	// A fork's branch may have the name of one of the repository's own. No branch's name holds a colon.
+	if head := run.Head.FullName; head != "" && head != p.Repository.FullName {
+		owner, _, _ := strings.Cut(head, "/")
+		subject = owner + ":" + run.Branch
+	}
 	if len(run.PullRequests) > 0 {
 		subject = pullRequestStory(run.PullRequests[0].Number)
 	}

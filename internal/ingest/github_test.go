@@ -104,6 +104,8 @@ func TestEachActionMovesItsStory(t *testing.T) {
 		{"workflow_run", "completed", run("timed_out", `,"pull_requests":[{"number":7}]`), "pr-7/CI: running -> failed (WorkflowFailed)"},
 		{"workflow_run", "completed", run("action_required", ""), "main/CI: -> blocked (WorkflowBlocked)"},
 		{"workflow_run", "completed", run("skipped", ""), "main/CI: -> closed (WorkflowStopped)"},
+		{"workflow_run", "completed", run("success", `,"head_repository":{"full_name":"o/r"}`), "main/CI: running -> passed (WorkflowPassed)"},
+		{"workflow_run", "completed", run("failure", `,"head_repository":{"full_name":"ann/r"}`), "ann:main/CI: running -> failed (WorkflowFailed)"},
 		{"star", "created", `"issue":0`, ""},
 	} {
 		status, want := http.StatusOK, []string{"a o/r/" + c.want}
