@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/store"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -32,11 +33,15 @@ func (s *eventService) appendFrame(stream pb.EventService_StreamAppendEventsServ
 		return fault.Invalid("calls", "hold %d events in all; the limit is %d", events, store.MaxBatch)
 	}
 	resp := &pb.StreamAppendEventsResponse{Outcomes: make([]*pb.AppendOutcome, len(calls))}
+	unary, succeeded := s.methods[pb.EventService_AppendEvents_FullMethodName], 0
 	for i, outcome := range s.opts.Feed.AppendAll(stream.Context(), calls) {
-		if resp.Outcomes[i] = (&pb.AppendOutcome{Response: outcome.Response}); outcome.Err != nil {
-			resp.Outcomes[i].Error = fault.ToProto(s.status(outcome.Err))
+		if resp.Outcomes[i] = (&pb.AppendOutcome{Response: outcome.Response}); outcome.Err == nil {
+			succeeded++
+		} else {
+			resp.Outcomes[i].Error = fault.ToProto(s.finish(unary, access.From(stream.Context()), outcome.Err))
 		}
 	}
+	unary.ok.Add(float64(succeeded))
 	return stream.Send(resp)
 }
 

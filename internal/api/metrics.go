@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/internal/fault"
+	"github.com/sledmesh/sledmesh/internal/ingest"
 	"github.com/sledmesh/sledmesh/internal/version"
 )
 
@@ -56,7 +57,7 @@ func codeName(code codes.Code) string {
 func (s *Server) instrument() error {
 	with := promauto.With(s.opts.Metrics)
 	s.metrics.refusals = with.NewCounterVec(prometheus.CounterOpts{Name: "sledmesh_refusals_total", Help: "Requests turned away by access control or a limit."}, []string{"reason"})
-	for _, why := range []refusal{noToken, notAllowed, foreignOrigin, tooManyStreams, tooLarge} {
+	for _, why := range []refusal{noToken, notAllowed, foreignOrigin, tooManyStreams, tooLarge, refusal(ingest.BadSignature), refusal(ingest.TooMany)} {
 		s.metrics.refusals.WithLabelValues(string(why))
 	}
 	calls := with.NewCounterVec(prometheus.CounterOpts{Name: "sledmesh_calls_total", Help: "API calls that have ended, over gRPC and HTTP."}, []string{"method", "code"})

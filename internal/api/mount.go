@@ -15,13 +15,14 @@ import (
 // signature admits it, so its appends go straight to the feed.
 func (s *Server) mountIngest(mux *router) {
 	events := pb.NewEventServiceClient(s.loopback)
+	count := func(why ingest.Refusal) { s.metrics.refuse(refusal(why)) }
 	mux.Handle("POST /v1/cloudevents", ingest.CloudEvents(func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
 		return events.AppendEvents(ctx, req)
-	}))
+	}, count))
 	mux.Handle("POST /v1/webhooks/github", ingest.GitHub(s.opts.GitHubSecret, func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
 		resp, err := s.opts.Feed.Append(ctx, req)
 		return resp, s.status(err)
-	}))
+	}, count))
 }
 
 func (s *Server) mountDashboard(mux *router) {

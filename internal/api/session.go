@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/sledmesh/sledmesh/internal/access"
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/session"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -39,16 +40,19 @@ func (s *sessionService) contextFrame(stream pb.SessionService_StreamAssemblePro
 		return fault.Invalid("calls", "are %d; the limit is %d", len(calls), session.MaxGroup)
 	}
 	resp, all := &pb.StreamAssemblePromptContextResponse{Outcomes: make([]*pb.ContextOutcome, len(calls))}, make([]pb.ContextOutcome, len(calls))
+	unary, succeeded := s.methods[pb.SessionService_AssemblePromptContext_FullMethodName], 0
 	for i, outcome := range s.opts.Sessions.ContextAll(stream.Context(), calls) {
 		switch resp.Outcomes[i] = &all[i]; {
 		case outcome.Err == nil:
 			all[i].Response = outcome.Response
-		case errors.Is(outcome.Err, session.ErrDeclined):
+			succeeded++
+		case errors.Is(outcome.Err, session.ErrDeclined): // it is counted when it comes again, alone
 			all[i].Declined = true
 		default:
-			all[i].Error = fault.ToProto(s.status(outcome.Err))
+			all[i].Error = fault.ToProto(s.finish(unary, access.From(stream.Context()), outcome.Err))
 		}
 	}
+	unary.ok.Add(float64(succeeded))
 	return stream.Send(resp)
 }
 

@@ -29,9 +29,9 @@ import (
 )
 
 // CloudEvents returns the handler of CloudEvents in binary, structured or batch mode.
-func CloudEvents(log Append) http.Handler {
+func CloudEvents(log Append, count func(Refusal)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, ok := readBody(w, r.Body, r.ContentLength)
+		body, ok := readBody(w, r.Body, r.ContentLength, count)
 		if !ok {
 			return
 		}

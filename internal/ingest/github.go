@@ -60,7 +60,7 @@ func (b *rationedBody) release() {
 
 // GitHub returns the handler of GitHub's webhooks. The signature is all that
 // admits a delivery, so without a secret none is admitted.
-func GitHub(secret string, log Append) http.Handler {
+func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
 	inFlight, slots := make(chan struct{}, maxDeliveries), make(chan struct{}, largeBodies)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if secret == "" {
@@ -68,6 +68,7 @@ func GitHub(secret string, log Append) http.Handler {
 			return
 		}
 		refuse := func(why string) {
+			count(BadSignature)
 			httpcall.Reply(w, http.StatusUnauthorized, status.New(codes.Unauthenticated, "X-Hub-Signature-256 "+why).Proto())
 		}
 		digits, prefixed := strings.CutPrefix(r.Header.Get("X-Hub-Signature-256"), "sha256=")
@@ -80,12 +81,13 @@ func GitHub(secret string, log Append) http.Handler {
 		case inFlight <- struct{}{}:
 			defer func() { <-inFlight }()
 		default:
+			count(TooMany)
 			httpcall.Fail(w, errFull)
 			return
 		}
 		rationed := &rationedBody{ReadCloser: r.Body, slots: slots}
 		defer rationed.release()
-		body, ok := readBody(w, rationed, r.ContentLength)
+		body, ok := readBody(w, rationed, r.ContentLength, count)
 		if !ok {
 			return
 		}

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sledmesh/sledmesh/internal/ingest"
@@ -178,9 +179,18 @@ func TestWebhooksAreOffWithoutASecret(t *testing.T) {
 type gate struct {
 	t       *testing.T
 	handler http.Handler
+	tooMany atomic.Int32 // refusals counted
 }
 
-func newGate(t *testing.T) *gate { return &gate{t: t, handler: ingest.GitHub(secret, nil)} }
+func newGate(t *testing.T) *gate {
+	g := &gate{t: t}
+	g.handler = ingest.GitHub(secret, nil, func(why ingest.Refusal) {
+		if why == ingest.TooMany {
+			g.tooMany.Add(1)
+		}
+	})
+	return g
+}
 
 func (g *gate) ping(text string, body io.Reader) int {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, webhooks, body)
@@ -194,6 +204,9 @@ func (g *gate) want(text string, status int) {
 	g.t.Helper()
 	if got := g.ping(text, strings.NewReader(text)); got != status {
 		g.t.Errorf("%d bytes got %d, want %d", len(text), got, status)
+	}
+	if counted := g.tooMany.Swap(0); (counted == 1) != (status == http.StatusTooManyRequests) {
+		g.t.Errorf("%d refusals were counted for a %d", counted, status)
 	}
 }
 

@@ -27,6 +27,16 @@ const maxBody = 25 << 20
 // Append logs a batch, as EventService.AppendEvents does.
 type Append func(context.Context, *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error)
 
+// Refusal is why a request was turned away before it became an append.
+type Refusal string
+
+// The refusals.
+const (
+	BadSignature Refusal = "signature"
+	TooLarge     Refusal = "size"
+	TooMany      Refusal = "deliveries"
+)
+
 // serve logs a request's events on the sled that its query names, and answers it.
 func (a Append) serve(w http.ResponseWriter, r *http.Request, events []*pb.Event) {
 	if len(events) == 0 {
@@ -42,7 +52,7 @@ func (a Append) serve(w http.ResponseWriter, r *http.Request, events []*pb.Event
 }
 
 // readBody returns a request's body, or answers the request.
-func readBody(w http.ResponseWriter, r io.ReadCloser, length int64) (body []byte, ok bool) {
+func readBody(w http.ResponseWriter, r io.ReadCloser, length int64, count func(Refusal)) (body []byte, ok bool) {
 	var err error
 	if length <= maxBody {
 		if body, err = io.ReadAll(http.MaxBytesReader(w, r, maxBody)); err == nil {
@@ -50,8 +60,10 @@ func readBody(w http.ResponseWriter, r io.ReadCloser, length int64) (body []byte
 		}
 	}
 	if _, large := errors.AsType[*http.MaxBytesError](err); large || err == nil {
+		count(TooLarge)
 		httpcall.Reply(w, http.StatusRequestEntityTooLarge, status.Newf(codes.ResourceExhausted, "body: is over the limit of %d MiB", maxBody>>20).Proto())
 	} else if errors.Is(err, errBusy) {
+		count(TooMany)
 		httpcall.Fail(w, err)
 	} else {
 		httpcall.Fail(w, invalid("body", err))
