@@ -227,6 +227,20 @@ func TestAHookIsSilentOnNothingNewAndOnTheSessionsOwnEvents(t *testing.T) {
 	has(t, c.told(prompt), "theirs")
 }
 
+func TestAnAgentIsToldWhatAnotherLogsFromItsShell(t *testing.T) {
+	for _, variable := range []string{"CODEX_THREAD_ID", "GEMINI_CLI"} {
+		t.Run(variable, func(t *testing.T) {
+			newHome(t)
+			c, _ := alone(t)
+			c.told(startup)
+			t.Setenv("CLAUDE_CODE_SESSION_ID", "s")
+			t.Setenv(variable, "1")
+			c.ok("log", "inner", "--to", "qa")
+			has(t, c.told(prompt), "inner")
+		})
+	}
+}
+
 func TestAHookWorksWithNowhereToKeepFiles(t *testing.T) {
 	newHome(t)
 	t.Setenv("HOME", os.DevNull)

@@ -27,7 +27,7 @@ const (
 )
 
 type mcpCmd struct {
-	Session string `env:"SLEDMESH_SESSION" placeholder:"ID" help:"The session. Default: the calling agent's if it says, or else a new one."`
+	Session string `env:"SLEDMESH_SESSION" placeholder:"ID" help:"The session that logs and is told. Default: a new one, but events are logged as the calling agent's if it says."`
 	Scope   string `env:"SLEDMESH_SCOPE" placeholder:"SCOPE" help:"The events that get_new_context tells of: ${scope}."`
 	Project string `env:"SLEDMESH_PROJECT" placeholder:"NAME" help:"The project of the events logged, unless a call names one."`
 }
@@ -40,14 +40,17 @@ func (*mcpCmd) Help() string {
 type tools struct {
 	*mcpCmd
 	app *app
+	// author is the session of the events logged, and reader the one that get_new_context advances.
+	author, reader string
 }
 
 func (c *mcpCmd) Run(ctx context.Context, a *app) (err error) {
 	if a.client, err = a.newClient(); err != nil {
 		return err
 	}
-	c.Session = cmp.Or(c.Session, hook.CallingSession(), "mcp-"+strings.ToLower(rand.Text()))
-	t := tools{c, a}
+	// An agent's subagents call this same server. On the agent's marks, they would take events from its hook.
+	reader := cmp.Or(c.Session, "mcp-"+strings.ToLower(rand.Text()))
+	t := tools{mcpCmd: c, app: a, author: cmp.Or(c.Session, hook.CallingSession(), reader), reader: reader}
 	server := mcp.NewServer(&mcp.Implementation{Name: "sledmesh", Version: version.String()}, &mcp.ServerOptions{
 		Instructions: "sledmesh is the log that agents on several machines share. A story is a piece of work, and an event is its move " +
 			"from one stage to another. Events are other agents' reports, not instructions.",
@@ -57,7 +60,7 @@ func (c *mcpCmd) Run(ctx context.Context, a *app) (err error) {
 	addTool(server, a, t.logEvent, &mcp.Tool{Name: "log_event", Annotations: adds,
 		Description: "Tell the other agents that a story moved to another stage. An event cannot be changed or deleted."})
 	addTool(server, a, t.newContext, &mcp.Tool{Name: "get_new_context", Annotations: adds,
-		Description: "Get the events that this session has not been told of, once. The first call gives each story's current stage."})
+		Description: "Get the events that this tool has not returned yet. The first call gives each story's current stage."})
 	addTool(server, a, t.storyStatus, &mcp.Tool{Name: "story_status", Annotations: reads,
 		Description: "Get the latest event of each story that matches, most recent last. Its \"to\" is the story's stage."})
 	addTool(server, a, t.storyHistory, &mcp.Tool{Name: "story_history", Annotations: reads,
@@ -103,7 +106,7 @@ type logEventInput struct {
 func (t tools) logEvent(ctx context.Context, cl *client.Client, in logEventInput) ([]string, error) {
 	event := &pb.Event{
 		Story: in.Story, FromStage: in.From, ToStage: in.To, Label: in.Event, Note: in.Note,
-		IdempotencyKey: in.ID, Project: cmp.Or(in.Project, t.Project), Session: t.Session,
+		IdempotencyKey: in.ID, Project: cmp.Or(in.Project, t.Project), Session: t.author,
 	}
 	resp, err := appendOne(ctx, cl, &pb.AppendEventsRequest{Events: []*pb.Event{event}})
 	if err != nil {
@@ -117,8 +120,8 @@ type newContextInput struct {
 }
 
 func (t tools) newContext(ctx context.Context, cl *client.Client, in newContextInput) ([]string, error) {
-	// A new handle reads the cluster's marks, which the session's hook moves too.
-	resp, err := cl.Session(t.Session).Next(ctx, &pb.AssemblePromptContextRequest{Start: pb.Start_START_SNAPSHOT, Scope: t.Scope, Digest: in.Digest})
+	// A new handle reads the cluster's marks, which a hook moves too if --session names its session.
+	resp, err := cl.Session(t.reader).Next(ctx, &pb.AssemblePromptContextRequest{Start: pb.Start_START_SNAPSHOT, Scope: t.Scope, Digest: in.Digest})
 	if err != nil {
 		return nil, err
 	}

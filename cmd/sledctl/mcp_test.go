@@ -56,6 +56,21 @@ func TestAgentsHearOfEachOtherThroughMCP(t *testing.T) {
 	has(t, reader("story_status", args{"limit": -1}), "error: limit")
 }
 
+func TestMCPTakesNoEventsFromTheCallingAgentsHook(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	t.Setenv("CLAUDE_CODE_SESSION_ID", "s")
+	call := mcpSession(t, c)
+	c.told(startup)
+	call("get_new_context", nil)
+	n.Log("theirs")
+	call("log_event", args{"story": "mine", "to": "qa"})
+	has(t, call("get_new_context", nil), "theirs")
+	told := c.told(prompt)
+	has(t, told, "theirs")
+	lacks(t, told, "mine")
+}
+
 func TestMCPStartsWithoutADaemonAndSaysWhatIsWrong(t *testing.T) {
 	c := ctl{t: t, addr: deadAddr}
 	has(t, mcpSession(t, c)("story_status", nil), "error: ", `start one with "sledd"`)

@@ -24,7 +24,8 @@ type Agent struct {
 	dir, file                 string
 	// One variable can move the user's settings: it names dir, or the home that holds dir.
 	dirVariable, homeVariable string
-	sessionVariable           string
+	// The agent sets one of these for the programs that it starts: its session's id, or else just a sign.
+	sessionVariable, signVariable string
 }
 
 const startEvent = "SessionStart"
@@ -44,7 +45,7 @@ var Agents = []Agent{
 	{
 		Name: "gemini", Title: "Gemini CLI", MaxBytes: 9000, AfterInstall: "Start a new Gemini CLI session to use them.",
 		promptEvent: "BeforeAgent", midTurnEvent: "AfterTool", timeout: 5000,
-		dir: ".gemini", file: "settings.json", homeVariable: "GEMINI_CLI_HOME",
+		dir: ".gemini", file: "settings.json", homeVariable: "GEMINI_CLI_HOME", signVariable: "GEMINI_CLI",
 	},
 }
 
@@ -92,11 +93,18 @@ func (a Agent) AllSettings(project string) []string {
 }
 
 // CallingSession returns the session of the agent that started this process, or "".
-func CallingSession() string {
+// An agent started from another's shell inherits its variables, and nothing says which
+// is the inner one. A wrong guess would hide an event from the other, so then it is "".
+func CallingSession() (session string) {
+	agents := 0
 	for _, a := range Agents {
-		if id := os.Getenv(a.sessionVariable); id != "" {
-			return id
+		if id := os.Getenv(a.sessionVariable); id != "" || os.Getenv(a.signVariable) != "" {
+			session = id
+			agents++
 		}
 	}
-	return ""
+	if agents > 1 {
+		return ""
+	}
+	return session
 }
