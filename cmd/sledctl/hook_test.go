@@ -279,6 +279,18 @@ func TestInstallRepeatsAndUninstallLeavesNoLeftovers(t *testing.T) {
 	has(t, c.ok("hook", "install", "codex"), filepath.Join(home, "moved", "hooks.json"), "/hooks")
 }
 
+func TestAHookThatThePersonExtendedIsLeftWithANotice(t *testing.T) {
+	file := filepath.Join(newHome(t), ".claude", "settings.json")
+	c := ctl{t: t, addr: deadAddr}
+	c.ok("hook", "install", "claude")
+	extended := strings.ReplaceAll(string(must(os.ReadFile(file))), "|| true", "|| true; ./check.sh")
+	check(os.WriteFile(file, []byte(extended), 0o600))
+	for _, verb := range []string{"install", "uninstall"} {
+		has(t, c.try("hook", verb, "claude").err, "SessionStart", "UserPromptSubmit", "edit it by hand")
+		equal(t, string(must(os.ReadFile(file))), extended)
+	}
+}
+
 // BenchmarkHook times whole processes of a release build, from start to exit.
 func BenchmarkHook(b *testing.B) {
 	program := filepath.Join(b.TempDir(), "sledctl")

@@ -113,7 +113,7 @@ type hookUninstallCmd struct {
 }
 
 func (c *hookUninstallCmd) Run(a *app) error {
-	return c.edit(a, "Removed the hooks from %s.", "There are no hooks of sledmesh in %s.", (*hook.Settings).Uninstall)
+	return c.edit(a, "Removed the hooks from %s.", "There are no hooks to remove from %s.", (*hook.Settings).Uninstall)
 }
 
 // edit changes the settings file, and reports it with one of two formats for its name.
@@ -133,9 +133,15 @@ func (f *settingsFlags) edit(a *app, changed, unchanged string, change func(*hoo
 	if err == nil && !f.DryRun {
 		err = settings.Save()
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return fmt.Errorf("%w; nothing was changed", err)
+	}
+	for _, e := range settings.Entries() {
+		if e.Shared {
+			a.notice("%s: the %s hook's command does more than run sledctl, so it is left as it is: edit it by hand", file, e.Event)
+		}
+	}
+	switch {
 	case a.JSON:
 		return json.NewEncoder(a.stdout).Encode(map[string]any{"file": file, "changed": settings.Changed(), "dry_run": f.DryRun})
 	case !settings.Changed():

@@ -31,6 +31,8 @@ type Entry struct {
 	Event, Command string
 	// Program is the sledctl that Command runs.
 	Program string
+	// Shared says that Command does more than run the hook. It is the person's, and is never removed.
+	Shared bool
 
 	// path leads from the root through hooks, the event, the group and its list, to the hook.
 	path [6]value
@@ -52,10 +54,15 @@ func ReadSettings(agent Agent, file string) (*Settings, error) {
 	return s, nil
 }
 
+// shellWord matches one word of a command, with no operator or comment outside its quotes.
+const shellWord = `(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|<>()#\x60])+`
+
 var (
 	plainWord = regexp.MustCompile(`^[\w@%+:,./=-]+$`)
 	// hookCommand matches variables, a program, any flags, "hook" and an agent.
-	hookCommand = regexp.MustCompile(`^\s*(?:\w+=\S*\s+)*((?:'[^']*'|"[^"]*"|\\.|[^\s'"\\])+)\s+(?:-[^;&|]*?\s)?hook\s+(\w+)`)
+	hookCommand = regexp.MustCompile(`^\s*(?:\w+=\S*\s+)*((?:'[^']*'|"[^"]*"|\\.|[^\s'"\\;&|])+)\s+(?:-[^;&|]*?\s)?hook\s+(\w+)`)
+	// loneCommand matches the whole of one simple command, and the "|| true" that Command adds.
+	loneCommand = regexp.MustCompile(`^\s*` + shellWord + `(?:[ \t]+` + shellWord + `)*(?:[ \t]*\|\|[ \t]*true)?\s*$`)
 	quoting     = strings.NewReplacer(`\'`, `'`, `'`, ``, `"`, ``, `\ `, ` `)
 )
 
@@ -89,7 +96,7 @@ func (s *Settings) Entries() (entries []Entry) {
 			for _, hook := range list.children() {
 				command := hook.member("command").Str
 				if program := s.agent.program(command); program != "" {
-					entries = append(entries, Entry{event.key, command, program, [...]value{root, hooks, event, group, list, hook}})
+					entries = append(entries, Entry{event.key, command, program, !loneCommand.MatchString(command), [...]value{root, hooks, event, group, list, hook}})
 				}
 			}
 		}
@@ -98,15 +105,21 @@ func (s *Settings) Entries() (entries []Entry) {
 }
 
 // Install leaves the file with one hook, command, on each of the events, and no other sledmesh hook.
+// A shared entry stays, and counts as its event's hook.
 func (s *Settings) Install(command string, events []string) error {
 	if len(events) > 0 && s.agent.program(command) == "" {
 		return errors.New(`this program's name must contain "sledctl", by which its hooks are found again`)
 	}
 	// A hook that is right stays as it is, with any change that the person made to it.
-	missing := slices.Clone(events)
+	missing := slices.DeleteFunc(slices.Clone(events), func(event string) bool {
+		return slices.ContainsFunc(s.Entries(), func(e Entry) bool { return e.Shared && e.Event == event })
+	})
 	// Going backwards undoes add exactly, and keeps the earlier entries' numbers.
 	for n := len(s.Entries()) - 1; n >= 0; n-- {
 		e := s.Entries()[n]
+		if e.Shared {
+			continue
+		}
 		if i := slices.Index(missing, e.Event); i >= 0 && e.Command == command {
 			missing = slices.Delete(missing, i, i+1)
 		} else if err := s.remove(e); err != nil {
@@ -145,7 +158,7 @@ func (s *Settings) add(event, command string) (err error) {
 	return err
 }
 
-// Uninstall removes the file's sledmesh hooks, and what only they needed.
+// Uninstall removes the file's sledmesh hooks, but for shared ones, and what only they needed.
 func (s *Settings) Uninstall() error { return s.Install("", nil) }
 
 func (s *Settings) remove(e Entry) (err error) {

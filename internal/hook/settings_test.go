@@ -123,6 +123,34 @@ func TestUninstallKeepsWhatWasAddedAroundTheHooks(t *testing.T) {
 	}
 }
 
+func TestOnlyACommandThatIsWhollyTheHookIsRemoved(t *testing.T) {
+	for command, ours := range map[string]bool{
+		"sledctl hook claude": true,
+		` "$HOME/bin/sledctl" hook claude --scope "a;b"||true `: true,
+		claude.Command("sledctl", "--scope=it's; a|b #`c`"):     true,
+		"sledctl hook claude || true; ./scripts/check.sh":       false,
+		"sledctl hook claude || true\n./check.sh":               false,
+		"sledctl hook claude\n./check.sh":                       false,
+		"sledctl hook claude && ./check.sh":                     false,
+		"sledctl hook claude || ./check.sh":                     false,
+		"sledctl hook claude | tee log":                         false,
+		"sledctl hook claude >>log":                             false,
+		"./check.sh;sledctl hook claude":                        false,
+		"X=1;./check.sh sledctl hook claude":                    false,
+	} {
+		for _, change := range []func(*Settings) error{(*Settings).Uninstall, install(claude.Command("/new/sledctl"), false)} {
+			file := filepath.Join(t.TempDir(), "settings.json")
+			quoted, _ := json.Marshal(command)
+			if err := os.WriteFile(file, []byte(`{"hooks":{"SessionStart":[{"hooks":[{"type":"command","command":`+string(quoted)+`}]}]}}`), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			if s := edit(t, file, change); (len(eventsOf(t, s, command)) == 0) != ours {
+				t.Errorf("%q became %s", command, s.Text())
+			}
+		}
+	}
+}
+
 func TestUninstallRemovesAFileThatInstallMade(t *testing.T) {
 	file := filepath.Join(t.TempDir(), ".claude", "settings.json")
 	edit(t, file, install(claude.Command("sledctl"), false))
