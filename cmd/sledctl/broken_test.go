@@ -24,9 +24,13 @@ type broken struct {
 }
 
 func brokenNode(t *testing.T, behind *nodetest.Node) string {
+	return serveSessions(t, broken{real: behind})
+}
+
+func serveSessions(t *testing.T, sessions pb.SessionServiceServer) string {
 	l, server := must(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer()
-	pb.RegisterClusterServiceServer(server, broken{real: behind})
-	pb.RegisterSessionServiceServer(server, broken{real: behind})
+	pb.RegisterClusterServiceServer(server, broken{})
+	pb.RegisterSessionServiceServer(server, sessions)
 	go func() { _ = server.Serve(l) }()
 	t.Cleanup(server.Stop)
 	return l.Addr().String()
@@ -48,6 +52,20 @@ func (b broken) AssemblePromptContext(ctx context.Context, req *pb.AssemblePromp
 func (broken) Commit(ctx context.Context, _ *pb.CommitRequest) (*pb.CommitResponse, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()
+}
+
+// backlogged is a node on which reading a backlog misses any deadline. The rest works.
+type backlogged struct{ broken }
+
+func (b backlogged) AssemblePromptContext(ctx context.Context, req *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error) {
+	if req.GetCursor() == "" {
+		return nil, status.FromContextError(context.DeadlineExceeded).Err()
+	}
+	return b.broken.AssemblePromptContext(ctx, req)
+}
+
+func (b backlogged) Commit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitResponse, error) {
+	return b.real.SessionClient.Commit(ctx, req)
 }
 
 // silentNode takes connections and never answers, like a frozen process.

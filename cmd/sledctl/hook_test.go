@@ -216,6 +216,24 @@ func TestABacklogIsDigestedWithinTheCap(t *testing.T) {
 	}
 }
 
+func TestABacklogThatCannotBeReadInTimeIsSkippedWithASnapshot(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	slow := ctl{t: t, addr: serveSessions(t, backlogged{broken{real: n}}), stdin: prompt}
+	const scope = "--scope=story:needle"
+	c.told(startup, scope)
+
+	n.Log("hay")
+	has(t, slow.ok("hook", "claude", scope), "did not answer in the time")
+	equal(t, slow.told(prompt, scope), "")
+	equal(t, c.told(prompt), "") // the empty snapshot was committed
+
+	n.Log("hay", "needle")
+	has(t, slow.ok("hook", "claude", scope), "did not answer in the time")
+	has(t, slow.told(prompt, scope), "needle")
+	equal(t, c.told(prompt, scope), "")
+}
+
 func TestAHookIsSilentOnNothingNewAndOnTheSessionsOwnEvents(t *testing.T) {
 	newHome(t)
 	c, _ := alone(t)

@@ -180,12 +180,17 @@ func (c Call) deliver(ctx context.Context, session string, mem *memory, emit fun
 		})
 	}
 	var resp *pb.AssemblePromptContextResponse
-	if mem.OwesSnapshot {
+	if mem.OwesSnapshot || mem.Overran {
 		resp, err = peek("start", false)
 	} else if resp, err = peek("", false); resp.GetRemaining() > longestDigest {
 		resp, err = peek("start", false)
 	} else if resp.GetRemaining() > 0 {
 		resp, err = peek("", true)
+	}
+	if status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded) {
+		// A backlog that the scope filters out is read again by each peek, and only grows.
+		// If it is the snapshot that overran, the backlog gets another try.
+		mem.Overran = !mem.Overran
 	}
 	if err != nil {
 		return err
@@ -198,7 +203,8 @@ func (c Call) deliver(ctx context.Context, session string, mem *memory, emit fun
 	if mem.OwesSnapshot {
 		mem.OwesSnapshot, mem.LastSnapshot = false, time.Now()
 	}
-	mem.Uncommitted = resp.GetCursor()
+	// An empty block is committed too: its cursor is past all that was filtered out or skipped.
+	mem.Overran, mem.Uncommitted = false, resp.GetCursor()
 	return commit()
 }
 

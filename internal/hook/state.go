@@ -24,6 +24,8 @@ type memory struct {
 	// OwesSnapshot says that the conversation has lost its history, and not been given a snapshot yet.
 	OwesSnapshot bool      `json:"owes_snapshot"`
 	LastSnapshot time.Time `json:"last_snapshot"`
+	// Overran says that the backlog could not be read in a hook's time, so the next call skips it with a snapshot.
+	Overran bool `json:"overran"`
 	// Uncommitted is the cursor of a block that was printed.
 	Uncommitted string `json:"uncommitted"`
 }
