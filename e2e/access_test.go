@@ -64,7 +64,7 @@ func (s secured) renew() {
 }
 
 func (s secured) tlsFlags(more ...string) []string {
-	return append([]string{"--tls-cert", s.cert, "--tls-key", s.key}, more...)
+	return append([]string{"--tls-cert-file", s.cert, "--tls-key-file", s.key}, more...)
 }
 
 func (s secured) ctl(n *harness.Node, token string, args ...string) harness.Command {

@@ -21,6 +21,8 @@ func TestAStartThatFailsIsExplainedInOneLineWithTheRemedy(t *testing.T) {
 	s.ok(err)
 	defer holder.Close()
 	s.ok(os.WriteFile(other.admin, []byte("my notes\n"), 0o600))
+	key := s.read(s.key)
+	keyLine := strings.Split(key, "\n")[1]
 
 	for name, c := range map[string]struct {
 		harness.Options
@@ -38,15 +40,19 @@ func TestAStartThatFailsIsExplainedInOneLineWithTheRemedy(t *testing.T) {
 		"a taken directory":      {harness.Options{Dir: inviter.Dir}, "in use by another process", "choose another with --data"},
 		"an unreachable inviter": {harness.Options{Join: orphan}, "cannot reach the inviter at " + gone.Peers, "check that it is running"},
 		"an unreachable address": {harness.Options{Join: invite, Args: []string{"--advertise", harness.Loopback(gone.Port)}}, "cannot reach this node at " + gone.Peers, "set --cluster-host and --advertise"},
-		"a network, no TLS":      {harness.Options{Join: invite, Args: []string{"--api-host", "0.0.0.0", "--admin-token-file", s.admin}}, "open the API to the network", "add --tls-cert"},
+		"a network, no TLS":      {harness.Options{Join: invite, Args: []string{"--api-host", "0.0.0.0", "--admin-token-file", s.admin}}, "open the API to the network", "add --tls-cert-file"},
 		"a network, no tokens":   {harness.Options{Args: s.tlsFlags("--api-host", "0.0.0.0")}, "the cluster has no token", "add --admin-token-file"},
-		"half of TLS":            {harness.Options{Args: []string{"--tls-cert", s.cert}}, "--tls-key", "give both"},
-		"another's key":          {harness.Options{Args: []string{"--tls-cert", s.cert, "--tls-key", other.key}}, "does not match", "a PEM certificate and its unencrypted key"},
+		"half of TLS":            {harness.Options{Args: []string{"--tls-cert-file", s.cert}}, "--tls-key-file", "give both"},
+		"another's key":          {harness.Options{Args: []string{"--tls-cert-file", s.cert, "--tls-key-file", other.key}}, "does not match", "a PEM certificate and its unencrypted key"},
+		"a key for its file":     {harness.Options{Args: []string{"--tls-cert-file", s.cert, "--tls-key-file", key}}, "--tls-key-file needs a value", "see sledd --help"},
+		"a key in a variable":    {harness.Options{Env: []string{"SLEDMESH_TLS_CERT_FILE=" + s.cert, "SLEDMESH_TLS_KEY_FILE=" + key}}, "--tls-key-file", "not its contents"},
+		"a key for a chain":      {harness.Options{Args: []string{"--tls-cert-file=" + key, "--tls-key-file", s.key}}, "--tls-cert-file", "not its contents"},
+		"a secret for its file":  {harness.Options{Args: []string{"--github-secret-file", keyLine}}, "--github-secret-file", "not its contents"},
 		"some other file":        {harness.Options{Args: []string{"--admin-token-file", other.admin}}, "something other than one token", "name a new file"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := harness.New(t, c.Options).Command().Run()
-			if r.Status < 1 || r.Stdout != "" || strings.Count(r.Stderr, "\n") != 1 || strings.Contains(r.Stderr, invite[:40]) ||
+			if r.Status < 1 || r.Stdout != "" || strings.Count(r.Stderr, "\n") != 1 || strings.Contains(r.Stderr, invite[:40]) || strings.Contains(r.Stderr, keyLine) ||
 				!strings.Contains(r.Stderr, c.cause) || !strings.Contains(r.Stderr, c.remedy) {
 				t.Errorf("status %d: %s%s", r.Status, r.Stdout, r.Stderr)
 			}

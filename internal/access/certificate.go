@@ -8,8 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/sledmesh/sledmesh/internal/secret"
 )
 
 // Certificate is the API's TLS certificate. It follows its files, so a renewal needs no restart.
@@ -37,31 +36,22 @@ func (c *Certificate) stat() (stamp string) {
 	return stamp
 }
 
-// readText returns a file as UTF-8.
-func readText(file string) ([]byte, error) {
-	raw, err := os.ReadFile(file)
-	if err == nil {
-		raw, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	}
-	return raw, err
-}
-
 func (c *Certificate) load(stamp string) error {
 	c.stamp = stamp
-	chain, err := readText(c.certFile)
+	chain, err := secret.ReadFile(c.certFile)
 	if err != nil {
-		return fmt.Errorf("--tls-cert: %w", err)
+		return fmt.Errorf("--tls-cert-file: %w", err)
 	}
-	key, err := readText(c.keyFile)
+	key, err := secret.ReadFile(c.keyFile)
 	if err != nil {
-		return fmt.Errorf("--tls-key: %w", err)
+		return fmt.Errorf("--tls-key-file: %w", err)
 	}
 	pair, err := tls.X509KeyPair(chain, key)
 	if err != nil {
-		return fmt.Errorf("--tls-cert %s and --tls-key %s must be a PEM certificate and its unencrypted key (%w)", c.certFile, c.keyFile, err)
+		return fmt.Errorf("--tls-cert-file and --tls-key-file must be a PEM certificate and its unencrypted key (%w)", err)
 	}
 	if info, err := os.Stat(c.keyFile); err == nil && info.Mode()&0o004 != 0 {
-		c.logger.Warn("every user can read the TLS key: run chmod 600 on it", "file", c.keyFile)
+		c.logger.Warn("every user can read the TLS key: run chmod 600 on --tls-key-file")
 	}
 	if time.Now().After(pair.Leaf.NotAfter) {
 		c.logger.Warn("the TLS certificate has expired, and clients will refuse it: renew it", "file", c.certFile, "expired", pair.Leaf.NotAfter)

@@ -10,13 +10,14 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/atomicfile"
 	"github.com/sledmesh/sledmesh/internal/roster"
+	"github.com/sledmesh/sledmesh/internal/secret"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 // KeepAdminToken leaves a working admin token in a file, and reports whether it had to make one.
 // It never adopts a secret that it finds there: that one may have been revoked.
 func KeepAdminToken(r *roster.Roster, file string, now time.Time) (made bool, err error) {
-	raw, err := readText(file)
+	raw, err := secret.ReadFile(file)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return false, err
 	}

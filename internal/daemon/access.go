@@ -14,8 +14,8 @@ import (
 const maxLimit = 1 << 24
 
 type accessFlags struct {
-	TLSCert        string   `group:"Access" name:"tls-cert" help:"Serve gRPC and HTTP over TLS, with the PEM certificate chain in this file. A renewed one is picked up." placeholder:"FILE"`
-	TLSKey         string   `group:"Access" name:"tls-key" help:"The certificate's PEM key." placeholder:"FILE"`
+	TLSCertFile    string   `group:"Access" name:"tls-cert-file" help:"Serve gRPC and HTTP over TLS, with the PEM certificate chain in this file. A renewed one is picked up." placeholder:"FILE"`
+	TLSKeyFile     string   `group:"Access" name:"tls-key-file" help:"The certificate's PEM key." placeholder:"FILE"`
 	AdminTokenFile string   `group:"Access" help:"Keep an admin's API token in this file, making one if need be. From then on every member asks every caller for a token." placeholder:"FILE"`
 	Insecure       bool     `group:"Access" help:"Serve the API on an address that is not loopback even without TLS or tokens."`
 	AllowHost      []string `group:"Access" help:"A further name that an API without tokens accepts in Host and Origin." placeholder:"NAME"`
@@ -36,10 +36,10 @@ func (f *accessFlags) access(config *node.Config) (err error) {
 	config.AdminTokenFile, config.Insecure = f.AdminTokenFile, f.Insecure
 	config.API = api.Config{AllowHosts: f.AllowHost, MaxConnections: f.MaxConnections, MaxStreams: f.MaxStreams, Pprof: f.Pprof}
 	switch {
-	case (f.TLSCert == "") != (f.TLSKey == ""):
-		return errors.New("--tls-cert and --tls-key go together: give both")
-	case f.TLSCert != "":
-		config.API.Certificate, err = access.LoadCertificate(f.TLSCert, f.TLSKey, config.Logger)
+	case (f.TLSCertFile == "") != (f.TLSKeyFile == ""):
+		return errors.New("--tls-cert-file and --tls-key-file go together: give both")
+	case f.TLSCertFile != "":
+		config.API.Certificate, err = access.LoadCertificate(f.TLSCertFile, f.TLSKeyFile, config.Logger)
 	}
 	return err
 }

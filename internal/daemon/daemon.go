@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -50,7 +51,7 @@ func Main(p Program, args []string) int {
 		kong.Vars{"connections": strconv.Itoa(api.DefaultMaxConnections), "streams": strconv.Itoa(api.DefaultMaxStreams)})
 	command, err := parser.Parse(args)
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %s; see %s --help\n", p.Name, secret.Hide(err.Error()), p.Name)
+		fmt.Fprintf(os.Stderr, "%s: %s; see %s --help\n", p.Name, usageError(err, args), p.Name)
 		return 2
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -61,6 +62,17 @@ func Main(p Program, args []string) int {
 		return 1
 	}
 	return 0
+}
+
+// usageError words the parser's error. That quotes a value which looks like a flag, as a PEM key does.
+func usageError(err error, args []string) string {
+	mayGetSecrets := []string{"--tls-cert-file", "--tls-key-file", "--github-secret", "--github-secret-file"}
+	for i := 1; i < len(args); i++ {
+		if flag := args[i-1]; slices.Contains(mayGetSecrets, flag) && strings.HasPrefix(args[i], "-") {
+			return fmt.Sprintf(`%s needs a value, and what follows it begins with "-"`, flag)
+		}
+	}
+	return secret.Hide(err.Error())
 }
 
 // help shows the default command's flags too, since few will type its name.

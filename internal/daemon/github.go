@@ -1,12 +1,11 @@
 package daemon
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/sledmesh/sledmesh/internal/secret"
 )
 
 type gitHubFlags struct {
@@ -18,16 +17,13 @@ func (f *gitHubFlags) gitHubSecret() (string, error) {
 	if f.GithubSecretFile == "" {
 		return strings.TrimSpace(f.GithubSecret), nil
 	}
-	text, err := os.ReadFile(f.GithubSecretFile)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	}
+	text, err := secret.ReadFile(f.GithubSecretFile)
 	if err != nil {
 		return "", fmt.Errorf("--github-secret-file: %w", err)
 	}
-	secret := strings.TrimSpace(string(text))
-	if secret == "" || strings.ContainsAny(secret, "\r\n") {
-		return "", fmt.Errorf("--github-secret-file: %s must hold the secret alone, on one line", f.GithubSecretFile)
+	line := strings.TrimSpace(string(text))
+	if line == "" || strings.ContainsAny(line, "\r\n") {
+		return "", errors.New("--github-secret-file must hold the secret alone, on one line")
 	}
-	return secret, nil
+	return line, nil
 }

@@ -16,7 +16,7 @@ func (n *Node) exposed() bool {
 // checkTLS comes before the join, so that a start which must fail uses up no invite.
 func (n *Node) checkTLS() error {
 	if c := n.config; n.exposed() && !c.Insecure && c.API.Certificate == nil {
-		return fmt.Errorf("--api-host %s would open the API to the network, which needs TLS and tokens: add --tls-cert, --tls-key and --admin-token-file, or --insecure if all who can reach it are trusted", c.APIHost)
+		return fmt.Errorf("--api-host %s would open the API to the network, which needs TLS and tokens: add --tls-cert-file, --tls-key-file and --admin-token-file, or --insecure if all who can reach it are trusted", c.APIHost)
 	}
 	return nil
 }

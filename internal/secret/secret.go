@@ -1,8 +1,17 @@
 // Package secret recognises invites and API tokens in text, so that one typed in
-// the wrong place is not repeated in a message.
+// the wrong place is not repeated in a message. It also reads the files that hold secrets.
 package secret
 
-import "regexp"
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
 
 var pattern = regexp.MustCompile(`\b(sled1_|sledkey1_)[\w-]{20,}`)
 
@@ -11,3 +20,16 @@ func In(text string) bool { return pattern.MatchString(text) }
 
 // Hide leaves only the prefix of each.
 func Hide(text string) string { return pattern.ReplaceAllString(text, "${1}...") }
+
+// ReadFile returns a file as UTF-8. Its error leaves out the name, which may be
+// the secret itself, given in its file's place.
+func ReadFile(name string) ([]byte, error) {
+	text, err := os.ReadFile(name)
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("cannot read the file (%w): give its name, not its contents", e.Err)
+	}
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	return text, err
+}
