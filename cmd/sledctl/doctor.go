@@ -100,12 +100,12 @@ func (r *report) checkCluster(ctx context.Context, cl *client.Client) error {
 	if skew < 0 {
 		skew = min(skew+took, 0)
 	}
-	r.checkSleds(node.GetName(), skew, sleds.GetSleds())
+	r.checkSleds(node.GetName(), skew, sleds)
 	return nil
 }
 
 // checkSleds judges the members as the node named self sees them. ownSkew is this machine's.
-func (r *report) checkSleds(self string, ownSkew time.Duration, sleds []*pb.Sled) {
+func (r *report) checkSleds(self string, ownSkew time.Duration, list *pb.ListSledsResponse) {
 	var peers, lag, clock report
 	checkClock := func(name string, skew time.Duration) {
 		if skew.Abs() > worryingSkew {
@@ -116,7 +116,7 @@ func (r *report) checkSleds(self string, ownSkew time.Duration, sleds []*pb.Sled
 	}
 	checkClock("this machine", ownSkew)
 	up, mostLag := 0, uint64(0)
-	for _, s := range sleds {
+	for _, s := range list.GetSleds() {
 		name, notices := s.GetName(), strings.Join(s.GetNotices(), "; ")
 		switch s.GetState() {
 		case pb.SledState_SLED_STATE_RETIRED:
@@ -137,6 +137,11 @@ func (r *report) checkSleds(self string, ownSkew time.Duration, sleds []*pb.Sled
 				"%s lacks %s that %s holds, and holds %d that it lacks", name, count(s.GetLag(), "event"), self, s.GetAhead())
 		}
 		checkClock(name, s.GetClockSkew().AsDuration())
+	}
+	if list.GetLimited() { // what it shows can be a problem, but never an all-clear
+		peers.add("warn", "peers", "run doctor with a token that has no --sleds", "the token is limited to some sleds, so other members and lag were not checked")
+		*r = slices.Concat(*r, peers, clock)
+		return
 	}
 	if len(peers) == 0 && up == 1 {
 		peers.add("ok", "peers", "", `%s is alone; "sledctl invite" admits another machine`, self)

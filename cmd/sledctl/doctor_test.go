@@ -61,14 +61,23 @@ func TestDoctorFindsADeadDaemonAndADownPeer(t *testing.T) {
 	nodetest.Eventually(t, "beta is reported", func() bool { return strings.Contains(c.troubles(), "fail peers: beta is down") })
 }
 
+func TestDoctorGivesNoAllClearWithALimitedToken(t *testing.T) {
+	newHome(t)
+	c := on(t, nodetest.New(t, "alpha", "beta").Node("alpha"))
+	admin := strings.TrimSpace(c.ok("token", "create", "--role", "admin"))
+	t.Setenv("SLEDMESH_TOKEN", strings.TrimSpace(c.ok("--token", admin, "token", "create", "--role", "read", "--sleds", "alpha")))
+	has(t, c.troubles(), "warn peers: the token is limited to some sleds, so other members and lag were not checked")
+	equal(t, gjson.Get(c.ok("--json", "doctor"), `checks.#(status=="ok")#.check`).Raw, `["daemon"]`)
+}
+
 func TestDoctorFindsLagSkewAndNotices(t *testing.T) {
 	const up = pb.SledState_SLED_STATE_UP
 	var r report
-	r.checkSleds("gw", time.Minute, []*pb.Sled{
+	r.checkSleds("gw", time.Minute, &pb.ListSledsResponse{Sleds: []*pb.Sled{
 		{Name: "fine", State: up, Lag: 3, ClockSkew: durationpb.New(time.Second)},
 		{Name: "gone", State: pb.SledState_SLED_STATE_RETIRED, Lag: 900},
 		{Name: "slow", State: up, Lag: 500, ClockSkew: durationpb.New(-time.Hour), Notices: []string{"two processes use this name"}},
-	})
+	}})
 	var got string
 	for _, f := range r {
 		got += f.Status + " " + f.Check + ": " + f.Detail + "\n"
