@@ -204,6 +204,9 @@ func (r *report) checkHooks(agent hook.Agent, project string) {
 			"doubled: %s, in %s", strings.Join(doubled, ", "), where)
 	}
 
+	if len(files) == 0 { // no hook will run, so a failure would never clear
+		return
+	}
 	stamp := func(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 	switch h := agent.History(); {
 	case h.LastFailure.After(h.LastSuccess):

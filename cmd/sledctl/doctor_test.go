@@ -48,6 +48,16 @@ func TestDoctorFindsMissingDoubledAndBrokenHooks(t *testing.T) {
 	has(t, c.troubles(), "fail claude hooks", "not valid JSON")
 }
 
+func TestDoctorForgetsTheFailureOfHooksThatAreUninstalled(t *testing.T) {
+	newHome(t)
+	c, _ := alone(t)
+	c.ok("hook", "install", "claude")
+	ctl{t: t, addr: deadAddr, stdin: prompt}.ok("hook", "claude")
+	has(t, c.troubles(), "last failure")
+	c.ok("hook", "uninstall", "claude")
+	lacks(t, c.ok("doctor"), "last failure")
+}
+
 func TestDoctorFindsADeadDaemonAndADownPeer(t *testing.T) {
 	newHome(t)
 	r := ctl{t: t, addr: deadAddr}.try("doctor")
