@@ -33,6 +33,7 @@ func (*doctorCmd) Help() string {
 // finding is one line of the report.
 type finding struct {
 	Check  string `json:"check"`
+	Agent  string `json:"agent"`  // whose hooks, or ""
 	Status string `json:"status"` // ok, warn or fail
 	Detail string `json:"detail"`
 	Remedy string `json:"remedy"`
@@ -41,7 +42,7 @@ type finding struct {
 type report []finding
 
 func (r *report) add(status, check, remedy, format string, args ...any) {
-	*r = append(*r, finding{check, status, fmt.Sprintf(format, args...), remedy})
+	*r = append(*r, finding{Check: check, Status: status, Detail: fmt.Sprintf(format, args...), Remedy: remedy})
 }
 
 func (*doctorCmd) Run(ctx context.Context, a *app) error {
@@ -59,7 +60,12 @@ func (*doctorCmd) Run(ctx context.Context, a *app) error {
 	}
 	before := len(r)
 	for _, agent := range hook.Agents {
-		r.checkHooks(agent, project)
+		var hooks report
+		hooks.checkHooks(agent, project)
+		for _, f := range hooks {
+			f.Agent = agent.Name
+			r = append(r, f)
+		}
 	}
 	if len(r) == before {
 		r.add("warn", "hooks", `if you use one, run "sledctl hook install claude" (or codex, or gemini)`, "missing: no coding agent was found on this machine")
@@ -70,7 +76,7 @@ func (*doctorCmd) Run(ctx context.Context, a *app) error {
 	} else {
 		var rows [][]string
 		for _, f := range r {
-			if rows = append(rows, []string{f.Status, f.Check, f.Detail}); f.Remedy != "" {
+			if rows = append(rows, []string{f.Status, strings.TrimSpace(f.Agent + " " + f.Check), f.Detail}); f.Remedy != "" {
 				rows = append(rows, []string{" ", " ", "-> " + f.Remedy})
 			}
 		}
@@ -159,7 +165,8 @@ func (r *report) checkSleds(self string, ownSkew time.Duration, list *pb.ListSle
 
 // checkHooks says nothing of an agent that is not on this machine.
 func (r *report) checkHooks(agent hook.Agent, project string) {
-	check, install := agent.Name+" hooks", fmt.Sprintf(`run "sledctl hook install %s"`, agent.Name)
+	const check = "hooks"
+	install := fmt.Sprintf(`run "sledctl hook install %s"`, agent.Name)
 	_, err := exec.LookPath(agent.Name)
 	present, before := err == nil, len(*r)
 	places, gone := map[string][]string{}, map[string]bool{} // files by event; programs

@@ -33,7 +33,8 @@ func TestDoctorFindsMissingDoubledAndBrokenHooks(t *testing.T) {
 	c, _ := alone(t)
 	has(t, c.troubles(), "no coding agent")
 	check(os.Mkdir(filepath.Dir(settings), 0o700))
-	equal(t, c.troubles(), "warn claude hooks: missing: SessionStart, UserPromptSubmit\n")
+	equal(t, c.troubles(), "warn hooks: missing: SessionStart, UserPromptSubmit\n")
+	equal(t, gjson.Get(c.ok("--json", "doctor"), `checks.#(check=="hooks").agent`).Str, "claude")
 	c.ok("hook", "install", "claude")
 	has(t, c.troubles(), "have not run yet")
 	c.told(prompt)
@@ -45,7 +46,7 @@ func TestDoctorFindsMissingDoubledAndBrokenHooks(t *testing.T) {
 	check(os.WriteFile(settings, []byte(moved), 0o600))
 	has(t, c.troubles(), "runs /gone/sledctl, which is not there")
 	check(os.WriteFile(settings, []byte("{"), 0o600))
-	has(t, c.troubles(), "fail claude hooks", "not valid JSON")
+	has(t, c.troubles(), "fail hooks", "not valid JSON")
 }
 
 func TestDoctorForgetsTheFailureOfHooksThatAreUninstalled(t *testing.T) {
