@@ -4,15 +4,19 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/url"
+	"strconv"
 	"strings"
 	"time"
 )
 
 // readyCommand is the health check of an image that has no HTTP client.
 type readyCommand struct {
-	Port int  `help:"The node's --port." default:"${port}"`
-	TLS  bool `name:"tls" help:"The node serves TLS. Its certificate is not checked."`
+	APIHost string `name:"api-host" help:"The node's --api-host. 0.0.0.0 and :: mean loopback." default:"127.0.0.1"`
+	Port    int    `help:"The node's --port." default:"${port}"`
+	TLS     bool   `name:"tls" help:"The node serves TLS. Its certificate is not checked."`
 }
 
 func (c *readyCommand) Run(in *invocation) error {
@@ -20,11 +24,17 @@ func (c *readyCommand) Run(in *invocation) error {
 	if c.TLS {
 		scheme = "https"
 	}
-	req, err := http.NewRequestWithContext(in.ctx, http.MethodGet, fmt.Sprintf("%s://127.0.0.1:%d/readyz", scheme, c.Port+1), nil)
+	host := c.APIHost
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1" // a listener on :: takes IPv4 too
+	}
+	probe := url.URL{Scheme: scheme, Host: net.JoinHostPort(host, strconv.Itoa(c.Port+1)), Path: "/readyz"}
+	req, err := http.NewRequestWithContext(in.ctx, http.MethodGet, probe.String(), nil)
 	if err != nil {
 		return err
 	}
-	// No certificate names loopback, and nothing secret is sent.
+	req.Host = "localhost" // an API without tokens refuses names that it does not know
+	// The certificate need not name this address, and nothing secret is sent.
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	resp, err := client.Do(req)
 	if err != nil {
