@@ -21,6 +21,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/sledmesh/sledmesh/e2e/harness"
 )
 
@@ -194,6 +196,28 @@ func TestAClusterOnTheNetworkIsRunWithTokensOverTLSAndKeepsItsSecrets(t *testing
 			return nil
 		}))
 	}
+}
+
+func TestAnInstalledHookWorksOverTLSWithAToken(t *testing.T) {
+	s, home := newSecured(t), t.TempDir()
+	n := harness.Start(t, harness.Options{Name: "alpha", Port: harness.FreePort(t), Args: s.tlsFlags("--admin-token-file", s.admin)})
+	token := s.read(s.admin)
+	s.line(n, token, "log", "guarded", "--to", "qa")
+	install := s.ctl(n, token, "hook", "install", "claude")
+	install.Env = append(install.Env, "HOME="+home, "XDG_CACHE_HOME="+home, "CLAUDE_CONFIG_DIR="+home)
+	install.Must(t)
+	command := gjson.Get(s.read(filepath.Join(home, "settings.json")), "hooks.SessionStart.0.hooks.0.command").Str
+
+	sessions := 0
+	harness.Eventually(t, "the hook tells of the event", func() error { // on a busy machine it may run out of time
+		sessions++
+		input := fmt.Sprintf(`{"session_id":"s%d","hook_event_name":"SessionStart"}`, sessions)
+		out := harness.Command{Args: []string{"sh", "-c", command}, Env: install.Env, Stdin: input}.Must(t)
+		if !strings.Contains(gjson.Get(out, "hookSpecificOutput.additionalContext").Str, "guarded") {
+			return fmt.Errorf("%s printed %q", command, out)
+		}
+		return nil
+	})
 }
 
 func TestRevokingTheLastTokenOpensNothingAndARestartMakesAnother(t *testing.T) {

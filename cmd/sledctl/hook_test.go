@@ -101,6 +101,13 @@ func TestADeadDaemonOrOddInputNeverBlocksAPrompt(t *testing.T) {
 	has(t, live.told(prompt), "alpha x")
 }
 
+func TestAHooksLimitLeavesItsProcessTimeWithin500Milliseconds(t *testing.T) {
+	const startAndExit = 100 * time.Millisecond
+	if realHookLimit+startAndExit > 500*time.Millisecond {
+		t.Errorf("the limit is %v", realHookLimit)
+	}
+}
+
 func TestAFailureIsToldOnceAndDoctorShowsIt(t *testing.T) {
 	newHome(t)
 	live, _ := alone(t)

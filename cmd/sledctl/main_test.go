@@ -23,6 +23,8 @@ var (
 	deadAddr string
 	// realEnv is the environment before TestMain replaced the home directory.
 	realEnv = os.Environ()
+	// realHookLimit is the limit before TestMain raised it.
+	realHookLimit = hookLimit
 )
 
 func TestMain(m *testing.M) {
