@@ -209,6 +209,15 @@ func TestAnAppendWaitsForItsCopies(t *testing.T) {
 	told(t, c.Node("beta"), &ask{Session: "fresh", Cursor: "start"}, "a", "b")
 }
 
+func TestAForwardedAppendSaysWhichCopiesAreMissing(t *testing.T) {
+	c, gateway, _, _ := trio(t)
+	c.Cut("beta")
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	_, err := gateway.EventClient.AppendEvents(ctx, &pb.AppendEventsRequest{Sled: "alpha", Events: []*pb.Event{{Story: "a"}}, Copies: 3})
+	refused(t, err, codes.DeadlineExceeded, `logged on "alpha", but only 2 of 3 copies`)
+}
+
 func TestSixteenNodesConverge(t *testing.T) {
 	c := nodetest.New(t)
 	var nodes []*nodetest.Node

@@ -51,7 +51,11 @@ func (r *Replicator) Forward(ctx context.Context, sled string, req *pb.AppendEve
 	if err != nil {
 		return nil, err
 	}
-	resp, err := l.call(ctx, dataTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Append{Append: raw}})
+	call := &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Append{Append: raw}}
+	if deadline, ok := ctx.Deadline(); ok {
+		call.TimeoutNanos = max(time.Until(deadline).Nanoseconds(), 1)
+	}
+	resp, err := l.call(ctx, dataTimeout, call)
 	if ctx.Err() == nil && errors.Is(err, errNoAnswer) {
 		return nil, fault.New(codes.Unavailable, "sled %q did not answer, and may or may not have logged the events: %s", sled, fault.From(err).Message)
 	}

@@ -12,11 +12,12 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/fault"
 	"github.com/sledmesh/sledmesh/internal/roster"
+	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
 // settleTimeout bounds the catching up that makes a join, a retirement or a stop
-// seamless. Past it, repair finishes the work in the background.
+// seamless. Past it, repair finishes the work in the background, and a retirement has to be asked for again.
 const settleTimeout = 3 * time.Second
 
 // Join has this node adopted, with all that it holds. For a member of that cluster
@@ -29,9 +30,20 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 	if err != nil {
 		return err
 	}
+	var deleted []store.Key
+	if t.Cluster != r.Roster.View().Cluster {
+		if deleted, err = r.tryEntities(ctx, t, req); err != nil {
+			return err
+		}
+	}
 	resp, err := r.Transport.Adopt(ctx, t, req)
 	if err != nil {
 		return err
+	}
+	for _, key := range deleted {
+		if err := r.Store.ForgetDeletion(ctx, key); err != nil {
+			return err
+		}
 	}
 	if err := r.Roster.Enter(resp); err != nil {
 		return err
@@ -70,6 +82,9 @@ func (r *Replicator) Adopt(ctx context.Context, key ed25519.PublicKey, req *wire
 	// Check the invite first: this node dials no address for a stranger.
 	if err := r.Roster.CheckApplication(key, req); err != nil {
 		return nil, err
+	}
+	if len(req.GetTrial()) > 0 {
+		return &wire.AdoptResponse{}, r.checkTrial(req)
 	}
 	v, replacing := r.Roster.View(), ""
 	if holder, ok := v.Named(req.GetName()); ok && holder.Active() && !holder.Key.Equal(key) {
@@ -130,8 +145,13 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 	l := r.linkNamed(name)
 	if l != nil && !l.is(down) {
 		settle, cancel := context.WithTimeout(ctx, settleTimeout)
-		r.tolerate(l, l.catchUp(settle))
+		err := l.catchUp(settle)
 		cancel()
+		if err != nil {
+			if _, silence := l.hello(ctx); silence == nil {
+				return fault.New(codes.Unavailable, "sled %q is not retired, since %q has not yet copied all that it holds (%v): try again, or stop it first to give the rest up", name, r.Store.Name(), err)
+			}
+		}
 	}
 	if err := r.Roster.Retire(name); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
@@ -75,7 +76,7 @@ func (r *Replicator) Serve(ctx context.Context, key ed25519.PublicKey, req *wire
 		session, err = r.handlers.HandOver(ctx, l.peer().Name, call.HandOver.GetSession())
 		resp.Entities, err = []*wire.Entity{session}, r.count(err)
 	case *wire.ExchangeRequest_Append:
-		resp.Appended, err = r.serveAppend(ctx, call.Append)
+		resp.Appended, err = r.serveAppend(ctx, call.Append, time.Duration(req.GetTimeoutNanos()))
 		poke(l.hurry) // the member waits for the events before it answers its caller
 	case *wire.ExchangeRequest_CatchUp:
 		err = l.catchUp(ctx)
@@ -168,7 +169,12 @@ func (r *Replicator) export(name string) ([]*wire.Entity, error) {
 	return []*wire.Entity{entity}, err
 }
 
-func (r *Replicator) serveAppend(ctx context.Context, raw []byte) ([]byte, error) {
+func (r *Replicator) serveAppend(ctx context.Context, raw []byte, timeout time.Duration) ([]byte, error) {
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
 	var req pb.AppendEventsRequest
 	if err := proto.Unmarshal(raw, &req); err != nil {
 		return nil, r.count(fmt.Errorf("%w append: %w", store.ErrMalformed, err))

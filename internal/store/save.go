@@ -77,6 +77,11 @@ func (x *Entity) change() change {
 
 func (c *change) stage(g *group) {
 	x, key := c.x, c.x.Key()
+	if c.next.hash == 0 {
+		g.check(g.batch.Delete(textKey(keyState, string(key)), nil))
+		g.check(g.batch.Delete(hashKey(bucketOf(key), key), nil))
+		return
+	}
 	g.set(textKey(keyState, string(key)), c.state)
 	g.set(hashKey(bucketOf(key), key), appendNumbers(nil, c.next.hash))
 	if c.docChanged {

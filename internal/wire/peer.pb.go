@@ -37,7 +37,9 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_HandOver
 	//	*ExchangeRequest_Append
 	//	*ExchangeRequest_CatchUp
-	Call          isExchangeRequest_Call `protobuf_oneof:"call"`
+	Call isExchangeRequest_Call `protobuf_oneof:"call"`
+	// For append: how long the caller's own caller will wait. 0 means no limit.
+	TimeoutNanos  int64 `protobuf:"varint,11,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -165,6 +167,13 @@ func (x *ExchangeRequest) GetCatchUp() bool {
 		}
 	}
 	return false
+}
+
+func (x *ExchangeRequest) GetTimeoutNanos() int64 {
+	if x != nil {
+		return x.TimeoutNanos
+	}
+	return 0
 }
 
 type isExchangeRequest_Call interface {
@@ -1131,7 +1140,9 @@ type AdoptRequest struct {
 	// The members of those clusters, whose logs and sessions it brings along.
 	FormerMembers []string `protobuf:"bytes,6,rep,name=former_members,json=formerMembers,proto3" json:"former_members,omitempty"`
 	// Its API asks for tokens, and would stop asking in a cluster that does not.
-	NeedsTokens   bool `protobuf:"varint,7,opt,name=needs_tokens,json=needsTokens,proto3" json:"needs_tokens,omitempty"`
+	NeedsTokens bool `protobuf:"varint,7,opt,name=needs_tokens,json=needsTokens,proto3" json:"needs_tokens,omitempty"`
+	// If set, adopt nobody: only refuse if these sessions and personas of the caller clash with the cluster's.
+	Trial         []*Generation `protobuf:"bytes,8,rep,name=trial,proto3" json:"trial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1215,6 +1226,66 @@ func (x *AdoptRequest) GetNeedsTokens() bool {
 	return false
 }
 
+func (x *AdoptRequest) GetTrial() []*Generation {
+	if x != nil {
+		return x.Trial
+	}
+	return nil
+}
+
+// Generation is how often an entity that exists was deleted before.
+type Generation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Generation    uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Generation) Reset() {
+	*x = Generation{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Generation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Generation) ProtoMessage() {}
+
+func (x *Generation) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Generation.ProtoReflect.Descriptor instead.
+func (*Generation) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Generation) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Generation) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 // AdoptResponse makes the caller a member.
 type AdoptResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1227,7 +1298,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1310,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1323,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AdoptResponse) GetCluster() uint64 {
@@ -1280,7 +1351,7 @@ var File_sledmesh_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\xc8\x03\n" +
+	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\xed\x03\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -1292,7 +1363,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\thand_over\x18\b \x01(\v2\x1a.sledmesh.peer.v1.HandOverH\x00R\bhandOver\x12\x18\n" +
 	"\x06append\x18\t \x01(\fH\x00R\x06append\x12\x1b\n" +
 	"\bcatch_up\x18\n" +
-	" \x01(\bH\x00R\acatchUpB\x06\n" +
+	" \x01(\bH\x00R\acatchUp\x12#\n" +
+	"\rtimeout_nanos\x18\v \x01(\x03R\ftimeoutNanosB\x06\n" +
 	"\x04call\"\xfd\x02\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
@@ -1357,7 +1429,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x03doc\x18\x03 \x01(\fR\x03doc\x128\n" +
 	"\asession\x18\x04 \x01(\v2\x1e.sledmesh.peer.v1.SessionStateR\asession\">\n" +
 	"\bHandOver\x122\n" +
-	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xfc\x01\n" +
+	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xb0\x02\n" +
 	"\fAdoptRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1365,7 +1437,14 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\aaddress\x18\x04 \x01(\v2\x19.sledmesh.peer.v1.AddressR\aaddress\x12'\n" +
 	"\x0fformer_clusters\x18\x05 \x03(\x06R\x0eformerClusters\x12%\n" +
 	"\x0eformer_members\x18\x06 \x03(\tR\rformerMembers\x12!\n" +
-	"\fneeds_tokens\x18\a \x01(\bR\vneedsTokens\"]\n" +
+	"\fneeds_tokens\x18\a \x01(\bR\vneedsTokens\x122\n" +
+	"\x05trial\x18\b \x03(\v2\x1c.sledmesh.peer.v1.GenerationR\x05trial\">\n" +
+	"\n" +
+	"Generation\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\"]\n" +
 	"\rAdoptResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\x06R\acluster\x12\x1a\n" +
 	"\badoption\x18\x02 \x01(\tR\badoption\x12\x16\n" +
@@ -1386,7 +1465,7 @@ func file_sledmesh_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_sledmesh_peer_v1_peer_proto_rawDescData
 }
 
-var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(*ExchangeRequest)(nil),  // 0: sledmesh.peer.v1.ExchangeRequest
 	(*ExchangeResponse)(nil), // 1: sledmesh.peer.v1.ExchangeResponse
@@ -1404,10 +1483,11 @@ var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(*Entity)(nil),           // 13: sledmesh.peer.v1.Entity
 	(*HandOver)(nil),         // 14: sledmesh.peer.v1.HandOver
 	(*AdoptRequest)(nil),     // 15: sledmesh.peer.v1.AdoptRequest
-	(*AdoptResponse)(nil),    // 16: sledmesh.peer.v1.AdoptResponse
-	(*Tip)(nil),              // 17: sledmesh.peer.v1.Tip
-	(*SessionState)(nil),     // 18: sledmesh.peer.v1.SessionState
-	(*Address)(nil),          // 19: sledmesh.peer.v1.Address
+	(*Generation)(nil),       // 16: sledmesh.peer.v1.Generation
+	(*AdoptResponse)(nil),    // 17: sledmesh.peer.v1.AdoptResponse
+	(*Tip)(nil),              // 18: sledmesh.peer.v1.Tip
+	(*SessionState)(nil),     // 19: sledmesh.peer.v1.SessionState
+	(*Address)(nil),          // 20: sledmesh.peer.v1.Address
 }
 var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
@@ -1423,24 +1503,25 @@ var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
 	10, // 10: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
 	13, // 11: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
 	3,  // 12: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
-	17, // 13: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
+	18, // 13: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
 	4,  // 14: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
-	17, // 15: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
+	18, // 15: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
 	5,  // 16: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
 	13, // 17: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
 	4,  // 18: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
-	18, // 19: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
+	19, // 19: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
 	13, // 20: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
-	19, // 21: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
-	0,  // 22: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
-	15, // 23: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
-	1,  // 24: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
-	16, // 25: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
-	24, // [24:26] is the sub-list for method output_type
-	22, // [22:24] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	20, // 21: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
+	16, // 22: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
+	0,  // 23: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
+	15, // 24: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
+	1,  // 25: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
+	17, // 26: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
+	25, // [25:27] is the sub-list for method output_type
+	23, // [23:25] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_peer_proto_init() }
@@ -1466,7 +1547,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_peer_proto_rawDesc), len(file_sledmesh_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
