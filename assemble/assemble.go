@@ -20,7 +20,7 @@ type Source func() (*crdt.Event, error)
 
 // Options says what may go in a block.
 type Options struct {
-	// MaxBytes bounds Block.Text. It must be at least MinBytes.
+	// MaxBytes bounds Block.Text. Less than MinBytes means MinBytes.
 	MaxBytes int
 	// MaxEvents bounds Block.Events, unless it is 0.
 	MaxEvents int
@@ -48,6 +48,7 @@ type Block struct {
 // Page returns the oldest events that fit, and reads no further. If the first
 // does not fit it is cut, so that no event ever blocks a session.
 func Page(sources []Source, opts Options) (Block, error) {
+	opts.MaxBytes = max(opts.MaxBytes, MinBytes)
 	scratch := scratches.Get().(*[]byte)
 	text := append((*scratch)[:0], opening...)
 	var events []crdt.Event
@@ -126,15 +127,25 @@ type reader struct {
 	sled     string
 	tips     []crdt.Pos
 	consumed uint64
+	// sparse says that the filter has dropped an event. From then on, a few kept
+	// events could keep all the source's buffers alive.
+	sparse bool
 }
 
 func (r *reader) advance(keep func(*crdt.Event) bool) (err error) {
-	for {
-		if r.front, err = r.source(); err != nil || r.front == nil || keep == nil || keep(r.front) {
+	for ; ; r.sparse = true {
+		if r.front, err = r.source(); err != nil || r.front == nil {
 			return err
+		}
+		if keep == nil || keep(r.front) {
+			break
 		}
 		r.consume()
 	}
+	if r.sparse {
+		r.front = detach(r.front)
+	}
+	return nil
 }
 
 func (r *reader) consume() {

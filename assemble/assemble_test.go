@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
@@ -183,5 +184,28 @@ func TestASourceThatFailsGivesNoBlock(t *testing.T) {
 	b, err := Page([]Source{from(crdt.Event{Story: "s"}), func() (*crdt.Event, error) { return nil, broken }}, Options{MaxBytes: 8000})
 	if !errors.Is(err, broken) || b.Text != "" || b.Read != nil {
 		t.Errorf("got %+v, %v", b, err)
+	}
+}
+
+func TestAFilteredPageKeepsNoneOfItsSourcesBuffers(t *testing.T) {
+	buffer := strings.Repeat("x", 1000)
+	source := from(crdt.Event{Story: "dropped"}, crdt.Event{Story: "kept", Note: buffer[:5]}, crdt.Event{Story: "kept", Note: buffer[:5]})
+	b, err := Page([]Source{source}, Options{MaxBytes: 1000, Keep: func(e *crdt.Event) bool { return e.Story == "kept" }})
+	if err != nil || len(b.Events) != 2 {
+		t.Fatal(b, err)
+	}
+	for _, e := range b.Events {
+		if e.Note != "xxxxx" || unsafe.StringData(e.Note) == unsafe.StringData(buffer) {
+			t.Errorf("the note %q is not a copy", e.Note)
+		}
+	}
+}
+
+func TestNoBudgetMeansTheSmallest(t *testing.T) {
+	for _, build := range []func([]Source, Options) (Block, error){Page, Digest} {
+		b, err := build([]Source{from(crdt.Event{Sled: "a", Story: "s"})}, Options{})
+		if want := []string{"1970-01-01T00:00:00Z a s"}; err != nil || !slices.Equal(b.Lines, want) {
+			t.Errorf("got %q, %v", b.Lines, err)
+		}
 	}
 }

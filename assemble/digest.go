@@ -26,6 +26,7 @@ func Snapshot(stories Source, opts Options) (Block, error) {
 const maxStories = 1 << 14
 
 func fold(sources []Source, opts Options, snapshot bool) (Block, error) {
+	opts.MaxBytes = max(opts.MaxBytes, MinBytes)
 	type story struct{ project, id string }
 	latest := map[story]*crdt.Event{}
 	newestFirst := func() []*crdt.Event {

@@ -28,7 +28,7 @@ func Render(events []crdt.Event, omitted uint64, snapshot bool, maxBytes int) Bl
 	for i := range b.Events {
 		text = append(appendLine(text, &b.Events[i]), '\n')
 	}
-	b.close(text, appendCount(nil, omitted, snapshot), maxBytes)
+	b.close(text, appendCount(nil, omitted, snapshot), max(maxBytes, MinBytes))
 	return b
 }
 

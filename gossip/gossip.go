@@ -4,6 +4,7 @@ package gossip
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -81,7 +82,7 @@ func Start(ctx context.Context, c Config) (*Mesh, error) {
 	conf.EnableCompression = false // its packets are tiny, and LZW's tables are not
 	ev := &events{observer: c.Observer, self: conf.Name, alive: map[string]int{}}
 	conf.Events, conf.Ping = ev, ev
-	conf.Logger = log.New(debugWriter{c.Logger}, "", 0)
+	conf.Logger = log.New(debugWriter{cmp.Or(c.Logger, slog.New(slog.DiscardHandler))}, "", 0)
 	list, err := memberlist.Create(conf)
 	if err != nil {
 		return nil, fmt.Errorf("start gossip: %w", err)

@@ -92,6 +92,9 @@ func Parse(text string) (Scope, error) {
 		}
 		*into = values
 	}
+	if size := len(s.String()); size > maxScope { // or Parse would refuse what String gives
+		return Scope{}, fmt.Errorf("is %d bytes long when written in full; the limit is %d", size, maxScope)
+	}
 	return s, nil
 }
 

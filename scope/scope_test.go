@@ -85,3 +85,20 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestAScopeIsRefusedIfItsFullFormIsTooLong(t *testing.T) {
+	accepted := 0
+	for size := 4080; size <= 4096; size++ {
+		s, err := Parse("story:" + strings.Repeat("x", size-6))
+		if err != nil {
+			continue
+		}
+		accepted++
+		if _, err := Parse(s.String()); err != nil {
+			t.Errorf("a scope of %d bytes cannot be read back: %v", size, err)
+		}
+	}
+	if accepted != 12 {
+		t.Errorf("%d were accepted, want those of 4,080 to 4,091 bytes", accepted)
+	}
+}
