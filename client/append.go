@@ -36,6 +36,9 @@ func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.A
 		}
 		var sent bool
 		resp, sent, err = t.append(ctx, call)
+		if status.Code(err) == codes.FailedPrecondition && c.leaves(ctx, t) {
+			return true, err // it has logged nothing
+		}
 		reached = reached || sent
 		return interrupted(err), err
 	})

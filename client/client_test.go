@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"iter"
 	"net/http/httptest"
 	"os/exec"
 	"slices"
@@ -269,6 +270,56 @@ func TestAPeekMovesNothingUntilItIsCommitted(t *testing.T) {
 	}
 	expect(t, names(must(f.Session("s").Next(f.ctx, nil)).GetEvents()))
 	expect(t, names(must(session.Next(f.ctx, nil)).GetEvents()))
+}
+
+func TestASessionResumedAwayFromItsHomeFlagsEveryRepeat(t *testing.T) {
+	f := newFleet(t, "home", "away")
+	must(f.Append(f.ctx, batch("1", "2", "3", "4")))
+	f.cluster.Converge()
+	f.cluster.Cut("home")
+	expect(t, names(must(f.Session("s").Next(f.ctx, nil)).GetEvents()), "home:1", "home:2", "home:3", "home:4")
+	f.via["home"].stop()
+
+	resumed, one := f.Session("s"), &pb.AssemblePromptContextRequest{MaxEvents: 1}
+	for _, want := range []string{"home:1", "home:2"} {
+		resp := must(resumed.Next(f.ctx, one))
+		if expect(t, names(resp.GetEvents()), want); !resp.GetMayRepeat() {
+			t.Errorf("%s came again without may_repeat", want)
+		}
+	}
+	f.via["home"].start()
+	f.cluster.Heal()
+	f.cluster.Converge()
+	expect(t, names(must(resumed.Next(f.ctx, one)).GetEvents()))
+}
+
+func TestEveryCallLeavesANodeThatIsRetiredAndStillRuns(t *testing.T) {
+	f := newFleet(t, "old", "new")
+	connect := func() *client.Client {
+		c := must(client.New([]string{f.via["old"].addr, f.via["new"].addr}, client.Options{}))
+		t.Cleanup(func() { c.Close() })
+		must(c.Node(f.ctx))
+		return c
+	}
+	session := connect().Session("s")
+	must(session.Next(f.ctx, nil))
+	watch, stop := iter.Pull2(connect().Watch(f.ctx, nil))
+	defer stop()
+	watch()
+	must(f.cluster.Node("new").ClusterClient.RetireSled(f.ctx, &pb.RetireSledRequest{Name: "old"}))
+	nodetest.Eventually(t, "old to hear", func() bool { return !f.cluster.Node("old").Roster.View().Self.Active() })
+
+	if sled := must(f.Append(f.ctx, batch("x"))).GetSled(); sled != "new" {
+		t.Errorf("logged on %q", sled)
+	}
+	first, second := must(session.Next(f.ctx, nil)), must(session.Next(f.ctx, nil))
+	expect(t, names(append(first.GetEvents(), second.GetEvents()...)), "new:x")
+	var watched []*pb.Event
+	for len(watched) == 0 {
+		resp, err, _ := watch()
+		watched = must(resp, err).GetEvents()
+	}
+	expect(t, names(watched), "new:x")
 }
 
 func TestAStrictRefusalIsReturnedAndNotRetried(t *testing.T) {

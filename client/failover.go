@@ -34,6 +34,8 @@ type node struct {
 	// greeting is who answers at addr. It is dropped at any sign of trouble,
 	// since another node may be there next.
 	greeting atomic.Pointer[pb.GetNodeResponse]
+	// down is how many sleds its last answer could not cover.
+	down atomic.Int64
 }
 
 // target is a node that answered a moment ago.
@@ -61,6 +63,26 @@ func (n *node) answers(ctx context.Context) bool {
 	return silence == nil
 }
 
+// notice takes an answer's coverage. A node that has been retired hears from nobody, and only a greeting says why.
+func (n *node) notice(coverage *pb.Coverage) {
+	if down := int64(len(coverage.GetDown())); down != n.down.Load() && down > n.down.Swap(down) {
+		n.greeting.Store(nil)
+	}
+}
+
+// leaves reports whether t has been retired, and an active node answers in its place.
+func (c *Client) leaves(ctx context.Context, t target) bool {
+	if len(c.nodes) == 1 {
+		return false
+	}
+	t.greeting.Store(nil)
+	if info, _ := t.greet(ctx); !info.GetRetired() {
+		return false
+	}
+	next, err := c.reach(ctx, 0)
+	return err == nil && !next.info.GetRetired()
+}
+
 // unreachableError says why each address failed.
 type unreachableError struct {
 	causes []string
@@ -78,15 +100,19 @@ func (e *unreachableError) GRPCStatus() *status.Status {
 // reach returns the first node that answers, starting skip places after the
 // current one. The current node changes only when it is found not to answer, so
 // that one call's trouble does not move other callers' events to another log.
+// A retired node is used only if no other answers.
 func (c *Client) reach(ctx context.Context, skip int) (target, error) {
 	first := int(c.current.Load())
 	var causes []string
 	var silent bool
+	var retired target
 	for i := range c.nodes {
 		at := (first + skip + i) % len(c.nodes)
 		n := c.nodes[at]
 		info, err := n.greet(ctx)
 		switch {
+		case err == nil && info.GetRetired():
+			retired = target{n, info}
 		case err == nil:
 			if skip == 0 && i > 0 {
 				c.current.CompareAndSwap(int64(first), int64(at))
@@ -101,6 +127,9 @@ func (c *Client) reach(ctx context.Context, skip int) (target, error) {
 		default:
 			return target{}, err
 		}
+	}
+	if retired.node != nil {
+		return retired, nil
 	}
 	return target{}, &unreachableError{causes, silent}
 }

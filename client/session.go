@@ -13,8 +13,8 @@ import (
 )
 
 // Session reads what is new for one LLM conversation. Its first call resumes from
-// the marks that the cluster keeps; from then on it carries its own cursor, and
-// gets each event exactly once through any node. Keep one Session for each
+// the marks that the cluster keeps; once the session's home has answered, it carries its own
+// cursor, and gets each event exactly once through any node. Keep one Session for each
 // conversation: two that read the same id at once are each told everything.
 //
 // Its calls run one at a time.
@@ -25,6 +25,8 @@ type Session struct {
 	turn      chan struct{} // held by the call in progress; guards the rest
 	cursor    string
 	requestID string // outlives a failed first call, whose reply may have been lost
+	// provisional says that the last reply's cursor may be behind the session's marks.
+	provisional bool
 }
 
 // Session returns a handle on a session, which the cluster makes on first use.
@@ -57,6 +59,9 @@ func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest
 	var resp *pb.AssemblePromptContextResponse
 	err := s.client.retry(ctx, func(t target) (again bool, err error) {
 		resp, err = t.context(ctx, call)
+		if err == nil {
+			t.notice(resp.GetCoverage())
+		}
 		if call.Wait != nil {
 			call.Wait = durationpb.New(max(time.Until(waitUntil), 0))
 		}
@@ -65,10 +70,19 @@ func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest
 		}
 		return interrupted(err), err
 	})
-	if err == nil && !call.Peek {
-		s.cursor = resp.GetCursor()
+	if err == nil {
+		if s.provisional = resp.GetProvisional(); !call.Peek {
+			s.moveTo(resp.GetCursor())
+		}
 	}
 	return resp, err
+}
+
+// moveTo carries a reply's cursor, unless only the cluster's marks can tell what would be a repeat.
+func (s *Session) moveTo(cursor string) {
+	if s.cursor = cursor; s.provisional {
+		s.cursor, s.requestID = "", s.client.newRequestID()
+	}
 }
 
 // context makes one attempt: on the shared stream, or alone if it would keep others waiting there.
@@ -95,7 +109,7 @@ func (s *Session) Commit(ctx context.Context, cursor string) error {
 	defer s.endTurn()
 	_, err := s.client.Sessions().Commit(ctx, &pb.CommitRequest{Session: s.id, Cursor: cursor})
 	if err == nil {
-		s.cursor = cursor
+		s.moveTo(cursor)
 	}
 	return err
 }

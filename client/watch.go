@@ -26,7 +26,7 @@ func (c *Client) Watch(ctx context.Context, req *pb.WatchEventsRequest) iter.Seq
 				ctx, cancel := context.WithCancel(ctx)
 				defer cancel()
 				stream, err := pb.NewEventServiceClient(t.conn).WatchEvents(ctx, call)
-				responses := 0
+				responses, down := 0, 0
 				for err == nil {
 					var resp *pb.WatchEventsResponse
 					if resp, err = stream.Recv(); err != nil {
@@ -35,6 +35,10 @@ func (c *Client) Watch(ctx context.Context, req *pb.WatchEventsRequest) iter.Seq
 					responses++
 					call = &pb.WatchEventsRequest{Scope: call.Scope, Cursor: resp.GetCursor()}
 					if stopped = !yield(resp, nil); stopped {
+						return false, nil
+					}
+					was := down
+					if down = len(resp.GetCoverage().GetDown()); down > was && c.leaves(ctx, t) {
 						return false, nil
 					}
 				}

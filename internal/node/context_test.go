@@ -205,3 +205,12 @@ func TestListsPageThroughEverythingOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestAPeekWithAStartingPointLeavesAStartedSessionsBacklog(t *testing.T) {
+	n := single(t)
+	told(t, n, &ask{Session: "s"})
+	n.Log("waiting")
+	told(t, n, &ask{Session: "s", Peek: true, Cursor: "start", Start: pb.Start_START_NOW})
+	told(t, n, &ask{Session: "s", Peek: true, Cursor: "start", Start: pb.Start_START_SNAPSHOT, Scope: "story:other"})
+	told(t, n, &ask{Session: "s"}, "waiting")
+}

@@ -85,7 +85,10 @@ func (t *Turn) admit(c *cursor.Cursor) error {
 	if !t.limit.Covers(c.Marks) {
 		return t.limit.Refuse("the cursor has read others")
 	}
-	if t.Raise(c.Generation); c.Generation < t.Generation {
+	if c.Cluster == t.service.feed.Roster.View().Cluster || !t.Exists { // a former cluster's says nothing of this one's deletions
+		t.Raise(c.Generation)
+	}
+	if c.Generation != t.Generation {
 		return fault.Invalid("cursor", "is from before the session was deleted")
 	}
 	return nil

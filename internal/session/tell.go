@@ -157,7 +157,7 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 	resp := t.reply(q, &block, marks, receipt, f.Coverage(sc, backlog))
 	// A session that starts now does so even on a peek; or it would start again at each one.
 	starting := start == pb.Start_START_NOW || receipt.GetSnapshot()
-	if !q.GetPeek() || starting && block.Text == "" {
+	if !q.GetPeek() || starting && block.Text == "" && !t.Started {
 		t.advance(marks)
 	}
 	switch {
@@ -213,6 +213,7 @@ func (t *Turn) snapshot(sc scope.Scope, opts assemble.Options) (assemble.Block, 
 func (t *Turn) reply(q *Query, block *assemble.Block, marks crdt.Marks, r *wire.Receipt, coverage *pb.Coverage) *pb.AssemblePromptContextResponse {
 	resp := &pb.AssemblePromptContextResponse{
 		Text: block.Text, Remaining: saturate(r.GetRemaining()), Omitted: saturate(r.GetOmitted()), MayRepeat: r.GetMayRepeat(), Coverage: coverage,
+		Provisional: !q.fromCursor() && (t.Away != nil || r.GetMayRepeat()),
 		Cursor: cursor.Cursor{
 			Cluster: t.service.feed.Roster.View().Cluster, Session: cursor.SessionHash(t.id), Generation: t.Generation, Marks: marks,
 		}.String(),

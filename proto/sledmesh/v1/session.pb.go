@@ -249,7 +249,11 @@ type AssemblePromptContextResponse struct {
 	// How many events a digest, or stories a snapshot, left out.
 	Omitted uint32 `protobuf:"varint,7,opt,name=omitted,proto3" json:"omitted,omitempty"`
 	// Where the answer may be incomplete.
-	Coverage      *Coverage `protobuf:"bytes,8,opt,name=coverage,proto3" json:"coverage,omitempty"`
+	Coverage *Coverage `protobuf:"bytes,8,opt,name=coverage,proto3" json:"coverage,omitempty"`
+	// The answer did not come from the session's home, so its cursor may lie before
+	// events that the session has been told of. A call with that cursor would repeat
+	// them without may_repeat: make the next call without a cursor too.
+	Provisional   bool `protobuf:"varint,9,opt,name=provisional,proto3" json:"provisional,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -338,6 +342,13 @@ func (x *AssemblePromptContextResponse) GetCoverage() *Coverage {
 		return x.Coverage
 	}
 	return nil
+}
+
+func (x *AssemblePromptContextResponse) GetProvisional() bool {
+	if x != nil {
+		return x.Provisional
+	}
+	return false
 }
 
 // StreamAssemblePromptContextRequest is a group of independent calls, committed together.
@@ -1279,7 +1290,7 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\x05start\x18\n" +
 	" \x01(\x0e2\x12.sledmesh.v1.StartR\x05start\x12\x14\n" +
 	"\x05scope\x18\v \x01(\tR\x05scope\x12\x1b\n" +
-	"\ttext_only\x18\f \x01(\bR\btextOnly\"\x97\x02\n" +
+	"\ttext_only\x18\f \x01(\bR\btextOnly\"\xb9\x02\n" +
 	"\x1dAssemblePromptContextResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x14\n" +
 	"\x05lines\x18\x02 \x03(\tR\x05lines\x12*\n" +
@@ -1289,7 +1300,8 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"may_repeat\x18\x06 \x01(\bR\tmayRepeat\x12\x18\n" +
 	"\aomitted\x18\a \x01(\rR\aomitted\x121\n" +
-	"\bcoverage\x18\b \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"e\n" +
+	"\bcoverage\x18\b \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\x12 \n" +
+	"\vprovisional\x18\t \x01(\bR\vprovisional\"e\n" +
 	"\"StreamAssemblePromptContextRequest\x12?\n" +
 	"\x05calls\x18\x01 \x03(\v2).sledmesh.v1.AssemblePromptContextRequestR\x05calls\"^\n" +
 	"#StreamAssemblePromptContextResponse\x127\n" +
