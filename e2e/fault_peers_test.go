@@ -110,6 +110,9 @@ func TestAWatcherAndAPeerThatStopReadingCostNoMemoryAndMissNothing(t *testing.T)
 		t.Fatal(err)
 	}
 	beta.Pause()
+	// The collector's next goal is about twice what it last found alive, the daemon's ballast included.
+	alive := func() float64 { return metricAt(t, alpha.HTTP, "go_memstats_next_gc_bytes") / 2 }
+	before := alive()
 
 	const batches, size = 300, 64 // 75 MiB
 	d, note := dialDirect(t, alpha), strings.Repeat("n", store.MaxNote)
@@ -121,9 +124,8 @@ func TestAWatcherAndAPeerThatStopReadingCostNoMemoryAndMissNothing(t *testing.T)
 	}
 	holdsAll := func(s *pb.Sled) bool { return s.GetEvents() == batches*size }
 	comesToList(t, gateway, "alpha", "whole", holdsAll)
-	// The collector's next goal is about twice what it last found alive.
-	if alive := metricAt(t, alpha.HTTP, "go_memstats_next_gc_bytes") / 2; alive > batches*size*store.MaxNote/2 {
-		t.Errorf("alpha keeps %.0f MiB alive", alive/(1<<20))
+	if more := alive() - before; more > batches*size*store.MaxNote*2/5 {
+		t.Errorf("alpha keeps %.0f MiB more alive", more/(1<<20))
 	}
 
 	beta.Resume()

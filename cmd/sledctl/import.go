@@ -49,6 +49,8 @@ type importer struct {
 
 	added, duplicates int
 	lastLine          int
+	// doubtful counts the records of a call that failed and may have stored them.
+	doubtful int
 }
 
 func (c *importCmd) Run(ctx context.Context, a *app) error {
@@ -70,6 +72,10 @@ func (c *importCmd) Run(ctx context.Context, a *app) error {
 			name = "standard input"
 		}
 		stored := im.added + im.duplicates
+		if im.doubtful > 0 {
+			return fmt.Errorf("%s: %w; stored before it: %s, and perhaps the next %d (look at `sledctl events`, and go on with --skip %d if they are there, or --skip %d)",
+				name, err, count(stored, "event"), im.doubtful, c.Skip+stored+im.doubtful, c.Skip+stored)
+		}
 		if stored == 0 {
 			return fmt.Errorf("%s: %w; nothing was stored before it", name, err)
 		}
@@ -265,6 +271,9 @@ func (im *importer) append(ctx context.Context, sled string, records []eventfile
 	ctx, cancel := im.app.deadline(ctx, 0)
 	defer cancel()
 	resp, err := im.app.client.Append(ctx, req)
+	if code := status.Code(err); code == codes.DeadlineExceeded || code == codes.Canceled || code == codes.Unavailable {
+		im.doubtful = len(records)
+	}
 	for i, result := range resp.GetResults() {
 		if im.lastLine = records[i].Line; result.GetDuplicate() {
 			im.duplicates++

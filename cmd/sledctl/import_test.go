@@ -107,6 +107,14 @@ func TestABadRecordStopsTheImportAndSaysHowToGoOn(t *testing.T) {
 	}
 }
 
+func TestAnImportWhoseBatchMayBeStoredSaysSo(t *testing.T) {
+	t.Parallel()
+	cluster := nodetest.New(t, "a", "b")
+	cluster.Cut("b")
+	c := on(t, cluster.Node("a"))
+	has(t, c.given(`{"story":1}`).fails("--timeout", "1s", "import", "-", "--copies", "2"), "perhaps the next 1", "--skip 1 if they are there, or --skip 0")
+}
+
 func TestImportReportsIgnoredFieldsAndFillsGaps(t *testing.T) {
 	c, _ := alone(t)
 	r := c.given(`[{"story":"a","form":"x"},{"story":"b","form":"x","project":"own"}]`).try("import", "-", "--project", "web")
