@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -103,6 +104,10 @@ func TestANewcomerGetsAHistoryOfTheLargestEvents(t *testing.T) {
 
 func TestAWatcherAndAPeerThatStopReadingCostNoMemoryAndMissNothing(t *testing.T) {
 	gateway, alpha, beta := faultCluster(t)
+	alpha.Stop()
+	alpha.Args = []string{"--pprof"}
+	alpha.Start()
+	harness.Converge(t, gateway, alpha, beta)
 	ctx, cancel := context.WithTimeout(t.Context(), 3*harness.Patience)
 	defer cancel()
 	watch, err := dialDirect(t, alpha).WatchEvents(ctx, &pb.WatchEventsRequest{})
@@ -110,8 +115,13 @@ func TestAWatcherAndAPeerThatStopReadingCostNoMemoryAndMissNothing(t *testing.T)
 		t.Fatal(err)
 	}
 	beta.Pause()
-	// The collector's next goal is about twice what it last found alive, the daemon's ballast included.
-	alive := func() float64 { return metricAt(t, alpha.HTTP, "go_memstats_next_gc_bytes") / 2 }
+	alive := func() float64 {
+		collected, err := http.Get("http://" + alpha.HTTP + "/debug/pprof/heap?gc=1")
+		if err != nil || collected.Body.Close() != nil || collected.StatusCode != http.StatusOK {
+			t.Fatalf("no garbage collection: %v, %v", collected, err)
+		}
+		return metricAt(t, alpha.HTTP, "go_memstats_next_gc_bytes") / 2 // the goal is twice what it found alive
+	}
 	before := alive()
 
 	const batches, size = 300, 64 // 75 MiB
@@ -124,7 +134,7 @@ func TestAWatcherAndAPeerThatStopReadingCostNoMemoryAndMissNothing(t *testing.T)
 	}
 	holdsAll := func(s *pb.Sled) bool { return s.GetEvents() == batches*size }
 	comesToList(t, gateway, "alpha", "whole", holdsAll)
-	if more := alive() - before; more > batches*size*store.MaxNote*2/5 {
+	if more := alive() - before; more > batches*size*store.MaxNote/5 {
 		t.Errorf("alpha keeps %.0f MiB more alive", more/(1<<20))
 	}
 
