@@ -15,7 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	serveEmptyIfAsked()
+	serveIfAsked()
 	os.Exit(m.Run())
 }
 

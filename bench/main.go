@@ -50,6 +50,7 @@ var rows = []row{
 	{"context-1", func(l *lab) ([]figure, error) { return l.contextRow(1, "1 x") }},
 	{"plain-append", (*lab).plainAppendRow},
 	{"plain-context", (*lab).plainContextRow},
+	{"floor", (*lab).floorRow},
 	{"replicated", (*lab).replicatedRow},
 	{"spread", (*lab).spreadRow},
 	{"catch-up", (*lab).catchUpRow},
@@ -67,7 +68,7 @@ func rowNames() (names []string) {
 }
 
 func main() {
-	serveEmptyIfAsked()
+	serveIfAsked()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()

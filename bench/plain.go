@@ -20,8 +20,9 @@ import (
 const (
 	plainCallers = 64
 	plainGoal    = "0.7 x"
-	// With this variable set, the program is that server.
-	emptyServerVariable = "BENCH_EMPTY_SERVER"
+	// With this variable set, the program is that server; or, if it names a file, the floor row's.
+	serverVariable = "BENCH_SERVER"
+	empty          = "empty"
 )
 
 type emptyServer struct {
@@ -32,8 +33,9 @@ func (emptyServer) GetNode(context.Context, *pb.GetNodeRequest) (*pb.GetNodeResp
 	return &pb.GetNodeResponse{}, nil
 }
 
-func serveEmptyIfAsked() {
-	if os.Getenv(emptyServerVariable) == "" {
+func serveIfAsked() {
+	kind := os.Getenv(serverVariable)
+	if kind == "" {
 		return
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -42,32 +44,41 @@ func serveEmptyIfAsked() {
 	}
 	server := grpc.NewServer()
 	pb.RegisterClusterServiceServer(server, emptyServer{})
+	if kind != empty {
+		server = newSyncServer(kind)
+	}
 	fmt.Println("listening", listener.Addr())
 	log.Fatal(server.Serve(listener))
 }
 
-func (l *lab) dial(address string) (*grpc.ClientConn, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+func (l *lab) dial(address string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	conn, err := grpc.NewClient("passthrough:///"+address, append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	if err == nil {
 		l.atEnd(func() { conn.Close() })
 	}
 	return conn, err
 }
 
-func (l *lab) raceEmpty(ours contender) ([]figure, error) {
+// startSelf starts this program as a gRPC server.
+func (l *lab) startSelf(kind string, opts ...grpc.DialOption) (*process, *grpc.ClientConn, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	p, err := l.start([]string{emptyServerVariable + "=1"}, self)
+	p, err := l.start([]string{serverVariable + "=" + kind}, self)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	line, err := l.logged(p, "listening")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	conn, err := l.dial(strings.Fields(line)[1])
+	conn, err := l.dial(strings.Fields(line)[1], opts...)
+	return p, conn, err
+}
+
+func (l *lab) raceEmpty(ours contender) ([]figure, error) {
+	p, conn, err := l.startSelf(empty)
 	if err != nil {
 		return nil, err
 	}
