@@ -305,7 +305,8 @@ func TestEveryCallLeavesANodeThatIsRetiredAndStillRuns(t *testing.T) {
 	must(session.Next(f.ctx, nil))
 	watch, stop := iter.Pull2(connect().Watch(f.ctx, nil))
 	defer stop()
-	watch()
+	opened, err, _ := watch()
+	must(opened, err)
 	must(f.cluster.Node("new").ClusterClient.RetireSled(f.ctx, &pb.RetireSledRequest{Name: "old"}))
 	nodetest.Eventually(t, "old to hear", func() bool { return !f.cluster.Node("old").Roster.View().Self.Active() })
 
