@@ -19,10 +19,10 @@ const module = "github.com/sledmesh/sledmesh"
 
 var programs = []string{"sledd", "gateway", "sledctl"}
 
-// run runs a command in dir, with time to compile.
+// run runs a command in dir, with time and memory to compile.
 func run(t *testing.T, dir string, args ...string) string {
 	t.Helper()
-	return harness.Command{Args: args, Dir: dir, Timeout: 20 * time.Minute}.Must(t)
+	return harness.Command{Args: args, Dir: dir, Env: []string{"GOGC=400"}, Timeout: 20 * time.Minute}.Must(t)
 }
 
 func read(t *testing.T, path ...string) string {
