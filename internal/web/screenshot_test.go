@@ -85,13 +85,9 @@ func sampleFleet(t *testing.T) *nodetest.Node {
 	return hub
 }
 
-// TestScreenshots saves each page, light, dark and at a phone's width, in the
-// directory SLEDMESH_TEST_SCREENSHOTS. docs/dashboard.png is its fleet-light-1440.png.
-func TestScreenshots(t *testing.T) {
-	dir := os.Getenv("SLEDMESH_TEST_SCREENSHOTS")
-	if dir == "" {
-		t.Skip("SLEDMESH_TEST_SCREENSHOTS is not set")
-	}
+// It also saves each page in the directory SLEDMESH_TEST_SCREENSHOTS, if that is
+// set. docs/dashboard.png is its fleet-light-1440.png.
+func TestEachPageOfASampleFleetFitsAPhone(t *testing.T) {
 	browser, hub := startBrowser(t), sampleFleet(t)
 	empty, locked := nodetest.New(t, "hub").Node("hub"), nodetest.New(t, "hub").Node("hub")
 	must(access.Create(locked.Roster, &pb.CreateTokenRequest{Role: pb.TokenRole_TOKEN_ROLE_ADMIN}, locked.Now()))(t)
@@ -105,19 +101,27 @@ func TestScreenshots(t *testing.T) {
 	} {
 		p := browser.open(t, page.node.HTTPAddress, page.fragment)
 		p.counts(page.items, page.count)
-		for _, theme := range []string{"light", "dark"} {
-			for _, width := range []int64{1440, 390} {
-				p.do(chromedp.EmulateViewport(width, 820, chromedp.EmulateScale(1.5)))
-				p.eval(fmt.Sprintf("document.documentElement.dataset.theme = %q; dispatchEvent(new Event('resize'))", theme))
-				var png []byte
-				nodetest.Eventually(t, "the page is painted whole", func() bool {
-					last := png
-					png = must(chromedp.Run(p.ctx, chromedp.FullScreenshot(100)))(t)
-					return slices.Equal(png, last)
-				})
-				if err := os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%s-%d.png", page.name, theme, width)), png, 0o600); err != nil {
-					t.Fatal(err)
-				}
+		p.fitsAPhone()
+		if dir := os.Getenv("SLEDMESH_TEST_SCREENSHOTS"); dir != "" {
+			p.saveScreenshots(filepath.Join(dir, page.name))
+		}
+	}
+}
+
+// saveScreenshots writes PREFIX-THEME-WIDTH.png, light and dark, at a desktop's width and a phone's.
+func (p *tab) saveScreenshots(prefix string) {
+	for _, theme := range []string{"light", "dark"} {
+		for _, width := range []int64{1440, 390} {
+			p.do(chromedp.EmulateViewport(width, 820, chromedp.EmulateScale(1.5)))
+			p.eval(fmt.Sprintf("document.documentElement.dataset.theme = %q; dispatchEvent(new Event('resize'))", theme))
+			var png []byte
+			nodetest.Eventually(p.t, "the page is painted whole", func() bool {
+				last := png
+				png = must(chromedp.Run(p.ctx, chromedp.FullScreenshot(100)))(p.t)
+				return slices.Equal(png, last)
+			})
+			if err := os.WriteFile(fmt.Sprintf("%s-%s-%d.png", prefix, theme, width), png, 0o600); err != nil {
+				p.t.Fatal(err)
 			}
 		}
 	}
