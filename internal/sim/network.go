@@ -98,12 +98,17 @@ type conn struct {
 	drop context.CancelFunc
 }
 
+// dial returns a connection that Reset does not drop, as peer.Client uses for Identify and Adopt.
+func (t *transport) dial() *conn {
+	ctx, drop := context.WithCancel(t.from.ctx)
+	return &conn{ctx, drop}
+}
+
 func (t *transport) conn(name string) *conn {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.conns[name] == nil {
-		ctx, drop := context.WithCancel(t.from.ctx)
-		t.conns[name] = &conn{ctx, drop}
+		t.conns[name] = t.dial()
 	}
 	return t.conns[name]
 }
@@ -119,28 +124,28 @@ func (t *transport) Reset(to roster.Member) {
 
 func (t *transport) Call(ctx context.Context, to roster.Member, req *wire.ExchangeRequest) (*wire.ExchangeResponse, error) {
 	req = proto.CloneOf(req)
-	return roundTrip(ctx, t, to.PeerAddress, to.Key, func(ctx context.Context, far *process) (*wire.ExchangeResponse, error) {
+	return roundTrip(ctx, t, t.conn(to.PeerAddress+string(to.Key)), to.PeerAddress, to.Key, func(ctx context.Context, far *process) (*wire.ExchangeResponse, error) {
 		return proto.CloneOf(far.Peers.Serve(ctx, t.key, req)), nil
 	})
 }
 
 func (t *transport) Identify(ctx context.Context, address string) (ed25519.PublicKey, error) {
-	return roundTrip(ctx, t, address, nil, func(_ context.Context, far *process) (ed25519.PublicKey, error) {
+	return roundTrip(ctx, t, t.dial(), address, nil, func(_ context.Context, far *process) (ed25519.PublicKey, error) {
 		return far.Roster.View().Self.Key, nil
 	})
 }
 
 func (t *transport) Adopt(ctx context.Context, invite roster.Token, req *wire.AdoptRequest) (*wire.AdoptResponse, error) {
-	return roundTrip(ctx, t, invite.Address, invite.Key, func(ctx context.Context, far *process) (*wire.AdoptResponse, error) {
+	return roundTrip(ctx, t, t.dial(), invite.Address, invite.Key, func(ctx context.Context, far *process) (*wire.AdoptResponse, error) {
 		return far.Peers.Adopt(ctx, t.key, req)
 	})
 }
 
 // roundTrip runs serve on the process at an address, if it has key. A request
 // that has left is served even if its caller has given up, or died.
-func roundTrip[T any](ctx context.Context, t *transport, address string, key ed25519.PublicKey, serve func(context.Context, *process) (T, error)) (T, error) {
+func roundTrip[T any](ctx context.Context, t *transport, c *conn, address string, key ed25519.PublicKey, serve func(context.Context, *process) (T, error)) (T, error) {
 	var answer, none T
-	w, c := t.w, t.conn(address+string(key))
+	w := t.w
 	hostText, _, _ := strings.Cut(address, ":")
 	host, err := strconv.Atoi(hostText)
 	w.locked(func() {
