@@ -146,7 +146,7 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 	}
 	doubtful := backlog.MayRepeat(block.Events)
 	if doubtful && q.GetStrict() {
-		return nil, Unavailable(errors.New("the session has read from a run that no member holds any more"))
+		return nil, Unavailable(errors.New("the session has read from a run that no known member holds"))
 	}
 
 	marks = f.Store.MergeMarks(marks, t.limit.Trim(block.Read))

@@ -207,6 +207,7 @@ func (w *world) ask(m *machine, timeout time.Duration, r *reader, got *read) *re
 		if got.resp.GetMayRepeat() {
 			w.seen["may_repeat, by "+string(r.style)]++
 			w.noteLostRuns()
+			got.strangers = w.strangersTo(m)
 		}
 		if len(got.resp.GetCoverage().GetAhead()) > 0 {
 			w.seen["events held back or on their way"]++

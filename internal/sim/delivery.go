@@ -55,7 +55,7 @@ func (c *checker) replies(reads []*read) {
 			c.fail(checkFlagged, "%v is both strict and flagged", r)
 		case r.readLostRun:
 		case r.session.style == byCursor || r.session.style == byList:
-			c.fail(checkCursor, "%v is flagged, and no run that it read was lost", r)
+			c.fail(checkCursor, "%v is flagged, and no run that it read was lost (members unknown to its node: %v)", r, r.strangers)
 		case r.phase != storm:
 			c.fail(checkOnce, "%v is flagged, with no fault", r)
 		}

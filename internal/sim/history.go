@@ -138,6 +138,8 @@ type read struct {
 	after cursor.Cursor
 	// readLostRun says that the reply's cursor names one of the history's lostRuns.
 	readLostRun bool
+	// strangers are the members that a flagged reply's node did not list. They explain a failure, and excuse none.
+	strangers []*machine
 	// accepted says that the caller got the reply and acted on it; committed, that its Commit was acknowledged.
 	accepted, committed bool
 }

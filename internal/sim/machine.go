@@ -254,6 +254,18 @@ func (w *world) noteLostRuns() {
 	}
 }
 
+// strangersTo returns the members that m's roster lacks. w.mu is held.
+func (w *world) strangersTo(m *machine) (strangers []*machine) {
+	for _, other := range w.machines {
+		if m.process.ready && other.joined && !other.retired {
+			if listed, ok := m.process.Roster.View().Named(other.name); !ok || !listed.Active() {
+				strangers = append(strangers, other)
+			}
+		}
+	}
+	return strangers
+}
+
 // outcome is how a call on a machine went.
 type outcome struct {
 	err error

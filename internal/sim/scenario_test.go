@@ -6,6 +6,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/sledmesh/sledmesh/internal/store"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -102,6 +105,31 @@ func TestARetiredSledNeverTakesARunForLost(t *testing.T) {
 		}
 		if resp := tell(t, m[1], &ask{Session: "s", Cursor: cursor}); resp.GetText() != "" {
 			t.Errorf("b repeats %q", resp.GetText())
+		}
+	})
+}
+
+func TestANodeRestoredFromBeforeAnAdoptionFlagsRepeatsUntilItMeetsThatMember(t *testing.T) {
+	scenario(t, 1, func(t *testing.T, w *world, m []*machine) {
+		a := m[0]
+		logOne(t, a)
+		w.backUp(step{}) // and logs a second event, in a new run
+		check(t, w.join(w.newSled("b"), a))
+		cursor := tell(t, a, &ask{Session: "s", Cursor: "start"}).GetCursor()
+		w.mustConverge(healLimit)
+		w.restore(step{b: 1, n: 1}) // cut off from b, and logs two more
+
+		if _, err := a.process.Sessions.Context(t.Context(), &ask{Session: "s", Cursor: cursor, Strict: true}); status.Code(err) != codes.Unavailable {
+			t.Errorf("a strict call got %v", err)
+		}
+		if resp := tell(t, a, &ask{Session: "s", Cursor: cursor}); len(resp.GetEvents()) != 3 || !resp.GetMayRepeat() {
+			t.Errorf("want the first event again and two new ones, flagged; got %v", resp)
+		}
+		w.split(0, open)
+		check(t, w.join(a, w.machines[1]))
+		w.mustConverge(healLimit)
+		if resp := tell(t, a, &ask{Session: "s", Cursor: cursor}); len(resp.GetEvents()) != 2 || resp.GetMayRepeat() {
+			t.Errorf("want the two new events, unflagged; got %v", resp)
 		}
 	})
 }

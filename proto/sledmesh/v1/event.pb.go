@@ -724,7 +724,7 @@ type ListEventsResponse struct {
 	Cursor string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Where the answer may be incomplete.
 	Coverage *Coverage `protobuf:"bytes,4,opt,name=coverage,proto3" json:"coverage,omitempty"`
-	// The token named a run that no member holds, so some events may have been listed before.
+	// The token named a run that no known member holds, so some events may have been listed before.
 	MayRepeat     bool `protobuf:"varint,5,opt,name=may_repeat,json=mayRepeat,proto3" json:"may_repeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -868,7 +868,7 @@ type WatchEventsResponse struct {
 	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Where the answer may be incomplete.
 	Coverage *Coverage `protobuf:"bytes,3,opt,name=coverage,proto3" json:"coverage,omitempty"`
-	// The cursor named a run that no member holds, so some events may have been sent before.
+	// The cursor named a run that no known member holds, so some events may have been sent before.
 	MayRepeat     bool `protobuf:"varint,4,opt,name=may_repeat,json=mayRepeat,proto3" json:"may_repeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
