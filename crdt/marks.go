@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"unicode/utf8"
 )
 
 // Marks is how far a reader has come: for each sled, the last record read on
@@ -81,7 +82,7 @@ func DecodeMarks(b []byte) (Marks, error) {
 		b = b[n+int(size):]
 		seq, n := binary.Uvarint(b[8:])
 		tip := Pos{binary.BigEndian.Uint64(b), seq}
-		if n <= 0 || sled == "" || tip.Run == 0 || tip.Seq == 0 {
+		if n <= 0 || sled == "" || !utf8.ValidString(sled) || tip.Run == 0 || tip.Seq == 0 {
 			return nil, errMarks
 		}
 		m[sled] = append(m[sled], tip)

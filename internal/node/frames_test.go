@@ -87,6 +87,7 @@ func FuzzPeerFrame(f *testing.F) {
 			cancel()
 			must(proto.Marshal(must(e.Sessions.Context(t.Context(), &ask{Session: "s"}))(t)))(t)
 			must(proto.Marshal(must(e.Sessions.List(t.Context(), &pb.ListSessionsRequest{}))(t)))(t)
+			must(proto.Marshal(must(e.List(t.Context(), &pb.ListEventsRequest{}))(t)))(t)
 			must(proto.Marshal(must(e.Stories(&pb.ListStoriesRequest{}))(t)))(t)
 			if err := e.Close(); err != nil {
 				t.Fatal(err)

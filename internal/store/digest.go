@@ -134,6 +134,9 @@ func (x *Entity) Merge(in *wire.Entity) error {
 	merged := x.State
 	other, err := stateFromWire(in.GetSession(), in.GetDoc())
 	if err == nil {
+		err = checkText(other.Doc)
+	}
+	if err == nil {
 		err = merged.merge(other, x.store.MergeMarks)
 	}
 	if err != nil {

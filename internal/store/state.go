@@ -3,7 +3,9 @@ package store
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"slices"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -86,6 +88,16 @@ func compareReceipts(a, b *wire.Receipt) int {
 func marshal(m proto.Message) []byte {
 	b, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m)
 	return b
+}
+
+// checkText refuses a document with a field that no reply could carry. Every field of an entity is text.
+func checkText(doc crdt.Doc) error {
+	for field, content := range doc.Fields("") {
+		if !utf8.ValidString(content) {
+			return fmt.Errorf("its field %.80q is not UTF-8", field)
+		}
+	}
+	return nil
 }
 
 func (st *State) toWire(heads []crdt.Pos) *wire.SessionState {

@@ -289,6 +289,23 @@ func TestSessionsMergeTheSameInAnyOrder(t *testing.T) {
 	}
 }
 
+func TestAPeersSessionIsRefusedIfItsTextIsNotUTF8(t *testing.T) {
+	for text, want := range map[string]error{"é": nil, "\xd9": ErrMalformed} {
+		doc, err := crdt.Doc{}.Set(map[string][]byte{"persona": []byte(text)})
+		check(t, err)
+		for part, st := range map[string]State{"marks": {Marks: crdt.Marks{text: {{Run: 1, Seq: 1}}}}, "document": {Doc: doc}} {
+			s, key := openOn(t, vfs.NewMem(), "a"), SessionKey("s")
+			st.Exists = true
+			if err := s.Import(t.Context(), &wire.Entity{Key: string(key), Session: st.toWire(nil), Doc: st.Doc.Encode()}); !errors.Is(err, want) {
+				t.Errorf("%q in the %s: got %v, want %v", text, part, err, want)
+			}
+			if kept, err := s.Peek(key); err != nil || kept.Exists != (want == nil) {
+				t.Errorf("%q in the %s: stored is %v (%v)", text, part, kept.Exists, err)
+			}
+		}
+	}
+}
+
 func TestABackupRestoresWholeOrNotAtAll(t *testing.T) {
 	s := openOn(t, vfs.NewMem(), "a")
 	logEvents(t, s, crdt.Event{Story: "x", To: "qa", Key: "k"}, crdt.Event{Story: "y", To: "done"})
