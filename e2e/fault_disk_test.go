@@ -89,23 +89,30 @@ func TestAFailedWriteIsAnErrorAndAllThatWasAcknowledgedSurvives(t *testing.T) {
 	}
 }
 
-// flipByte damages a data directory's largest file of a kind, a third of the way in.
-func flipByte(t *testing.T, dir, pattern string) {
+// flipBytes damages a data directory's files of a kind, a third of the way in: each
+// that is over half the size of the largest.
+func flipBytes(t *testing.T, dir, pattern string) {
 	t.Helper()
 	paths, _ := filepath.Glob(filepath.Join(dir, "db", pattern))
-	var path string
-	var largest []byte
-	for _, p := range paths {
-		if b, err := os.ReadFile(p); err == nil && len(b) > len(largest) {
-			path, largest = p, b
+	files, largest := map[string][]byte{}, 0
+	for _, path := range paths {
+		b, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
 		}
+		files[path], largest = b, max(largest, len(b))
 	}
-	if path == "" {
+	if largest == 0 {
 		t.Fatalf("%s has no %s", dir, pattern)
 	}
-	largest[len(largest)/3] ^= 0x10
-	if err := os.WriteFile(path, largest, 0o600); err != nil {
-		t.Fatal(err)
+	for path, b := range files {
+		if len(b) <= largest/2 {
+			continue
+		}
+		b[len(b)/3] ^= 0x10
+		if err := os.WriteFile(path, b, 0o600); err != nil {
+			t.Fatal(err)
+		}
 	}
 }
 
@@ -120,11 +127,16 @@ func TestAFlippedByteIsReportedAndNotPassedOnAndTheNodeIsRebuiltFromPeers(t *tes
 	gateway.Stop()
 	alpha.Restart()
 	alpha.Stop()
-	flipByte(t, alpha.Dir, "*.sst")
+	flipBytes(t, alpha.Dir, "*.sst") // the events, and the index of stories, which is as large
 
 	alpha.Start()
-	if _, err := heldEvents(t, dialDirect(t, alpha)); status.Code(err) != codes.DataLoss || !strings.Contains(err.Error(), "join it again") {
-		t.Fatalf("listing the damaged events: %v", err)
+	d := dialDirect(t, alpha)
+	_, eventsErr := heldEvents(t, d)
+	_, storiesErr := d.ListStories(t.Context(), &pb.ListStoriesRequest{PageSize: 200})
+	for what, err := range map[string]error{"events": eventsErr, "stories": storiesErr} {
+		if status.Code(err) != codes.DataLoss || !strings.Contains(err.Error(), "join it again") {
+			t.Fatalf("listing the damaged %s: %v", what, err)
+		}
 	}
 	if metricAt(t, alpha.HTTP, "sledmesh_disk_corruptions_total") == 0 {
 		t.Error("the damage was not counted")
@@ -136,7 +148,7 @@ func TestAFlippedByteIsReportedAndNotPassedOnAndTheNodeIsRebuiltFromPeers(t *tes
 	comesToHold(t, stories, beta)
 
 	alpha.Stop()
-	flipByte(t, alpha.Dir, "MANIFEST-*")
+	flipBytes(t, alpha.Dir, "MANIFEST-*")
 	refusesToStart(t, alpha, "damaged data on disk", "join it again")
 
 	alpha.Dir, alpha.Join = t.TempDir(), gateway.Invite()
