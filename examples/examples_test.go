@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sledmesh/sledmesh/e2e/harness"
 	"github.com/sledmesh/sledmesh/internal/nodetest"
 )
 
@@ -26,9 +27,7 @@ func run(t *testing.T, env []string, program string, args ...string) string {
 }
 
 func TestThePythonExampleIsToldEachEventOnce(t *testing.T) {
-	if os.Getenv("SLEDMESH_TEST_PYTHON") == "" {
-		t.Skip("set SLEDMESH_TEST_PYTHON=1, with the packages in python/README.md")
-	}
+	harness.Require(t, "SLEDMESH_TEST_PYTHON")
 	stubs := t.TempDir()
 	run(t, nil, "python/generate.sh", stubs)
 	cluster := nodetest.New(t, "gateway", "alpha")
@@ -45,10 +44,7 @@ func TestThePythonExampleIsToldEachEventOnce(t *testing.T) {
 }
 
 func TestTheCommandsInTheAPIPagePrintWhatItShows(t *testing.T) {
-	tools := os.Getenv("SLEDMESH_TEST_TOOLS")
-	if tools == "" {
-		t.Skip("set SLEDMESH_TEST_TOOLS to the absolute path of a directory that holds grpcurl")
-	}
+	tools := harness.Require(t, "SLEDMESH_TEST_TOOLS")
 	page, err := os.ReadFile("../docs/api.md")
 	if err != nil {
 		t.Fatal(err)

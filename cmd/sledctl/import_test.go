@@ -14,6 +14,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sledmesh/sledmesh/e2e/harness"
 	"github.com/sledmesh/sledmesh/internal/nodetest"
 )
 
@@ -24,10 +25,7 @@ func contents(export string) string {
 }
 
 func TestARealHistoryOverThreeSledsIsToldOnceAndSurvivesExport(t *testing.T) {
-	dir := os.Getenv("SLEDMESH_TESTDATA")
-	if dir == "" {
-		t.Skip("SLEDMESH_TESTDATA is not set")
-	}
+	dir := harness.Require(t, "SLEDMESH_TESTDATA")
 	var parts [3]string
 	want := map[string]int{}
 	for i, line := range slices.Collect(strings.Lines(string(must(os.ReadFile(filepath.Join(dir, "pipeline-events.jsonl")))))) {

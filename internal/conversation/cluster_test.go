@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/e2e/harness"
 	"github.com/sledmesh/sledmesh/internal/nodetest"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -163,10 +164,7 @@ func TestConcurrentEditsOfAPersonaBothSurvive(t *testing.T) {
 
 // Each transcript runs as six sessions, one for each format and window. Halfway, their node is killed.
 func TestRealTranscriptsContinueOnAnotherNode(t *testing.T) {
-	dir := os.Getenv("SLEDMESH_TESTDATA")
-	if dir == "" {
-		t.Skip("SLEDMESH_TESTDATA is not set")
-	}
+	dir := harness.Require(t, "SLEDMESH_TESTDATA")
 	paths := must(filepath.Glob(filepath.Join(dir, "transcripts", "*.json")))(t)
 	if len(paths) != 12 {
 		t.Fatalf("found %d transcripts", len(paths))

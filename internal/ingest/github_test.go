@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/sledmesh/sledmesh/e2e/harness"
 	"github.com/sledmesh/sledmesh/internal/ingest"
 	"github.com/sledmesh/sledmesh/internal/node"
 	"github.com/sledmesh/sledmesh/internal/nodetest"
@@ -43,10 +44,7 @@ func deliver(t *testing.T, n *nodetest.Node, kind, id, body string, status int, 
 }
 
 func TestGitHubsOwnPayloads(t *testing.T) {
-	dir := os.Getenv("SLEDMESH_TESTDATA")
-	if dir == "" {
-		t.Skip("SLEDMESH_TESTDATA is not set")
-	}
+	dir := harness.Require(t, "SLEDMESH_TESTDATA")
 	n := withSecret(t)
 	for _, c := range [][2]string{
 		{"ping", ""},

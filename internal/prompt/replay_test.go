@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sledmesh/sledmesh/e2e/harness"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
@@ -20,15 +21,6 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
-
-func testdata(t *testing.T) string {
-	t.Helper()
-	dir := os.Getenv("SLEDMESH_TESTDATA")
-	if dir == "" {
-		t.Skip("SLEDMESH_TESTDATA is not set")
-	}
-	return dir
-}
 
 // meter adds up how much of each request repeats the start of the one before it. It counts the
 // text in the body, and so does not rely on the engine's own counts.
@@ -170,7 +162,7 @@ func (rec recording) check(t *testing.T, r prompt.Request, counts map[string]int
 
 // With -v this prints the table in docs/prompts.md.
 func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
-	paths, err := filepath.Glob(filepath.Join(testdata(t), "transcripts", "*.json"))
+	paths, err := filepath.Glob(filepath.Join(harness.Require(t, "SLEDMESH_TESTDATA"), "transcripts", "*.json"))
 	if err != nil || len(paths) != 12 {
 		t.Fatalf("found %d transcripts: %v", len(paths), err)
 	}
@@ -212,7 +204,7 @@ func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
 }
 
 func TestRealUsageTracesWarnOnlyOfRealMisses(t *testing.T) {
-	data, err := os.ReadFile(filepath.Join(testdata(t), "pi-usage-traces.json"))
+	data, err := os.ReadFile(filepath.Join(harness.Require(t, "SLEDMESH_TESTDATA"), "pi-usage-traces.json"))
 	if err != nil {
 		t.Fatal(err)
 	}
