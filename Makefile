@@ -20,7 +20,7 @@ SEEDS ?= 10000
 KILLS ?= 100
 soak: ## Kill -9 real nodes KILLS=100 times, then simulate SEEDS=10000 fault schedules
 	go test ./e2e -count 1 -timeout 0 -v -run TestKillingNodesUnderLoad -kills $(KILLS)
-	go test ./internal/sim -count 1 -timeout 0 -v -run TestPromisesHoldUnderFaults -seeds $(SEEDS)
+	go test ./internal/testing/sim -count 1 -timeout 0 -v -run TestPromisesHoldUnderFaults -seeds $(SEEDS)
 
 bench: ## Measure beside Redis and JetStream (BENCH=-quick for the first five rows)
 	go run -C bench . $(BENCH)

@@ -5,14 +5,14 @@ inputs:
   - directory: proto
 plugins:
   - local: protoc-gen-grpc-gateway
-    out: internal/api/routes
+    out: internal/server/api/routes
     strategy: all
     opt:
       - paths=source_relative
       - standalone=true
       - grpc_api_configuration=proto/http.yaml
   - local: protoc-gen-openapiv2
-    out: internal/api
+    out: internal/server/api
     strategy: all
     opt:
       - grpc_api_configuration=proto/http.yaml

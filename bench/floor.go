@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/sledmesh/sledmesh/internal/codec"
+	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

@@ -29,7 +29,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
-	"github.com/sledmesh/sledmesh/internal/codec"
+	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sledmesh/sledmesh/client"
-	"github.com/sledmesh/sledmesh/internal/node"
+	"github.com/sledmesh/sledmesh/internal/server/node"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sledmesh/sledmesh/client"
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

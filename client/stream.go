@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sledmesh/sledmesh/internal/codec"
+	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

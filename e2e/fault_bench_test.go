@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sledmesh/sledmesh/e2e/harness"
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

@@ -17,10 +17,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/e2e/harness"
-	"github.com/sledmesh/sledmesh/internal/node"
-	"github.com/sledmesh/sledmesh/internal/nodetest"
-	"github.com/sledmesh/sledmesh/internal/peer"
+	"github.com/sledmesh/sledmesh/internal/mesh/peer"
+	"github.com/sledmesh/sledmesh/internal/server/node"
 	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )

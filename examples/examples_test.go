@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/sledmesh/sledmesh/e2e/harness"
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 )
 
 func run(t *testing.T, env []string, program string, args ...string) string {

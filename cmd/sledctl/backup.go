@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/sledmesh/sledmesh/internal/atomicfile"
+	"github.com/sledmesh/sledmesh/internal/platform/atomicfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

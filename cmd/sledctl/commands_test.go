@@ -14,9 +14,9 @@ import (
 	"github.com/tidwall/gjson"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/sledmesh/sledmesh/internal/node"
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/server/node"
 	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

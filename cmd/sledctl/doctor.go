@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/sledmesh/sledmesh/client"
-	"github.com/sledmesh/sledmesh/internal/hook"
+	"github.com/sledmesh/sledmesh/internal/agent/hook"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

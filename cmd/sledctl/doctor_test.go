@@ -13,7 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

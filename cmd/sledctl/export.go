@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"context"
 
-	"github.com/sledmesh/sledmesh/internal/eventfile"
+	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

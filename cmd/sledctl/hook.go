@@ -8,7 +8,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sledmesh/sledmesh/client"
-	"github.com/sledmesh/sledmesh/internal/hook"
+	"github.com/sledmesh/sledmesh/internal/agent/hook"
 )
 
 // hookLimit is a variable so that tests of what a hook says do not depend on the machine's speed.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 )
 
 const (

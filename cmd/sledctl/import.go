@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sledmesh/sledmesh/internal/eventfile"
+	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sledmesh/sledmesh/e2e/harness"
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 )
 
 // contents returns an export's events, less where they are, in a fixed order.

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/sledmesh/sledmesh/internal/hook"
+	"github.com/sledmesh/sledmesh/internal/agent/hook"
 	"github.com/sledmesh/sledmesh/scope"
 )
 

@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/sledmesh/sledmesh/client"
-	"github.com/sledmesh/sledmesh/internal/eventfile"
-	"github.com/sledmesh/sledmesh/internal/hook"
+	"github.com/sledmesh/sledmesh/internal/agent/hook"
+	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/willabides/kongplete"
 
-	"github.com/sledmesh/sledmesh/internal/version"
+	"github.com/sledmesh/sledmesh/internal/platform/version"
 )
 
 const description = `Log pipeline events, tell LLM sessions what is new, and run a sledmesh cluster.

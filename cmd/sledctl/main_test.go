@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sledmesh/sledmesh/internal/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 )
 
 var (

@@ -14,9 +14,9 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sledmesh/sledmesh/client"
-	"github.com/sledmesh/sledmesh/internal/eventfile"
-	"github.com/sledmesh/sledmesh/internal/hook"
-	"github.com/sledmesh/sledmesh/internal/version"
+	"github.com/sledmesh/sledmesh/internal/agent/hook"
+	"github.com/sledmesh/sledmesh/internal/platform/version"
+	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

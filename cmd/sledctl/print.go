@@ -19,7 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sledmesh/sledmesh/internal/secret"
+	"github.com/sledmesh/sledmesh/internal/platform/secret"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 

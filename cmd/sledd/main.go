@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/sledmesh/sledmesh/internal/daemon"
+	"github.com/sledmesh/sledmesh/internal/server/daemon"
 )
 
 func main() {

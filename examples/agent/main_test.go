@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/sledmesh/sledmesh/client"
-	"github.com/sledmesh/sledmesh/internal/nodetest"
-	"github.com/sledmesh/sledmesh/internal/prompt/prompttest"
+	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
+	"github.com/sledmesh/sledmesh/internal/testing/prompttest"
 )
 
 func TestLoopCallsItsToolAndAnswers(t *testing.T) {

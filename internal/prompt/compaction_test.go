@@ -13,8 +13,8 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
-	"github.com/sledmesh/sledmesh/internal/prompt/prompttest"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/testing/prompttest"
 )
 
 const task = "Rename the  parser's \"Token\" type,\nand keep <b>every</b> test green."

@@ -14,8 +14,8 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/layout"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
-	"github.com/sledmesh/sledmesh/internal/prompt/prompttest"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/testing/prompttest"
 )
 
 func withPersona(r prompt.Request, stable int) prompt.Request {

@@ -17,9 +17,9 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
-	"github.com/sledmesh/sledmesh/internal/prompt/prompttest"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/testing/prompttest"
 )
 
 // meter adds up how much of each request repeats the start of the one before it. It counts the

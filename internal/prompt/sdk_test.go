@@ -11,7 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
-	"github.com/sledmesh/sledmesh/internal/prompt/prompttest"
+	"github.com/sledmesh/sledmesh/internal/testing/prompttest"
 )
 
 // decodeWithSDK decodes a body into the provider's request type, leaving out its first skip

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
-	"github.com/sledmesh/sledmesh/internal/fault"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
 // Append is a batch of valid events for this node's own log, and its outcome.

@@ -9,7 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/grpc/codes"
 
-	"github.com/sledmesh/sledmesh/internal/fault"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
 // writer commits concurrent writes as one batch with one sync. There is no

@@ -12,7 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/grpc/codes"
 
-	"github.com/sledmesh/sledmesh/internal/fault"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
 // Pebble takes damage near the end of a log or a manifest for a write that a crash

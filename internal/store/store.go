@@ -24,9 +24,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
-	"github.com/sledmesh/sledmesh/internal/fault"
-	"github.com/sledmesh/sledmesh/internal/wake"
+	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
 // Options configures Open. Only Dir and Name are required.

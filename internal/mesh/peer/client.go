@@ -1,0 +1,198 @@
+package peer
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/tls"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+)
+
+// Client is the replicate.Transport of a real node.
+type Client struct {
+	cert tls.Certificate
+
+	mu    sync.Mutex
+	conns map[target]*conn
+}
+
+type target struct{ address, key string }
+
+// conn is a connection and its idle streams. A call takes a stream for itself,
+// which costs far less than a unary call, and a slow one holds up no other.
+type conn struct {
+	*grpc.ClientConn
+	idle chan *stream
+}
+
+const maxIdleStreams = 16
+
+type stream struct {
+	wire.PeerService_ExchangeClient
+	cancel context.CancelFunc
+}
+
+// NewClient returns a Client that proves itself with key.
+func NewClient(key ed25519.PrivateKey) (*Client, error) {
+	cert, err := certificate(key)
+	return &Client{cert: cert, conns: map[target]*conn{}}, err
+}
+
+func (c *Client) dial(address string, key ed25519.PublicKey) (*grpc.ClientConn, error) {
+	// "passthrough" resolves the name at each dial, so a member that has moved is found.
+	return grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(credentials.NewTLS(tlsConfig(c.cert, key))),
+		grpc.WithNoProxy(),
+		grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(4*window),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
+}
+
+func (c *Client) connect(to roster.Member) (*conn, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	at := target{to.PeerAddress, string(to.Key)}
+	if old := c.conns[at]; old != nil && old.GetState() != connectivity.TransientFailure {
+		return old, nil
+	} else if old != nil {
+		_ = old.Close() // rather than wait out gRPC's back-off
+	}
+	cc, err := c.dial(to.PeerAddress, to.Key)
+	if err != nil {
+		return nil, err
+	}
+	c.conns[at] = &conn{ClientConn: cc, idle: make(chan *stream, maxIdleStreams)}
+	return c.conns[at], nil
+}
+
+// Call implements replicate.Transport.
+func (c *Client) Call(ctx context.Context, to roster.Member, req *wire.ExchangeRequest) (*wire.ExchangeResponse, error) {
+	cn, err := c.connect(to)
+	if err != nil {
+		return nil, err
+	}
+	s, err := cn.take(ctx)
+	if err != nil {
+		return nil, cause(ctx, err)
+	}
+	stop := context.AfterFunc(ctx, s.cancel)
+	var resp *wire.ExchangeResponse
+	if err = s.Send(req); err == nil || errors.Is(err, io.EOF) { // after EOF, Recv has the reason
+		resp, err = s.Recv()
+	}
+	if stop() && err == nil && resp.GetError() == nil {
+		select {
+		case cn.idle <- s:
+			return resp, nil
+		default:
+		}
+	}
+	s.cancel()
+	if err != nil {
+		return nil, cause(ctx, err)
+	}
+	return resp, nil
+}
+
+func (cn *conn) take(ctx context.Context) (*stream, error) {
+	for len(cn.idle) > 0 {
+		select {
+		case s := <-cn.idle:
+			if s.Context().Err() == nil { // or its connection has ended
+				return s, nil
+			}
+			s.cancel()
+		default:
+		}
+	}
+	streamCtx, cancel := context.WithCancel(withProtocol(context.Background()))
+	defer context.AfterFunc(ctx, cancel)()
+	s, err := wire.NewPeerServiceClient(cn).Exchange(streamCtx)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return &stream{s, cancel}, nil
+}
+
+func withProtocol(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, protocolHeader, strconv.Itoa(protocol))
+}
+
+// cause is why a call failed, without gRPC's wrapping.
+func cause(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	message := status.Convert(err).Message()
+	if _, inner, ok := strings.Cut(message, `desc = "transport: `); ok {
+		message = strings.TrimSuffix(inner, `"`)
+	}
+	return errors.New(message)
+}
+
+// Reset implements replicate.Transport.
+func (c *Client) Reset(to roster.Member) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	at := target{to.PeerAddress, string(to.Key)}
+	if cn := c.conns[at]; cn != nil {
+		_ = cn.Close() // it fails only if closed already
+		delete(c.conns, at)
+	}
+}
+
+// Close drops every connection.
+func (c *Client) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, cn := range c.conns {
+		_ = cn.Close()
+	}
+	clear(c.conns)
+}
+
+// Identify implements replicate.Transport.
+func (c *Client) Identify(ctx context.Context, address string) (ed25519.PublicKey, error) {
+	nc, err := (&tls.Dialer{Config: tlsConfig(c.cert, nil)}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	defer nc.Close()
+	return keyOf(nc.(*tls.Conn).ConnectionState())
+}
+
+// Adopt implements replicate.Transport. The secret goes only to the invite's key.
+func (c *Client) Adopt(ctx context.Context, invite roster.Token, req *wire.AdoptRequest) (*wire.AdoptResponse, error) {
+	key, err := c.Identify(ctx, invite.Address)
+	if err != nil {
+		return nil, fault.New(codes.Unavailable, "cannot reach the inviter at %s (%v): check that it is running, and that its --cluster-host and --advertise can be reached from here", invite.Address, err)
+	}
+	if !key.Equal(invite.Key) {
+		return nil, fault.New(codes.PermissionDenied, "the node at %s has the key %s, and the invite is from %s: get a new one with `sledctl invite`",
+			invite.Address, roster.Fingerprint(key), roster.Fingerprint(invite.Key))
+	}
+	cc, err := c.dial(invite.Address, invite.Key)
+	if err != nil {
+		return nil, err
+	}
+	defer cc.Close()
+	resp, err := wire.NewPeerServiceClient(cc).Adopt(withProtocol(ctx), req)
+	if err != nil {
+		return nil, fault.From(err)
+	}
+	return resp, nil
+}

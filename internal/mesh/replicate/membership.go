@@ -1,0 +1,176 @@
+package replicate
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+)
+
+// settleTimeout bounds the catching up that makes a join, a retirement or a stop
+// seamless. Past it, repair finishes the work in the background, and a retirement has to be asked for again.
+const settleTimeout = 3 * time.Second
+
+// Join has this node adopted, with all that it holds. For a member of that cluster
+// it only exchanges rosters, which is how one that knows nobody who is left gets back in.
+func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
+	if r.Roster.View().Self.Key.Equal(t.Key) {
+		return r.Roster.View().CheckActive()
+	}
+	req, err := r.Roster.Application(t)
+	if err != nil {
+		return err
+	}
+	var deleted []store.Key
+	if t.Cluster != r.Roster.View().Cluster {
+		if deleted, err = r.tryEntities(ctx, t, req); err != nil {
+			return err
+		}
+	}
+	resp, err := r.Transport.Adopt(ctx, t, req)
+	if err != nil {
+		return err
+	}
+	for _, key := range deleted {
+		if err := r.Store.ForgetDeletion(ctx, key); err != nil {
+			return err
+		}
+	}
+	if err := r.Roster.Enter(resp); err != nil {
+		return err
+	}
+	r.followRoster()
+
+	// Until the first home has this node's sessions, it would take them for new ones.
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	v := r.Roster.View()
+	r.eachLink(func(l *link) {
+		if m := l.peer(); m.Name == v.FirstHome() || m.Key.Equal(t.Key) {
+			l.askToCatchUp(ctx)
+		}
+		if m := l.peer(); m.Key.Equal(t.Key) {
+			r.tolerate(l, l.catchUp(ctx))
+		}
+	})
+	return nil
+}
+
+func (l *link) askToCatchUp(ctx context.Context) {
+	_, err := l.call(ctx, settleTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_CatchUp{CatchUp: true}})
+	l.r.tolerate(l, err)
+}
+
+// tolerate logs the failure of a step that repair will make up for.
+func (r *Replicator) tolerate(l *link, err error) {
+	if err != nil {
+		r.Logger.Debug("left to repair", "sled", l.peer().Name, "error", err)
+	}
+}
+
+// Adopt answers a Join by the node that has proved to hold key.
+func (r *Replicator) Adopt(ctx context.Context, key ed25519.PublicKey, req *wire.AdoptRequest) (*wire.AdoptResponse, error) {
+	// Check the invite first: this node dials no address for a stranger.
+	if err := r.Roster.CheckApplication(key, req); err != nil {
+		return nil, err
+	}
+	if len(req.GetTrial()) > 0 {
+		return &wire.AdoptResponse{}, r.checkTrial(req)
+	}
+	v, replacing := r.Roster.View(), ""
+	if holder, ok := v.Named(req.GetName()); ok && holder.Active() && !holder.Key.Equal(key) {
+		if r.reach(ctx, holder.PeerAddress, holder.Key) == nil {
+			return nil, roster.NameTaken(holder)
+		}
+		replacing = holder.ID
+	}
+	if err := r.reach(ctx, req.GetAddress().GetPeer(), key); err != nil {
+		return nil, fault.New(codes.FailedPrecondition, "%q cannot reach this node at %s (%v): set --cluster-host and --advertise to an address that the other members can reach",
+			v.Self.Name, req.GetAddress().GetPeer(), err)
+	}
+	resp, err := r.Roster.Adopt(key, req, replacing)
+	if err != nil {
+		return nil, err
+	}
+	r.spreadRoster(ctx, resp.GetAdoption())
+	return resp, nil
+}
+
+func (r *Replicator) reach(ctx context.Context, address string, key ed25519.PublicKey) error {
+	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	found, err := r.Transport.Identify(ctx, address)
+	if err == nil && !found.Equal(key) {
+		return errors.New("another node answers there")
+	}
+	return err
+}
+
+// SpreadRoster gives the roster to the members that are up, and names those that it did not reach.
+func (r *Replicator) SpreadRoster(ctx context.Context) (unreached []string) {
+	return r.spreadRoster(ctx, "")
+}
+
+// spreadRoster gives the roster to the members that are up, but for one, before it returns.
+func (r *Replicator) spreadRoster(ctx context.Context, except string) (unreached []string) {
+	r.followRoster()
+	var mu sync.Mutex
+	r.eachLink(func(l *link) {
+		err := errNoAnswer
+		if l.peer().ID != except && !l.is(down) {
+			_, err = l.hello(ctx)
+			r.tolerate(l, err)
+		}
+		if err != nil {
+			mu.Lock()
+			defer mu.Unlock()
+			unreached = append(unreached, l.peer().Name)
+		}
+	})
+	slices.Sort(unreached)
+	return unreached
+}
+
+// Retire cuts a member off. If it is running, what only it holds is fetched first.
+func (r *Replicator) Retire(ctx context.Context, name string) error {
+	l := r.linkNamed(name)
+	if l != nil && !l.is(down) {
+		settle, cancel := context.WithTimeout(ctx, settleTimeout)
+		err := l.catchUp(settle)
+		cancel()
+		if err != nil {
+			if _, silence := l.hello(ctx); silence == nil {
+				return fault.New(codes.Unavailable, "sled %q is not retired, since %q has not yet copied all that it holds (%v): try again, or stop it first to give the rest up", name, r.Store.Name(), err)
+			}
+		}
+	}
+	if err := r.Roster.Retire(name); err != nil {
+		return err
+	}
+	r.spreadRoster(ctx, "")
+	if l != nil && !l.is(down) {
+		// This makes it call back, and so learn that it is retired.
+		_, err := l.call(ctx, HomeTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_CatchUp{CatchUp: true}})
+		r.tolerate(l, err)
+		r.Transport.Reset(l.peer())
+	}
+	return nil
+}
+
+// Drain has the members that are up fetch what they lack, before this node stops.
+func (r *Replicator) Drain(ctx context.Context) {
+	r.eachLink(func(l *link) {
+		if l.is(up) {
+			l.askToCatchUp(ctx)
+		}
+	})
+}

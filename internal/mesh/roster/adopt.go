@@ -1,0 +1,126 @@
+package roster
+
+import (
+	"crypto/ed25519"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	"github.com/sledmesh/sledmesh/scope"
+)
+
+// Application is this node's request to join the cluster of t.
+func (r *Roster) Application(t Token) (*wire.AdoptRequest, error) {
+	v := r.View()
+	if len(v.Peers()) > 0 && t.Cluster != v.Cluster {
+		return nil, fault.New(codes.FailedPrecondition, "sled %q is already in a cluster, with %s: retire it there first", v.Self.Name, v.ActiveNames())
+	}
+	req := &wire.AdoptRequest{
+		Secret: t.Secret, Name: v.Self.Name, Gateway: r.opts.Gateway, NeedsTokens: v.NeedsTokens(),
+		Address: signAddress(r.key, v.Self.Name, v.Self.PeerAddress, v.Self.GossipAddress),
+	}
+	if t.Cluster != v.Cluster {
+		req.FormerClusters, req.FormerMembers = v.past()
+	}
+	return req, nil
+}
+
+// CheckApplication returns the error that Adopt would, and changes nothing.
+func (r *Roster) CheckApplication(key ed25519.PublicKey, req *wire.AdoptRequest) error {
+	_, err := r.decideAdoption(r.View(), Edits{}, key, req, "")
+	return err
+}
+
+// Adopt admits a key in return for an invite. If a member holds the name, it is
+// retired in the newcomer's favour; the caller has found that member, whose id
+// is replacing, not to be running.
+func (r *Roster) Adopt(key ed25519.PublicKey, req *wire.AdoptRequest, replacing string) (*wire.AdoptResponse, error) {
+	var adoption string
+	err := r.Edit(func(v *View, edits Edits) (err error) {
+		if holder, ok := v.Named(req.GetName()); ok && holder.Active() && holder.ID != replacing && !holder.Key.Equal(key) {
+			return NameTaken(holder)
+		}
+		adoption, err = r.decideAdoption(v, edits, key, req, replacing)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	v := r.View()
+	return &wire.AdoptResponse{Cluster: v.Cluster, Adoption: adoption, Roster: v.Doc.Encode()}, nil
+}
+
+// NameTaken is the error for a newcomer with the name of a running member.
+func NameTaken(holder Member) error {
+	return fault.New(codes.AlreadyExists, "the name %q belongs to a running member, at %s: start this node with another --name and a new data directory, or stop that one",
+		holder.Name, holder.PeerAddress)
+}
+
+func (r *Roster) decideAdoption(v *View, edits Edits, key ed25519.PublicKey, req *wire.AdoptRequest, replacing string) (string, error) {
+	if name, err := scope.SledName(req.GetName()); err != nil || name != req.GetName() {
+		return "", fault.Invalid("name", "%.80q is not a sled name", req.GetName())
+	}
+	if m, ok := v.WithKey(key); ok && m.Active() && m.ID != v.Self.ID {
+		return m.ID, nil // its first reply was lost, or it has lost touch
+	}
+	token, now := Token{Secret: req.GetSecret()}, r.opts.Now()
+	invite, err := v.invite(token, now)
+	if err != nil {
+		return "", err
+	}
+	if req.GetName() == v.Self.Name {
+		return "", NameTaken(v.Self)
+	}
+	if !signedBy(key, req.GetName(), req.GetAddress()) {
+		return "", fault.Invalid("address", "is not signed with the caller's key")
+	}
+	if req.GetNeedsTokens() && !v.NeedsTokens() {
+		return "", fault.New(codes.FailedPrecondition, "sled %q asks its callers for tokens, and would stop in a cluster that has none: run `sledctl token create --role admin` on %q first", req.GetName(), v.Self.Name)
+	}
+	var rank uint64
+	for _, m := range v.Members {
+		rank = max(rank, m.Rank)
+		same := m.Key.Equal(key) || m.Name == req.GetName() && !m.Retirement.GetReplaced()
+		if same && m.Retirement.GetNumber() > invite.GetRetirements() {
+			return "", fault.New(codes.PermissionDenied, "sled %q was retired after this invite was made: get a new one with `sledctl invite`", m.Name)
+		}
+	}
+	invite.Used++
+	edits[fieldInvite+token.ID()] = invite
+	if replacing != "" {
+		edits.retire(v, req.GetName(), true)
+	}
+	id := edits.adopt(&wire.Adoption{
+		Name: req.GetName(), Key: key, Gateway: req.GetGateway(), Rank: rank + 1, Inviter: v.Self.Name, UnixNanos: now.UnixNano(),
+	})
+	edits[fieldAddress+id] = req.GetAddress()
+	for _, cluster := range req.GetFormerClusters() {
+		edits[fieldCluster+ClusterName(cluster)] = &emptypb.Empty{}
+	}
+	for _, name := range req.GetFormerMembers() {
+		edits[fieldFormer+name] = &emptypb.Empty{}
+	}
+	return id, nil
+}
+
+// Enter makes this node a member of the cluster that adopted it. That cluster's
+// roster replaces its own, unless this node was that member already.
+func (r *Roster) Enter(resp *wire.AdoptResponse) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var kept crdt.Doc
+	if v := r.View(); v.Self.ID == resp.GetAdoption() && v.Self.Active() {
+		kept = v.Doc
+	}
+	doc, err := mergeEncoded(kept, resp.GetRoster())
+	if err != nil {
+		return err
+	}
+	id := proto.CloneOf(r.id)
+	id.Cluster, id.Adoption = resp.GetCluster(), resp.GetAdoption()
+	return r.install(id, doc)
+}

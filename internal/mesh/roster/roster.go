@@ -1,0 +1,251 @@
+// Package roster knows who this node is and who else is in its cluster. The
+// roster is a crdt.Doc that every member edits and holds; a change is on disk
+// before any View shows it.
+package roster
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/platform/wake"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+)
+
+// Options configures Open.
+type Options struct {
+	Store   *store.Store
+	Gateway bool
+	// Now is the wall clock, which dates adoptions and expires invites.
+	Now    func() time.Time
+	Logger *slog.Logger
+}
+
+// Roster is this node's copy. It is safe for concurrent use.
+type Roster struct {
+	opts    Options
+	key     ed25519.PrivateKey
+	view    atomic.Pointer[View]
+	changed wake.Signal
+
+	mu sync.Mutex // orders changes
+	id *wire.Identity
+}
+
+// Edits is changes to the roster's fields. A nil message deletes its field.
+type Edits map[string]proto.Message
+
+// Open loads the roster. In a new data directory it makes the node's key, and a
+// cluster of which the node is the only member.
+func Open(opts Options) (*Roster, error) {
+	id, doc, err := opts.Store.Membership()
+	if err != nil {
+		return nil, err
+	}
+	r := &Roster{opts: opts, id: id}
+	if id != nil {
+		r.key = ed25519.NewKeyFromSeed(id.GetSeed())
+		r.view.Store(newView(id, doc))
+		return r, nil
+	}
+	id = &wire.Identity{Name: opts.Store.Name(), Seed: random(ed25519.SeedSize), Cluster: binary.BigEndian.Uint64(random(8))}
+	r.key = ed25519.NewKeyFromSeed(id.GetSeed())
+	edits := Edits{fieldGossipKey: &wire.GossipKey{Key: random(32)}}
+	id.Adoption = edits.adopt(&wire.Adoption{
+		Name: id.GetName(), Key: r.key.Public().(ed25519.PublicKey), Gateway: opts.Gateway, Rank: 1, UnixNanos: opts.Now().UnixNano(),
+	})
+	if doc, err = edits.apply(doc); err != nil {
+		return nil, err
+	}
+	return r, r.install(id, doc)
+}
+
+func random(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.Read(b) // never fails
+	return b
+}
+
+func encode(m proto.Message) []byte {
+	b, _ := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte{}, m) // its text has been checked
+	return b
+}
+
+func (e Edits) adopt(a *wire.Adoption) (id string) {
+	id = shortHash(encode(a))
+	e[fieldMember+id] = a
+	return id
+}
+
+func (e Edits) apply(doc crdt.Doc) (crdt.Doc, error) {
+	fields := make(map[string][]byte, len(e))
+	for field, m := range e {
+		if fields[field] = nil; m != nil {
+			fields[field] = encode(m)
+		}
+	}
+	return doc.Set(fields)
+}
+
+// Key is this node's private key.
+func (r *Roster) Key() ed25519.PrivateKey { return r.key }
+
+// View returns the roster as it is now.
+func (r *Roster) View() *View { return r.view.Load() }
+
+// Changed is closed at the next change. Take it before the View.
+func (r *Roster) Changed() <-chan struct{} { return r.changed.Next() }
+
+// Edit applies the edits that decide makes, unless it fails. No other change comes in between.
+func (r *Roster) Edit(decide func(*View, Edits) error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	edits := Edits{}
+	if err := decide(r.View(), edits); err != nil {
+		return err
+	}
+	doc, err := edits.apply(r.View().Doc)
+	if err != nil {
+		return err
+	}
+	return r.install(r.id, doc)
+}
+
+// Merge takes in a member's copy. The error for one that is refused wraps store.ErrMalformed.
+func (r *Roster) Merge(encoded []byte) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	doc, err := mergeEncoded(r.View().Doc, encoded)
+	if err != nil {
+		return err
+	}
+	v := newView(r.id, doc)
+	if err := v.verify(r.View()); err != nil {
+		return fmt.Errorf("%w roster: %w; retire the member that sent it", store.ErrMalformed, err)
+	}
+	// Two retirements on different nodes each made a gossip key, and each key
+	// reached the member that the other retired. One node makes a third.
+	if v.gossipKey.GetRetirements() < v.retirements && v.FirstHome() == v.Self.Name {
+		if doc, err = (Edits{fieldGossipKey: &wire.GossipKey{Key: random(32), Retirements: v.retirements}}).apply(doc); err != nil {
+			return err
+		}
+	}
+	return r.install(r.id, doc)
+}
+
+func mergeEncoded(doc crdt.Doc, encoded []byte) (crdt.Doc, error) {
+	other, err := crdt.DecodeDoc(encoded)
+	if err == nil {
+		doc, err = doc.Merge(other)
+	}
+	if err != nil {
+		return doc, fmt.Errorf("%w roster: %w", store.ErrMalformed, err)
+	}
+	return doc, nil
+}
+
+func (r *Roster) install(id *wire.Identity, doc crdt.Doc) error {
+	old, next := r.View(), newView(id, doc)
+	if old != nil && old.Hash == next.Hash && old.Self.ID == next.Self.ID {
+		return nil
+	}
+	if !next.Self.Key.Equal(r.key.Public()) {
+		return fmt.Errorf("%w roster: it lacks this node's key", store.ErrMalformed)
+	}
+	if err := r.opts.Store.SaveMembership(id, doc); err != nil {
+		return err
+	}
+	r.id = id
+	r.view.Store(next)
+	r.changed.Fire()
+	if old != nil && old.Cluster == next.Cluster {
+		r.report(old, next)
+	}
+	return nil
+}
+
+func (r *Roster) report(old, next *View) {
+	known := map[string]Member{}
+	for _, m := range old.Members {
+		known[m.ID] = m
+	}
+	for _, m := range next.Members {
+		was, seen := known[m.ID]
+		switch holder, named := old.Named(m.Name); {
+		case !seen && named && !holder.Key.Equal(m.Key):
+			r.opts.Logger.Warn("a sled was adopted with a new key", "sled", m.Name, "inviter", m.Inviter, "key", Fingerprint(m.Key), "was", Fingerprint(holder.Key))
+		case !seen:
+			r.opts.Logger.Info("sled adopted", "sled", m.Name, "inviter", m.Inviter)
+		case was.Active() && !m.Active():
+			r.opts.Logger.Info("sled retired", "sled", m.Name, "by", m.Retirement.GetBy())
+		}
+	}
+}
+
+// SetAddress tells the cluster where this node listens.
+func (r *Roster) SetAddress(peer, gossip string) error {
+	return r.Edit(func(v *View, edits Edits) error {
+		edits[fieldAddress+v.Self.ID] = signAddress(r.key, v.Self.Name, peer, gossip)
+		return nil
+	})
+}
+
+// Retire ends every adoption under a name, and replaces the gossip key.
+func (r *Roster) Retire(name string) error {
+	return r.Edit(func(v *View, edits Edits) error {
+		if _, ok := v.Named(name); !ok {
+			return v.NotFound(name)
+		}
+		if name == v.Self.Name {
+			return fault.New(codes.FailedPrecondition, "sled %q cannot retire itself: ask another member, with --addr", name)
+		}
+		edits.retire(v, name, false)
+		return v.CheckActive()
+	})
+}
+
+func (e Edits) retire(v *View, name string, replaced bool) {
+	count := v.retirements
+	for _, m := range slices.Concat(v.Members, v.doubles) {
+		if m.Name == name && m.Active() {
+			count++
+			e[fieldRetired+m.ID] = &wire.Retirement{Number: count, By: v.Self.Name, Replaced: replaced}
+			e[fieldGossipKey] = &wire.GossipKey{Key: random(32), Retirements: count}
+		}
+	}
+}
+
+// LearnRetired records a member's word that an adoption of this node has ended.
+func (r *Roster) LearnRetired(adoption, by string) error {
+	return r.Edit(func(v *View, edits Edits) error {
+		if v.Self.ID == adoption && v.Self.Active() {
+			edits[fieldRetired+adoption] = &wire.Retirement{Number: v.retirements + 1, By: by}
+		}
+		return nil
+	})
+}
+
+// NotFound is the error for a name that no member has.
+func (v *View) NotFound(name string) error {
+	return fault.New(codes.NotFound, "sled %q is not in this cluster (known: %s)", name, v.ActiveNames())
+}
+
+// CheckActive fails if this node is retired: what it wrote would reach nobody.
+func (v *View) CheckActive() error {
+	if v.Self.Active() {
+		return nil
+	}
+	return fault.New(codes.FailedPrecondition, "sled %q is retired: use another member, or join it again with a new invite", v.Self.Name)
+}

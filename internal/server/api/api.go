@@ -1,0 +1,227 @@
+// Package api serves package sledmesh.v1 over gRPC, and the same calls as
+// HTTP/JSON. It only carries calls to the packages that answer them.
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/sledmesh/sledmesh/internal/server/access"
+	"github.com/sledmesh/sledmesh/internal/server/connlimit"
+	"github.com/sledmesh/sledmesh/internal/service/conversation"
+	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/wire/codec"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const (
+	// maxRequest holds the largest batch: 10,000 events with every field full.
+	maxRequest = 64 << 20
+	// maxHeader holds a cursor of some 2,000 sleds in a URL.
+	maxHeader = 64 << 10
+	// bodyTime is how long an HTTP request has to arrive whole.
+	bodyTime = 2 * time.Minute
+	idleTime = 2 * time.Minute
+	// callsBesideStreams is how many calls one gRPC connection carries beyond the node's limit of streams.
+	callsBesideStreams = 1024
+	// workers are goroutines kept for calls, whose stacks have grown already. A call that finds none free gets a new one.
+	workers = 128
+	// drainTime is how long calls in flight have to finish when the node stops.
+	drainTime = 3 * time.Second
+)
+
+// headerTime is how long a new connection has for its handshake, and a request for its headers.
+var headerTime = 10 * time.Second
+
+// The defaults of Config's limits.
+const (
+	DefaultMaxConnections = 4096
+	DefaultMaxStreams     = 16384
+)
+
+// Config is what an operator chooses about the API. The zero value is plain text, with the default limits.
+type Config struct {
+	// Certificate, if set, puts both ports behind TLS.
+	Certificate *access.Certificate
+	// AllowHosts are further names under which an API without tokens answers, and whose pages may call it.
+	AllowHosts []string
+	// MaxConnections bounds each port. MaxStreams bounds the node's streams and waiting calls.
+	MaxConnections, MaxStreams int
+	// GitHubSecret signs GitHub's webhooks. Without one they are refused.
+	GitHubSecret string
+	// Pprof serves /debug/pprof/.
+	Pprof bool
+}
+
+// Options configures Serve.
+type Options struct {
+	Config
+	Feed          *feed.Feed
+	Sessions      *session.Service
+	Conversations *conversation.Service
+	// Join has this node adopted with an invite.
+	Join func(ctx context.Context, token string) error
+	// Notices returns what an operator should know about this node.
+	Notices    func() []string
+	GRPC, HTTP net.Listener
+	Metrics    *prometheus.Registry
+	Logger     *slog.Logger
+}
+
+// Server is a running API.
+type Server struct {
+	opts   Options
+	health *health.Server
+	// network answers gRPC clients. inner answers loopback, through which every
+	// HTTP route makes its calls, so that both ways in pass the same interceptors.
+	network, inner *grpc.Server
+	loopback       *grpc.ClientConn
+	http           *http.Server
+
+	gate    *access.Gate
+	methods map[string]*method // by full name
+	metrics metrics
+	held    atomic.Int64 // streams and waiting calls
+
+	// stopping ends the calls that would otherwise go on: watches, streams and long polls.
+	stopping context.Context
+	stop     context.CancelFunc
+	wg       sync.WaitGroup
+}
+
+// Serve starts to answer on both listeners, and closes them at Close.
+func Serve(opts Options) (*Server, error) {
+	opts.MaxConnections, opts.MaxStreams = cmp.Or(opts.MaxConnections, DefaultMaxConnections), cmp.Or(opts.MaxStreams, DefaultMaxStreams)
+	s := &Server{opts: opts, health: health.NewServer(), gate: access.NewGate(opts.Feed.Roster)}
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	outer := []grpc.ServerOption{
+		grpc.ConnectionTimeout(headerTime), grpc.MaxHeaderListSize(maxHeader), grpc.MaxConcurrentStreams(uint32(opts.MaxStreams + callsBesideStreams)),
+	}
+	if opts.Certificate != nil {
+		outer = append(outer, grpc.Creds(credentials.NewTLS(opts.Certificate.Config())))
+	}
+	s.network, s.inner = s.newGRPC(outer...), s.newGRPC()
+	if err := s.instrument(); err != nil {
+		return nil, err
+	}
+
+	pipe := bufconn.Listen(256 << 10)
+	var err error
+	s.loopback, err = grpc.NewClient("passthrough:///inner",
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return pipe.DialContext(ctx) }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(4*maxRequest)))
+	if err != nil {
+		return nil, err
+	}
+	handler, err := s.routes()
+	if err != nil {
+		return nil, errors.Join(err, s.loopback.Close())
+	}
+	s.http = &http.Server{
+		Handler: handler, ReadHeaderTimeout: headerTime, ReadTimeout: bodyTime, IdleTimeout: idleTime, MaxHeaderBytes: maxHeader,
+		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelDebug),
+	}
+	if opts.Certificate != nil {
+		s.http.TLSConfig = opts.Certificate.Config()
+	}
+	grpcPort, httpPort := connlimit.Listen(opts.GRPC, opts.MaxConnections, "grpc", opts.Metrics), connlimit.Listen(opts.HTTP, opts.MaxConnections, "http", opts.Metrics)
+	s.wg.Go(func() { s.gate.Run(s.stopping.Done()) })
+	s.run(func() error { return s.network.Serve(grpcPort) })
+	s.run(func() error { return s.inner.Serve(pipe) })
+	s.run(func() error {
+		if opts.Certificate == nil {
+			return s.http.Serve(httpPort)
+		}
+		return s.http.ServeTLS(httpPort, "", "")
+	})
+	return s, nil
+}
+
+func (s *Server) run(serve func() error) {
+	s.wg.Go(func() {
+		if err := serve(); err != nil && s.stopping.Err() == nil {
+			s.opts.Logger.Error("the API has stopped listening", "error", err)
+		}
+	})
+}
+
+func (s *Server) newGRPC(extra ...grpc.ServerOption) *grpc.Server {
+	g := grpc.NewServer(append(extra,
+		grpc.MaxRecvMsgSize(maxRequest), grpc.ForceServerCodecV2(fieldLimiter{}),
+		grpc.WaitForHandlers(true),
+		grpc.NumStreamWorkers(workers),
+		grpc.StaticStreamWindowSize(codec.Window), grpc.StaticConnWindowSize(4*codec.Window),
+		grpc.ReadBufferSize(codec.Buffer/4), grpc.WriteBufferSize(codec.Buffer),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, MaxConnectionIdle: idleTime}),
+		grpc.InTapHandle(s.admitCall), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))...)
+	pb.RegisterEventServiceServer(g, &eventService{Server: s})
+	pb.RegisterSessionServiceServer(g, &sessionService{Server: s})
+	pb.RegisterPromptServiceServer(g, &promptService{Server: s})
+	pb.RegisterClusterServiceServer(g, &clusterService{Server: s})
+	for name := range g.GetServiceInfo() {
+		s.health.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)
+	}
+	healthpb.RegisterHealthServer(g, s.health)
+	reflection.Register(g)
+	return g
+}
+
+// status gives every error a code.
+func (s *Server) status(err error) error {
+	if err == nil {
+		return nil
+	}
+	e := fault.From(err)
+	if e.Code == codes.Canceled && s.stopping.Err() != nil {
+		return fault.New(codes.Unavailable, "%q is stopping", s.opts.Feed.Store.Name())
+	}
+	if e.Code == codes.Internal {
+		s.opts.Logger.Error("a call failed", "error", err)
+	}
+	return e
+}
+
+// untilStop returns a context that also ends when the server stops.
+func (s *Server) untilStop(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	release := context.AfterFunc(s.stopping, cancel)
+	return ctx, func() { release(); cancel() }
+}
+
+// Close lets the calls in flight finish, ends the others, and waits for all.
+func (s *Server) Close() {
+	s.health.Shutdown()
+	s.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+	defer cancel()
+	defer context.AfterFunc(ctx, s.network.Stop)()
+	s.wg.Go(s.network.GracefulStop)
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close() // the listener is closed already
+	}
+	_ = s.loopback.Close() // fails only if closed already
+	s.inner.Stop()
+	s.wg.Wait()
+}

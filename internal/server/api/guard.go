@@ -1,0 +1,131 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/tap"
+
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+)
+
+// admitCall runs when a call's headers arrive, so nothing is read of a request that is refused.
+func (s *Server) admitCall(ctx context.Context, info *tap.Info) (context.Context, error) {
+	m := s.methods[info.FullMethodName]
+	if m == nil {
+		return ctx, fault.New(codes.Unimplemented, "%q has no call %.100q", s.opts.Feed.Store.Name(), info.FullMethodName)
+	}
+	caller, err := s.admit(m.rule, info.Header["authorization"])
+	if err != nil {
+		m.count(err)
+		return ctx, err
+	}
+	return grant.With(ctx, caller), nil
+}
+
+func (s *Server) guardUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
+	m, caller, start := s.methods[info.FullMethod], grant.From(ctx), time.Now()
+	switch err = s.checkDecoded(req); {
+	case err != nil:
+	case caller.Life.Err() != nil: // while the request was on its way
+		err = context.Cause(caller.Life)
+	case caller.Limit == nil:
+		resp, err = handle(ctx, req)
+	default:
+		resp, err = s.confine(ctx, m.limited, caller.Limit, req, handle)
+	}
+	m.seconds.Observe(time.Since(start).Seconds())
+	return resp, s.finish(m, caller, err)
+}
+
+func (s *Server) confine(ctx context.Context, how confinement, limit grant.Limit, req any, handle grpc.UnaryHandler) (resp any, err error) {
+	switch how {
+	case byScope:
+		if err := narrowScope(limit, req); err != nil {
+			return nil, err
+		}
+	case bySession:
+		err = s.opts.Sessions.ReadWithin(limit, req.(interface{ GetSession() string }).GetSession(), func() (err error) {
+			resp, err = handle(ctx, req)
+			return err
+		})
+		return resp, err
+	}
+	return handle(ctx, req)
+}
+
+func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	m, caller := s.methods[info.FullMethod], grant.From(stream.Context())
+	ctx, release, err := s.hold(stream.Context())
+	if err == nil {
+		defer release()
+		err = handle(srv, &guardedStream{ServerStream: stream, server: s, ctx: ctx, caller: caller, limited: m.limited})
+	}
+	return s.finish(m, caller, err)
+}
+
+// hold takes one of the places for calls that go on: streams, and calls that wait for news.
+// Its context also ends with the caller's grant.
+func (s *Server) hold(ctx context.Context) (_ context.Context, release func(), err error) {
+	if s.held.Add(1) > int64(s.opts.MaxStreams) {
+		s.held.Add(-1)
+		s.metrics.refuse(tooManyStreams)
+		return nil, nil, fault.New(codes.ResourceExhausted, "%q has %d streams and waiting calls open, which is its limit: use another member, or raise --max-streams",
+			s.opts.Feed.Store.Name(), s.opts.MaxStreams)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	unbind := context.AfterFunc(grant.From(ctx).Life, cancel)
+	return ctx, func() { unbind(); cancel(); s.held.Add(-1) }, nil
+}
+
+// finish counts a call, and returns its status.
+func (s *Server) finish(m *method, caller *grant.Grant, err error) error {
+	if err != nil {
+		switch code := fault.From(err).Code; {
+		case code == codes.Canceled && caller.Life.Err() != nil:
+			err = context.Cause(caller.Life)
+		case code == codes.PermissionDenied && caller.Limit != nil:
+			s.metrics.refuse(notAllowed)
+		}
+	}
+	err = s.status(err)
+	m.count(err)
+	return err
+}
+
+// guardedStream carries no message once its grant has ended.
+type guardedStream struct {
+	grpc.ServerStream
+	server  *Server
+	ctx     context.Context
+	caller  *grant.Grant
+	limited confinement
+}
+
+func (s *guardedStream) Context() context.Context { return s.ctx }
+
+func (s *guardedStream) SendMsg(m any) error {
+	if s.caller.Life.Err() != nil {
+		return context.Cause(s.caller.Life)
+	}
+	return s.ServerStream.SendMsg(m)
+}
+
+func (s *guardedStream) RecvMsg(m any) error {
+	if err := s.ServerStream.RecvMsg(m); err != nil {
+		return err
+	}
+	switch err := s.server.checkDecoded(m); {
+	case err != nil:
+		return err
+	case s.caller.Life.Err() != nil:
+		return context.Cause(s.caller.Life)
+	case s.caller.Limit == nil || s.limited == byHandler || s.limited == noEvents:
+		return nil
+	default:
+		return narrowScope(s.caller.Limit, m)
+	}
+}

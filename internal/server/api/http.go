@@ -1,0 +1,109 @@
+package api
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	routes "github.com/sledmesh/sledmesh/internal/server/api/routes/sledmesh/v1"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+)
+
+//go:embed sledmesh.swagger.json
+var openAPI embed.FS
+
+// routes returns everything on the HTTP port.
+func (s *Server) routes() (http.Handler, error) {
+	calls := runtime.NewServeMux(
+		// A session's id may hold any character, "/" included, as %2F.
+		runtime.WithUnescapingMode(runtime.UnescapingModeAllExceptReserved),
+		runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.JSONPb{
+			MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true},
+		}))
+	ctx := context.Background()
+	if err := errors.Join(
+		routes.RegisterEventServiceHandler(ctx, calls, s.loopback),
+		routes.RegisterSessionServiceHandler(ctx, calls, s.loopback),
+		routes.RegisterPromptServiceHandler(ctx, calls, s.loopback),
+		routes.RegisterClusterServiceHandler(ctx, calls, s.loopback),
+	); err != nil {
+		return nil, err
+	}
+
+	mux := &router{server: s, mux: http.NewServeMux()}
+	mux.Handle("/v1/", s.limitBody(calls))
+	s.mountIngest(mux)
+	s.mountDashboard(mux)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(s.opts.Metrics, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFileFS(w, r, openAPI, "sledmesh.swagger.json")
+	})
+	mux.HandleFunc("GET /healthz", probe(s.opts.Feed.Store.Err))
+	mux.HandleFunc("GET /readyz", probe(s.ready))
+	if s.opts.Pprof {
+		mux.HandleFunc("/debug/pprof/", profile)
+	}
+	return mux.mux, mux.err
+}
+
+func (s *Server) limitBody(next http.Handler) http.Handler {
+	next = http.MaxBytesHandler(next, maxRequest)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength > maxRequest {
+			s.metrics.refuse(tooLarge)
+			refuseWith(w, http.StatusRequestEntityTooLarge, fault.New(codes.ResourceExhausted, "the request has %d bytes; the limit is %d", r.ContentLength, maxRequest))
+			return
+		}
+		if strings.HasSuffix(r.URL.Path, ":stream") { // its body lasts as long as its caller likes
+			_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // both HTTP versions support it
+		}
+		limited := *r // net/http looks at the type of the original's Body
+		limited.Body = &jsonLimiter{ReadCloser: r.Body, metrics: s.metrics}
+		next.ServeHTTP(w, &limited)
+	})
+}
+
+// profile serves net/http/pprof, less the command line, which can hold an invite.
+func profile(w http.ResponseWriter, r *http.Request) {
+	switch path.Base(r.URL.Path) {
+	case "profile":
+		pprof.Profile(w, r)
+	case "trace":
+		pprof.Trace(w, r)
+	case "symbol":
+		pprof.Symbol(w, r)
+	default:
+		pprof.Index(w, r)
+	}
+}
+
+// ready says why this node should get no calls, if there is a reason. A node
+// without peers is ready: staying available alone is the point.
+func (s *Server) ready() error {
+	if s.stopping.Err() != nil {
+		return errors.New("stopping")
+	}
+	f := s.opts.Feed
+	return errors.Join(f.Store.Err(), f.Store.Full(), f.Roster.View().CheckActive())
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	}
+}

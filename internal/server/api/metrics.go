@@ -1,0 +1,140 @@
+package api
+
+import (
+	"path"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	rpccode "google.golang.org/genproto/googleapis/rpc/code"
+	"google.golang.org/grpc/codes"
+
+	"github.com/sledmesh/sledmesh/internal/platform/version"
+	"github.com/sledmesh/sledmesh/internal/server/ingest"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+)
+
+// refusal is why a request was turned away.
+type refusal string
+
+const (
+	noToken        refusal = "token"
+	notAllowed     refusal = "permission"
+	foreignOrigin  refusal = "origin"
+	tooManyStreams refusal = "streams"
+	tooLarge       refusal = "size"
+)
+
+// metrics has no label whose values a caller chooses.
+type metrics struct{ refusals *prometheus.CounterVec }
+
+func (m metrics) refuse(why refusal) { m.refusals.WithLabelValues(string(why)).Inc() }
+
+// method is an RPC's rule and metrics, found with one lookup.
+type method struct {
+	rule
+	name    string
+	calls   *prometheus.CounterVec
+	ok      prometheus.Counter
+	seconds prometheus.Observer // for unary calls
+}
+
+func (m *method) count(err error) {
+	if err == nil {
+		m.ok.Inc()
+		return
+	}
+	m.calls.WithLabelValues(m.name, codeName(fault.From(err).Code)).Inc()
+}
+
+func codeName(code codes.Code) string {
+	if name, ok := rpccode.Code_name[int32(code)]; ok {
+		return name
+	}
+	return rpccode.Code_UNKNOWN.String()
+}
+
+// instrument makes the metrics, and s.methods. It fails if an RPC has no rule.
+func (s *Server) instrument() error {
+	with := promauto.With(s.opts.Metrics)
+	s.metrics.refusals = with.NewCounterVec(prometheus.CounterOpts{Name: "sledmesh_refusals_total", Help: "Requests turned away by access control or a limit."}, []string{"reason"})
+	for _, why := range []refusal{noToken, notAllowed, foreignOrigin, tooManyStreams, tooLarge, refusal(ingest.BadSignature), refusal(ingest.TooMany)} {
+		s.metrics.refusals.WithLabelValues(string(why))
+	}
+	calls := with.NewCounterVec(prometheus.CounterOpts{Name: "sledmesh_calls_total", Help: "API calls that have ended, over gRPC and HTTP."}, []string{"method", "code"})
+	seconds := with.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "sledmesh_call_seconds", Help: "Time to answer a unary call, with any wait that it asked for.", Buckets: prometheus.ExponentialBuckets(0.00025, 4, 9),
+	}, []string{"method"})
+	s.methods = map[string]*method{}
+	for service, info := range s.network.GetServiceInfo() {
+		for _, rpc := range info.Methods {
+			full, stream := "/"+service+"/"+rpc.Name, rpc.IsClientStream || rpc.IsServerStream
+			r, ok := rpcRules[full]
+			if !ok || r.role == anyone {
+				return fault.New(codes.Internal, "%s needs a row in rpcRules, with a role", full)
+			}
+			m := &method{rule: r, name: path.Base(full), calls: calls}
+			if m.ok = calls.WithLabelValues(m.name, codeName(codes.OK)); !stream {
+				m.seconds = seconds.WithLabelValues(m.name)
+			}
+			s.methods[full] = m
+		}
+	}
+
+	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
+	}
+	gauge("sledmesh_build_info", "Always 1.", prometheus.Labels{"version": version.String()}, func() float64 { return 1 })
+	gauge("sledmesh_ready", "1 while /readyz answers 200.", nil, func() float64 { return number(s.ready() == nil) })
+	gauge("sledmesh_streams", "Open streams and waiting calls.", nil, func() float64 { return float64(s.held.Load()) })
+	if c := s.opts.Certificate; c != nil {
+		gauge("sledmesh_tls_expiry_timestamp_seconds", "When the API's certificate expires.", nil, func() float64 { return float64(c.Expiry().Unix()) })
+	}
+	return s.opts.Metrics.Register(peerMetrics{s})
+}
+
+func number(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// peerMetrics reads the links at each scrape, so a retired member's series end with it.
+type peerMetrics struct{ *Server }
+
+var peerGauges = [...]*prometheus.Desc{
+	peerGauge("sledmesh_peer_up", "1 while the member answers."),
+	peerGauge("sledmesh_peer_lag_events", "Events that this node held, and the member lacked, at their last contact."),
+	peerGauge("sledmesh_peer_ahead_events", "Events that the member holds and this node lacks."),
+	peerGauge("sledmesh_peer_clock_skew_seconds", "The member's clock less this node's."),
+	peerGauge("sledmesh_peer_conflict", "1 while two processes use the member's key, or two keys its name."),
+}
+
+func peerGauge(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, []string{"peer"}, nil)
+}
+
+func (peerMetrics) Describe(to chan<- *prometheus.Desc) {
+	for _, desc := range peerGauges {
+		to <- desc
+	}
+}
+
+func (p peerMetrics) Collect(to chan<- prometheus.Metric) {
+	f := p.opts.Feed
+	v, keys := f.Roster.View(), map[string]int{}
+	for _, m := range v.Members {
+		if m.Active() {
+			keys[m.Name]++
+		}
+	}
+	for _, m := range v.Peers() {
+		if holder, _ := v.Named(m.Name); holder.ID != m.ID {
+			continue
+		}
+		st := f.Peers.Status(m)
+		for i, value := range [len(peerGauges)]float64{number(st.Up), float64(st.Lag), float64(st.Ahead), st.Skew.Seconds(), number(st.Conflict || keys[m.Name] > 1)} {
+			to <- prometheus.MustNewConstMetric(peerGauges[i], prometheus.GaugeValue, value, m.Name)
+		}
+	}
+}

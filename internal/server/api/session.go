@@ -1,0 +1,82 @@
+package api
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+type sessionService struct {
+	pb.UnimplementedSessionServiceServer
+	*Server
+}
+
+func (s *sessionService) AssemblePromptContext(ctx context.Context, req *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error) {
+	if req.GetWait() != nil {
+		held, release, err := s.hold(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		var cancel context.CancelFunc
+		ctx, cancel = s.untilStop(held)
+		defer cancel()
+	}
+	return s.opts.Sessions.Context(ctx, req)
+}
+
+func (s *sessionService) StreamAssemblePromptContext(stream pb.SessionService_StreamAssemblePromptContextServer) error {
+	return eachRequest(s.Server, stream, func(req *pb.StreamAssemblePromptContextRequest) error {
+		return s.contextFrame(stream, req.GetCalls())
+	})
+}
+
+func (s *sessionService) contextFrame(stream pb.SessionService_StreamAssemblePromptContextServer, calls []*pb.AssemblePromptContextRequest) error {
+	if len(calls) > session.MaxGroup {
+		return fault.Invalid("calls", "are %d; the limit is %d", len(calls), session.MaxGroup)
+	}
+	resp, all := &pb.StreamAssemblePromptContextResponse{Outcomes: make([]*pb.ContextOutcome, len(calls))}, make([]pb.ContextOutcome, len(calls))
+	unary, succeeded := s.methods[pb.SessionService_AssemblePromptContext_FullMethodName], 0
+	for i, outcome := range s.opts.Sessions.ContextAll(stream.Context(), calls) {
+		switch resp.Outcomes[i] = &all[i]; {
+		case outcome.Err == nil:
+			all[i].Response = outcome.Response
+			succeeded++
+		case errors.Is(outcome.Err, session.ErrDeclined): // it is counted when it comes again, alone
+			all[i].Declined = true
+		default:
+			all[i].Error = fault.ToProto(s.finish(unary, grant.From(stream.Context()), outcome.Err))
+		}
+	}
+	unary.ok.Add(float64(succeeded))
+	return stream.Send(resp)
+}
+
+func (s *sessionService) Commit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitResponse, error) {
+	return &pb.CommitResponse{}, s.opts.Sessions.Commit(ctx, req)
+}
+
+func (s *sessionService) GetSession(ctx context.Context, req *pb.GetSessionRequest) (*pb.GetSessionResponse, error) {
+	session, err := s.opts.Sessions.Get(ctx, req.GetSession())
+	resp := &pb.GetSessionResponse{Session: session}
+	if err == nil && req.GetIncludeWaiting() {
+		resp.WaitingLines, resp.Remaining, err = s.opts.Sessions.Waiting(ctx, req.GetSession())
+	}
+	return resp, err
+}
+
+func (s *sessionService) UpdateSession(ctx context.Context, req *pb.UpdateSessionRequest) (*pb.UpdateSessionResponse, error) {
+	return s.opts.Sessions.Update(ctx, req)
+}
+
+func (s *sessionService) ListSessions(ctx context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
+	return s.opts.Sessions.List(ctx, req)
+}
+
+func (s *sessionService) DeleteSession(ctx context.Context, req *pb.DeleteSessionRequest) (*pb.DeleteSessionResponse, error) {
+	return &pb.DeleteSessionResponse{}, s.opts.Sessions.Delete(ctx, req.GetSession())
+}

@@ -1,0 +1,145 @@
+package ingest
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sledmesh/sledmesh/internal/server/httpcall"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// Until its body is whole, a delivery may be anyone's. So that strangers cannot
+// fill the memory, only maxDeliveries are in flight at a time, and only
+// largeBodies of them may go past usualBody bytes.
+const maxDeliveries, usualBody, largeBodies = 256, 256 << 10, 4
+
+var (
+	errFull = fault.New(codes.ResourceExhausted, "%d deliveries are in flight already: redeliver this one", maxDeliveries)
+	errBusy = fault.New(codes.ResourceExhausted, "%d deliveries of over %d KiB are arriving already: redeliver this one", largeBodies, usualBody>>10)
+)
+
+// rationedBody takes one of slots when it turns out to be large, until it is released.
+type rationedBody struct {
+	io.ReadCloser
+	slots chan struct{}
+	read  int
+	held  bool
+}
+
+func (b *rationedBody) Read(p []byte) (int, error) {
+	if b.read > usualBody && !b.held {
+		select {
+		case b.slots <- struct{}{}:
+			b.held = true
+		default:
+			return 0, errBusy
+		}
+	}
+	n, err := b.ReadCloser.Read(p)
+	b.read += n
+	return n, err
+}
+
+func (b *rationedBody) release() {
+	if b.held {
+		<-b.slots
+	}
+}
+
+// GitHub returns the handler of GitHub's webhooks. The signature is all that
+// admits a delivery, so without a secret none is admitted.
+func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
+	inFlight, slots := make(chan struct{}, maxDeliveries), make(chan struct{}, largeBodies)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if secret == "" {
+			httpcall.Fail(w, fault.New(codes.NotFound, "GitHub webhooks are off: start this node with --github-secret-file"))
+			return
+		}
+		refuse := func(why string) {
+			count(BadSignature)
+			httpcall.Reply(w, http.StatusUnauthorized, status.New(codes.Unauthenticated, "X-Hub-Signature-256 "+why).Proto())
+		}
+		digits, prefixed := strings.CutPrefix(r.Header.Get("X-Hub-Signature-256"), "sha256=")
+		signature, err := hex.DecodeString(digits)
+		if !prefixed || err != nil || len(signature) != sha256.Size {
+			refuse("is missing or malformed: give the webhook a secret on GitHub")
+			return
+		}
+		select {
+		case inFlight <- struct{}{}:
+			defer func() { <-inFlight }()
+		default:
+			count(TooMany)
+			httpcall.Fail(w, errFull)
+			return
+		}
+		rationed := &rationedBody{ReadCloser: r.Body, slots: slots}
+		defer rationed.release()
+		body, ok := readBody(w, rationed, r.ContentLength, count)
+		if !ok {
+			return
+		}
+		mac := hmac.New(sha256.New, []byte(secret))
+		if mac.Write(body); !hmac.Equal(mac.Sum(nil), signature) {
+			refuse("does not match the body: the webhook's secret is not this node's")
+			return
+		}
+		events, err := readDelivery(r.Header, body)
+		if err != nil {
+			httpcall.Fail(w, err)
+			return
+		}
+		log.serve(w, r, events)
+	})
+}
+
+// readDelivery returns no events for a delivery that moves no story.
+func readDelivery(header http.Header, body []byte) ([]*pb.Event, error) {
+	kind, id := header.Get("X-GitHub-Event"), header.Get("X-GitHub-Delivery")
+	move := gitHubMoves[kind]
+	switch {
+	case kind == "":
+		return nil, fault.Invalid("X-GitHub-Event", "is missing")
+	case move == nil:
+		return nil, nil
+	case id == "" || !utf8.ValidString(id):
+		return nil, fault.Invalid("X-GitHub-Delivery", "is missing, or is not text")
+	}
+	if bytes.HasPrefix(body, []byte("payload=")) { // GitHub's default content type is a form
+		form, err := url.ParseQuery(string(body))
+		if err != nil {
+			return nil, invalid("body", err)
+		}
+		body = []byte(form.Get("payload"))
+	}
+	var p payload
+	if err := json.Unmarshal(body, &p); err != nil {
+		return nil, invalid("body", err)
+	}
+	if p.Action == "" {
+		return nil, missing("action")
+	}
+	if p.Repository.FullName == "" {
+		return nil, missing("repository.full_name")
+	}
+	e, err := move(&p)
+	if e == nil {
+		return nil, err
+	}
+	e.Project, e.Story, e.IdempotencyKey = fit(p.Repository.FullName), fit(e.GetStory()), fit("github:"+id)
+	return []*pb.Event{e}, nil
+}
+
+func missing(field string) error { return fault.Invalid("body", "has no %s", field) }

@@ -1,0 +1,143 @@
+package node
+
+import (
+	"cmp"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
+	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/service/conversation"
+	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/store"
+)
+
+// EngineConfig is the part of a Config that has nothing to do with sockets.
+type EngineConfig struct {
+	Dir string
+	// Name must be the data directory's, if that has one. DefaultName serves if neither does.
+	Name, DefaultName string
+	Gateway           bool
+	// MinFree is the free disk space, in bytes, below which writes are refused.
+	MinFree uint64
+	// Seeds are peer addresses to try while members are down.
+	Seeds   []string
+	Prompts conversation.Config
+
+	// These default to the real disk, the real clock and no log.
+	FS     vfs.FS
+	Now    func() time.Time
+	Logger *slog.Logger
+}
+
+// Engine is a member without its sockets: all that a Node decides, over any disk, clock and network.
+type Engine struct {
+	*feed.Feed
+	Sessions      *session.Service
+	Conversations *conversation.Service
+	Metrics       *prometheus.Registry
+
+	logger *slog.Logger
+	// contested is when another process last took this node's address in the roster, in Unix nanoseconds.
+	contested atomic.Int64
+}
+
+// OpenEngine opens the data directory. connect makes the network for the node's key.
+func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Transport, error)) (_ *Engine, err error) {
+	e := &Engine{Feed: &feed.Feed{Now: c.Now}, Metrics: prometheus.NewRegistry(), logger: cmp.Or(c.Logger, slog.New(slog.DiscardHandler))}
+	if e.Now == nil {
+		e.Now = time.Now
+	}
+	e.Store, err = store.Open(store.Options{
+		Dir: c.Dir, Name: cmp.Or(c.Name, c.DefaultName), MinFree: c.MinFree, FS: c.FS, Logger: e.logger, Metrics: e.Metrics,
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, e.Store.Close())
+		}
+	}()
+	if c.Name != "" && c.Name != e.Store.Name() {
+		return nil, fmt.Errorf("data directory %s belongs to %q, not %q: drop --name, or choose another directory with --data", c.Dir, e.Store.Name(), c.Name)
+	}
+	if e.Roster, err = roster.Open(roster.Options{Store: e.Store, Gateway: c.Gateway, Now: e.Now, Logger: e.logger}); err != nil {
+		return nil, err
+	}
+	transport, err := connect(e.Roster.Key())
+	if err != nil {
+		return nil, err
+	}
+	e.Peers = replicate.New(replicate.Options{
+		Store: e.Store, Roster: e.Roster, Transport: transport, Seeds: c.Seeds, Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
+	})
+	e.Sessions = session.New(e.Feed, e.Metrics)
+	e.Conversations = conversation.New(c.Prompts, e.Feed, e.Sessions, e.logger, e.Metrics)
+	return e, nil
+}
+
+// Start advertises the node's addresses and begins to replicate. Nothing may call Peers.Serve before it.
+func (e *Engine) Start(peerAddress, gossipAddress string) error {
+	if err := e.Roster.SetAddress(peerAddress, gossipAddress); err != nil {
+		return err
+	}
+	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.Append})
+	e.Peers.Go(e.Conversations.Run)
+	e.Peers.Go(func(stop <-chan struct{}) { e.keepAddress(stop, peerAddress, gossipAddress) })
+	return nil
+}
+
+// keepAddress puts this node's address back when a merge replaces it. That
+// happens once after a restore; if it happens again, a copy of this node is running.
+func (e *Engine) keepAddress(stop <-chan struct{}, peerAddress, gossipAddress string) {
+	for times := 0; ; {
+		changed := e.Roster.Changed()
+		if self := e.Roster.View().Self; self.PeerAddress != peerAddress && self.Active() {
+			if times++; times > 1 {
+				e.contested.Store(time.Now().UnixNano())
+				e.logger.Error("another process uses this sled's identity: stop the one with the copied data directory", "its_address", self.PeerAddress)
+				select { // leave the other reachable for a while, so that its events spread too
+				case <-time.After(3 * time.Second):
+				case <-stop:
+					return
+				}
+			}
+			if err := e.Roster.SetAddress(peerAddress, gossipAddress); err != nil {
+				e.logger.Error("cannot advertise this node's address", "error", err)
+			}
+		}
+		select {
+		case <-changed:
+		case <-stop:
+			return
+		}
+	}
+}
+
+// Notices returns what an operator should know about this node.
+func (e *Engine) Notices() (notices []string) {
+	if at := e.contested.Load(); at != 0 && time.Since(time.Unix(0, at)) < time.Minute {
+		notices = append(notices, "conflict: another process uses this sled's identity; stop the one with the copied data directory")
+	}
+	for _, err := range []error{e.Store.Err(), e.Store.Full(), e.Store.Damage()} {
+		if err != nil {
+			notices = append(notices, err.Error())
+		}
+	}
+	return notices
+}
+
+// Close stops replication and closes the data directory. No call may be in flight.
+func (e *Engine) Close() error {
+	e.Peers.Close()
+	return e.Store.Close()
+}

@@ -1,0 +1,168 @@
+// Package node wires a member together, starts it and stops it. A sled and a
+// gateway are the same node under two roles.
+package node
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"google.golang.org/grpc"
+
+	"github.com/sledmesh/sledmesh/gossip"
+	"github.com/sledmesh/sledmesh/internal/mesh/peer"
+	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
+	"github.com/sledmesh/sledmesh/internal/server/api"
+	"github.com/sledmesh/sledmesh/internal/server/connlimit"
+)
+
+// Config describes a node.
+type Config struct {
+	EngineConfig
+	// Port is for gRPC. HTTP, peers and gossip take the next three. 0 picks free ones.
+	Port int
+	// APIHost and ClusterHost are where to listen. They default to loopback.
+	APIHost, ClusterHost string
+	// Advertise is HOST, or HOST:PORT with the Port that others see. It defaults
+	// to ClusterHost, or to the host's name if that is every interface.
+	Advertise string
+	// Join is an invite, and JoinFile a file that holds one or soon will. A member ignores both.
+	Join, JoinFile string
+	// InviteFile is where to keep a reusable invite.
+	InviteFile string
+	API        api.Config
+	// AdminTokenFile is where to keep an admin's API token.
+	AdminTokenFile string
+	// Insecure lets an API that is not on loopback do without tokens and TLS.
+	Insecure bool
+	// Intercept, if set, wraps the network. Tests cut links with it.
+	Intercept func(replicate.Transport) replicate.Transport
+}
+
+// Node is a running member.
+type Node struct {
+	*Engine
+	// The addresses that the API listens on.
+	GRPCAddress, HTTPAddress string
+
+	config     Config
+	listeners  listeners
+	peerClient *peer.Client
+	peerServer *grpc.Server
+	api        *api.Server
+
+	joining sync.Mutex
+	// Once tendGossip runs, only it touches these.
+	mesh    *gossip.Mesh
+	meshFor uint64 // the cluster that mesh is labelled with
+	meshAt  meshAddress
+
+	stop    context.CancelFunc
+	wg      sync.WaitGroup
+	closing sync.Once
+}
+
+// Start returns once the node answers calls, as a member of the cluster that it
+// was told to join. ctx bounds only the start.
+func Start(ctx context.Context, c Config) (_ *Node, err error) {
+	n := &Node{config: c}
+	invite, err := parseInvite("--join", c.Join)
+	if err != nil {
+		return nil, err
+	}
+	n.Engine, err = OpenEngine(c.EngineConfig, func(key ed25519.PrivateKey) (_ replicate.Transport, err error) {
+		if n.peerClient, err = peer.NewClient(key); c.Intercept != nil {
+			return c.Intercept(n.peerClient), err
+		}
+		return n.peerClient, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	var running context.Context
+	running, n.stop = context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, n.Close())
+		}
+	}()
+	n.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	peerAddress, gossipAddress, err := n.listen(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.checkTLS(); err != nil {
+		return nil, err
+	}
+	if err := n.Start(peerAddress, gossipAddress); err != nil {
+		return nil, err
+	}
+	if n.peerServer, err = peer.NewServer(n.Roster.Key(), n.Peers); err != nil {
+		return nil, err
+	}
+	n.listeners.peer = connlimit.Listen(n.listeners.peer, peer.MaxConnections, "peer", n.Metrics)
+	n.wg.Go(func() {
+		if err := n.peerServer.Serve(n.listeners.peer); err != nil && running.Err() == nil {
+			n.logger.Error("the peer port has stopped listening", "error", err)
+		}
+	})
+	n.wg.Go(func() { n.tendGossip(running) })
+
+	if err := n.joinAtStart(ctx, invite); err != nil {
+		return nil, err
+	}
+	if err := n.checkTokens(ctx); err != nil {
+		return nil, err
+	}
+	if err := n.writeInviteFile(); err != nil {
+		return nil, err
+	}
+	n.GRPCAddress, n.HTTPAddress = n.listeners.grpc.Addr().String(), n.listeners.http.Addr().String()
+	n.api, err = api.Serve(api.Options{
+		Config: c.API,
+		Feed:   n.Feed, Sessions: n.Sessions, Conversations: n.Conversations, Join: n.Join, Notices: n.Notices,
+		GRPC: n.listeners.grpc, HTTP: n.listeners.http, Metrics: n.Metrics, Logger: n.logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return n, nil
+}
+
+// drainTime is how long a stopping node waits for its peers to fetch its last writes.
+const drainTime = time.Second
+
+// Close finishes the calls in flight, hands its last writes to the members that
+// are up, and stops. No goroutine of the node outlives it.
+func (n *Node) Close() (err error) {
+	n.closing.Do(func() {
+		if n.api != nil {
+			n.api.Close()
+			ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+			n.Peers.Drain(ctx)
+			cancel()
+		}
+		n.stop()
+		n.Peers.Close()
+		if n.peerServer != nil {
+			n.peerServer.Stop()
+		}
+		n.wg.Wait()
+		if n.mesh != nil {
+			err = n.mesh.Close()
+		}
+		n.peerClient.Close()
+		for _, l := range []net.Listener{n.listeners.grpc, n.listeners.http, n.listeners.peer} {
+			if l != nil {
+				_ = l.Close() // its server may have closed it
+			}
+		}
+		err = errors.Join(err, n.Engine.Close())
+	})
+	return err
+}

@@ -1,0 +1,137 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/internal/server/httpcall"
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const (
+	// After a refresh a stream rests for restFactor times as long as it took,
+	// within these bounds, so that viewers leave the node to its real work.
+	minRest, maxRest = 400 * time.Millisecond, 10 * time.Second
+	restFactor       = 9
+	// writeTime is how long a viewer may take to read a message.
+	writeTime = 30 * time.Second
+)
+
+// panels are the parts of a page, by the names that its scripts know.
+type panels map[string]any
+
+// view reads one page's panels. It may leave out those that cannot have changed.
+type view interface {
+	refresh(ctx context.Context, sleds []*pb.Sled) (panels, error)
+}
+
+// message writes a part of a panel as the API does.
+type message struct{ proto.Message }
+
+func (m message) MarshalJSON() ([]byte, error) { return httpcall.JSON.Marshal(m.Message) }
+
+func messages[M proto.Message](list []M) []message {
+	out := make([]message, len(list))
+	for i, m := range list {
+		out[i] = message{m}
+	}
+	return out
+}
+
+func (a *api) view(query url.Values) (view, error) {
+	for name, values := range query {
+		if !utf8.ValidString(name + "=" + values[0]) {
+			return nil, fault.Invalid("query", "is not valid UTF-8")
+		}
+	}
+	switch name := query.Get("view"); name {
+	case "fleet":
+		cards, _ := strconv.Atoi(query.Get("cards")) // anything else is the fewest
+		return &fleetView{api: a, scope: query.Get("scope"), cards: min(max(cards, minCards), maxCards)}, nil
+	case "sessions":
+		return &sessionsView{api: a, pageToken: query.Get("page")}, nil
+	case "session":
+		return &sessionView{api: a, id: query.Get("id")}, nil
+	default:
+		return nil, fault.Invalid("view", "is %.80q; use fleet, sessions or session", name)
+	}
+}
+
+// serve sends, after each refresh, one event with the panels that have changed.
+// An empty one shows that the stream is alive. A failure of the first refresh is
+// the HTTP status; a later one ends the stream, and the page meets it on reconnecting.
+func (a *api) serve(w http.ResponseWriter, r *http.Request) {
+	v, err := a.view(r.URL.Query())
+	if err != nil {
+		httpcall.Fail(w, err)
+		return
+	}
+	ctx, control, sent := httpcall.Context(r), http.NewResponseController(w), map[string]json.RawMessage{}
+	for first := true; ; first = false {
+		start := time.Now()
+		data, err := a.changes(ctx, v, sent)
+		if err != nil {
+			if first {
+				httpcall.Fail(w, err)
+			}
+			return
+		}
+		rest := min(max(restFactor*time.Since(start), minRest), maxRest)
+		if first {
+			rest = minRest // a search of old events is not repeated
+			w.Header().Set("Content-Type", "text/event-stream")
+			w.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
+		}
+		_ = control.SetWriteDeadline(time.Now().Add(writeTime)) // without one, the write ends with the connection
+		if _, err := fmt.Fprintf(w, "data: %s\n\n", data); err != nil || control.Flush() != nil || r.Method == http.MethodHead {
+			return
+		}
+		select {
+		case <-time.After(rest):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// changes returns, as one line of JSON, the panels that differ from sent, and updates sent.
+func (a *api) changes(ctx context.Context, v view, sent map[string]json.RawMessage) ([]byte, error) {
+	members, err := a.cluster.ListSleds(ctx, &pb.ListSledsRequest{})
+	if err != nil {
+		return nil, err
+	}
+	for _, sled := range members.GetSleds() {
+		if sled.GetLocal() {
+			sled.LastContactTime = nil // always now
+		}
+	}
+	fresh, err := v.refresh(ctx, members.GetSleds())
+	if err != nil {
+		return nil, err
+	}
+	all := panels{"sleds": messages(members.GetSleds()), "limited": grant.LimitOf(ctx) != nil}
+	maps.Copy(all, fresh)
+	changed := map[string]json.RawMessage{}
+	for name, panel := range all {
+		data, err := json.Marshal(panel)
+		if err != nil {
+			return nil, err
+		}
+		if !bytes.Equal(data, sent[name]) {
+			sent[name], changed[name] = data, data
+		}
+	}
+	return json.Marshal(changed)
+}

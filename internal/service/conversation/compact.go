@@ -1,0 +1,127 @@
+package conversation
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/sledmesh/sledmesh/internal/prompt"
+	"github.com/sledmesh/sledmesh/internal/prompt/compact"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// summarizer returns the one that a request names. Callers cannot name just any model, since the
+// operator's key pays for it.
+func (s *Service) summarizer(name string) (Summarizer, error) {
+	offered := []string{compact.Extractive}
+	for _, each := range s.config.Summarizers {
+		if name == "" || name == each.Name {
+			return each, nil
+		}
+		if each.Model != nil {
+			offered = append(offered, each.Name)
+		}
+	}
+	if name == "" || name == compact.Extractive {
+		return Summarizer{}, nil
+	}
+	return Summarizer{}, fault.Invalid("summarizer", "this node does not offer %.80q (it offers %s); start it with --summarizer to add one", name, strings.Join(offered, ", "))
+}
+
+// summarize has a model write a summary. The session must not be locked.
+func (s *Service) summarize(ctx context.Context, id string, by Summarizer, plan *compact.Plan) (*prompt.Written, error) {
+	summary, err := by.Model.Summarize(ctx, plan)
+	s.pauses.note(pauseKey{id, by.Name}, s.feed.Now(), err)
+	if err != nil {
+		s.metrics.compactions.WithLabelValues("failed").Inc()
+		s.logger.Warn("no summary was stored", "session", id, "error", err)
+		// Not UNAVAILABLE, on which clients would pay for one try after another.
+		return nil, fault.New(codes.Aborted, "%v; no summary was stored: try again, or use the summarizer %q", err, compact.Extractive)
+	}
+	return &prompt.Written{Plan: plan, Summary: summary}, nil
+}
+
+func (s *Service) compacted(id string, w *transcript.Window) {
+	s.metrics.compactions.WithLabelValues("stored").Inc()
+	s.logger.Info("conversation compacted", "session", id, "through", w.Compaction.Through, "summarizer", w.Compaction.Summarizer)
+}
+
+// Compact answers Compact.
+func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.CompactResponse, error) {
+	by, err := s.summarizer(req.GetSummarizer())
+	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), store.MaxField)); err != nil {
+		return nil, err
+	}
+	if req.Summary != nil {
+		if strings.TrimSpace(req.GetSummary()) == "" {
+			return nil, fault.Invalid("summary", "is blank")
+		}
+		if req.GetSummarizer() != "" {
+			return nil, fault.Invalid("summarizer", "cannot be used with a summary of the caller's own")
+		}
+		by.Model = nil
+	}
+	resp, plan, err := s.compact(ctx, req, by.Model != nil, nil)
+	if plan != nil {
+		var written *prompt.Written
+		if written, err = s.summarize(ctx, req.GetSession(), by, plan); err == nil {
+			resp, _, err = s.compact(ctx, req, false, written)
+		}
+	}
+	return resp, status(err)
+}
+
+// compact is one step under the session's lock. If ask is set, it returns the plan to summarise.
+func (s *Service) compact(ctx context.Context, req *pb.CompactRequest, ask bool, written *prompt.Written) (*pb.CompactResponse, *compact.Plan, error) {
+	t, err := s.open(ctx, req.GetSession(), req.GetStrict())
+	if err != nil {
+		return nil, nil, err
+	}
+	defer t.Unlock()
+	if !t.Exists {
+		return nil, nil, noSession(req.GetSession())
+	}
+	w := t.window
+	target := prompt.LastTarget(w, s.config.Profiles, s.target("", req.GetModel(), req.GetSizing()))
+	size := uint32(prompt.Size(w, target))
+	resp := &pb.CompactResponse{TokensBefore: size, TokensAfter: size, MayDiverge: t.doubt}
+	if written == nil {
+		plan, err := prompt.Plan(w, target, req.GetThrough())
+		written = &prompt.Written{Plan: plan}
+		switch {
+		case err != nil || plan == nil:
+			return resp, nil, err
+		case req.GetPreview():
+			resp.Compaction, resp.History = &pb.Compaction{Through: plan.Through}, plan.History(cmp.Or(target.Window, target.Profile.Window)*3/4)
+			return resp, nil, nil
+		case ask:
+			return nil, plan, nil
+		case req.Summary == nil:
+			written.Summary = compact.Extract(plan)
+		default:
+			written.Summary = compact.Summary{Text: req.GetSummary(), Summarizer: "caller"}
+			if err := prompt.CheckSummary(req.GetSummary(), target); err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	if err := written.Plan.Apply(w, written.Summary, s.feed.Now()); err != nil {
+		return nil, nil, err
+	}
+	if err := s.commit(ctx, t); err != nil {
+		return nil, nil, err
+	}
+	s.compacted(req.GetSession(), w)
+	resp.Compacted, resp.TokensAfter = true, uint32(prompt.Size(w, target))
+	resp.Compaction = &pb.Compaction{Through: w.Compaction.Through, Summarizer: w.Compaction.Summarizer, Summary: w.Summary}
+	if w.Task != nil {
+		resp.Compaction.Restated = w.Task.Number
+	}
+	return resp, nil, nil
+}

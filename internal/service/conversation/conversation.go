@@ -1,0 +1,207 @@
+// Package conversation serves PromptService: it runs the prompt engine over the store.
+//
+// A call that changes a transcript locks the session at its home, adds records to a fork of its
+// window, and commits them in one write with the marks. The slow work, which is counting tokens
+// and waiting for a model's summary, is done without the lock.
+package conversation
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc/codes"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/prompt"
+	"github.com/sledmesh/sledmesh/internal/prompt/compact"
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/profile"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+)
+
+const (
+	cacheBytes = 256 << 20
+	idleTime   = 5 * time.Minute
+)
+
+// Summarizer is one that callers can choose by name.
+type Summarizer struct {
+	Name string
+	// Model is nil for the built-in one.
+	Model prompt.Summarizer
+}
+
+// Config is what an operator chooses.
+type Config struct {
+	Profiles profile.Table
+	// Summarizers are offered beside the built-in one. The first is the default.
+	Summarizers []Summarizer
+}
+
+// Service serves the calls of PromptService. It is safe for concurrent use.
+type Service struct {
+	config   Config
+	feed     *feed.Feed
+	sessions *session.Service
+	windows  *transcript.Cache
+	pauses   pauses
+	logger   *slog.Logger
+	metrics  metrics
+}
+
+// New returns a Service. registry may be nil.
+func New(c Config, f *feed.Feed, sessions *session.Service, logger *slog.Logger, registry prometheus.Registerer) *Service {
+	windows := transcript.NewCache(cacheBytes)
+	return &Service{config: c, feed: f, sessions: sessions, windows: windows, pauses: newPauses(), logger: logger, metrics: newMetrics(registry, windows)}
+}
+
+// Run drops idle sessions from memory until stop is closed.
+func (s *Service) Run(stop <-chan struct{}) {
+	tick := time.NewTicker(idleTime / 10)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+			s.windows.Expire(time.Now().Add(-idleTime))
+		case <-stop:
+			return
+		}
+	}
+}
+
+// branch is one branch of a locked session's transcript, as a transcript.Log.
+type branch struct {
+	entity *store.Entity
+	tip    crdt.Pos
+}
+
+func longest(x *store.Entity) branch {
+	if tips := x.Branches(); len(tips) > 0 {
+		return branch{x, tips[0]}
+	}
+	return branch{entity: x}
+}
+
+func (b branch) Len() uint64 { return b.tip.Seq }
+
+func (b branch) Read(from, to uint64, fn func(uint64, []byte) error) (err error) {
+	if from > to {
+		return nil
+	}
+	readErr := b.entity.ReadTranscript(b.tip, from-1, func(at crdt.Pos, record []byte) bool {
+		err = fn(at.Seq, record)
+		return err == nil && at.Seq < to
+	})
+	return errors.Join(err, readErr)
+}
+
+// turn is a locked session and a fork of its window. It must be unlocked.
+type turn struct {
+	*session.Turn
+	window *transcript.Window
+	// doubt says that another node may be continuing the conversation, or may have done so.
+	doubt bool
+}
+
+func (s *Service) open(ctx context.Context, id string, strict bool) (_ *turn, err error) {
+	if err := s.feed.Roster.View().CheckActive(); err != nil {
+		return nil, err
+	}
+	t, err := s.sessions.OpenTranscript(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			t.Unlock()
+		}
+	}()
+	doubt := t.Away
+	if doubt == nil && t.Behind() {
+		doubt = errors.New("no member that is up has the end of its transcript")
+	}
+	if doubt != nil && strict {
+		return nil, fault.New(codes.Unavailable, "cannot rule out that the conversation branches: %v; try again, or call without strict", doubt)
+	}
+	if t.Exists { // a hand-over stands even if the call then fails
+		if err := t.Commit(); err != nil {
+			return nil, err
+		}
+	}
+	w, err := transcript.Load(longest(t.Entity), s.windows.Get(id))
+	if err != nil {
+		return nil, status(err)
+	}
+	if err := checkTold(ctx, w.Sleds); err != nil {
+		return nil, err
+	}
+	if w.Position > 0 {
+		s.windows.Put(id, w, time.Now())
+	}
+	return &turn{Turn: t, window: w.Fork(), doubt: doubt != nil}, nil
+}
+
+// checkTold keeps a caller that is limited to some sleds from a transcript that tells of others.
+// The session's marks say so too, but a replica can get a reminder before the marks that cover it.
+func checkTold(ctx context.Context, sleds []string) error {
+	limit := grant.LimitOf(ctx)
+	for _, sled := range sleds {
+		if !limit.Has(sled) {
+			return limit.Refuse("the session has read others: use another session id")
+		}
+	}
+	return nil
+}
+
+// commit stores the fork's records, and whatever else the turn has changed, as one write.
+func (s *Service) commit(ctx context.Context, t *turn) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if records := t.window.TakeStaged(); len(records) > 0 {
+		if _, err := t.AppendTranscript(records...); err != nil {
+			return err
+		}
+	}
+	if err := t.Commit(); err != nil {
+		return err
+	}
+	s.windows.Put(t.Key().ID(), t.window, time.Now())
+	return nil
+}
+
+// status gives the engine's errors their codes.
+func status(err error) error {
+	_, invalid := errors.AsType[*prompt.InvalidError](err)
+	position, misplaced := errors.AsType[*transcript.PositionError](err)
+	switch {
+	case invalid, errors.Is(err, compact.ErrBlank):
+		return fault.New(codes.InvalidArgument, "%v", err)
+	case errors.Is(err, transcript.ErrKeyReused):
+		return fault.New(codes.AlreadyExists, "%v", err)
+	case misplaced && position.Have > position.Expected:
+		return fault.New(codes.Aborted, "%v", err)
+	case misplaced, errors.Is(err, prompt.ErrEmpty), errors.Is(err, prompt.ErrTooLarge), errors.Is(err, compact.ErrStale):
+		return fault.New(codes.FailedPrecondition, "%v", err)
+	case errors.Is(err, transcript.ErrDamaged):
+		return fault.New(codes.DataLoss, "%v", err)
+	}
+	return err
+}
+
+func parseFormat(text string) (message.Format, error) {
+	if f := message.Format(text); f.Check() == nil {
+		return f, nil
+	}
+	return "", fault.Invalid("format", "is %.80q; use openai-chat, openai-responses or anthropic", text)
+}
+
+func noSession(id string) error { return fault.New(codes.NotFound, "there is no session %q", id) }

@@ -1,0 +1,89 @@
+package conversation
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/prompt"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// memoryPrefix leads the name of each memory block's field in a session's document.
+const memoryPrefix = "memory/"
+
+func readBlocks(doc crdt.Doc, prefix string) []prompt.Block {
+	var blocks []prompt.Block
+	for name, text := range doc.Fields(prefix) {
+		blocks = append(blocks, prompt.Block{Name: name, Text: text})
+	}
+	return blocks
+}
+
+func fromBlocks(in []*pb.Block) []prompt.Block {
+	out := make([]prompt.Block, len(in))
+	for i, b := range in {
+		out[i] = prompt.Block{Name: b.GetName(), Text: b.GetText()}
+	}
+	return out
+}
+
+func toBlocks(in []prompt.Block) []*pb.Block {
+	out := make([]*pb.Block, len(in))
+	for i, b := range in {
+		out[i] = &pb.Block{Name: b.Name, Text: b.Text}
+	}
+	return out
+}
+
+// Memory answers GetMemory.
+func (s *Service) Memory(req *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error) {
+	if err := session.CheckID(req.GetSession()); err != nil {
+		return nil, err
+	}
+	st, err := s.feed.Store.Peek(store.SessionKey(req.GetSession()))
+	if err != nil {
+		return nil, err
+	}
+	if !st.Exists {
+		return nil, noSession(req.GetSession())
+	}
+	return &pb.GetMemoryResponse{Blocks: toBlocks(readBlocks(st.Doc, memoryPrefix))}, nil
+}
+
+// UpdateMemory answers UpdateMemory, at the session's home if that can be reached.
+func (s *Service) UpdateMemory(ctx context.Context, req *pb.UpdateMemoryRequest) (*pb.UpdateMemoryResponse, error) {
+	if err := prompt.CheckBlocks("blocks", fromBlocks(req.GetBlocks())); err != nil {
+		return nil, fault.New(codes.InvalidArgument, "%v", err)
+	}
+	edits, adds := map[string][]byte{}, false
+	for _, b := range req.GetBlocks() {
+		if edits[memoryPrefix+b.GetName()] = nil; strings.TrimSpace(b.GetText()) != "" {
+			edits[memoryPrefix+b.GetName()], adds = []byte(b.GetText()), true
+		}
+	}
+	if err := cmp.Or(session.CheckID(req.GetSession()), s.feed.Roster.View().CheckActive()); err != nil {
+		return nil, err
+	}
+	t, err := s.sessions.Open(ctx, req.GetSession())
+	if err != nil {
+		return nil, err
+	}
+	defer t.Unlock()
+	if t.Doc, err = t.Doc.Set(edits); err != nil {
+		return nil, err
+	}
+	// Concurrent edits can merge to more than the limit, so deleting is always allowed.
+	blocks := readBlocks(t.Doc, memoryPrefix)
+	if err := prompt.CheckBlocks("the session's memory", blocks); err != nil && adds {
+		return nil, fault.Invalid("blocks", "with these, %v", err)
+	}
+	t.Exists = true
+	return &pb.UpdateMemoryResponse{Blocks: toBlocks(blocks)}, t.Commit()
+}

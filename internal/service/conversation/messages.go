@@ -1,0 +1,173 @@
+package conversation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// Append answers AppendMessages.
+func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*pb.AppendMessagesResponse, error) {
+	format, err := parseFormat(req.GetFormat())
+	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("idempotency_key", req.GetIdempotencyKey(), store.MaxField)); err != nil {
+		return nil, err
+	}
+	label := transcript.Provenance(req.GetProvenance())
+	if err := label.CheckLabel(); err != nil {
+		return nil, fault.Invalid("provenance", "%v", err)
+	}
+	batch, err := transcript.Prepare(format, []byte(req.GetMessages()), label)
+	if bad, ok := errors.AsType[*message.IndexError](err); ok {
+		return nil, fault.Invalid(fmt.Sprintf("messages[%d]", bad.Index), "%v", bad.Err)
+	} else if err != nil {
+		return nil, fault.Invalid("messages", "%v", err)
+	}
+	t, err := s.open(ctx, req.GetSession(), req.GetStrict())
+	if err != nil {
+		return nil, err
+	}
+	defer t.Unlock()
+	receipt, duplicate, err := t.window.Append(batch, transcript.AppendOptions{Expect: req.Position, Key: req.GetIdempotencyKey(), At: s.feed.Now()})
+	if err == nil {
+		err = s.commit(ctx, t)
+	}
+	if err != nil {
+		return nil, status(err)
+	}
+	return &pb.AppendMessagesResponse{
+		FirstNumber: receipt.First, Count: uint32(receipt.Last + 1 - receipt.First), Position: receipt.Appended,
+		Duplicate: duplicate, MayDiverge: t.doubt,
+	}, nil
+}
+
+const pageBytes = 1 << 20
+
+var errPageFull = errors.New("the page is full")
+
+// List answers ListMessages, from this replica alone. Its pages all come from the branch, and the
+// length of it, that the first one saw.
+func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.ListMessagesResponse, error) {
+	size, err := feed.PageSize(req.GetPageSize(), 1000)
+	if err != nil {
+		return nil, err
+	}
+	log, from, err := s.lockPage(ctx, req.GetSession(), req.GetBranch(), req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	x := log.entity
+	defer x.Unlock()
+	resp := &pb.ListMessagesResponse{Behind: longest(x).tip.Compare(x.TranscriptTip) < 0}
+	for _, tip := range x.Branches() {
+		resp.Branches = append(resp.Branches, branchName(tip))
+	}
+	bytes := 0
+	err = log.Read(max(from, 1), log.Len(), func(position uint64, data []byte) error {
+		m, err := describe(ctx, log, data)
+		if m == nil || err != nil {
+			return err
+		}
+		if bytes += len(m.GetJson()); len(resp.Messages) == size || len(resp.Messages) > 0 && bytes > pageBytes {
+			resp.NextPageToken = log.pageToken(position)
+			return errPageFull
+		}
+		resp.Messages = append(resp.Messages, m)
+		return nil
+	})
+	if err != nil && !errors.Is(err, errPageFull) {
+		return nil, status(err)
+	}
+	return resp, nil
+}
+
+func (b branch) pageToken(position uint64) string {
+	return feed.PageToken(branchName(b.tip), strconv.FormatUint(position, 10))
+}
+
+// lockPage returns the branch that a page is read from, whose entity the caller
+// must unlock, and the position that its token names: 0 without one.
+func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log branch, position uint64, err error) {
+	token, err := feed.ParsePageToken(pageToken, 2)
+	if err := cmp.Or(session.CheckID(id), err); err != nil {
+		return log, 0, err
+	}
+	if pageToken != "" {
+		if position, err = strconv.ParseUint(token[1], 10, 64); err != nil || position == 0 {
+			return log, 0, fault.Invalid("page_token", "is not the next_page_token of this list")
+		}
+	}
+	x, err := s.feed.Store.Lock(ctx, store.SessionKey(id))
+	if err != nil {
+		return log, 0, err
+	}
+	if log, err = findBranch(x, cmp.Or(token[0], name)); !x.Exists {
+		err = noSession(id)
+	}
+	if err != nil {
+		x.Unlock()
+	}
+	return log, position, err
+}
+
+func branchName(tip crdt.Pos) string { return fmt.Sprintf("%s-%d", feed.RunName(tip.Run), tip.Seq) }
+
+// findBranch accepts the name that a branch had at any time: it may have grown since.
+func findBranch(x *store.Entity, name string) (branch, error) {
+	if name == "" {
+		return longest(x), nil
+	}
+	var at crdt.Pos
+	if _, err := fmt.Sscanf(name, "%16x-%d", &at.Run, &at.Seq); err == nil && branchName(at) == name && at.Seq > 0 {
+		for _, tip := range x.Branches() {
+			if follows, err := x.Follows(tip, at); follows || err != nil {
+				return branch{x, at}, err
+			}
+		}
+	}
+	return branch{}, fault.Invalid("branch", "%.80q is not a branch of this session that this node holds", name)
+}
+
+// describe returns a record as a message, or nil if it is not one.
+func describe(ctx context.Context, log transcript.Log, data []byte) (*pb.Message, error) {
+	r, err := transcript.Decode(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case r.Message != nil:
+		m := r.Message
+		return &pb.Message{
+			Number: m.Number, Format: string(m.Format), Json: r.Body, Provenance: string(m.Provenance),
+			Tokens: uint32(m.Tokens), Time: timestamppb.New(time.UnixMilli(m.UnixMilli)),
+		}, checkTold(ctx, m.Sleds)
+	case r.Compaction == nil:
+		return nil, nil
+	}
+	c := r.Compaction
+	m := &pb.Message{
+		Format: string(message.Chat), Json: `{"role":"user","content":` + message.Quote(r.Body) + `}`,
+		Provenance: string(transcript.FromSummary), Tokens: uint32(c.Tokens), Time: timestamppb.New(time.UnixMilli(c.UnixMilli)),
+		Compaction: &pb.Compaction{Through: c.Through, Summarizer: c.Summarizer, Summary: r.Body},
+	}
+	if c.Task != 0 {
+		task, err := transcript.At(log, c.Task)
+		if err != nil {
+			return nil, err
+		}
+		m.Compaction.Restated = task.Message.Number
+	}
+	return m, checkTold(ctx, c.State.Sleds)
+}

@@ -1,0 +1,106 @@
+package conversation
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sledmesh/sledmesh/internal/prompt"
+	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
+	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// readReport checks a request, and returns the monitor's settings and the response that it tells of.
+func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config, r prompt.Response, err error) {
+	format, err := parseFormat(req.GetFormat())
+	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), store.MaxField),
+		fault.Text("run_id", req.GetRunId(), store.MaxField), fault.Text("idempotency_key", req.GetIdempotencyKey(), store.MaxField)); err != nil {
+		return cfg, r, err
+	}
+	if req.GetModel() == "" {
+		return cfg, r, fault.Invalid("model", "is empty; each model has a cache of its own")
+	}
+	target := s.target(format, req.GetModel(), nil)
+	r = prompt.Response{Key: target.Key(), Run: req.GetRunId(), At: s.feed.Now()}
+	if r.Usage, r.ID, err = cachewatch.ParseUsage(format, []byte(req.GetUsage())); err != nil {
+		return cfg, r, fault.Invalid("usage", "%v", err)
+	}
+	if r.ID != "" { // some servers reuse their ids, so another count makes another response
+		r.ID = fmt.Sprintf("%s %d %d", tokens.Head(r.ID, store.MaxField), r.Usage.Total(), r.Usage.Read)
+	}
+	r.ID = cmp.Or(req.GetIdempotencyKey(), r.ID)
+	if at := req.GetTime(); at != nil {
+		if r.At = at.AsTime(); !at.IsValid() {
+			return cfg, r, fault.Invalid("time", "is not a time")
+		}
+	}
+	cfg = cachewatch.Defaults()
+	cfg.MinPrefixTokens, cfg.TTL = target.Profile.MinPrefixTokens, time.Duration(target.Profile.CacheTTLSeconds)*time.Second
+	if req.CollapseRatio != nil {
+		cfg.CollapseRatio = req.GetCollapseRatio()
+	}
+	if req.MinPrefixTokens != nil {
+		cfg.MinPrefixTokens = int(req.GetMinPrefixTokens())
+	}
+	if req.GetCacheTtl() != nil {
+		cfg.TTL = req.GetCacheTtl().AsDuration()
+	}
+	return cfg, r, nil
+}
+
+// Report answers ReportUsage.
+func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.ReportUsageResponse, error) {
+	cfg, r, err := s.readReport(req)
+	if err != nil {
+		return nil, err
+	}
+	t, err := s.open(ctx, req.GetSession(), false)
+	if err != nil {
+		return nil, err
+	}
+	defer t.Unlock()
+	v, duplicate, err := prompt.Report(t.window, cfg, r)
+	if err == nil {
+		err = s.commit(ctx, t)
+	}
+	if err != nil {
+		return nil, status(err)
+	}
+	u := r.Usage
+	resp := describeVerdict(u, v, t.window.Watch)
+	resp.Duplicate, resp.MayDiverge = duplicate, t.doubt
+	if duplicate {
+		return resp, nil
+	}
+	s.metrics.reported.WithLabelValues("read").Add(float64(u.Read))
+	s.metrics.reported.WithLabelValues("written").Add(float64(u.Write))
+	s.metrics.reported.WithLabelValues("uncached").Add(float64(u.Input))
+	s.metrics.wasted.Add(float64(v.Wasted))
+	if w := v.Warning; w != nil {
+		s.metrics.warnings.WithLabelValues(string(w.Cause)).Inc()
+		s.logger.Warn("prompt cache missed", "session", req.GetSession(), "model", req.GetModel(), "cause", string(w.Cause), "detail", w.Text)
+		if req.GetFailOnWarning() {
+			return nil, fault.New(codes.FailedPrecondition, "%s", w.Text)
+		}
+	}
+	return resp, nil
+}
+
+func describeVerdict(u cachewatch.Usage, v cachewatch.Verdict, after cachewatch.State) *pb.ReportUsageResponse {
+	resp := &pb.ReportUsageResponse{
+		RequestNumber: uint32(v.Request), UncachedTokens: uint32(u.Input), ReadTokens: uint32(u.Read), WrittenTokens: uint32(u.Write),
+		MarkTokens: uint32(v.Mark), WastedTokens: uint32(v.Wasted), TotalWastedTokens: uint64(after.Wasted), Skipped: v.Skipped,
+	}
+	if w := v.Warning; w != nil {
+		resp.Warnings = []*pb.CacheWarning{{Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap)}}
+	}
+	return resp
+}
