@@ -4,7 +4,7 @@ DIST ?= dist
 export PATH := $(TOOLS):$(PATH)
 
 # Modules that hold code. tools/ and packaging/ only pin programs.
-MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+MODULES := . bench oracle
 
 .PHONY: help build test soak bench demo generate lint dist
 help: ## List these targets

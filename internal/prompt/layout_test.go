@@ -217,40 +217,14 @@ func TestResultThatArrivesAfterItsCallWasSentAsInterruptedLeavesThePrefix(t *tes
 	})
 }
 
-var natives = map[message.Format][]string{
-	message.Chat: {
-		`{"content":[{"type":"text","text":"see"},{"type":"image_url","image_url":{"url":"data:image/png;base64,QUJD"}}],"role":"user","x":1.0}`,
-		`{"role":"assistant","reasoning_content":"THOUGHT","content":"caf\u00e9","tool_calls":[{"id":"c1","type":"function","function":{"name":"f","arguments":"{\"b\": 1}"},"x":{}}]}`,
-		`{"role":"tool","name":"f","tool_call_id":"c1","content":"RESULT"}`,
-		`{"role":"user","content":[{"type":"input_audio","input_audio":{"data":"QQ==","format":"wav"}}]}`,
-	},
-	message.Responses: {
-		`{"type":"message","content":[{"type":"input_text","text":"see"},{"type":"input_image","image_url":"data:image/png;base64,QUJD","detail":"auto"}],"role":"user"}`,
-		`{"type":"reasoning","id":"rs_1","summary":[],"encrypted_content":"THOUGHT"}`,
-		`{"type":"web_search_call","id":"ws_1","status":"completed","action":{"type":"search","query":"q"}}`,
-		`{"type":"message","id":"m1","status":"completed","role":"assistant","phase":"commentary","content":[{"type":"output_text","text":"caf\u00e9","annotations":[]}]}`,
-		`{"type":"function_call","id":"fc_1","call_id":"c1","name":"f","arguments":"{\"b\": 1}"}`,
-		`{"type":"custom_tool_call","call_id":"c2","name":"patch","input":"*** Begin"}`,
-		`{"type":"function_call_output","call_id":"c1","output":"RESULT"}`,
-		`{"type":"custom_tool_call_output","call_id":"c2","output":"ok"}`,
-	},
-	message.Anthropic: {
-		`{"content":[{"type":"text","text":"see"},{"type":"document","source":{"type":"file","file_id":"f1"}}],"role":"user"}`,
-		`{"role":"assistant","content":[{"signature":"S","type":"thinking","thinking":"THOUGHT"},{"type":"redacted_thinking","data":"D"},{"type":"text","text":"caf\u00e9","citations":null},{"type":"tool_use","id":"c1","name":"f","input":{"b":1}}]}`,
-		`{"role":"user","content":[{"type":"tool_result","tool_use_id":"c1","content":[{"type":"text","text":"RESULT"},{"type":"image","source":{"type":"base64","media_type":"image/png","data":"QUJD"}}]}]}`,
-	},
-}
-
 func TestMessagesComeBackUnchangedInTheirOwnFormatAndConvertedInOthers(t *testing.T) {
-	for from, messages := range natives {
+	for _, from := range message.Formats {
+		messages := prompttest.NativeMessages(from)
 		t.Run(string(from), func(t *testing.T) {
 			eachFormat(t, func(t *testing.T, r prompt.Request) {
 				s := newSession(t)
 				s.add(from, messages...)
 				b := s.build(r)
-				if err := decodeWithSDK(r.Format, b.Body, 0); err != nil {
-					t.Error(err)
-				}
 				if r.Format == from {
 					if diff := cmp.Diff(messages, prompttest.Items(b.Body)[2:]); diff != "" || len(b.Notes) > 0 {
 						t.Errorf("notes %q\n%s", b.Notes, diff)

@@ -13,6 +13,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/testing/prompttest"
 )
 
 // untidy draws a message of any format, with no regard for what came before it.
@@ -104,7 +105,8 @@ func TestAnyFieldOfTheWrongTypeIsRefusedOrRendersAsJSON(t *testing.T) {
 	const tools = `[{"type":"function","function":{"name":"a","description":"d","parameters":{"type":"object"}}},` +
 		`{"type":"function","name":"b","parameters":{}},{"name":"c","input_schema":{}},{"type":"mcp","server_label":"d"}]`
 	accepted := 0
-	for from, messages := range natives {
+	for _, from := range message.Formats {
+		messages := prompttest.NativeMessages(from)
 		list := map[bool]string{false: "messages", true: "input"}[from == message.Responses]
 		body := `{"system":[],"tools":` + tools + `,"` + list + `":` + message.List(messages) + `}`
 		for _, path := range paths("", gjson.Parse(body)) {

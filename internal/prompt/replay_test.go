@@ -65,56 +65,13 @@ func (m *meter) slide(items []string, limit int) []string {
 	return slices.Concat(items[:head], items[start:])
 }
 
-// recording is a real conversation, split where its agent sent a request.
-type recording struct {
-	batches []*transcript.Batch
-	// tasks holds, for each request, the user's text that has had no final answer, or "".
-	tasks []string
-}
-
-func record(t *testing.T, path string) recording {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	f := message.Chat
-	if strings.Contains(filepath.Base(path), "-pi-") {
-		f = message.Anthropic
-	}
-	var rec recording
-	var pending []string
-	task, messages := "", gjson.GetBytes(data, "messages").Array()
-	for i, m := range messages {
-		role, text := m.Get("role").Str, m.Get("content").Str+m.Get(`content.#(type=="text").text`).Str
-		calls := m.Get("tool_calls.0").Exists() || m.Get(`content.#(type=="tool_use")`).Exists()
-		if role == "user" && text != "" {
-			task = text
-		} else if role == "assistant" && !calls && strings.TrimSpace(text) != "" {
-			task = ""
-		}
-		pending = append(pending, m.Raw)
-		if role == "assistant" || i+1 < len(messages) && messages[i+1].Get("role").Str != "assistant" {
-			continue
-		}
-		body := `{"messages":` + message.List(pending) + `}`
-		if tools := gjson.GetBytes(data, "tools"); tools.Exists() {
-			body = message.Set(body, "tools", tools.Raw)
-		}
-		batch, err := transcript.Prepare(f, []byte(body), "")
-		if err != nil {
-			t.Fatal(err)
-		}
-		rec.batches, rec.tasks, pending = append(rec.batches, batch), append(rec.tasks, task), nil
-	}
-	return rec
-}
+type recording struct{ prompttest.Recording }
 
 // replay builds each of the recording's requests, with an event before every third.
 func (rec recording) replay(t *testing.T, r prompt.Request, each func(s *session, r prompt.Request, i int, b *prompt.Built)) {
 	t.Helper()
 	s := newSession(t)
-	for i, batch := range rec.batches {
+	for i, batch := range rec.Batches {
 		s.must(s.change(func(w *transcript.Window) error {
 			_, _, err := w.Append(batch, transcript.AppendOptions{})
 			return err
@@ -136,7 +93,6 @@ func (rec recording) check(t *testing.T, r prompt.Request, counts map[string]int
 		items := prompttest.Items(b.Body)
 		shared := prompttest.Shared(m.last, items)
 		s.must(prompttest.Validate(string(r.Format), []byte(b.Body)))
-		s.must(decodeWithSDK(r.Format, b.Body, max(shared-2, 0))) // the rest was decoded in an earlier request
 		if size := m.size(items); b.Tokens > b.Limit || size > b.Limit {
 			t.Fatalf("request %d: %d tokens by the engine and %d by its text; the limit is %d", i, b.Tokens, size, b.Limit)
 		}
@@ -145,14 +101,14 @@ func (rec recording) check(t *testing.T, r prompt.Request, counts map[string]int
 		}
 		if b.Compacted {
 			compactions++
-			if rec.tasks[i] != "" && !slices.Contains(prompttest.Strings(b.Body), rec.tasks[i]) {
-				t.Fatalf("request %d lost the task %q", i, rec.tasks[i])
+			if rec.Tasks[i] != "" && !slices.Contains(prompttest.Strings(b.Body), rec.Tasks[i]) {
+				t.Fatalf("request %d lost the task %q", i, rec.Tasks[i])
 			}
-			if rec.tasks[i] == "" && s.window.Task != nil {
+			if rec.Tasks[i] == "" && s.window.Task != nil {
 				t.Fatalf("request %d revived a task", i)
 			}
 		}
-		if b.Compacted || i%10 == 0 || i == len(rec.batches)-1 {
+		if b.Compacted || i%10 == 0 || i == len(rec.Batches)-1 {
 			s.checkReplica(r, b)
 		}
 		m.send(items)
@@ -162,14 +118,10 @@ func (rec recording) check(t *testing.T, r prompt.Request, counts map[string]int
 
 // With -v this prints the table in docs/prompts.md.
 func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
-	paths, err := filepath.Glob(filepath.Join(harness.Require(t, "SLEDMESH_TESTDATA"), "transcripts", "*.json"))
-	if err != nil || len(paths) != 12 {
-		t.Fatalf("found %d transcripts: %v", len(paths), err)
-	}
-	for _, path := range paths {
-		name := strings.TrimSuffix(filepath.Base(path), ".json")
-		t.Run(name, func(t *testing.T) {
-			rec, counts := record(t, path), map[string]int{}
+	for _, recorded := range prompttest.Recordings(t, harness.Require(t, "SLEDMESH_TESTDATA")) {
+		t.Run(recorded.Name, func(t *testing.T) {
+			rec := recording{recorded}
+			counts := map[string]int{}
 			ceiling := &meter{counts: counts}
 			windows := []int{128_000, 16_000}
 			sliding, dropped := []*meter{{counts: counts}, {counts: counts}}, []bool{false, false}
@@ -182,7 +134,7 @@ func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
 					dropped[i] = dropped[i] || len(kept) < len(items)
 				}
 			})
-			row := fmt.Sprintf("| %s | %d | %.1f |", name, len(rec.batches), ceiling.share())
+			row := fmt.Sprintf("| %s | %d | %.1f |", rec.Name, len(rec.Batches), ceiling.share())
 			for i, window := range windows {
 				share, compactions := rec.check(t, request(message.Chat, window), counts)
 				rec.check(t, request(message.Responses, window), counts)

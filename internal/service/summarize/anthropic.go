@@ -1,46 +1,52 @@
 package summarize
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 	"strings"
-	"time"
-
-	"github.com/anthropics/anthropic-sdk-go/v2"
-	"github.com/anthropics/anthropic-sdk-go/v2/option"
 )
 
-func askAnthropic(model, base, key string) func(context.Context, string, string, int) (string, error) {
-	// The service, unlike the SDK's client, looks for no credentials in files. The context bounds
-	// a call; without a request timeout the SDK refuses a large max_tokens.
-	service := anthropic.NewMessageService(option.WithBaseURL(cmp.Or(base, "https://api.anthropic.com/")),
-		option.WithAPIKey(key), option.WithRequestTimeout(time.Hour))
-	return func(ctx context.Context, instructions, history string, maxTokens int) (string, error) {
-		reply, err := service.New(ctx, anthropic.MessageNewParams{
-			Model:     model,
-			MaxTokens: int64(maxTokens),
-			System:    []anthropic.TextBlockParam{{Text: instructions}},
-			Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(history))},
-		})
-		var api *anthropic.Error
-		switch {
-		case errors.As(err, &api):
-			return "", refused(api.StatusCode, api.RawJSON())
-		case err != nil:
-			return "", err
-		case reply == nil:
-			return "", errors.New("the reply is empty")
-		case reply.StopReason != anthropic.StopReasonEndTurn:
-			return "", fmt.Errorf("%w (stop_reason %q)", errCutOff, reply.StopReason)
-		}
-		var text strings.Builder
-		for _, block := range reply.Content {
-			if block.Type == "text" {
-				text.WriteString(block.Text)
-			}
-		}
-		return text.String(), nil
+// anthropicVersion is the version of the API that Anthropic's SDK asks for. A test in oracle/ compares the two.
+const anthropicVersion = "2026-10-21"
+
+// anthropic asks a model through Anthropic's Messages API.
+type anthropic struct {
+	provider *provider
+	model    string
+}
+
+func newAnthropic(base *url.URL, key, model string) anthropic {
+	header := http.Header{"Anthropic-Version": {anthropicVersion}, "Authorization": {"Bearer " + key}}
+	return anthropic{provider: newProvider(base, header), model: model}
+}
+
+func (a anthropic) ask(ctx context.Context, q question) (string, error) {
+	request := object{
+		"model":      a.model,
+		"max_tokens": q.maxTokens,
+		"system":     []object{{"type": "text", "text": q.instructions}},
+		"messages":   []object{{"role": "user", "content": []object{{"type": "text", "text": q.history}}}},
 	}
+	var reply struct {
+		StopReason string `json:"stop_reason"`
+		Content    []struct {
+			Type string `json:"type"`
+			Text string `json:"text"`
+		} `json:"content"`
+	}
+	if err := a.provider.post(ctx, "v1/messages", request, &reply); err != nil {
+		return "", err
+	}
+	if reply.StopReason != "end_turn" {
+		return "", fmt.Errorf("%w (stop_reason %q)", errCutOff, reply.StopReason)
+	}
+	var text strings.Builder
+	for _, block := range reply.Content {
+		if block.Type == "text" {
+			text.WriteString(block.Text)
+		}
+	}
+	return text.String(), nil
 }

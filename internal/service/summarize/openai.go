@@ -1,41 +1,59 @@
 package summarize
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
+	"net/http"
+	"net/url"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 )
 
-func askOpenAI(model string, family profile.Family, base, key string) func(context.Context, string, string, int) (string, error) {
-	service := openai.NewChatCompletionService(option.WithBaseURL(cmp.Or(base, "https://api.openai.com/v1/")), option.WithAPIKey(key))
-	return func(ctx context.Context, instructions, history string, maxTokens int) (string, error) {
-		params := openai.ChatCompletionNewParams{
-			Model:    model,
-			Messages: []openai.ChatCompletionMessageParamUnion{openai.SystemMessage(instructions), openai.UserMessage(history)},
-		}
-		if family == profile.OpenAI {
-			params.MaxCompletionTokens = openai.Int(int64(maxTokens))
-		} else { // the older name is the one that every compatible server knows
-			params.MaxTokens = openai.Int(int64(maxTokens))
-		}
-		reply, err := service.New(ctx, params)
-		var api *openai.Error
-		switch {
-		case errors.As(err, &api):
-			return "", refused(api.StatusCode, api.Message)
-		case err != nil:
-			return "", err
-		case reply == nil || len(reply.Choices) == 0:
-			return "", errors.New("the reply has no choices")
-		case reply.Choices[0].FinishReason != "stop":
-			return "", fmt.Errorf("%w (finish_reason %q)", errCutOff, reply.Choices[0].FinishReason)
-		}
-		return reply.Choices[0].Message.Content, nil
+// openAI asks a model through OpenAI's Chat Completions API, which many other servers also offer.
+type openAI struct {
+	provider *provider
+	model    string
+	// limitField is the request's name for the limit on the reply.
+	limitField string
+}
+
+func newOpenAI(base *url.URL, key, model string, family profile.Family) openAI {
+	header := http.Header{}
+	if key != "" {
+		header.Set("Authorization", "Bearer "+key)
 	}
+	// OpenAI's reasoning models refuse the older name, but it is the one that every compatible server knows.
+	limitField := "max_tokens"
+	if family == profile.OpenAI {
+		limitField = "max_completion_tokens"
+	}
+	return openAI{provider: newProvider(base, header), model: model, limitField: limitField}
+}
+
+func (o openAI) ask(ctx context.Context, q question) (string, error) {
+	request := object{
+		"model":      o.model,
+		"messages":   []object{{"role": "system", "content": q.instructions}, {"role": "user", "content": q.history}},
+		o.limitField: q.maxTokens,
+	}
+	var reply struct {
+		Choices []struct {
+			FinishReason string `json:"finish_reason"`
+			Message      struct {
+				Content string `json:"content"`
+			} `json:"message"`
+		} `json:"choices"`
+	}
+	if err := o.provider.post(ctx, "chat/completions", request, &reply); err != nil {
+		return "", err
+	}
+	if len(reply.Choices) == 0 {
+		return "", errors.New("the reply has no choices")
+	}
+	choice := reply.Choices[0]
+	if choice.FinishReason != "stop" {
+		return "", fmt.Errorf("%w (finish_reason %q)", errCutOff, choice.FinishReason)
+	}
+	return choice.Message.Content, nil
 }

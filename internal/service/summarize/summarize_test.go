@@ -93,11 +93,13 @@ func TestHistoryGoesAsDataThatFitsAndARateLimitIsRetried(t *testing.T) {
 
 func TestFailureIsReportedWithoutTheKey(t *testing.T) {
 	for want, handler := range map[string]http.HandlerFunc{
-		"429 Too Many Requests": func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusTooManyRequests) },
-		"check the API key":     func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusUnauthorized) },
-		"cut off":               func(w http.ResponseWriter, r *http.Request) { reply(w, r, "It went", false) },
-		"blank":                 func(w http.ResponseWriter, r *http.Request) { reply(w, r, " \n", true) },
-		"200 were asked for":    func(w http.ResponseWriter, r *http.Request) { reply(w, r, strings.Repeat("on and ", 500), true) },
+		"429 Too Many Requests: not for [key]": func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusTooManyRequests) },
+		"400 Bad Request: not for [key]":       func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusBadRequest) },
+		"not the JSON":                         func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<html>") },
+		"check the API key":                    func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusUnauthorized) },
+		"cut off":                              func(w http.ResponseWriter, r *http.Request) { reply(w, r, "It went", false) },
+		"blank":                                func(w http.ResponseWriter, r *http.Request) { reply(w, r, " \n", true) },
+		"200 were asked for":                   func(w http.ResponseWriter, r *http.Request) { reply(w, r, strings.Repeat("on and ", 500), true) },
 		"EOF": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", "1000")
 			_, _ = io.WriteString(w, `{"choi`)
@@ -146,4 +148,37 @@ func TestBrokenConnectionIsReportedWithoutTheURL(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARetryWaitsAsLongAsTheProviderAsks(t *testing.T) {
+	for _, c := range []struct {
+		header http.Header
+		want   time.Duration
+	}{
+		{http.Header{"Retry-After": {"7"}}, 7 * time.Second},
+		{http.Header{"Retry-After": {"1.5"}}, 1500 * time.Millisecond},
+		{http.Header{"Retry-After": {"7"}, "Retry-After-Ms": {"20"}}, 20 * time.Millisecond},
+		{http.Header{"Retry-After": {time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)}}, time.Hour},
+		{http.Header{"Retry-After": {"-1"}}, 2 * time.Second},
+		{http.Header{"Retry-After": {"soon"}}, 2 * time.Second},
+		{nil, 2 * time.Second},
+	} {
+		got := retryDelay(time.Second, time.Minute, 1, &http.Response{StatusCode: 529, Header: c.header})
+		if got > c.want || got < c.want*9/10 {
+			t.Errorf("%v: waits %v, want %v", c.header, got, c.want)
+		}
+	}
+}
+
+func TestTheKeyDoesNotFollowARedirectToAnotherServer(t *testing.T) {
+	other := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		t.Errorf("another server got a request with headers %v", r.Header)
+	}))
+	defer other.Close()
+	redirect := http.RedirectHandler(other.URL, http.StatusTemporaryRedirect)
+	eachProvider(t, 0, redirect.ServeHTTP, func(t *testing.T, m *Model) {
+		if _, err := m.Summarize(t.Context(), plan(t, "hi", 1)); err == nil || !strings.Contains(err.Error(), "307") {
+			t.Errorf("got %v", err)
+		}
+	})
 }

@@ -1,4 +1,4 @@
-package prompt_test
+package oracle
 
 import (
 	"encoding/json"
