@@ -24,23 +24,25 @@ type Options struct {
 	MaxBytes int
 	// MaxEvents bounds Block.Events, unless it is 0.
 	MaxEvents int
-	// Keep, if set, filters events. The marks move over those that it drops.
+	// Keep, if set, filters events. An event that it drops still counts as read.
 	Keep func(*crdt.Event) bool
 }
 
-// MinBytes is the smallest budget: it holds the wrapper, a cut line and a digest's count.
+// MinBytes is the smallest budget. It has room for the enclosing tags, one shortened
+// line, and the line that counts what was left out.
 const MinBytes = 100
 
 // Block is what a session is told.
 type Block struct {
-	// Text is the lines in their wrapper, or "" if there are none.
+	// Text is the lines between <system-reminder> tags, or "" if there are no lines.
 	Text string
 	// Lines has a line for each of Events, and then one for Omitted, unless that is 0.
 	Lines  []string
 	Events []crdt.Event
 	// Omitted counts what a digest or snapshot left out.
 	Omitted uint64
-	// Read covers the Consumed events: those shown, left out or dropped by the filter.
+	// Read is how far each sled's log was read, and Consumed is how many events that
+	// was. Both include events that were left out or dropped by the filter.
 	Read     crdt.Marks
 	Consumed uint64
 }
@@ -49,7 +51,7 @@ type Block struct {
 // does not fit it is cut, so that no event ever blocks a session.
 func Page(sources []Source, opts Options) (Block, error) {
 	opts.MaxBytes = max(opts.MaxBytes, MinBytes)
-	scratch := scratches.Get().(*[]byte)
+	scratch := textBuffers.Get().(*[]byte)
 	text := append((*scratch)[:0], opening...)
 	var events []crdt.Event
 	read, err := Take(sources, opts.Keep, func(e *crdt.Event) bool {
@@ -63,31 +65,34 @@ func Page(sources []Source, opts Options) (Block, error) {
 		if events == nil {
 			events = make([]crdt.Event, 0, min(cmp.Or(opts.MaxEvents, 4), 64))
 		}
-		text, events = longer, append(events, *e)
+		text = longer
+		events = append(events, *e)
 		return true
 	})
 	defer func() {
 		*scratch = text
-		scratches.Put(scratch)
+		textBuffers.Put(scratch)
 	}()
 	if err != nil {
 		return Block{}, err
 	}
-	if read.Events = events; len(events) > 0 {
-		read.close(text, nil, opts.MaxBytes)
+	read.Events = events
+	if len(events) > 0 {
+		read.setText(text, nil, opts.MaxBytes)
 	}
 	return read, nil
 }
 
-// scratches holds the buffers in which blocks are put together.
-var scratches = sync.Pool{New: func() any { return new([]byte) }}
+// textBuffers holds the buffers in which blocks are put together.
+var textBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// Take offers accept the events that pass keep, oldest first across sleds and
-// each sled's in order, until it refuses one. It returns only Read and Consumed.
+// Take merges the sources by time, keeping each sled's events in order. It calls
+// accept with each event that passes keep, and stops at the first that accept refuses.
+// That event stays unread. Only Read and Consumed are set in the result.
 func Take(sources []Source, keep, accept func(*crdt.Event) bool) (Block, error) {
 	b := Block{Read: crdt.Marks{}}
 	readers := make([]reader, len(sources))
-	fronts := make(queue, 0, len(sources))
+	waiting := make(readerHeap, 0, len(sources))
 	for i, source := range sources {
 		r := &readers[i]
 		r.source = source
@@ -95,20 +100,20 @@ func Take(sources []Source, keep, accept func(*crdt.Event) bool) (Block, error) 
 			return Block{}, err
 		}
 		if r.front != nil {
-			fronts = append(fronts, r)
+			waiting = append(waiting, r)
 		}
 	}
-	heap.Init(&fronts)
-	for len(fronts) > 0 && accept(fronts[0].front) {
-		r := fronts[0]
+	heap.Init(&waiting)
+	for len(waiting) > 0 && accept(waiting[0].front) {
+		r := waiting[0]
 		r.consume()
 		if err := r.advance(keep); err != nil {
 			return Block{}, err
 		}
 		if r.front == nil {
-			heap.Pop(&fronts)
+			heap.Pop(&waiting)
 		} else {
-			heap.Fix(&fronts, 0)
+			heap.Fix(&waiting, 0)
 		}
 	}
 	for _, r := range readers {
@@ -120,34 +125,38 @@ func Take(sources []Source, keep, accept func(*crdt.Event) bool) (Block, error) 
 	return b, nil
 }
 
-// reader is a Source, the next of its events that passed the filter, and how far it has been read.
+// reader looks one event ahead in a Source, and tracks how far it has been read.
 type reader struct {
 	source   Source
-	front    *crdt.Event
+	front    *crdt.Event // the next event that passed the filter, or nil at the end
 	sled     string
-	tips     []crdt.Pos
+	tips     []crdt.Pos // the last position read in each run
 	consumed uint64
-	// sparse says that the filter has dropped an event. From then on, a few kept
-	// events could keep all the source's buffers alive.
-	sparse bool
+	// filtered is set once the filter has dropped an event. From then on events are
+	// copied, or a few kept ones could keep all the source's buffers in memory.
+	filtered bool
 }
 
+// advance moves front to the next event that passes keep.
 func (r *reader) advance(keep func(*crdt.Event) bool) (err error) {
-	for ; ; r.sparse = true {
-		if r.front, err = r.source(); err != nil || r.front == nil {
+	for {
+		r.front, err = r.source()
+		if err != nil || r.front == nil {
 			return err
 		}
 		if keep == nil || keep(r.front) {
 			break
 		}
 		r.consume()
+		r.filtered = true
 	}
-	if r.sparse {
+	if r.filtered {
 		r.front = detach(r.front)
 	}
 	return nil
 }
 
+// consume counts front as read.
 func (r *reader) consume() {
 	r.consumed++
 	r.sled = r.front.Sled
@@ -158,13 +167,14 @@ func (r *reader) consume() {
 	}
 }
 
-type queue []*reader
+// readerHeap puts the reader with the oldest front event first.
+type readerHeap []*reader
 
-func (q queue) Len() int      { return len(q) }
-func (q queue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q *queue) Push(x any)   { *q = append(*q, x.(*reader)) }
+func (q readerHeap) Len() int      { return len(q) }
+func (q readerHeap) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
+func (q *readerHeap) Push(x any)   { *q = append(*q, x.(*reader)) }
 
-func (q queue) Less(i, j int) bool {
+func (q readerHeap) Less(i, j int) bool {
 	a, b := q[i].front, q[j].front
 	if a.UnixNano != b.UnixNano {
 		return a.UnixNano < b.UnixNano
@@ -172,13 +182,13 @@ func (q queue) Less(i, j int) bool {
 	return a.Sled < b.Sled
 }
 
-func (q *queue) Pop() any {
+func (q *readerHeap) Pop() any {
 	last := (*q)[len(*q)-1]
 	*q = (*q)[:len(*q)-1]
 	return last
 }
 
-// interleave orders events as Take does, keeping each sled's as they are.
+// interleave puts events in the order that Take would give them.
 func interleave(events []crdt.Event) []crdt.Event {
 	if !slices.ContainsFunc(events, func(e crdt.Event) bool { return e.Sled != events[0].Sled }) {
 		return events

@@ -130,36 +130,6 @@ func TestPagingGivesEachEventOnceInItsSledsOrderWithinTheBudget(t *testing.T) {
 	})
 }
 
-func TestADigestShowsLatestStatesAndCountsTheRest(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		logs, opts := drawLogs(t), drawOptions(t)
-		b, err := Digest(sources(logs), opts)
-		if err != nil {
-			t.Fatal(err)
-		}
-		checkBlock(t, b, opts)
-		latest, kept := map[string]uint64{}, 0
-		for sled, log := range logs {
-			for _, e := range log {
-				if latest[e.Story] = max(latest[e.Story], e.Revision); opts.Keep(&e) {
-					kept++
-				}
-			}
-			if b.Read[sled][0].Seq != uint64(len(log)) {
-				t.Fatalf("%s was read to %v of %d", sled, b.Read[sled], len(log))
-			}
-		}
-		if len(b.Events)+int(b.Omitted) != kept || kept > 0 && b.Text == "" {
-			t.Fatalf("%d shown and %d left out, of %d", len(b.Events), b.Omitted, kept)
-		}
-		for _, e := range b.Events {
-			if e.Revision != latest[e.Story] {
-				t.Fatalf("%v is not its story's latest", e)
-			}
-		}
-	})
-}
-
 func TestADigestOfVeryManyStoriesKeepsTheNewest(t *testing.T) {
 	var log []crdt.Event
 	for i := range 3 * maxStories {

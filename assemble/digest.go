@@ -2,83 +2,97 @@ package assemble
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/sledmesh/sledmesh/crdt"
 )
 
-// Digest reads the whole backlog, and returns each story's latest event. If they
-// do not fit it keeps the most recent. Omitted counts the events left out.
-func Digest(sources []Source, opts Options) (Block, error) { return fold(sources, opts, false) }
-
-// Snapshot is Digest for a source that yields each story's current event.
-// Omitted counts stories, and Read is not set.
-func Snapshot(stories Source, opts Options) (Block, error) {
-	b, err := fold([]Source{stories}, opts, true)
-	b.Read, b.Consumed = nil, 0
-	return b, err
-}
-
-// maxStories bounds a fold's memory. It is more than twice the lines of the
-// largest block; past it, the older half is forgotten.
-const maxStories = 1 << 14
-
-func fold(sources []Source, opts Options, snapshot bool) (Block, error) {
+// Digest reads the whole backlog and returns as much of it as fits in one block.
+// Omitted counts the events that it left out.
+//
+// Each story's latest event gets room first, starting with the most recent story.
+// The remaining room goes to earlier events, starting with the story that has the
+// fewest, so a busy story is folded before a quiet one. A story is folded from its
+// oldest event on: what it shows has no gaps.
+func Digest(sources []Source, opts Options) (Block, error) {
 	opts.MaxBytes = max(opts.MaxBytes, MinBytes)
-	type story struct{ project, id string }
-	latest := map[story]*crdt.Event{}
-	newestFirst := func() []*crdt.Event {
-		return slices.SortedFunc(maps.Values(latest), func(a, b *crdt.Event) int {
-			return cmp.Or(cmp.Compare(b.UnixNano, a.UnixNano), cmp.Compare(b.Sled, a.Sled), b.Pos.Compare(a.Pos))
-		})
-	}
-	var total uint64
-	read, err := Take(sources, opts.Keep, func(e *crdt.Event) bool {
-		total++
-		if old := latest[story{e.Project, e.Story}]; old == nil || e.Supersedes(old) {
-			e = detach(e)
-			latest[story{e.Project, e.Story}] = e
-		}
-		if len(latest) > maxStories {
-			for _, e := range newestFirst()[maxStories/2:] {
-				delete(latest, story{e.Project, e.Story})
-			}
-		}
-		return true
-	})
+	held := newHeldStories(opts.MaxBytes)
+	read, err := Take(sources, opts.Keep, held.add)
 	if err != nil {
 		return Block{}, err
 	}
 
-	var shown []crdt.Event
-	room := opts.MaxBytes - len(opening) - len(closing)
-	for _, e := range newestFirst() {
-		room -= len(appendLine(nil, e)) + 1
-		needed := len(appendCount(nil, total-uint64(len(shown))-1, snapshot))
-		if len(shown) > 0 && (room < needed || len(shown) == opts.MaxEvents) {
-			break
+	chosen := selection{opts: opts, total: held.seen}
+	var histories []*history
+	for _, e := range held.newestFirst() {
+		if chosen.add(e) && held.histories[keyOf(e)] != nil {
+			histories = append(histories, held.histories[keyOf(e)])
 		}
-		shown = append(shown, *e)
 	}
-	slices.SortFunc(shown, func(a, b crdt.Event) int { return a.Pos.Compare(b.Pos) })
-	b := Render(shown, total-uint64(len(shown)), snapshot, opts.MaxBytes)
-	b.Read, b.Consumed = read.Read, read.Consumed
-	return b, nil
+	slices.SortStableFunc(histories, func(a, b *history) int { return cmp.Compare(a.seen, b.seen) })
+	for _, story := range histories {
+		for _, e := range slices.Backward(story.events) {
+			if !chosen.add(e) {
+				break
+			}
+		}
+	}
+
+	block := chosen.render()
+	block.Read = read.Read
+	block.Consumed = read.Consumed
+	return block, nil
 }
 
-// detach copies e and its text, which may be part of a much larger buffer.
-func detach(e *crdt.Event) *crdt.Event {
-	c := *e
-	fields := [...]*string{&c.Project, &c.Story, &c.From, &c.To, &c.Label, &c.Note, &c.Key, &c.Session}
-	var parts [len(fields)]string
-	for i, f := range fields {
-		parts[i] = *f
+// Snapshot takes a source that yields each story's current event, and returns the
+// most recent ones that fit. Omitted counts stories, and Read is not set.
+func Snapshot(stories Source, opts Options) (Block, error) {
+	opts.MaxBytes = max(opts.MaxBytes, MinBytes)
+	held := newHeldStories(0)
+	if _, err := Take([]Source{stories}, opts.Keep, held.add); err != nil {
+		return Block{}, err
 	}
-	text := strings.Join(parts[:], "")
-	for _, f := range fields {
-		*f, text = text[:len(*f)], text[len(*f):]
+	chosen := selection{opts: opts, total: held.seen, snapshot: true}
+	for _, e := range held.newestFirst() {
+		if !chosen.add(e) {
+			break
+		}
 	}
-	return &c
+	return chosen.render(), nil
+}
+
+// selection is the events that have been chosen for a digest or a snapshot.
+type selection struct {
+	opts     Options
+	snapshot bool
+	total    uint64 // how many events there were to choose from
+
+	events    []crdt.Event
+	lineBytes int // the size of their lines
+	scratch   []byte
+}
+
+// add chooses e if its line fits together with the line that counts the rest.
+// The first event is always chosen, and is cut if it is too long.
+func (s *selection) add(e *crdt.Event) bool {
+	first := len(s.events) == 0
+	room := s.opts.MaxBytes - len(opening) - len(closing) - s.lineBytes
+	if !first && (len(s.events) == s.opts.MaxEvents || minLineSize(e) > room) {
+		return false
+	}
+	s.scratch = append(appendLine(s.scratch[:0], e), '\n')
+	size := len(s.scratch)
+	s.scratch = appendOmitted(s.scratch, s.total-uint64(len(s.events))-1, s.snapshot)
+	if !first && len(s.scratch) > room {
+		return false
+	}
+	s.events = append(s.events, *e)
+	s.lineBytes += size
+	return true
+}
+
+// render builds the block through Render, so that a receipt rebuilds the same text.
+func (s *selection) render() Block {
+	slices.SortFunc(s.events, func(a, b crdt.Event) int { return a.Pos.Compare(b.Pos) })
+	return Render(s.events, s.total-uint64(len(s.events)), s.snapshot, s.opts.MaxBytes)
 }

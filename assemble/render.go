@@ -1,7 +1,6 @@
 package assemble
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -17,8 +16,18 @@ const (
 	cutMark = " [cut]"
 )
 
-// Render builds a block from the Events and Omitted of an earlier one, to repeat
-// a reply that was lost. Only the order of each sled's events matters.
+// emptyLineSize is the size of a line whose event has no text: a time, two spaces and a line break.
+const emptyLineSize = len("2006-01-02T15:04:05Z  \n")
+
+// minLineSize is a quick lower bound on the size of e's line.
+func minLineSize(e *crdt.Event) int {
+	return emptyLineSize + len(e.Sled) + len(e.Project) + len(e.Story) +
+		len(e.From) + len(e.To) + len(e.Label) + len(e.Note)
+}
+
+// Render builds a block again from its Events and Omitted, to repeat a reply that
+// was lost. Each sled's events must be in their original order. The sleds may be
+// mixed in any way.
 func Render(events []crdt.Event, omitted uint64, snapshot bool, maxBytes int) Block {
 	b := Block{Events: interleave(events), Omitted: omitted}
 	if len(events) == 0 {
@@ -28,26 +37,26 @@ func Render(events []crdt.Event, omitted uint64, snapshot bool, maxBytes int) Bl
 	for i := range b.Events {
 		text = append(appendLine(text, &b.Events[i]), '\n')
 	}
-	b.close(text, appendCount(nil, omitted, snapshot), max(maxBytes, MinBytes))
+	b.setText(text, appendOmitted(nil, omitted, snapshot), max(maxBytes, MinBytes))
 	return b
 }
 
-// close sets Text and Lines, given the opening and the lines of b's events.
-func (b *Block) close(text, count []byte, maxBytes int) {
+// setText sets Text and Lines. The text so far is the opening tag and the events' lines.
+func (b *Block) setText(text, omittedLine []byte, maxBytes int) {
 	// Page and Digest let only a lone event exceed the budget.
-	if limit := maxBytes - len(count) - len(closing); len(text) > limit && len(b.Events) == 1 {
+	if limit := maxBytes - len(omittedLine) - len(closing); len(text) > limit && len(b.Events) == 1 {
 		end := max(limit-len(cutMark)-1, len(opening))
 		for !utf8.RuneStart(text[end]) {
 			end--
 		}
 		text = append(text[:end], cutMark+"\n"...)
 	}
-	b.Text = string(append(append(text, count...), closing...))
+	b.Text = string(append(append(text, omittedLine...), closing...))
 	b.Lines = strings.Split(b.Text[len(opening):len(b.Text)-len(closing)-1], "\n")
 }
 
-// appendCount appends a digest's last line, if it left anything out.
-func appendCount(b []byte, omitted uint64, snapshot bool) []byte {
+// appendOmitted appends the last line of a digest or snapshot, which counts what it left out.
+func appendOmitted(b []byte, omitted uint64, snapshot bool) []byte {
 	if omitted == 0 {
 		return b
 	}
@@ -60,10 +69,12 @@ func appendCount(b []byte, omitted uint64, snapshot bool) []byte {
 	case omitted == 1:
 		noun = "event"
 	}
-	return fmt.Appendf(b, "(%d older %s left out)\n", omitted, noun)
+	b = strconv.AppendUint(append(b, '('), omitted, 10)
+	b = append(append(b, " older "...), noun...)
+	return append(b, " left out)\n"...)
 }
 
-// appendLine appends "TIME SLED PROJECT/STORY: FROM -> TO (LABEL): NOTE", less its empty parts.
+// appendLine appends "TIME SLED PROJECT/STORY: FROM -> TO (LABEL): NOTE", without the parts that are empty.
 func appendLine(b []byte, e *crdt.Event) []byte {
 	b = time.Unix(0, e.UnixNano).UTC().AppendFormat(b, time.RFC3339)
 	b = append(appendText(append(b, ' '), e.Sled), ' ')
@@ -92,8 +103,8 @@ func appendLine(b []byte, e *crdt.Event) []byte {
 	return b
 }
 
-// appendText escapes what could close the block, start a line, drive a terminal
-// or hide from a person who reads the prompt.
+// appendText appends s. It escapes any character that could close the block, start a
+// new line, control a terminal, or be invisible to a person who reads the prompt.
 func appendText(b []byte, s string) []byte {
 	plain := 0
 	for plain+8 <= len(s) && allPlain(s[plain:plain+8]) {
@@ -122,14 +133,16 @@ func appendText(b []byte, s string) []byte {
 	return b
 }
 
-// allPlain is isPlain for eight bytes at once.
+// allPlain reports whether isPlain holds for all eight bytes of s. It tests them as one word.
 func allPlain(s string) bool {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	x := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 | uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
+	x := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
+		uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
 	// A byte's high bit is set if it is above '~', below ' ', or '<' or '>', which differ in one bit.
 	return (x|(x+ones)|(x-' '*ones)|(((x|2*ones)^('>'*ones))-ones))&highs == 0
 }
 
+// isPlain says which bytes need no escape: printable ASCII other than '<' and '>'.
 var isPlain = func() (plain [256]bool) {
 	for c := ' '; c <= '~'; c++ {
 		plain[c] = c != '<' && c != '>'

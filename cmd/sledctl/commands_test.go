@@ -54,7 +54,7 @@ func TestContextFlagsReachTheNode(t *testing.T) {
 	equal(t, c.ok("context", "s", "--request-id", "r"), told)
 	equal(t, c.ok("context", "s", "--after", gjson.Get(peek, "cursor").Str), told)
 
-	has(t, c.ok("context", "digest", "--digest"), "(1 older event left out)")
+	has(t, c.ok("context", "digest", "--digest", "--max-events", "2"), "(1 older event left out)")
 	equal(t, strings.Count(c.ok("context", "snapshot", "--start", "snapshot"), "DepsMet"), 2)
 	equal(t, strings.Count(c.ok("context", "small", "--max-bytes", "120"), "DepsMet"), 1)
 	lacks(t, c.ok("context", "scoped", "--scope", "story:two"), "one")

@@ -18,7 +18,7 @@ type contextCmd struct {
 	After     string        `placeholder:"CURSOR" help:"Answer from this cursor alone: that of an earlier --json reply, or \"start\"."`
 	MaxBytes  int32         `placeholder:"N" help:"The block's budget. Default: 8000."`
 	MaxEvents int32         `placeholder:"N" help:"The most events in the block."`
-	Digest    bool          `help:"Fold the backlog to each story's latest state, instead of paging through it."`
+	Digest    bool          `help:"Fold the backlog into one block, the busiest stories first, instead of paging through it."`
 	Strict    bool          `help:"Fail rather than risk repeating an event."`
 	Wait      time.Duration `placeholder:"DURATION" help:"If nothing is new, wait this long for news: at most 10m."`
 	Start     string        `enum:"beginning,now,snapshot" default:"beginning" help:"Where a new session begins: ${enum}."`

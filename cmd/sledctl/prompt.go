@@ -35,7 +35,7 @@ type promptCmd struct {
 	Params     string   `placeholder:"JSON" help:"More fields for the body, such as '{\"temperature\":0}'."`
 	Preview    bool     `help:"Store nothing, and mark no event as told."`
 	SkipEvents bool     `help:"Leave new events for a later prompt."`
-	Digest     bool     `help:"Fold a backlog of events to each story's latest state."`
+	Digest     bool     `help:"Fold a backlog of events into one reminder, the busiest stories first."`
 	Start      string   `enum:"beginning,now,snapshot" default:"beginning" help:"Where a new session's events begin: ${enum}."`
 	Refresh    bool     `help:"Rewrite the system prompt with the blocks as they are now, at the cost of the cache."`
 	Position   uint64   `placeholder:"N" help:"Fail if the node has fewer than N appended messages."`

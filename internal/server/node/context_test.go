@@ -55,7 +55,7 @@ func TestARetryGetsTheSameReplyEvenAfterARestart(t *testing.T) {
 	var replies []*reply
 	for i := range 9 {
 		n.Log("old", "s", "s")
-		replies = append(replies, told(t, n, &ask{Session: "s", RequestId: fmt.Sprint(i), Digest: true}, "old", "s"))
+		replies = append(replies, told(t, n, &ask{Session: "s", RequestId: fmt.Sprint(i), Digest: true, MaxEvents: 2}, "old", "s"))
 	}
 	n.Stop()
 	n.Start()
