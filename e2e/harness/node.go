@@ -30,6 +30,8 @@ type Options struct {
 	Args, Env []string
 	// BinDir holds the programs. Default: what BinDir returns.
 	BinDir string
+	// Namespace is the network that the node and its sledctl run in. Default: the host's.
+	Namespace *Namespace
 }
 
 // Node is a sledd or gateway. Its Process is that of the latest start, and
@@ -85,14 +87,16 @@ func (n *Node) Command() Command {
 	if n.Gateway {
 		program = "gateway"
 	}
-	args := []string{filepath.Join(n.BinDir, program), "--data", n.Dir, "--port", strconv.Itoa(n.Port), "--log-format", "json"}
+	args := []string{
+		filepath.Join(n.BinDir, program), "--data", n.Dir, "--port", strconv.Itoa(n.Port), "--log-format", "json",
+	}
 	if n.Name != "" {
 		args = append(args, "--name", n.Name)
 	}
 	if n.Join != "" {
 		args = append(args, "--join", n.Join)
 	}
-	return Command{Args: append(args, n.Args...), Env: n.Env}
+	return Command{Args: append(args, n.Args...), Env: n.Env, Namespace: n.Namespace}
 }
 
 // Start starts a node that is not running, and returns when it is ready.
@@ -103,7 +107,9 @@ func (n *Node) Start() {
 	if err := json.Unmarshal([]byte(n.WaitLog(`"msg":"ready"`)), &ready); err != nil {
 		n.t.Fatalf("read the ready line: %v", err)
 	}
-	n.Name, n.GRPC, n.HTTP, n.Peers, n.Gossip, n.Join = ready.Name, ready.GRPC, ready.HTTP, ready.Peers, ready.Gossip, ""
+	n.Name = ready.Name
+	n.GRPC, n.HTTP, n.Peers, n.Gossip = ready.GRPC, ready.HTTP, ready.Peers, ready.Gossip
+	n.Join = ""
 }
 
 // Restart stops the node cleanly if it is running, and starts it.
@@ -117,7 +123,8 @@ func (n *Node) Restart() {
 
 // Sledctl returns a sledctl command that calls the node.
 func (n *Node) Sledctl(args ...string) Command {
-	return Command{Args: append([]string{filepath.Join(n.BinDir, "sledctl"), "--addr", n.GRPC}, args...)}
+	args = append([]string{filepath.Join(n.BinDir, "sledctl"), "--addr", n.GRPC}, args...)
+	return Command{Args: args, Namespace: n.Namespace}
 }
 
 // Ctl runs sledctl, which must succeed, and returns its standard output.
@@ -180,7 +187,8 @@ func Agree(views map[string]string) error {
 		if err := protojson.Unmarshal([]byte(view), &reply); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		up, events := 0, map[string]uint64{}
+		up := 0
+		events := map[string]uint64{}
 		for _, s := range reply.GetSleds() {
 			if _, ours := views[s.GetName()]; ours && s.GetState() == pb.SledState_SLED_STATE_UP {
 				up++

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -35,9 +36,9 @@ func (o *output) Write(p []byte) (int, error) {
 // Start starts the command. Its process group is killed when the test ends.
 func (c Command) Start(t testing.TB) *Process {
 	t.Helper()
-	p := &Process{t: t, cmd: exec.Command(c.Args[0], c.Args[1:]...), done: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Env = c.Dir, Environ(c.Env...)
-	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = strings.NewReader(c.Stdin), &p.output, &p.output
+	p := &Process{t: t, cmd: c.prepare(context.Background()), done: make(chan struct{})}
+	p.cmd.Stdout = &p.output
+	p.cmd.Stderr = &p.output
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(p.cmd.SysProcAttr)
 	if err := p.cmd.Start(); err != nil {

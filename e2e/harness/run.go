@@ -53,6 +53,17 @@ type Command struct {
 	Dir, Stdin string
 	// Timeout defaults to Patience.
 	Timeout time.Duration
+	// Namespace is the network that it runs in. Default: the host's.
+	Namespace *Namespace
+}
+
+func (c Command) prepare(ctx context.Context) *exec.Cmd {
+	args := c.Namespace.Enter(c.Args...)
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Dir = c.Dir
+	cmd.Env = Environ(c.Env...)
+	cmd.Stdin = strings.NewReader(c.Stdin)
+	return cmd
 }
 
 // Result is how a command ended.
@@ -72,9 +83,10 @@ func (c Command) Run() Result {
 	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, c.Args[0], c.Args[1:]...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = c.Dir, Environ(c.Env...), 5*time.Second
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(c.Stdin), &stdout, &stderr
+	cmd := c.prepare(ctx)
+	cmd.WaitDelay = 5 * time.Second
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	err := cmd.Run()
 	if err != nil {
 		err = fmt.Errorf("%q: %w\n%s%s", c.Args, errors.Join(err, ctx.Err()), &stdout, &stderr)
