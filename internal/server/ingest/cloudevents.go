@@ -3,13 +3,13 @@ package ingest
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"mime"
 	"net/http"
-	"net/url"
 	"strings"
 	"unicode/utf8"
 
@@ -51,13 +51,24 @@ func readCloudEvents(r *http.Request, body []byte) ([]*pb.Event, error) {
 	}
 	message := cehttp.NewMessage(decodeHeaders(r.Header), io.NopCloser(bytes.NewReader(body)))
 	switch message.ReadEncoding() {
+	case binding.EncodingBinary:
+		return readBinary(r.Context(), message)
+	case binding.EncodingStructured:
+		return readStructured(body)
 	case binding.EncodingBatch:
 		return readBatch(body)
-	case binding.EncodingUnknown:
-		return nil, fault.Invalid("Content-Type", "is %.80q and there is no header \"ce-specversion: 1.0\": send %s, %s, or ce-* headers",
-			r.Header.Get("Content-Type"), event.ApplicationCloudEventsJSON, event.ApplicationCloudEventsBatchJSON)
 	}
-	in, err := binding.ToEvent(r.Context(), message)
+	return nil, fault.Invalid("Content-Type",
+		"is %.80q and there is no header \"ce-specversion: 1.0\": send %s, %s, or ce-* headers",
+		r.Header.Get("Content-Type"), event.ApplicationCloudEventsJSON, event.ApplicationCloudEventsBatchJSON)
+}
+
+// readBinary reads an event whose attributes are headers and whose data is the body.
+func readBinary(ctx context.Context, message *cehttp.Message) ([]*pb.Event, error) {
+	if err := checkHeaders(message.Header); err != nil {
+		return nil, err
+	}
+	in, err := binding.ToEvent(ctx, message)
 	if err != nil {
 		return nil, invalid("event", err)
 	}
@@ -68,35 +79,33 @@ func readCloudEvents(r *http.Request, body []byte) ([]*pb.Event, error) {
 	return []*pb.Event{e}, nil
 }
 
-// decodeHeaders undoes the percent-encoding that the HTTP binding asks for. The
-// Go SDK neither applies nor undoes it, so a stray "%" stands for itself.
-func decodeHeaders(header http.Header) http.Header {
-	header = header.Clone()
-	for name, values := range header {
-		if text, err := url.PathUnescape(values[0]); err == nil && strings.HasPrefix(name, "Ce-") && utf8.ValidString(text) {
-			values[0] = text
-		}
+// readStructured reads a body that is one event as a JSON object.
+func readStructured(body []byte) ([]*pb.Event, error) {
+	if err := checkJSON(body); err != nil {
+		return nil, invalid("event", err)
 	}
-	return header
+	e, err := fromJSONEvent(gjson.ParseBytes(body))
+	if err != nil {
+		return nil, invalid("event", err)
+	}
+	return []*pb.Event{e}, nil
 }
 
-func readBatch(body []byte) (events []*pb.Event, err error) {
-	if err := json.Unmarshal(body, new(json.RawMessage)); err != nil {
+// readBatch reads a body that is a JSON array of events.
+func readBatch(body []byte) ([]*pb.Event, error) {
+	if err := checkJSON(body); err != nil {
 		return nil, invalid("body", err)
 	}
 	batch := gjson.ParseBytes(body)
 	if !batch.IsArray() {
 		return nil, fault.Invalid("body", "is not a JSON array; send one event as %s", event.ApplicationCloudEventsJSON)
 	}
+	var events []*pb.Event
 	for _, raw := range batch.ForEach {
 		if len(events) == store.MaxBatch {
 			return nil, fault.Invalid("body", "holds over %d events, the limit of a batch", store.MaxBatch)
 		}
-		var in event.Event
-		var e *pb.Event
-		if err = json.Unmarshal([]byte(raw.Raw), &in); err == nil {
-			e, err = fromCloudEvent(&in)
-		}
+		e, err := fromJSONEvent(raw)
 		if err != nil {
 			return nil, invalid(fmt.Sprintf("events[%d]", len(events)), err)
 		}
@@ -105,19 +114,34 @@ func readBatch(body []byte) (events []*pb.Event, err error) {
 	return events, nil
 }
 
+// checkJSON says what is wrong with malformed JSON, which gjson would read without complaint.
+func checkJSON(data []byte) error { return json.Unmarshal(data, new(json.RawMessage)) }
+
+func fromJSONEvent(raw gjson.Result) (*pb.Event, error) {
+	in, err := parseJSONEvent(raw)
+	if err != nil {
+		return nil, err
+	}
+	return fromCloudEvent(in)
+}
+
 func fromCloudEvent(in *event.Event) (*pb.Event, error) {
 	if err := in.Validate(); err != nil {
 		return nil, err
 	}
-	e := &pb.Event{IdempotencyKey: fit(fmt.Sprintf("cloudevent:%s %s", strings.ReplaceAll(in.Source(), " ", "%20"), in.ID()))}
+	// A space separates the source from the id in the key, so the source must hold none.
+	source := strings.ReplaceAll(in.Source(), " ", "%20")
+	e := &pb.Event{IdempotencyKey: fitName("cloudevent:" + source + " " + in.ID())}
 	if err := readData(in, e); err != nil {
 		return nil, err
 	}
-	e.Story, e.Label = cmp.Or(e.Story, in.Subject()), cmp.Or(e.Label, in.Type())
+	e.Story = cmp.Or(e.Story, in.Subject())
+	e.Label = cmp.Or(e.Label, in.Type())
 	if e.Story == "" {
 		return nil, errors.New(`names no story: set its subject, or "story" in data of type application/json`)
 	}
-	if !utf8.ValidString(strings.Join([]string{e.IdempotencyKey, e.Story, e.FromStage, e.ToStage, e.Label, e.Project, e.Note, e.Session}, " ")) {
+	texts := []string{e.IdempotencyKey, e.Story, e.FromStage, e.ToStage, e.Label, e.Project, e.Note, e.Session}
+	if !utf8.ValidString(strings.Join(texts, " ")) {
 		return nil, errors.New("has text that is not valid UTF-8")
 	}
 	if at := in.Time(); !at.IsZero() {
@@ -126,7 +150,7 @@ func fromCloudEvent(in *event.Event) (*pb.Event, error) {
 	return e, nil
 }
 
-// readData takes from the data what it says of a story. The rest is the sender's own business.
+// readData copies into e the fields of the event's data that describe a story, and ignores the others.
 func readData(in *event.Event, e *pb.Event) error {
 	media, _, _ := mime.ParseMediaType(cmp.Or(in.DataContentType(), event.ApplicationJSON))
 	switch {
@@ -137,10 +161,10 @@ func readData(in *event.Event, e *pb.Event) error {
 		return nil
 	case media == "application/x-www-form-urlencoded": // curl's default, whatever it sends
 		return errors.New("has data that is marked as a form: set Content-Type to application/json or text/plain")
-	case !strings.HasSuffix(media, "/json") && !strings.HasSuffix(media, "+json"):
+	case !isJSON(media):
 		return nil
 	}
-	if err := json.Unmarshal(in.Data(), new(json.RawMessage)); err != nil {
+	if err := checkJSON(in.Data()); err != nil {
 		return fmt.Errorf("data: %w", err)
 	}
 	data := gjson.ParseBytes(in.Data())
@@ -148,7 +172,8 @@ func readData(in *event.Event, e *pb.Event) error {
 		e.Note = data.Str
 	}
 	fields := map[string]*string{
-		"story": &e.Story, "from": &e.FromStage, "to": &e.ToStage, "event": &e.Label, "project": &e.Project, "note": &e.Note, "session": &e.Session,
+		"story": &e.Story, "from": &e.FromStage, "to": &e.ToStage, "event": &e.Label,
+		"project": &e.Project, "note": &e.Note, "session": &e.Session,
 	}
 	for key, value := range data.ForEach {
 		switch into := fields[eventfile.FieldName(strings.ToLower(strings.TrimSpace(key.Str)))]; {

@@ -98,6 +98,12 @@ func TestCloudEventsAsOtherSendersWriteThem(t *testing.T) {
 	n := nodetest.New(t, "a").Node("a")
 	for i, c := range []struct{ subject, media, data, want string }{
 		{"caf%C3%A9%201", "", "", "a café 1: (t)"},
+		{`"two words"`, "", "", "a two words: (t)"},
+		{`"say \"hi\" \\ caf%c3%a9"`, "", "", `a say "hi" \ café: (t)`},
+		{"%22kept%22", "", "", `a "kept": (t)`},
+		{`"a" and "b"`, "", "", `a "a" and "b": (t)`},
+		{"once%2541", "", "", "a once%41: (t)"},
+		{"s", "Application/JSON", `{"to":"qa"}`, "a s: -> qa (t)"},
 		{"s", "text/plain; charset=utf-8", "all green", "a s: (t): all green"},
 		{"s", "application/json", `"all green"`, "a s: (t): all green"},
 		{"s", "application/octet-stream", "\x00\xff", "a s: (t)"},
@@ -108,6 +114,65 @@ func TestCloudEventsAsOtherSendersWriteThem(t *testing.T) {
 		wantNew(t, n, c.want)
 	}
 	post(t, n, cloudEvents, "[]", http.StatusNoContent, "", "Content-Type", event.ApplicationCloudEventsBatchJSON+"; charset=UTF-8")
+}
+
+func TestEveryHeaderIsUnquotedAndMustDecodeToUTF8(t *testing.T) {
+	n := nodetest.New(t, "a").Node("a")
+	headers := []string{
+		"ce-specversion", `"1.0"`, "ce-source", `"/s"`, "ce-type", `"t"`, "ce-id", `"1"`, "ce-subject", `"s"`,
+		"ce-time", `"2026-03-02T09:14:07Z"`,
+	}
+	for _, name := range []string{"ce-subject", "ce-id", "ce-type", "ce-source", "ce-extension"} {
+		for _, value := range []string{"x%C0%AF", `"%ff"`, "%ED%A0%80", "x%E2%82", "\xff"} {
+			post(t, n, cloudEvents, "", http.StatusBadRequest, name+": is not valid UTF-8", append(headers, name, value)...)
+		}
+	}
+	post(t, n, cloudEvents, "", http.StatusBadRequest, "without an attribute", append(headers, "ce-", "x")...)
+	wantNew(t, n)
+	post(t, n, cloudEvents, "", http.StatusOK, "", headers...)
+	post(t, n, cloudEvents, "", http.StatusOK, "", append(headers, "ce-id", "1")...) // the same event
+	wantNew(t, n, "2026-03-02T09:14:07Z a s: (t)")
+}
+
+func TestAJSONEventIsReadInAnyModeAndOrderOfMembers(t *testing.T) {
+	n := nodetest.New(t, "a").Node("a")
+	const moved, bare = "a s: -> qa (t)", "a s: (t)"
+	id := 0
+	for _, c := range []struct{ members, want string }{
+		{`"datacontenttype":"application/vnd.build+json","data":{"to":"qa"}`, moved},
+		{`"data":{"to":"qa"},"datacontenttype":"APPLICATION/Problem+JSON; charset=utf-8"`, moved},
+		{`"datacontenttype":"Text/Json","data":{"to":"qa"}`, moved},
+		{`"datacontenttype":"model/json","data":{"to":"qa"}`, moved},
+		{`"datacontenttype":"application/x+json","data":"green"`, bare + ": green"},
+		{`"datacontenttype":"application/x+json","data_base64":"eyJ0byI6InFhIn0="`, moved},
+		{`"datacontenttype":"application/json","data":"{\"to\":\"qa\"}"`, bare + `: {"to":"qa"}`},
+		{`"datacontenttype":"Text/Plain","data":"green"`, bare + ": green"},
+		{`"data_base64":"Pz8\/","datacontenttype":"text/plain"`, bare + ": ???"},
+		{`"datacontenttype":null,"data":{"to":"qa"}`, moved},
+		{`"data":{"to":"qa"},"data_base64":null,"time":null,"dataschema":null,"trace":null`, moved},
+		{`"datacontenttype":"application/xml","data":null`, bare},
+	} {
+		for _, layout := range []string{`{%s,%s}`, `{%[2]s,%[1]s}`, `[{%s,%s}]`} {
+			id++
+			required := fmt.Sprintf(`"specversion":"1.0","source":"/s","type":"t","subject":"s","id":"%d"`, id)
+			media := "Application/CloudEvents+JSON"
+			if layout[0] == '[' {
+				media = event.ApplicationCloudEventsBatchJSON
+			}
+			post(t, n, cloudEvents, fmt.Sprintf(layout, required, c.members), http.StatusOK, "", "Content-Type", media)
+			wantNew(t, n, c.want)
+		}
+	}
+}
+
+func TestTheGoSDKsDataOfASuffixedTypeIsRead(t *testing.T) {
+	n := nodetest.New(t, "a").Node("a")
+	e := cloudEvent(t, "/s", "1", "s")
+	if err := e.SetData("application/vnd.build+json", map[string]string{"to": "qa"}); err != nil {
+		t.Fatal(err)
+	}
+	sendBatch(t, "http://"+n.HTTPAddress+cloudEvents, http.StatusOK, "", e)
+	wantNew(t, n, "a s: -> qa (Built)")
 }
 
 func TestABadCloudEventIsRefusedWithItsCauseAndLogsNothing(t *testing.T) {
@@ -130,6 +195,10 @@ func TestABadCloudEventIsRefusedWithItsCauseAndLogsNothing(t *testing.T) {
 		{one, with(`,"data":{"story":"s","to":"a","to_stage":"b"}`), "second value"},
 		{one, with(`,"subject":"` + strings.Repeat("s", 257) + `"`), "the limit is 256"},
 		{one, with(`,"subject":"s","datacontenttype":"application/json","data_base64":"ew=="`), "data: unexpected end"},
+		{one, with(`,"subject":"s","data_base64":1`), "data_base64 is not a string"},
+		{one, with(`,"subject":"s","datacontenttype":"a json"`), "datacontenttype"},
+		{one, strings.Replace(good, `"1.0"`, "null", 1), "no specversion"},
+		{one, strings.Replace(good, `"1"`, "null", 1), "id"},
 		{batch, good, "not a JSON array"},
 		{batch, "[" + good + "] x", "after top-level value"},
 		{batch, "[" + good + ",null]", "events[1]"},

@@ -20,31 +20,37 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// Until its body is whole, a delivery may be anyone's. So that strangers cannot
-// fill the memory, only maxDeliveries are in flight at a time, and only
-// largeBodies of them may go past usualBody bytes.
-const maxDeliveries, usualBody, largeBodies = 256, 256 << 10, 4
-
-var (
-	errFull = fault.New(codes.ResourceExhausted, "%d deliveries are in flight already: redeliver this one", maxDeliveries)
-	errBusy = fault.New(codes.ResourceExhausted, "%d deliveries of over %d KiB are arriving already: redeliver this one", largeBodies, usualBody>>10)
+// A delivery's signature can be checked only once its whole body has arrived, so
+// until then it may come from anyone. These limits stop strangers from filling the memory.
+const (
+	maxDeliveries  = 256 // deliveries in flight at a time
+	maxLargeBodies = 4   // how many of them may be over largeBodySize
+	largeBodySize  = 256 << 10
 )
 
-// rationedBody takes one of slots when it turns out to be large, until it is released.
-type rationedBody struct {
+var (
+	errTooManyDeliveries = fault.New(codes.ResourceExhausted,
+		"%d deliveries are in flight already: redeliver this one", maxDeliveries)
+	errTooManyLarge = fault.New(codes.ResourceExhausted,
+		"%d deliveries of over %d KiB are arriving already: redeliver this one", maxLargeBodies, largeBodySize>>10)
+)
+
+// slotLimitedBody is a request body that must take a slot to read past largeBodySize.
+// It holds the slot until release is called.
+type slotLimitedBody struct {
 	io.ReadCloser
 	slots chan struct{}
 	read  int
 	held  bool
 }
 
-func (b *rationedBody) Read(p []byte) (int, error) {
-	if b.read > usualBody && !b.held {
+func (b *slotLimitedBody) Read(p []byte) (int, error) {
+	if b.read > largeBodySize && !b.held {
 		select {
 		case b.slots <- struct{}{}:
 			b.held = true
 		default:
-			return 0, errBusy
+			return 0, errTooManyLarge
 		}
 	}
 	n, err := b.ReadCloser.Read(p)
@@ -52,24 +58,27 @@ func (b *rationedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b *rationedBody) release() {
+func (b *slotLimitedBody) release() {
 	if b.held {
 		<-b.slots
 	}
 }
 
-// GitHub returns the handler of GitHub's webhooks. The signature is all that
-// admits a delivery, so without a secret none is admitted.
+// GitHub returns the handler of GitHub's webhooks. A delivery needs no token, only
+// a valid signature, so without a secret every delivery is refused.
 func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
-	inFlight, slots := make(chan struct{}, maxDeliveries), make(chan struct{}, largeBodies)
+	inFlight := make(chan struct{}, maxDeliveries)
+	slots := make(chan struct{}, maxLargeBodies)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if secret == "" {
-			httpcall.Fail(w, fault.New(codes.NotFound, "GitHub webhooks are off: start this node with --github-secret-file"))
+			httpcall.Fail(w, fault.New(codes.NotFound,
+				"GitHub webhooks are off: start this node with --github-secret-file"))
 			return
 		}
 		refuse := func(why string) {
 			count(BadSignature)
-			httpcall.Reply(w, http.StatusUnauthorized, status.New(codes.Unauthenticated, "X-Hub-Signature-256 "+why).Proto())
+			reason := status.New(codes.Unauthenticated, "X-Hub-Signature-256 "+why)
+			httpcall.Reply(w, http.StatusUnauthorized, reason.Proto())
 		}
 		digits, prefixed := strings.CutPrefix(r.Header.Get("X-Hub-Signature-256"), "sha256=")
 		signature, err := hex.DecodeString(digits)
@@ -82,17 +91,18 @@ func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
 			defer func() { <-inFlight }()
 		default:
 			count(TooMany)
-			httpcall.Fail(w, errFull)
+			httpcall.Fail(w, errTooManyDeliveries)
 			return
 		}
-		rationed := &rationedBody{ReadCloser: r.Body, slots: slots}
-		defer rationed.release()
-		body, ok := readBody(w, rationed, r.ContentLength, count)
+		limited := &slotLimitedBody{ReadCloser: r.Body, slots: slots}
+		defer limited.release()
+		body, ok := readBody(w, limited, r.ContentLength, count)
 		if !ok {
 			return
 		}
 		mac := hmac.New(sha256.New, []byte(secret))
-		if mac.Write(body); !hmac.Equal(mac.Sum(nil), signature) {
+		mac.Write(body)
+		if !hmac.Equal(mac.Sum(nil), signature) {
 			refuse("does not match the body: the webhook's secret is not this node's")
 			return
 		}
@@ -107,7 +117,8 @@ func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
 
 // readDelivery returns no events for a delivery that moves no story.
 func readDelivery(header http.Header, body []byte) ([]*pb.Event, error) {
-	kind, id := header.Get("X-GitHub-Event"), header.Get("X-GitHub-Delivery")
+	kind := header.Get("X-GitHub-Event")
+	id := header.Get("X-GitHub-Delivery")
 	move := gitHubMoves[kind]
 	switch {
 	case kind == "":
@@ -138,7 +149,9 @@ func readDelivery(header http.Header, body []byte) ([]*pb.Event, error) {
 	if e == nil {
 		return nil, err
 	}
-	e.Project, e.Story, e.IdempotencyKey = fit(p.Repository.FullName), fit(e.GetStory()), fit("github:"+id)
+	e.Project = fitName(p.Repository.FullName)
+	e.Story = fitName(e.GetStory())
+	e.IdempotencyKey = fitName("github:" + id)
 	return []*pb.Event{e}, nil
 }
 

@@ -22,7 +22,7 @@ var gitHubMoves = map[string]func(*payload) (*pb.Event, error){
 	"workflow_run":        workflowMove,
 }
 
-// payload is what is read of a delivery.
+// payload holds the fields of a delivery that are used.
 type payload struct {
 	Action           string
 	Repository       repository
@@ -38,17 +38,24 @@ type payload struct {
 	Run      struct {
 		ID                     uint64
 		Name, Path, Conclusion string
-		Title                  string     `json:"display_title"`
-		Branch                 string     `json:"head_branch"`
-		URL                    string     `json:"html_url"`
-		UpdatedAt              time.Time  `json:"updated_at"`
-		PullRequests           []ticket   `json:"pull_requests"`
-		Head                   repository `json:"head_repository"`
+		Title                  string           `json:"display_title"`
+		Branch                 string           `json:"head_branch"`
+		URL                    string           `json:"html_url"`
+		UpdatedAt              time.Time        `json:"updated_at"`
+		PullRequests           []runPullRequest `json:"pull_requests"`
+		Head                   repository       `json:"head_repository"`
 	} `json:"workflow_run"`
 }
 
 type repository struct {
+	ID       uint64
 	FullName string `json:"full_name"`
+}
+
+// runPullRequest is a pull request as a workflow run lists it.
+type runPullRequest struct {
+	Number uint64
+	Base   struct{ Repo repository }
 }
 
 // ticket is a pull request or an issue.
@@ -62,7 +69,7 @@ type ticket struct {
 	MergedAt      time.Time `json:"merged_at"`
 }
 
-// stage is where a pull request stands. A review's payload has merged_at but not merged.
+// stage returns a pull request's stage. A review's payload has merged_at but not merged.
 func (t *ticket) stage() string {
 	switch {
 	case t.Merged || !t.MergedAt.IsZero():
@@ -78,6 +85,7 @@ func (t *ticket) stage() string {
 // move is the stages and label of an event. from is empty unless the action implies it.
 type move struct{ from, to, label string }
 
+// event returns the event for a move, or nil for the zero move.
 func (m move) event(story string, at time.Time, title, who, link string) *pb.Event {
 	if m == (move{}) {
 		return nil
@@ -86,7 +94,7 @@ func (m move) event(story string, at time.Time, title, who, link string) *pb.Eve
 		who = "(@" + who + ")"
 	}
 	note := strings.Join(slices.DeleteFunc([]string{title, who, link}, func(s string) bool { return s == "" }), " ")
-	e := &pb.Event{Story: story, FromStage: m.from, ToStage: m.to, Label: m.label, Note: cut(note, store.MaxNote)}
+	e := &pb.Event{Story: story, FromStage: m.from, ToStage: m.to, Label: m.label, Note: truncate(note, store.MaxNote)}
 	if !at.IsZero() {
 		e.Time = timestamppb.New(at)
 	}
@@ -100,9 +108,11 @@ func pullRequestMove(p *payload) (*pb.Event, error) {
 	if pr.Number == 0 {
 		return nil, missing("pull_request.number")
 	}
-	stage, open, closing := pr.stage(), (&ticket{Draft: pr.Draft}).stage(), "Closed"
+	stage := pr.stage()
+	stageWhileOpen := (&ticket{Draft: pr.Draft}).stage()
+	closeLabel := "Closed"
 	if stage == "done" {
-		closing = "Merged"
+		closeLabel = "Merged"
 	}
 	return map[string]move{
 		"opened":             {"", stage, "Opened"},
@@ -110,7 +120,7 @@ func pullRequestMove(p *payload) (*pb.Event, error) {
 		"ready_for_review":   {"coding", stage, "ReadyForReview"},
 		"converted_to_draft": {"review", stage, "ConvertedToDraft"},
 		"synchronize":        {"", stage, "Pushed"},
-		"closed":             {open, stage, closing},
+		"closed":             {stageWhileOpen, stage, closeLabel},
 	}[p.Action].event(pullRequestStory(pr.Number), pr.UpdatedAt, pr.Title, p.Sender.Login, pr.URL), nil
 }
 
@@ -122,16 +132,19 @@ func reviewMove(p *payload) (*pb.Event, error) {
 	if p.Review.State == "" {
 		return nil, missing("review.state")
 	}
-	m, at := move{to: pr.stage()}, p.Review.SubmittedAt
+	m := move{to: pr.stage()}
+	at := p.Review.SubmittedAt
 	switch state := strings.ToLower(p.Review.State); {
 	case p.Action == "dismissed":
-		m.label, at = "ReviewDismissed", pr.UpdatedAt
+		m.label = "ReviewDismissed"
+		at = pr.UpdatedAt
 	case p.Action != "submitted":
 		return nil, nil
 	case state == "approved":
 		m.label = "Approved"
 	case state == "changes_requested":
-		if m.label = "ChangesRequested"; m.to == "review" {
+		m.label = "ChangesRequested"
+		if m.to == "review" {
 			m.from, m.to = "review", "coding"
 		}
 	default:
@@ -145,20 +158,22 @@ func issueMove(p *payload) (*pb.Event, error) {
 	if issue.Number == 0 {
 		return nil, missing("issue.number")
 	}
-	who, end := p.Sender.Login, "done"
+	closedStage := "done"
 	if issue.Reason == "not_planned" || issue.Reason == "duplicate" {
-		end = "closed"
+		closedStage = "closed"
 	}
+	who := p.Sender.Login
 	if p.Action == "assigned" {
-		if who = p.Assignee.Login; issue.State == "closed" {
+		if issue.State == "closed" {
 			return nil, nil
 		}
+		who = p.Assignee.Login
 	}
 	return map[string]move{
 		"opened":   {"", "backlog", "Opened"},
 		"reopened": {"", "backlog", "Reopened"},
 		"assigned": {"", "coding", "Assigned"},
-		"closed":   {"", end, "Closed"},
+		"closed":   {"", closedStage, "Closed"},
 	}[p.Action].event(fmt.Sprintf("issue-%d", issue.Number), issue.UpdatedAt, issue.Title, who, issue.URL), nil
 }
 
@@ -183,15 +198,25 @@ func workflowMove(p *payload) (*pb.Event, error) {
 	default:
 		m = move{"", "closed", "WorkflowStopped"}
 	}
-	subject := run.Branch
-	// A fork's branch may have the name of one of the repository's own. No branch's name holds a colon.
+	story := path.Join(runSubject(p), cmp.Or(p.Workflow.Name, run.Name, run.Path, "workflow"))
+	return m.event(story, run.UpdatedAt, run.Title, p.Sender.Login, run.URL), nil
+}
+
+// runSubject names what a workflow ran on: a pull request, or else a branch.
+func runSubject(p *payload) string {
+	run := &p.Run
+	// GitHub lists every open pull request whose head matches the run. That includes
+	// those made to other repositories, whose numbers mean nothing in this one.
+	for _, pr := range run.PullRequests {
+		if pr.Number != 0 && pr.Base.Repo.ID == p.Repository.ID {
+			return pullRequestStory(pr.Number)
+		}
+	}
+	// A fork's branch may have the same name as one of this repository's. Git allows
+	// no colon in a branch's name, so the prefix keeps the two apart.
 	if head := run.Head.FullName; head != "" && head != p.Repository.FullName {
 		owner, _, _ := strings.Cut(head, "/")
-		subject = owner + ":" + run.Branch
+		return owner + ":" + run.Branch
 	}
-	if len(run.PullRequests) > 0 {
-		subject = pullRequestStory(run.PullRequests[0].Number)
-	}
-	story := path.Join(subject, cmp.Or(p.Workflow.Name, run.Name, run.Path, "workflow"))
-	return m.event(story, run.UpdatedAt, run.Title, p.Sender.Login, run.URL), nil
+	return run.Branch
 }

@@ -116,6 +116,23 @@ func TestEachActionMovesItsStory(t *testing.T) {
 	}
 }
 
+func TestARunIsFiledOnlyUnderAPullRequestOfItsOwnRepository(t *testing.T) {
+	n := withSecret(t)
+	const foreign, own = `{"number":3,"base":{"repo":{"id":99}}}`, `{"number":8,"base":{"repo":{"id":50}}}`
+	for i, c := range []struct{ head, listed, want string }{
+		{"o/r", foreign, "trunk"},
+		{"o/r", own, "pr-8"},
+		{"o/r", foreign + ",null," + own, "pr-8"},
+		{"o/r", `null,{"number":4}`, "trunk"},
+		{"bo/r", foreign, "bo:trunk"},
+	} {
+		deliver(t, n, "workflow_run", fmt.Sprint(i), `{"action":"in_progress","repository":{"id":50,"full_name":"o/r"},
+			"workflow_run":{"id":1,"name":"lint","head_branch":"trunk","head_repository":{"full_name":"`+c.head+`"},
+			"pull_requests":[`+c.listed+`]}}`, http.StatusOK, "")
+		wantNew(t, n, "a o/r/"+c.want+"/lint: -> running (WorkflowStarted)")
+	}
+}
+
 func TestARedeliveryAfterARestartAddsNothing(t *testing.T) {
 	n := withSecret(t)
 	long := strings.Repeat("1", 300)

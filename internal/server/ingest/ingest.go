@@ -1,6 +1,7 @@
 // Package ingest logs what other systems send: CloudEvents and GitHub webhooks.
-// An event is made of its request alone, never of the clock or the story's
-// state, so a redelivery matches the idempotency key that the log has on disk.
+// An event is built from its request alone, never from the clock or the story's
+// state. A redelivery therefore gives the same event, and is recognised by its
+// idempotency key.
 package ingest
 
 import (
@@ -21,7 +22,7 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// maxBody holds the largest payload that GitHub sends.
+// maxBody is the size of the largest payload that GitHub sends.
 const maxBody = 25 << 20
 
 // Append logs a batch, as EventService.AppendEvents does.
@@ -43,7 +44,8 @@ func (a Append) serve(w http.ResponseWriter, r *http.Request, events []*pb.Event
 		w.WriteHeader(http.StatusNoContent)
 		return
 	}
-	resp, err := a(httpcall.Context(r), &pb.AppendEventsRequest{Events: events, Sled: strings.ToValidUTF8(r.URL.Query().Get("sled"), "?")})
+	sled := strings.ToValidUTF8(r.URL.Query().Get("sled"), "?")
+	resp, err := a(httpcall.Context(r), &pb.AppendEventsRequest{Events: events, Sled: sled})
 	if err != nil {
 		httpcall.Fail(w, err)
 		return
@@ -51,43 +53,52 @@ func (a Append) serve(w http.ResponseWriter, r *http.Request, events []*pb.Event
 	httpcall.Reply(w, http.StatusOK, resp)
 }
 
-// readBody returns a request's body, or answers the request.
+// readBody returns a request's body. If it cannot, it sends the error reply and returns false.
 func readBody(w http.ResponseWriter, r io.ReadCloser, length int64, count func(Refusal)) (body []byte, ok bool) {
-	var err error
-	if length <= maxBody {
-		if body, err = io.ReadAll(http.MaxBytesReader(w, r, maxBody)); err == nil {
-			return body, true
-		}
+	if length > maxBody {
+		refuseTooLarge(w, count)
+		return nil, false
 	}
-	if _, large := errors.AsType[*http.MaxBytesError](err); large || err == nil {
-		count(TooLarge)
-		httpcall.Reply(w, http.StatusRequestEntityTooLarge, status.Newf(codes.ResourceExhausted, "body: is over the limit of %d MiB", maxBody>>20).Proto())
-	} else if errors.Is(err, errBusy) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r, maxBody))
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case err == nil:
+		return body, true
+	case tooLarge:
+		refuseTooLarge(w, count)
+	case errors.Is(err, errTooManyLarge):
 		count(TooMany)
 		httpcall.Fail(w, err)
-	} else {
+	default:
 		httpcall.Fail(w, invalid("body", err))
 	}
 	return nil, false
 }
 
-// invalid reports a parser's error, which may quote any bytes of its input, on one short line.
-func invalid(field string, err error) error {
-	return fault.Invalid(field, "%.300s", strings.ReplaceAll(strings.TrimSpace(strings.ToValidUTF8(err.Error(), "?")), "\n", "; "))
+func refuseTooLarge(w http.ResponseWriter, count func(Refusal)) {
+	count(TooLarge)
+	reason := status.Newf(codes.ResourceExhausted, "body: is over the limit of %d MiB", maxBody>>20)
+	httpcall.Reply(w, http.StatusRequestEntityTooLarge, reason.Proto())
 }
 
-// fit returns a name as a field can hold it. A longer one is cut and ends in a
-// hash of the whole, so names that differ stay different.
-func fit(name string) string {
+// invalid reports a parser's error, which may quote any bytes of its input, on one short line.
+func invalid(field string, err error) error {
+	text := strings.TrimSpace(strings.ToValidUTF8(err.Error(), "?"))
+	return fault.Invalid(field, "%.300s", strings.ReplaceAll(text, "\n", "; "))
+}
+
+// fitName shortens a name that is too long for an event's field. The result ends
+// in a hash of the whole name, so names that differ stay different.
+func fitName(name string) string {
 	if len(name) <= store.MaxField {
 		return name
 	}
 	sum := sha256.Sum256([]byte(name))
 	hash := fmt.Sprintf("~%x", sum[:16])
-	return cut(name, store.MaxField-len(hash)) + hash
+	return truncate(name, store.MaxField-len(hash)) + hash
 }
 
-// cut shortens text to limit bytes, between characters.
-func cut(text string, limit int) string {
+// truncate shortens text to at most limit bytes, without splitting a character.
+func truncate(text string, limit int) string {
 	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }
