@@ -14,7 +14,7 @@ depends: [passwd]
 recommends: [ca-certificates]
 contents:
   - {src: "${PROGRAMS}/sledd", dst: /usr/bin/sledd, expand: true}
-  - {src: "${PROGRAMS}/gateway", dst: /usr/bin/gateway, expand: true}
+  - {src: sledd, dst: /usr/bin/gateway, type: symlink}
   - {src: "${PROGRAMS}/sledctl", dst: /usr/bin/sledctl, expand: true}
   - {src: packaging/systemd/*.service, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
   # These may come to hold invites and API keys. systemd reads them as root.

@@ -1,5 +1,7 @@
 // Command gateway is the member that clients and operators talk to. It holds a
 // full replica, so it answers for sleds that are down.
+//
+// This package is for "go install". In a release, gateway is a link to sledd.
 package main
 
 import (
@@ -9,8 +11,5 @@ import (
 )
 
 func main() {
-	os.Exit(daemon.Main(daemon.Program{
-		Name: "gateway", Port: 7410, Gateway: true,
-		Description: "A sledmesh gateway: one view of every sled's events, for clients and operators.",
-	}, os.Args[1:]))
+	os.Exit(daemon.Main(daemon.Gateway, os.Args[1:]))
 }

@@ -1,5 +1,5 @@
 // Command sledd is a sled: it logs pipeline events, holds a full replica of its
-// cluster's, and tells sessions what is new.
+// cluster's, and tells sessions what is new. Started under the name gateway, it is a gateway.
 package main
 
 import (
@@ -9,8 +9,5 @@ import (
 )
 
 func main() {
-	os.Exit(daemon.Main(daemon.Program{
-		Name: "sledd", Port: 7400,
-		Description: "A sledmesh sled: logs pipeline events, replicates its cluster's, and tells LLM sessions what is new.",
-	}, os.Args[1:]))
+	os.Exit(daemon.Main(daemon.ProgramAt(os.Args[0]), os.Args[1:]))
 }

@@ -26,6 +26,31 @@ type Program struct {
 	Port              int
 }
 
+// The two programs.
+var (
+	Sled = Program{
+		Name: "sledd",
+		Port: 7400,
+		Description: "A sledmesh sled: logs pipeline events, replicates its cluster's, " +
+			"and tells LLM sessions what is new.",
+	}
+	Gateway = Program{
+		Name:        "gateway",
+		Port:        7410,
+		Gateway:     true,
+		Description: "A sledmesh gateway: one view of every sled's events, for clients and operators.",
+	}
+)
+
+// ProgramAt says which program was started by this path. A release ships one file, with gateway
+// as a link to sledd. A copy that was renamed, to sledmesh-gateway for example, is still a gateway.
+func ProgramAt(path string) Program {
+	if strings.Contains(strings.ToLower(filepath.Base(path)), Gateway.Name) {
+		return Gateway
+	}
+	return Sled
+}
+
 type commandLine struct {
 	Data    string           `help:"Data directory." default:"${data}" type:"path" placeholder:"DIR"`
 	Version kong.VersionFlag `help:"Print the version." env:"-"`
@@ -44,11 +69,20 @@ type invocation struct {
 
 // Main runs the program, and returns its exit status.
 func Main(p Program, args []string) int {
-	syscall.Umask(0o077) // all that a node writes is private
+	syscall.Umask(0o077) // Every file that a node writes is private.
 	var cli commandLine
-	parser := kong.Must(&cli, kong.Name(p.Name), kong.Description(p.Description), kong.DefaultEnvars("SLEDMESH"), kong.Help(help),
-		kong.Vars{"version": p.Name + " " + version.String(), "port": strconv.Itoa(p.Port), "data": defaultDataDir(p)},
-		kong.Vars{"connections": strconv.Itoa(api.DefaultMaxConnections), "streams": strconv.Itoa(api.DefaultMaxStreams)})
+	parser := kong.Must(&cli,
+		kong.Name(p.Name),
+		kong.Description(p.Description),
+		kong.DefaultEnvars("SLEDMESH"),
+		kong.Help(help),
+		kong.Vars{
+			"version":     p.Name + " " + version.String(),
+			"port":        strconv.Itoa(p.Port),
+			"data":        defaultDataDir(p),
+			"connections": strconv.Itoa(api.DefaultMaxConnections),
+			"streams":     strconv.Itoa(api.DefaultMaxStreams),
+		})
 	command, err := parser.Parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %s; see %s --help\n", p.Name, usageError(err, args), p.Name)
@@ -56,7 +90,7 @@ func Main(p Program, args []string) int {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal kills
+	context.AfterFunc(ctx, stop) // A second signal then ends the process at once.
 	if err := command.Run(&invocation{Program: p, ctx: ctx, data: cli.Data}); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", p.Name, secret.Hide(strings.ReplaceAll(err.Error(), "\n", "; ")))
 		return 1
@@ -64,7 +98,8 @@ func Main(p Program, args []string) int {
 	return 0
 }
 
-// usageError words the parser's error. That quotes a value which looks like a flag, as a PEM key does.
+// usageError returns the parser's error without any secret. The parser quotes a value that looks
+// like a flag, and a PEM key that was given in place of a file's name does.
 func usageError(err error, args []string) string {
 	mayGetSecrets := []string{"--tls-cert-file", "--tls-key-file", "--github-secret", "--github-secret-file"}
 	for i := 1; i < len(args); i++ {
@@ -87,7 +122,7 @@ func help(options kong.HelpOptions, ctx *kong.Context) error {
 func defaultDataDir(p Program) string {
 	state := os.Getenv("XDG_STATE_HOME")
 	if state == "" {
-		home, _ := os.UserHomeDir() // without one, the working directory serves
+		home, _ := os.UserHomeDir() // With no home, the path is relative to the working directory.
 		state = filepath.Join(home, ".local", "state")
 	}
 	if p.Gateway {
