@@ -76,6 +76,9 @@ func checkPrograms(t *testing.T, bin string) {
 		}
 		file.Close()
 	}
+	if target, err := os.Readlink(filepath.Join(bin, "gateway")); target != "sledd" {
+		t.Errorf("gateway is not a link to sledd: %q, %v", target, err)
+	}
 	// A static program must not call glibc's resolver. GODEBUG=netdns=1 would replace the setting to be checked.
 	if !strings.Contains(read(t, bin, "sledd"), "netdns=go\x00") {
 		t.Error("sledd was linked without netdns=go")
