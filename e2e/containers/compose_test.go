@@ -8,10 +8,14 @@ import (
 
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/e2e/harness"
+	"github.com/sledmesh/sledmesh/e2e/internal/expect"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-func testCompose(t *testing.T, c *compose) {
+func TestComposeConvergesAfterACutAndAdoptsASledLive(t *testing.T) {
+	harness.Require(t, "SLEDMESH_TEST_DOCKER")
+	c := newCompose(t)
+	c.command("build").Must(t)
 	atEnd(t, c.command("--profile", "extra", "down", "--volumes"))
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -43,30 +47,30 @@ func testCompose(t *testing.T, c *compose) {
 	}
 	checkFromTheHost(t, c.port, c.name)
 
-	alpha.log("before")
+	expect.Log(alpha, "before")
 	converge(t, gateway, alpha, beta, gamma)
-	gateway.wantTold("s", "alpha before")
+	expect.Told(t, gateway, "s", "alpha before")
 
 	network := c.name + "_default"
 	docker(t, "network", "disconnect", network, gamma.id)
-	gateway.waitDown(gamma)
-	gamma.log("cut-off")
-	beta.log("connected")
+	expect.Down(t, gateway, "gamma")
+	expect.Log(gamma, "cut-off")
+	expect.Log(beta, "connected")
 	converge(t, gateway, alpha, beta)
-	gateway.wantTold("s", "beta connected")
-	gamma.wantTold("lonely", "alpha before", "gamma cut-off")
+	expect.Told(t, gateway, "s", "beta connected")
+	expect.Told(t, gamma, "lonely", "alpha before", "gamma cut-off")
 
 	docker(t, "network", "connect", "--alias", "gamma", network, gamma.id)
 	converge(t, gateway, alpha, beta, gamma)
-	gateway.wantTold("s", "gamma cut-off")
-	gamma.wantTold("lonely", "beta connected")
+	expect.Told(t, gateway, "s", "gamma cut-off")
+	expect.Told(t, gamma, "lonely", "beta connected")
 
 	started := gateway.inspect("{{.State.StartedAt}}")
 	c.command("up", "-d", "delta").Must(t)
 	delta := healthy("delta")
-	delta.log("newcomer")
+	expect.Log(delta, "newcomer")
 	converge(t, gateway, alpha, beta, gamma, delta)
-	gateway.wantTold("s", "delta newcomer")
+	expect.Told(t, gateway, "s", "delta newcomer")
 	if gateway.inspect("{{.State.StartedAt}}") != started {
 		t.Error("adding a sled restarted the gateway")
 	}
@@ -76,8 +80,8 @@ func testCompose(t *testing.T, c *compose) {
 	c.command("up", "-d").Must(t)
 	gateway, alpha, beta, gamma = healthy("gateway"), healthy("alpha"), healthy("beta"), healthy("gamma")
 	converge(t, gateway, alpha, beta, gamma)
-	gateway.wantTold("s")
-	beta.wantTold("new", "alpha before", "beta connected", "gamma cut-off", "delta newcomer")
+	expect.Told(t, gateway, "s")
+	expect.Told(t, beta, "new", "alpha before", "beta connected", "gamma cut-off", "delta newcomer")
 }
 
 func checkFromTheHost(t *testing.T, port int, version string) {

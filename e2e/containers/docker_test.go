@@ -1,5 +1,5 @@
-// Package containers tests docker-compose.yml, the image, and faults that need a
-// network. SLEDMESH_TEST_DOCKER=1 switches it on. The image is built on
+// Package containers tests docker-compose.yml and the image. It needs a Docker
+// engine, and SLEDMESH_TEST_DOCKER=1 switches it on. The image is built on
 // SLEDMESH_TEST_GO_IMAGE, or else on a stand-in from scripts/base-image.
 package containers
 
@@ -18,22 +18,6 @@ import (
 )
 
 const buildTimeout = 15 * time.Minute
-
-func TestContainers(t *testing.T) {
-	harness.Require(t, "SLEDMESH_TEST_DOCKER")
-	project := newCompose(t)
-	project.command("build").Must(t)
-	for name, test := range map[string]func(*testing.T, *compose){
-		"compose converges after a cut and adopts a sled live":    testCompose,
-		"a long partition heals with the first node gone":         testLongPartition,
-		"members that all restart on new addresses find the rest": testNewAddresses,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, project)
-		})
-	}
-}
 
 func uniqueName() string { return "sledmesh-test-" + strings.ToLower(rand.Text()[:8]) }
 
@@ -113,55 +97,14 @@ func (m member) sledctl(args ...string) harness.Command {
 	return dockerCommand(append([]string{"exec", m.id, "sledctl"}, args...)...)
 }
 
-func (m member) ctl(args ...string) string {
+func (m member) Ctl(args ...string) string {
 	m.t.Helper()
 	return m.sledctl(args...).Must(m.t)
-}
-
-func (m member) log(story string) {
-	m.t.Helper()
-	m.ctl("log", story, "--from", "backlog", "--to", "coding", "--event", "DepsMet")
 }
 
 func (m member) inspect(format string) string {
 	m.t.Helper()
 	return docker(m.t, "inspect", "--format", format, m.id)
-}
-
-func (m member) ip() string {
-	return m.inspect("{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}")
-}
-
-func (m member) logs() string { return dockerCommand("logs", m.id).Run().Stderr }
-
-// wantTold fails the test unless the session is told of just these events, each
-// given as "SLED STORY".
-func (m member) wantTold(session string, want ...string) {
-	m.t.Helper()
-	var got []string
-	for line := range strings.Lines(m.ctl("context", session)) {
-		if words := strings.Fields(line); len(words) > 2 {
-			got = append(got, words[1]+" "+strings.TrimSuffix(words[2], ":"))
-		}
-	}
-	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
-		m.t.Fatalf("%s told session %q of %q, want %q", m.name, session, got, want)
-	}
-}
-
-// waitDown waits until m has found the others to be down.
-func (m member) waitDown(others ...member) {
-	m.t.Helper()
-	harness.Eventually(m.t, m.name+" to miss its peers", func() error {
-		table := strings.Join(strings.Fields(m.ctl("sleds")), " ")
-		for _, o := range others {
-			if !strings.Contains(table, o.name+" sled down") && !strings.Contains(table, o.name+" gateway down") {
-				return fmt.Errorf("%s is not down: %s", o.name, table)
-			}
-		}
-		return nil
-	})
 }
 
 func converge(t *testing.T, members ...member) {

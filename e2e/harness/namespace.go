@@ -24,14 +24,17 @@ func NewNamespace(t testing.TB) *Namespace {
 	t.Helper()
 	ns := &Namespace{t: t, hostsFile: filepath.Join(t.TempDir(), "hosts")}
 	ns.SetHosts(nil)
-	// The mount is private to the namespace. The host's own /etc/hosts stays as it is.
-	const setUp = `ip link set lo up && mount --bind "$0" /etc/hosts && echo made && exec sleep infinity`
+	// The mounts are private to the namespace, so the host's files stay as they are.
+	// With an empty resolv.conf, a lookup of an unknown name goes to loopback and fails.
+	const setUp = `ip link set lo up && mount --bind "$0" /etc/hosts && mount --bind /dev/null /etc/resolv.conf &&
+		echo made && exec sleep infinity`
 	ns.holder = Command{Args: []string{"unshare", "--net", "--mount", "sh", "-c", setUp, ns.hostsFile}}.Start(t)
 	ns.holder.WaitLog("made")
 	return ns
 }
 
 // SetHosts replaces the names that resolve in the namespace. It takes an address for each name.
+// A Go program that is already running may take five seconds to notice.
 func (ns *Namespace) SetHosts(addresses map[string]string) {
 	ns.t.Helper()
 	text := "127.0.0.1 localhost\n"
