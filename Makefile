@@ -6,15 +6,26 @@ export PATH := $(TOOLS):$(PATH)
 # Modules that hold code. tools/ and packaging/ only pin programs.
 MODULES := . bench oracle
 
-.PHONY: help build test soak bench demo generate lint dist
+# The release that today's code must stay compatible with, and where its source is unpacked.
+BASELINE_COMMIT := 51ac7e1
+BASELINE := $(CURDIR)/bin/baseline-$(BASELINE_COMMIT)
+
+.PHONY: help build test test-compat breaking soak bench demo generate tidy lint dist tools
 help: ## List these targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-12s %s\n", $$1, $$2}'
 
 build: ## Build sledd, gateway and sledctl into bin/
 	go build -o bin/ ./cmd/...
 
 test: ## Run the tests that need only Go and a C compiler
 	go test ./...
+
+test-compat: $(BASELINE)/bin/sledd ## Run the baseline release's programs beside today's
+	SLEDMESH_TEST_BASELINE=$(BASELINE)/bin go test ./e2e/compat
+
+breaking: $(TOOLS)/buf $(TOOLS)/apidiff $(BASELINE)/go.mod ## Check that no proto or Go API of the baseline release broke
+	buf breaking --against $(BASELINE)
+	scripts/apidiff $(BASELINE)
 
 SEEDS ?= 10000
 KILLS ?= 100
@@ -32,6 +43,9 @@ generate: $(TOOLS)/buf ## Generate code and the OpenAPI file from the protos
 	buf generate
 	buf generate --template buf.gen.http.yaml
 
+tidy: ## Run go mod tidy in every module that holds code
+	set -e; for module in $(MODULES); do go mod tidy -C $$module; done
+
 lint: $(TOOLS)/buf ## Run go vet, golangci-lint and buf lint
 	set -e; for module in $(MODULES); do (cd $$module && go vet ./... && golangci-lint run --allow-parallel-runners); done
 	buf lint
@@ -39,8 +53,23 @@ lint: $(TOOLS)/buf ## Run go vet, golangci-lint and buf lint
 dist: $(TOOLS)/nfpm ## Build archives, a .deb and checksums into dist/ (VERSION=v1.2.3)
 	scripts/dist '$(DIST)'
 
+tools: $(TOOLS)/buf $(TOOLS)/apidiff $(TOOLS)/nfpm ## Build the pinned linters, generators and packager into bin/tools
+
 $(TOOLS)/nfpm: | packaging/go.mod
 	GOBIN=$(TOOLS) go install -C packaging tool
 
+# This builds every program that tools/go.mod lists.
 $(TOOLS)/buf: | tools/go.mod
 	GOBIN=$(TOOLS) go install -C tools tool
+
+$(TOOLS)/apidiff: | tools/go.mod
+	GOBIN=$(TOOLS) go install -C tools golang.org/x/exp/cmd/apidiff
+
+$(BASELINE)/go.mod:
+	mkdir -p $(BASELINE)
+	git archive --output $(BASELINE).tar $(BASELINE_COMMIT)
+	tar -xf $(BASELINE).tar -C $(BASELINE)
+	rm $(BASELINE).tar
+
+$(BASELINE)/bin/sledd: $(BASELINE)/go.mod
+	cd $(BASELINE) && VERSION=$(BASELINE_COMMIT) scripts/build bin
