@@ -7,13 +7,18 @@ import os
 import sys
 import time
 import uuid
-from typing import Callable, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import grpc
-
-from sledmesh.v1 import cluster_pb2, cluster_pb2_grpc
-from sledmesh.v1 import event_pb2, event_pb2_grpc
-from sledmesh.v1 import session_pb2, session_pb2_grpc
+from sledmesh.v1 import (
+    cluster_pb2,
+    cluster_pb2_grpc,
+    event_pb2,
+    event_pb2_grpc,
+    session_pb2,
+    session_pb2_grpc,
+)
 
 Reply = TypeVar("Reply")
 
