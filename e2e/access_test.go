@@ -166,7 +166,8 @@ func TestAClusterOnTheNetworkIsRunWithTokensOverTLSAndKeepsItsSecrets(t *testing
 		{gateway, admin, "/debug/pprof/goroutine?debug=2", 200}, {gateway, admin, "/debug/pprof/cmdline", 404}, {alpha, admin, "/debug/pprof/goroutine", 404},
 	} {
 		code, body := s.get(c.n, c.token, c.path)
-		if shown += body; code != c.want {
+		shown += body
+		if code != c.want {
 			t.Errorf("%s of %s: %d %.200s", c.path, c.n.Name, code, body)
 		}
 	}
@@ -185,7 +186,8 @@ func TestAClusterOnTheNetworkIsRunWithTokensOverTLSAndKeepsItsSecrets(t *testing
 	holdsSecret := func(text []byte) bool {
 		return slices.ContainsFunc(secrets, func(secret string) bool { return bytes.Contains(text, []byte(secret[10:])) })
 	}
-	if shown += gateway.Logs() + alpha.Logs(); holdsSecret([]byte(shown)) {
+	shown += gateway.Logs() + alpha.Logs()
+	if holdsSecret([]byte(shown)) {
 		t.Errorf("a secret is in\n%s", shown)
 	}
 	for _, root := range []string{gateway.Dir, alpha.Dir, s.admin, inviteFile} {
@@ -253,7 +255,8 @@ func TestAlertRulesAndTheManualNameTheMetricsThatExist(t *testing.T) {
 	var scrape string
 	harness.Eventually(t, "beta is down", func() error {
 		s.line(n, "", "sleds")
-		if _, scrape = s.get(n, "", "/metrics"); !strings.Contains(scrape, `sledmesh_peer_up{peer="beta"} 0`) {
+		_, scrape = s.get(n, "", "/metrics")
+		if !strings.Contains(scrape, `sledmesh_peer_up{peer="beta"} 0`) {
 			return io.EOF
 		}
 		return nil

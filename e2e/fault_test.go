@@ -101,7 +101,8 @@ func heldEvents(t testing.TB, d direct) (events []*pb.Event, err error) {
 	for token := ""; ; {
 		page, err := d.ListEvents(t.Context(), &pb.ListEventsRequest{PageSize: 10_000, PageToken: token})
 		events = append(events, page.GetEvents()...)
-		if token = page.GetNextPageToken(); token == "" {
+		token = page.GetNextPageToken()
+		if token == "" {
 			return events, err
 		}
 	}
@@ -131,7 +132,8 @@ func isToldOf(t testing.TB, n *harness.Node, session string, want ...string) {
 	harness.Eventually(t, "the end of "+session, func() error {
 		for {
 			resp, err := d.AssemblePromptContext(t.Context(), &pb.AssemblePromptContextRequest{Session: session, Strict: true, MaxBytes: 256 << 10})
-			if got = append(got, storyNames(resp.GetEvents())...); err != nil || resp.GetText() == "" {
+			got = append(got, storyNames(resp.GetEvents())...)
+			if err != nil || resp.GetText() == "" {
 				return err
 			}
 		}

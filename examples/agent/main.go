@@ -42,15 +42,20 @@ type agent struct {
 }
 
 func main() {
-	a := agent{baseURL: cmp.Or(os.Getenv("OPENAI_BASE_URL"), "https://api.openai.com/v1"), apiKey: os.Getenv("OPENAI_API_KEY")}
+	a := agent{
+		baseURL: cmp.Or(os.Getenv("OPENAI_BASE_URL"), "https://api.openai.com/v1"),
+		apiKey:  os.Getenv("OPENAI_API_KEY"),
+	}
 	addrs := flag.String("addr", "127.0.0.1:7400", "the nodes, with commas")
 	flag.StringVar(&a.session, "session", "example-agent", "the session")
 	flag.StringVar(&a.model, "model", "gpt-5", "the model")
-	if flag.Parse(); flag.NArg() == 0 {
+	flag.Parse()
+	if flag.NArg() == 0 {
 		log.Fatal("usage: agent [flags] QUESTION")
 	}
 	var err error
-	if a.mesh, err = client.New(strings.Split(*addrs, ","), client.Options{Token: os.Getenv("SLEDMESH_TOKEN")}); err != nil {
+	a.mesh, err = client.New(strings.Split(*addrs, ","), client.Options{Token: os.Getenv("SLEDMESH_TOKEN")})
+	if err != nil {
 		log.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
@@ -81,7 +86,8 @@ func (a agent) ask(ctx context.Context, question string) (string, error) {
 	add := func(messages any) error {
 		data, err := json.Marshal(messages)
 		if err == nil {
-			_, err = conversation.Append(ctx, &pb.AppendMessagesRequest{Format: client.OpenAIChat, Messages: string(data)})
+			request := &pb.AppendMessagesRequest{Format: client.OpenAIChat, Messages: string(data)}
+			_, err = conversation.Append(ctx, request)
 		}
 		return err
 	}
@@ -101,10 +107,12 @@ func (a agent) ask(ctx context.Context, question string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if err := add(response); err != nil { // the whole response will do
+		if err := add(response); err != nil { // Append finds the message in a whole response.
 			return "", err
 		}
-		usage, err := conversation.Report(ctx, &pb.ReportUsageRequest{Format: client.OpenAIChat, Model: a.model, Usage: string(response)})
+		usage, err := conversation.Report(ctx, &pb.ReportUsageRequest{
+			Format: client.OpenAIChat, Model: a.model, Usage: string(response),
+		})
 		if err != nil {
 			return "", err
 		}
@@ -116,25 +124,29 @@ func (a agent) ask(ctx context.Context, question string) (string, error) {
 		}
 		next = nil
 		for _, call := range said.ToolCalls {
-			next = append(next, map[string]string{"role": "tool", "tool_call_id": call.ID, "content": a.runTool(ctx, call.Function.Name)})
+			result := a.runTool(ctx, call.Function.Name)
+			next = append(next, map[string]string{"role": "tool", "tool_call_id": call.ID, "content": result})
 		}
 	}
 	return "", fmt.Errorf("no answer after %d steps", maxSteps)
 }
 
-// setUp changes nothing when it is repeated.
+// setUp stores the persona and gives it to the session. Repeating it changes nothing.
 func (a agent) setUp(ctx context.Context) error {
 	const name = "pipeline-watcher"
-	if _, err := a.mesh.Prompts().UpdatePersona(ctx, &pb.UpdatePersonaRequest{Name: name, Persona: persona}); err != nil {
+	_, err := a.mesh.Prompts().UpdatePersona(ctx, &pb.UpdatePersonaRequest{Name: name, Persona: persona})
+	if err != nil {
 		return err
 	}
-	_, err := a.mesh.Sessions().UpdateSession(ctx, &pb.UpdateSessionRequest{Session: a.session, Settings: &pb.SessionSettings{Persona: name}})
+	settings := &pb.SessionSettings{Persona: name}
+	_, err = a.mesh.Sessions().UpdateSession(ctx, &pb.UpdateSessionRequest{Session: a.session, Settings: settings})
 	return err
 }
 
 // send posts the body as it is: decoding and encoding it again could change the cached bytes.
 func (a agent) send(ctx context.Context, body string) (json.RawMessage, reply, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimSuffix(a.baseURL, "/")+"/chat/completions", strings.NewReader(body))
+	url := strings.TrimSuffix(a.baseURL, "/") + "/chat/completions"
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
 	if err != nil {
 		return nil, reply{}, err
 	}

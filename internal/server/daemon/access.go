@@ -24,17 +24,25 @@ type accessFlags struct {
 	Pprof          bool     `group:"Access" help:"Serve Go's profiler at /debug/pprof/, to admins."`
 }
 
-func (f *accessFlags) access(config *node.Config) (err error) {
+// applyAccess checks the flags, and sets their part of config.
+func (f *accessFlags) applyAccess(config *node.Config) (err error) {
 	for _, name := range f.AllowHost {
 		if name == "" || strings.ContainsAny(name, "/* ") {
-			return fmt.Errorf("--allow-host %q is no host name: give one such as sleds.example.org, with no scheme or wildcard", name)
+			return fmt.Errorf("--allow-host %q is no host name: "+
+				"give one such as sleds.example.org, with no scheme or wildcard", name)
 		}
 	}
 	if min(f.MaxConnections, f.MaxStreams) < 1 || max(f.MaxConnections, f.MaxStreams) > maxLimit {
 		return fmt.Errorf("--max-connections and --max-streams must be 1 to %d", maxLimit)
 	}
-	config.AdminTokenFile, config.Insecure = f.AdminTokenFile, f.Insecure
-	config.API = api.Config{AllowHosts: f.AllowHost, MaxConnections: f.MaxConnections, MaxStreams: f.MaxStreams, Pprof: f.Pprof}
+	config.AdminTokenFile = f.AdminTokenFile
+	config.Insecure = f.Insecure
+	config.API = api.Config{
+		AllowHosts:     f.AllowHost,
+		MaxConnections: f.MaxConnections,
+		MaxStreams:     f.MaxStreams,
+		Pprof:          f.Pprof,
+	}
 	switch {
 	case (f.TLSCertFile == "") != (f.TLSKeyFile == ""):
 		return errors.New("--tls-cert-file and --tls-key-file go together: give both")

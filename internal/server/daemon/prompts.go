@@ -18,15 +18,9 @@ type promptFlags struct {
 	Summarizer []string `group:"Prompts" help:"Offer openai:MODEL or anthropic:MODEL for compaction, with the provider's usual API_KEY and BASE_URL variables. The first named is the default; without any, \"extractive\"." placeholder:"NAME"`
 }
 
-func (f promptFlags) prompts() (c conversation.Config, err error) {
+func (f promptFlags) promptConfig() (c conversation.Config, err error) {
 	if f.Profiles != "" {
-		data, err := os.ReadFile(f.Profiles)
-		if err == nil {
-			data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-		}
-		if err == nil {
-			c.Profiles, err = profile.Parse(data)
-		}
+		c.Profiles, err = readProfiles(f.Profiles)
 		if err != nil {
 			return c, fmt.Errorf("--profiles %s: %w", f.Profiles, err)
 		}
@@ -34,11 +28,25 @@ func (f promptFlags) prompts() (c conversation.Config, err error) {
 	for _, name := range f.Summarizer {
 		offered := conversation.Summarizer{Name: name}
 		if name != compact.Extractive {
-			if offered.Model, err = summarize.New(name, summarize.Options{Getenv: os.Getenv, Profiles: c.Profiles}); err != nil {
+			offered.Model, err = summarize.New(name, summarize.Options{Getenv: os.Getenv, Profiles: c.Profiles})
+			if err != nil {
 				return c, fmt.Errorf("--summarizer: %w", err)
 			}
 		}
 		c.Summarizers = append(c.Summarizers, offered)
 	}
 	return c, nil
+}
+
+// readProfiles reads a file in UTF-8, or in the encoding that its byte order mark names.
+func readProfiles(path string) (profile.Table, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return profile.Table{}, err
+	}
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return profile.Table{}, err
+	}
+	return profile.Parse(data)
 }

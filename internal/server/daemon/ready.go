@@ -26,16 +26,17 @@ func (c *readyCommand) Run(in *invocation) error {
 	}
 	host := c.APIHost
 	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1" // a listener on :: takes IPv4 too
+		host = "127.0.0.1" // A listener on :: takes IPv4 too.
 	}
 	probe := url.URL{Scheme: scheme, Host: net.JoinHostPort(host, strconv.Itoa(c.Port+1)), Path: "/readyz"}
 	req, err := http.NewRequestWithContext(in.ctx, http.MethodGet, probe.String(), nil)
 	if err != nil {
 		return err
 	}
-	req.Host = "localhost" // an API without tokens refuses names that it does not know
+	req.Host = "localhost" // An API without tokens refuses names that it does not know.
 	// The certificate need not name this address, and nothing secret is sent.
-	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	client := http.Client{Timeout: 5 * time.Second, Transport: transport}
 	resp, err := client.Do(req)
 	if err != nil {
 		return fmt.Errorf("not ready: %w", err)

@@ -45,8 +45,8 @@ func (c *serveCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	// The live heap is a few MB, so under load the collector would run hundreds of times
-	// a second. It counts this as live too; never touched, it is never resident.
+	// The live heap is a few MB, so under load the garbage collector would run hundreds of times a
+	// second. The ballast makes the heap look larger. Nothing touches it, so it takes no real memory.
 	ballast := make([]byte, 24<<20)
 	defer runtime.KeepAlive(ballast)
 	n, err := node.Start(in.ctx, config)
@@ -74,25 +74,42 @@ func (c *serveCommand) Run(in *invocation) error {
 func (c *serveCommand) config(in *invocation) (config node.Config, err error) {
 	config = node.Config{
 		EngineConfig: node.EngineConfig{
-			Dir: in.data, DefaultName: defaultName(in.Gateway), Gateway: in.Gateway, MinFree: uint64(c.MinFreeMib) << 20, Seeds: c.Seed, Logger: c.logger(),
+			Dir:         in.data,
+			DefaultName: defaultName(in.Gateway),
+			Gateway:     in.Gateway,
+			MinFree:     uint64(c.MinFreeMib) << 20,
+			Seeds:       c.Seed,
+			Logger:      c.logger(),
 		},
-		Port: c.Port, APIHost: c.APIHost, ClusterHost: c.ClusterHost, Advertise: c.Advertise,
-		Join: c.Join, JoinFile: c.JoinFile, InviteFile: c.InviteFile,
+		Port:        c.Port,
+		APIHost:     c.APIHost,
+		ClusterHost: c.ClusterHost,
+		Advertise:   c.Advertise,
+		Join:        c.Join,
+		JoinFile:    c.JoinFile,
+		InviteFile:  c.InviteFile,
 	}
-	if config.Prompts, err = c.prompts(); err != nil {
+	config.Prompts, err = c.promptConfig()
+	if err != nil {
 		return config, err
 	}
-	for flag, file := range map[string]string{"--join-file": c.JoinFile, "--invite-file": c.InviteFile, "--admin-token-file": c.AdminTokenFile} {
+	secretFiles := map[string]string{
+		"--join-file":        c.JoinFile,
+		"--invite-file":      c.InviteFile,
+		"--admin-token-file": c.AdminTokenFile,
+	}
+	for flag, file := range secretFiles {
 		if secret.In(file) {
 			return config, fmt.Errorf("%s takes a file's name, not the secret itself", flag)
 		}
 	}
 	if c.Name != "" {
-		if config.Name, err = scope.SledName(c.Name); err != nil {
+		config.Name, err = scope.SledName(c.Name)
+		if err != nil {
 			return config, fmt.Errorf("--name: %w", err)
 		}
 	}
-	if err := c.access(&config); err != nil {
+	if err := c.applyAccess(&config); err != nil {
 		return config, err
 	}
 	config.API.GitHubSecret, err = c.gitHubSecret()
@@ -107,11 +124,12 @@ func (c *serveCommand) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, options))
 }
 
-// defaultName makes a sled's name of the host's.
+// defaultName derives a valid node name from the host's name.
 func defaultName(gateway bool) string {
 	host, _ := os.Hostname()
 	name := regexp.MustCompile(`[^a-z0-9._-]+`).ReplaceAllString(strings.ToLower(host), "-")
-	if name = name[:min(len(name), 56)]; name == "" {
+	name = name[:min(len(name), 56)]
+	if name == "" {
 		name = "sled"
 	}
 	if gateway {
