@@ -54,7 +54,8 @@ func BenchmarkBuild(b *testing.B) {
 						s.must(err)
 						next.add(message.Chat, say("user", "And now the lexer."))
 						built, err := prompt.Build(next.window.Fork(), r)
-						if s.must(err); built.Tokens < 400_000 {
+						s.must(err)
+						if built.Tokens < 400_000 {
 							b.Fatalf("only %d tokens", built.Tokens)
 						}
 					}

@@ -12,19 +12,22 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
-// LastTarget completes a target without a format from the last request to its model or, if it
-// names none, to any model.
+// LastTarget fills in a target that has no format. It takes the values from the last request to the
+// target's model or, if the target names no model, from the last request of all.
 func LastTarget(w *transcript.Window, profiles profile.Table, t Target) Target {
 	for _, m := range slices.Backward(w.Models) {
 		if t.Model != "" && t.Model != m.Model {
 			continue
 		}
-		t.Model, t.Format = m.Model, message.Chat
+		t.Model = m.Model
+		t.Format = message.Chat
 		if t.Key() != m.Key {
 			t.Format = message.Anthropic
 		}
-		if t.Profile, _ = profiles.Lookup(m.Model); t.Window == 0 {
-			t.Window, t.OutputReserve = m.Window, cmp.Or(t.OutputReserve, m.Reserve)
+		t.Profile, _ = profiles.Lookup(m.Model)
+		if t.Window == 0 {
+			t.Window = m.Window
+			t.OutputReserve = cmp.Or(t.OutputReserve, m.Reserve)
 		}
 		return t
 	}
@@ -34,8 +37,8 @@ func LastTarget(w *transcript.Window, profiles profile.Table, t Target) Target {
 	return t
 }
 
-// Plan returns the compaction to make on request, or nil if there is nothing to summarise.
-// through, unless 0, is the last message that the summary stands for.
+// Plan returns the compaction to make when a caller asks for one, or nil if there is nothing to
+// summarise. If through is not 0, it is the last message that the summary replaces.
 func Plan(w *transcript.Window, t Target, through uint64) (*compact.Plan, error) {
 	t, err := t.resolved()
 	if err != nil {
@@ -44,7 +47,8 @@ func Plan(w *transcript.Window, t Target, through uint64) (*compact.Plan, error)
 	b := t.budget(w)
 	switch {
 	case w.HeadSize() >= b.Limit:
-		return nil, fmt.Errorf("%w: the system prompt and the tools alone are over the limit of %d tokens", ErrTooLarge, t.limit())
+		return nil, fmt.Errorf("%w: the system prompt and the tools alone are over the limit of %d tokens",
+			ErrTooLarge, t.limit())
 	case through != 0:
 		return compact.ChooseThrough(w, b, through)
 	}
@@ -61,7 +65,8 @@ func CheckSummary(text string, t Target) error {
 		return &InvalidError{err}
 	}
 	if n := tokens.Count(text); n > t.limit()/2 {
-		return &InvalidError{fmt.Errorf("the summary has %d tokens; the limit is %d, half of what the window leaves", n, t.limit()/2)}
+		return &InvalidError{fmt.Errorf(
+			"the summary has %d tokens; the limit is %d, half of what the window leaves", n, t.limit()/2)}
 	}
 	return nil
 }

@@ -171,7 +171,8 @@ func TestSummaryCannotSplitACallFromItsResultOrBeBlank(t *testing.T) {
 func TestCompactingAShortTailChangesNothing(t *testing.T) {
 	for _, keep := range []int{1, 0} {
 		s, r := working(t), request(message.Chat, 16_000)
-		if r.KeepTokens = keep; !s.compact(r.Target) || s.compact(r.Target) {
+		r.KeepTokens = keep
+		if !s.compact(r.Target) || s.compact(r.Target) {
 			t.Errorf("keep %d: want the first compaction to change something, and the second nothing", keep)
 		}
 	}
@@ -208,7 +209,8 @@ func TestHugeResultIsCutOnceAndStoredWhole(t *testing.T) {
 			t.Error("the cut moved after it was sent")
 		}
 		record, err := transcript.At(s.log, 3)
-		if s.must(err); gjson.Get(record.Body, "content").Str != huge {
+		s.must(err)
+		if gjson.Get(record.Body, "content").Str != huge {
 			t.Error("the stored result is not whole")
 		}
 	})
@@ -236,7 +238,8 @@ func TestCompactionStartsPastTheThresholdAndReportedUsageMovesIt(t *testing.T) {
 		t.Errorf("after the report: %d tokens, want 8950 and the same bytes", again.Tokens)
 	}
 	s.add(message.Chat, rounds("b", 1)...)
-	if b = s.build(r); !b.Compacted || b.Difference != "the summary" || b.Tokens > 4000 {
+	b = s.build(r)
+	if !b.Compacted || b.Difference != "the summary" || b.Tokens > 4000 {
 		t.Errorf("compacted %v, to %d tokens, differing at %q", b.Compacted, b.Tokens, b.Difference)
 	}
 }

@@ -185,7 +185,8 @@ func TestUntidyHistoriesAreRepaired(t *testing.T) {
 				b := newSession(t, append([]string{say("user", "go")}, c.history...)...).build(r)
 				rest, found := said(b), false
 				for _, want := range c.want {
-					if _, rest, found = strings.Cut(rest, want); !found {
+					_, rest, found = strings.Cut(rest, want)
+					if !found {
 						t.Fatalf("no %q, or out of order, in %s", want, b.Body)
 					}
 				}

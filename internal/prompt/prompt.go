@@ -1,7 +1,11 @@
-// Package prompt builds a session's next request from its transcript. Every function here is pure:
-// it takes a fork of a window and adds to it the records that the caller must store before it
-// replies. After an error the fork is thrown away. Only a Summarizer does I/O, and it is the
-// caller who runs it, between two calls and without a lock.
+// Package prompt builds a session's next request to a model from its transcript.
+//
+// It works on a transcript.Window, which is the conversation since its last summary. The caller
+// passes in a fork, which is a private copy of the window. Functions here add records to the fork,
+// and the caller stores those records before it replies. After an error it discards the fork.
+//
+// Nothing here does I/O. When a summary must come from a model, Build returns SummaryNeeded. The
+// caller then runs its Summarizer without holding a lock, and calls Build again.
 package prompt
 
 import (
@@ -32,15 +36,16 @@ type Target struct {
 	Format  message.Format
 	Model   string
 	Profile profile.Profile
-	// Window and OutputReserve override the profile's.
+	// Window is the model's context window, and OutputReserve is the part of it that is left for
+	// the reply. If set, they override the profile's values.
 	Window, OutputReserve int
-	// CompactAt is the share of the window, less the reserve, past which it is compacted.
+	// CompactAt is how full the rest of the window may get, from 0 to 1, before it is compacted.
 	CompactAt float64
-	// KeepTokens is the size of the tail that a compaction keeps.
+	// KeepTokens is how much of the end of the conversation a compaction keeps word for word.
 	KeepTokens int
 }
 
-// Key names the model's cache. A format stands for its provider.
+// Key identifies the model's prompt cache. The provider is inferred from the format.
 func (t Target) Key() cachewatch.Key {
 	if t.Format == message.Anthropic {
 		return cachewatch.Key{Provider: "anthropic", Model: t.Model}
@@ -57,7 +62,8 @@ func (t Target) resolved() (Target, error) {
 	case t.Window < 0:
 		return t, errors.New("window must be over 0")
 	case t.OutputReserve < 0 || t.OutputReserve >= t.Window:
-		return t, fmt.Errorf("output_reserve is %d; it must be over 0 and under the window of %d", t.OutputReserve, t.Window)
+		return t, fmt.Errorf("output_reserve is %d; it must be over 0 and under the window of %d",
+			t.OutputReserve, t.Window)
 	case !(t.CompactAt > 0 && t.CompactAt <= 1):
 		return t, errors.New("compact_at must be over 0 and at most 1")
 	case t.KeepTokens < 0:
@@ -67,11 +73,15 @@ func (t Target) resolved() (Target, error) {
 	return t, nil
 }
 
-func (t Target) limit() int     { return t.Window - t.OutputReserve }
+// limit returns the size of the largest request that fits.
+func (t Target) limit() int { return t.Window - t.OutputReserve }
+
+// threshold returns the size past which a request is compacted.
 func (t Target) threshold() int { return int(float64(t.limit()) * t.CompactAt) }
 
-// scale is the model's tokens for each one counted here. A small request says little about it, and
-// the bounds keep one odd report from overfilling the window or making a session unusable.
+// scale returns how many of the model's tokens there are for each token counted here. It comes from
+// the last reported usage, unless that request was too small to tell. It stays between 0.5 and 2,
+// so that one odd report can neither overfill the window nor make a session unusable.
 func (t Target) scale(w *transcript.Window) float64 {
 	if m := w.Model(t.Key()); m.Counted >= 1000 && 2*m.Reported >= m.Counted {
 		return min(float64(m.Reported)/float64(m.Counted), 2)
@@ -82,20 +92,23 @@ func (t Target) scale(w *transcript.Window) float64 {
 // size returns the tokens of the next request: the last reported size plus what has been added
 // since, or else the scaled count.
 func (t Target) size(w *transcript.Window) int {
-	base, counted := 0, w.Tokens()
-	if m := w.Model(t.Key()); !m.Stale && m.Counted <= counted && 2*m.Reported >= m.Counted {
-		base, counted = m.Reported, counted-m.Counted
+	reported := 0
+	counted := w.Tokens()
+	if m := w.Model(t.Key()); !m.CountOutdated && m.Counted <= counted && 2*m.Reported >= m.Counted {
+		reported = m.Reported
+		counted -= m.Counted
 	}
-	return base + int(math.Ceil(float64(counted)*t.scale(w)))
+	return reported + int(math.Ceil(float64(counted)*t.scale(w)))
 }
 
+// budget converts the target's sizes from the model's tokens to tokens as they are counted here.
 func (t Target) budget(w *transcript.Window) compact.Budget {
 	counted := func(n int) int { return int(float64(n) / t.scale(w)) }
 	return compact.Budget{Limit: counted(t.limit()), Threshold: counted(t.threshold()), Keep: counted(t.KeepTokens),
 		BindsThinking: t.Format == message.Anthropic && t.Profile.BindsThinking}
 }
 
-// InvalidError refuses a request for what it says, whatever the state of the session.
+// InvalidError reports a request that is wrong in itself, whatever the state of the session.
 type InvalidError struct{ Err error }
 
 func (e *InvalidError) Error() string { return e.Err.Error() }
@@ -129,13 +142,13 @@ type Request struct {
 	Routing layout.Routing
 	// Params is a JSON object of further fields for the body, or empty.
 	Params []byte
-	// Reminder is the block of new events, and Sleds the sleds that it tells of. It must be empty
-	// while the window is Waiting.
+	// Reminder is the block of new events, and Sleds names the sleds that they came from. Reminder
+	// must be empty while a tool call awaits its result (see Window.Waiting).
 	Reminder string
 	Sleds    []string
-	// Cursor is the position among the events after the reminder.
+	// Cursor is how far the events have been read once the reminder is sent.
 	Cursor string
-	// AskForSummary makes Build return SummaryNeeded, where it would write the built-in summary.
+	// AskForSummary makes Build return SummaryNeeded instead of writing the built-in summary.
 	AskForSummary bool
 	Written       *Written
 	// PutOff builds without compacting if the request fits as it is.
@@ -157,10 +170,12 @@ type Built struct {
 
 // options returns the request's target and layout, or the reason why Build would refuse them.
 func (r *Request) options() (Target, layout.Options, error) {
-	t, opts := r.Target, layout.Options{Format: r.Format, Model: r.Model, Profile: r.Profile, Routing: r.Routing}
+	t := r.Target
+	opts := layout.Options{Format: r.Format, Model: r.Model, Profile: r.Profile, Routing: r.Routing}
 	var err error
 	if len(r.Params) > 0 {
-		if opts.Params, err = message.Object(r.Params); err != nil {
+		opts.Params, err = message.Object(r.Params)
+		if err != nil {
 			return t, opts, fmt.Errorf("params: %w", err)
 		}
 	}
@@ -174,9 +189,11 @@ func (r *Request) options() (Target, layout.Options, error) {
 	if t.Format == message.Anthropic {
 		thinking = int(min(gjson.Get(opts.Params, "thinking.budget_tokens").Int(), math.MaxInt32))
 	}
-	chosen := t.OutputReserve != 0
-	if t, err = t.resolved(); err == nil && !chosen && thinking >= t.OutputReserve {
-		t.OutputReserve, t.KeepTokens = t.OutputReserve+thinking, r.KeepTokens
+	reserveIsDefault := t.OutputReserve == 0
+	t, err = t.resolved()
+	if err == nil && reserveIsDefault && thinking >= t.OutputReserve {
+		t.OutputReserve += thinking
+		t.KeepTokens = r.KeepTokens // its default depends on the reserve
 		t, err = t.resolved()
 	}
 	if err != nil {
@@ -186,8 +203,8 @@ func (r *Request) options() (Target, layout.Options, error) {
 	return t, opts, cmp.Or(opts.Check(), r.check())
 }
 
-// ReminderBytes returns how large a reminder the request has room for: an eighth of the limit, at
-// the two bytes a token that lines of times and names come to.
+// ReminderBytes returns how large a reminder the request has room for. A reminder may take an eighth
+// of the token limit, and its lines of times and names have about two bytes for each token.
 func (r *Request) ReminderBytes() (int, error) {
 	t, _, err := r.options()
 	if err != nil {
@@ -209,7 +226,8 @@ func Build(w *transcript.Window, r Request) (*Built, error) {
 		return nil, err
 	}
 	if r.Reminder != "" {
-		if err := w.Tell(r.Reminder, transcript.Stored{Provenance: transcript.FromReminder, Sleds: r.Sleds}, r.At); err != nil {
+		stored := transcript.Stored{Provenance: transcript.FromReminder, Sleds: r.Sleds}
+		if err := w.Tell(r.Reminder, stored, r.At); err != nil {
 			return nil, err
 		}
 	}
@@ -217,52 +235,72 @@ func Build(w *transcript.Window, r Request) (*Built, error) {
 		return nil, ErrEmpty
 	}
 	built := &Built{Limit: t.limit()}
-	if built.Compacted, err = fit(w, t, &r); err != nil {
+	built.Compacted, err = fit(w, t, &r)
+	if err != nil {
 		return nil, err
 	}
-	built.Request, built.Tokens = layout.Render(w, opts), t.size(w)
+	built.Request = layout.Render(w, opts)
+	built.Tokens = t.size(w)
 	if len(built.Body) > maxBody {
-		built.Notes = append(built.Notes, fmt.Sprintf("the request has %d bytes that cannot be summarised, and providers may refuse more than %d; "+
-			"use smaller images and files, or give their URLs", len(built.Body), maxBody))
+		built.Notes = append(built.Notes, fmt.Sprintf(
+			"the request has %d bytes that cannot be summarised, and providers may refuse more than %d; "+
+				"use smaller images and files, or give their URLs", len(built.Body), maxBody))
 	}
 	fingerprint, changed := built.Fingerprint(w.Model(t.Key()))
-	fingerprint.Tokens, built.Difference = w.Tokens(), fingerprint.Difference
-	fingerprint.Window, fingerprint.Reserve = t.Window, t.OutputReserve
+	built.Difference = fingerprint.Difference
+	fingerprint.Tokens = w.Tokens()
+	fingerprint.Window = t.Window
+	fingerprint.Reserve = t.OutputReserve
 	if r.Reminder != "" || w.Cursor == "" {
 		fingerprint.Cursor = r.Cursor
 	}
-	if changed || w.Sent != w.Messages || !w.Model(t.Key()).Fresh {
+	// Building the same request twice stores nothing, unless its response was reported in between.
+	if changed || w.Sent != w.Messages || !w.Model(t.Key()).AwaitsUsage {
 		err = w.Stage(transcript.Record{Request: &fingerprint})
 	}
 	return built, err
 }
 
-// fit cuts and compacts until the request fits.
-func fit(w *transcript.Window, t Target, r *Request) (compacted bool, err error) {
-	b := t.budget(w)
-	tooLarge := func(what string, counted int, advice string) error {
-		return fmt.Errorf("%w: %s about %d tokens, and a window of %d with %d kept for the reply leaves %d; %s", ErrTooLarge,
-			what, int(float64(counted)*t.scale(w)), t.Window, t.OutputReserve, t.limit(), advice)
-	}
+// tooLarge returns an ErrTooLarge which says what takes the counted tokens, and what to do about it.
+func (t Target) tooLarge(w *transcript.Window, what string, counted int, advice string) error {
+	return fmt.Errorf("%w: %s about %d tokens, and a window of %d with %d kept for the reply leaves %d; %s",
+		ErrTooLarge, what, int(float64(counted)*t.scale(w)), t.Window, t.OutputReserve, t.limit(), advice)
+}
+
+// checkFixedParts refuses a request whose parts that are never shortened do not fit by themselves.
+func checkFixedParts(w *transcript.Window, t Target, b compact.Budget) error {
 	if w.HeadSize() >= b.Limit {
-		return false, tooLarge("the system prompt and the tools alone take", w.HeadSize(), "shorten them or use a larger window")
+		return t.tooLarge(w, "the system prompt and the tools alone take", w.HeadSize(),
+			"shorten them or use a larger window")
 	}
 	if task := w.TaskInFlight(); task != nil && !task.Body.Has(message.Result) && w.HeadSize()+task.Tokens > b.Limit {
-		return false, tooLarge(fmt.Sprintf("the system prompt, the tools and the task (message %d), which is never cut, take", task.Number),
-			w.HeadSize()+task.Tokens, "append a shorter request or use a larger window")
+		what := fmt.Sprintf("the system prompt, the tools and the task (message %d), which is never cut, take",
+			task.Number)
+		return t.tooLarge(w, what, w.HeadSize()+task.Tokens, "append a shorter request or use a larger window")
+	}
+	return nil
+}
+
+// fit shortens tool results and compacts until the request fits.
+func fit(w *transcript.Window, t Target, r *Request) (compacted bool, err error) {
+	b := t.budget(w)
+	if err := checkFixedParts(w, t, b); err != nil {
+		return false, err
 	}
 	if err := compact.CutResults(w, b); err != nil {
 		return false, err
 	}
 	if r.Written != nil {
 		err := r.Written.Plan.Apply(w, r.Written.Summary, r.At)
-		if compacted = err == nil; !compacted && !errors.Is(err, compact.ErrStale) {
+		compacted = err == nil
+		if err != nil && !errors.Is(err, compact.ErrStale) {
 			return false, err
 		}
 	}
 	over := t.size(w) > t.limit() || compact.Heavy(w)
-	if over || !compacted && !r.PutOff && due(w, t, b) {
-		// A compaction costs the cache, so one that can wait must gain enough not to recur at once.
+	if over || !compacted && !r.PutOff && compactionDue(w, t, b) {
+		// A compaction loses the provider's cache. An optional one must therefore free enough
+		// tokens that the next is not due at once.
 		if plan := compact.Choose(w, b); plan != nil && (over || plan.Freed >= b.Threshold/8) {
 			if r.AskForSummary {
 				return false, &SummaryNeeded{Plan: plan, Optional: !over}
@@ -274,15 +312,16 @@ func fit(w *transcript.Window, t Target, r *Request) (compacted bool, err error)
 		}
 	}
 	if w.Tokens() > b.Limit {
-		return false, tooLarge("with all that can be summarised left out, it takes", w.Tokens(),
+		return false, t.tooLarge(w, "with all that can be summarised left out, it takes", w.Tokens(),
 			"append the results of any open tool calls, shorten the context blocks, or use a larger window")
 	}
 	return compacted, nil
 }
 
-// due reports whether to compact a request that still fits.
-func due(w *transcript.Window, t Target, b compact.Budget) bool {
-	if t.size(w) <= t.threshold() || w.Sent == w.Messages { // asking again gives the same bytes
+// compactionDue reports whether to compact a request that still fits.
+func compactionDue(w *transcript.Window, t Target, b compact.Budget) bool {
+	// With no new message this is a repeated call, which must give the same bytes.
+	if t.size(w) <= t.threshold() || w.Sent == w.Messages {
 		return false
 	}
 	round, open := w.OpenRound()

@@ -79,7 +79,8 @@ func TestAnyHistoryGivesValidRequestsThatFitAndExtendEachOther(t *testing.T) {
 				if last != nil && !b.Compacted && (!extends(last, b) || b.Difference != "") {
 					t.Fatalf("the prefix changed at %s:\n%s\n%s", b.Difference, last.Body, b.Body)
 				}
-				if last = b; waiting { // the real result will replace the stand-in
+				last = b
+				if waiting { // the real result will replace the stand-in
 					last = nil
 				}
 			default:

@@ -76,7 +76,8 @@ func (rec recording) replay(t *testing.T, r prompt.Request, each func(s *session
 			_, _, err := w.Append(batch, transcript.AppendOptions{})
 			return err
 		}))
-		if r.Reminder = ""; i%3 == 2 && !s.window.Waiting() {
+		r.Reminder = ""
+		if i%3 == 2 && !s.window.Waiting() {
 			r.Reminder = fmt.Sprintf("<system-reminder>\n2026-03-02T09:14:07Z alpha %d_login: backlog -> coding (DepsMet)\n</system-reminder>\n", i)
 		}
 		b, err := s.tryBuild(r)
@@ -144,7 +145,8 @@ func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
 				}
 				baseline := "="
 				if dropped[i] {
-					if baseline = fmt.Sprintf("%.1f", sliding[i].share()); share <= sliding[i].share() {
+					baseline = fmt.Sprintf("%.1f", sliding[i].share())
+					if share <= sliding[i].share() {
 						t.Errorf("at %d: %.1f%%, not ahead of a sliding window's %s%%", window, share, baseline)
 					}
 				}
@@ -182,7 +184,8 @@ func TestRealUsageTracesWarnOnlyOfRealMisses(t *testing.T) {
 					Key: cachewatch.Key{Model: response.Model}, Usage: response.Usage, At: time.UnixMilli(response.Millis)})
 				if v.Warning != nil {
 					warned[name] = append(warned[name], response.Line)
-					if causes[v.Warning.Cause]++; response.Total() == 0 {
+					causes[v.Warning.Cause]++
+					if response.Total() == 0 {
 						t.Errorf("%s line %d has no usage, but: %s", name, response.Line, v.Warning.Text)
 					}
 				}

@@ -22,7 +22,7 @@ type Block struct {
 	Name, Text string
 }
 
-// Persona is what conversations of one kind share.
+// Persona is a system prompt and tools that several conversations share.
 type Persona struct {
 	Name   string
 	Blocks []Block
@@ -39,12 +39,14 @@ func (p Persona) Check() error {
 	return CheckBlocks("blocks", p.Blocks)
 }
 
-// CheckBlocks refuses blocks that lack distinct names or are over the limits. field names them.
+// CheckBlocks refuses blocks that lack distinct names or are over the limits. Errors call the
+// list by the name in field.
 func CheckBlocks(field string, blocks []Block) error {
 	if len(blocks) > MaxBlocks {
 		return fmt.Errorf("%s has %d entries; the limit is %d", field, len(blocks), MaxBlocks)
 	}
-	size, seen := 0, map[string]bool{}
+	size := 0
+	seen := map[string]bool{}
 	for i, b := range blocks {
 		if strings.TrimSpace(b.Name) == "" || len(b.Name) > 128 {
 			return fmt.Errorf("%s[%d] needs a name of at most 128 bytes", field, i)
@@ -52,7 +54,8 @@ func CheckBlocks(field string, blocks []Block) error {
 		if seen[b.Name] {
 			return fmt.Errorf("%s[%d]: there are two blocks named %q", field, i, b.Name)
 		}
-		size, seen[b.Name] = size+len(b.Text), true
+		size += len(b.Text)
+		seen[b.Name] = true
 	}
 	if size > MaxBlockBytes {
 		return fmt.Errorf("%s has %d bytes of text; the limit is %d", field, size, MaxBlockBytes)
@@ -60,19 +63,19 @@ func CheckBlocks(field string, blocks []Block) error {
 	return nil
 }
 
-// Setup is what leads a request, as it stands now.
+// Setup is the current content of a request's head: the system prompt and the tools.
 type Setup struct {
 	Persona Persona
 	Memory  []Block
 	// Context changes the runtime-context blocks that it names; blank text withdraws one.
 	Context []Block
-	// Refresh lays the head out again, at the cost of the cache, where a change would be appended.
+	// Refresh rewrites the head instead of appending changes as an update. It loses the cache.
 	Refresh bool
 }
 
 func (s *Setup) check() error { return CheckBlocks("context", s.Context) }
 
-func from(source transcript.Source, blocks []Block) []transcript.Block {
+func withSource(source transcript.Source, blocks []Block) []transcript.Block {
 	out := make([]transcript.Block, len(blocks))
 	for i, b := range blocks {
 		out[i] = transcript.Block{Source: source, Name: b.Name, Text: b.Text}
@@ -80,30 +83,60 @@ func from(source transcript.Source, blocks []Block) []transcript.Block {
 	return out
 }
 
-// stage brings a fork up to date with the setup. The first request fixes the head; after that a
-// changed block is appended as an update. Other tools or another persona need a new head, since no
-// message can tell a provider of them.
+// stage brings a fork up to date with the setup. The first request fixes the head. After that, a
+// changed block is appended as an update message, which keeps the provider's cache. A change of
+// tools or persona needs a new head, because no message can tell a provider about it.
 func (s *Setup) stage(w *transcript.Window, at time.Time) error {
-	context := slices.DeleteFunc(slices.Clone(w.Blocks), func(b transcript.Block) bool { return b.Source != transcript.Context })
-	if context = transcript.Updated(context, from(transcript.Context, s.Context)); len(context) > MaxBlocks {
-		return &InvalidError{fmt.Errorf("the session would have %d context blocks; the limit is %d, and blank text withdraws one", len(context), MaxBlocks)}
-	}
-	persona := from(transcript.Persona, s.Persona.Blocks)
-	head := transcript.Head{
-		Persona: s.Persona.Name,
-		Blocks:  slices.DeleteFunc(slices.Concat(persona, from(transcript.Memory, s.Memory), context), transcript.Block.Blank),
-		Stable:  len(slices.DeleteFunc(persona[:min(s.Persona.Stable, len(persona))], transcript.Block.Blank)),
-		Tools:   mergeTools(s.Persona.Tools, w.Tools),
-	}
-	if old := w.Head; old != nil && old.Persona == head.Persona && slices.Equal(old.Tools, head.Tools) &&
-		(!s.Refresh || old.Stable == head.Stable && slices.Equal(old.Blocks, head.Blocks)) {
-		changes := transcript.Changes(w.Blocks, head.Blocks)
-		if len(changes) == 0 {
-			return nil
-		}
-		return w.Tell(transcript.UpdateText(changes), transcript.Stored{Provenance: transcript.FromUpdate, Blocks: changes}, at)
+	head, err := s.head(w)
+	if err != nil {
+		return err
 	}
 	told := w.Blocks
+	if s.keepsHead(w.Head, &head) {
+		return tellChanges(w, told, head.Blocks, at)
+	}
+	if err := stageHead(w, head); err != nil {
+		return err
+	}
+	// An earlier update that is still in the conversation would override the new head.
+	if hasUpdates(w) {
+		return tellChanges(w, told, head.Blocks, at)
+	}
+	return nil
+}
+
+// head returns the head that the conversation would get if it started now.
+func (s *Setup) head(w *transcript.Window) (transcript.Head, error) {
+	context := slices.DeleteFunc(slices.Clone(w.Blocks), func(b transcript.Block) bool {
+		return b.Source != transcript.Context
+	})
+	context = transcript.Updated(context, withSource(transcript.Context, s.Context))
+	if len(context) > MaxBlocks {
+		return transcript.Head{}, &InvalidError{fmt.Errorf(
+			"the session would have %d context blocks; the limit is %d, and blank text withdraws one",
+			len(context), MaxBlocks)}
+	}
+	persona := withSource(transcript.Persona, s.Persona.Blocks)
+	blocks := slices.Concat(persona, withSource(transcript.Memory, s.Memory), context)
+	stable := persona[:min(s.Persona.Stable, len(persona))]
+	return transcript.Head{
+		Persona: s.Persona.Name,
+		Blocks:  slices.DeleteFunc(blocks, transcript.Block.Blank),
+		Stable:  len(slices.DeleteFunc(stable, transcript.Block.Blank)),
+		Tools:   mergeTools(s.Persona.Tools, w.Tools),
+	}, nil
+}
+
+// keepsHead reports whether the old head can stay, with any changes told in an update.
+func (s *Setup) keepsHead(old, wanted *transcript.Head) bool {
+	if old == nil || old.Persona != wanted.Persona || !slices.Equal(old.Tools, wanted.Tools) {
+		return false
+	}
+	return !s.Refresh || old.Stable == wanted.Stable && slices.Equal(old.Blocks, wanted.Blocks)
+}
+
+// stageHead counts a new head's tokens and adds it to a fork.
+func stageHead(w *transcript.Window, head transcript.Head) error {
 	if w.Head != nil {
 		head.ThinkingFrom = w.ThinkingBoundary()
 	}
@@ -113,17 +146,23 @@ func (s *Setup) stage(w *transcript.Window, at time.Time) error {
 	for _, t := range head.Tools {
 		head.Tokens += 2*message.Overhead + tokens.Count(string(t))
 	}
-	if err := w.Stage(transcript.Record{Head: &head}); err != nil {
-		return err
-	}
-	// An earlier update that is still in the conversation would override the new head.
-	changes := transcript.Changes(told, head.Blocks)
-	updated := w.Compaction != nil && len(w.Compaction.Changes) > 0 ||
+	return w.Stage(transcript.Record{Head: &head})
+}
+
+// hasUpdates reports whether the conversation holds an update of its blocks.
+func hasUpdates(w *transcript.Window) bool {
+	return w.Compaction != nil && len(w.Compaction.Changes) > 0 ||
 		slices.ContainsFunc(w.Live, func(e *transcript.Entry) bool { return len(e.Blocks) > 0 })
-	if !updated || len(changes) == 0 {
+}
+
+// tellChanges appends an update message, if the blocks differ from those that the model was told.
+func tellChanges(w *transcript.Window, told, current []transcript.Block, at time.Time) error {
+	changes := transcript.Changes(told, current)
+	if len(changes) == 0 {
 		return nil
 	}
-	return w.Tell(transcript.UpdateText(changes), transcript.Stored{Provenance: transcript.FromUpdate, Blocks: changes}, at)
+	stored := transcript.Stored{Provenance: transcript.FromUpdate, Blocks: changes}
+	return w.Tell(transcript.UpdateText(changes), stored, at)
 }
 
 // mergeTools returns the persona's tools and then the session's, which win where names clash.
@@ -135,5 +174,6 @@ func mergeTools(persona, session []message.Tool) []message.Tool {
 	for _, t := range session {
 		own[t.Name()] = true
 	}
-	return append(slices.DeleteFunc(slices.Clone(persona), func(t message.Tool) bool { return own[t.Name()] }), session...)
+	inherited := slices.DeleteFunc(slices.Clone(persona), func(t message.Tool) bool { return own[t.Name()] })
+	return append(inherited, session...)
 }

@@ -19,7 +19,9 @@ type Response struct {
 }
 
 // Report adds a response to a fork, and returns the cache monitor's verdict on it.
-func Report(w *transcript.Window, cfg cachewatch.Config, r Response) (v cachewatch.Verdict, duplicate bool, err error) {
+func Report(
+	w *transcript.Window, cfg cachewatch.Config, r Response,
+) (v cachewatch.Verdict, duplicate bool, err error) {
 	if err := cfg.Check(); err != nil {
 		return v, false, &InvalidError{err}
 	}
@@ -28,7 +30,9 @@ func Report(w *transcript.Window, cfg cachewatch.Config, r Response) (v cachewat
 	}
 	m := w.Model(r.Key)
 	state, v := w.Watch.Observe(cfg, cachewatch.Report{Key: r.Key, Usage: r.Usage, Run: r.Run, At: r.At,
-		Compared: m.Known && m.Fresh, Difference: m.Difference})
-	return v, false, w.Stage(transcript.Record{Usage: &transcript.Usage{Key: r.Key, Usage: r.Usage, ID: r.ID, Watch: state,
-		UnixMilli: r.At.UnixMilli(), Verdict: v}})
+		Compared: m.ReportedBuiltHere && m.AwaitsUsage, Difference: m.Difference})
+	usage := &transcript.Usage{
+		Key: r.Key, Usage: r.Usage, ID: r.ID, Watch: state, UnixMilli: r.At.UnixMilli(), Verdict: v,
+	}
+	return v, false, w.Stage(transcript.Record{Usage: usage})
 }

@@ -1,5 +1,8 @@
 // Package cachewatch notices when a provider's prompt cache stops being read, and says why. It
 // reads no clock and keeps nothing: its State is a value that is stored with the session.
+//
+// For each model it tracks a mark: the length of the longest prefix known to have been cached. A
+// collapse is a request that reads far fewer tokens from the cache than the mark.
 package cachewatch
 
 import (
@@ -40,9 +43,10 @@ func (c Config) Check() error {
 const (
 	// MaxModels is how many models a session remembers; the least recently used is forgotten.
 	MaxModels = 8
-	// A prompt of largePrompt tokens is over every provider's minimum. OpenAI reports no writes,
-	// so one or two uncached requests prove nothing.
-	largePrompt      = 4096
+	// largePrompt is a size in tokens that every provider should cache.
+	largePrompt = 4096
+	// uncachedRequests is how many large prompts must go uncached before a warning. OpenAI reports
+	// no cache writes, so one or two prove nothing.
 	uncachedRequests = 3
 )
 
@@ -66,9 +70,9 @@ type Cache struct {
 	Key
 	// Mark is the longest prefix known to have been cached.
 	Mark int `json:"mark,omitempty"`
-	// Latch is set while a collapse lasts, so that it is reported once.
-	Latch bool      `json:"latch,omitempty"`
-	Last  time.Time `json:"last"`
+	// Collapsed is set while a collapse lasts, so that it is reported once.
+	Collapsed bool      `json:"latch,omitempty"`
+	Last      time.Time `json:"last"`
 	// Used says that something was once cached; Uncached counts large prompts before then.
 	Used     bool `json:"used,omitempty"`
 	Uncached int  `json:"uncached,omitempty"`
@@ -144,27 +148,37 @@ func (s State) Observe(cfg Config, r Report) (State, Verdict) {
 	collapse := c.Mark >= cfg.MinPrefixTokens && float64(r.Read) < float64(c.Mark)*cfg.CollapseRatio
 	if collapse {
 		v.Wasted = min(c.Mark, r.Total()) - r.Read
-		if !c.Latch {
+		if !c.Collapsed {
 			v.Warning = explain(cfg, r, v, r.At.Sub(c.Last))
 		}
 	}
-	if c.Used = c.Used || r.Read+r.Write > 0; !c.Used && r.Total() >= max(largePrompt, cfg.MinPrefixTokens) {
-		if c.Uncached++; c.Uncached == uncachedRequests {
-			v.Warning = &Warning{Cause: NeverCached, Text: fmt.Sprintf(
-				"request %d: %d large prompts in a row (now %d tokens) were neither read from the cache nor written to it; "+
-					"check that the model caches prompts and that no proxy removes the cache marks or the routing key",
-				v.Request, c.Uncached, r.Total())}
+	c.Used = c.Used || r.Read+r.Write > 0
+	if !c.Used && r.Total() >= max(largePrompt, cfg.MinPrefixTokens) {
+		c.Uncached++
+		if c.Uncached == uncachedRequests {
+			v.Warning = neverCached(v.Request, r.Total())
 		}
 	}
-	c.Mark, c.Latch, c.Last = max(c.Mark, r.Read+r.Write), collapse, r.At.UTC()
+	c.Mark = max(c.Mark, r.Read+r.Write)
+	c.Collapsed = collapse
+	c.Last = r.At.UTC()
 	s.Wasted += int64(v.Wasted)
 	s.Caches = append(s.Caches[max(0, len(s.Caches)-MaxModels+1):], c)
 	return s, v
 }
 
+func neverCached(request, tokens int) *Warning {
+	return &Warning{Cause: NeverCached, Text: fmt.Sprintf(
+		"request %d: %d large prompts in a row (now %d tokens) were neither read from the cache nor written to it; "+
+			"check that the model caches prompts and that no proxy removes the cache marks or the routing key",
+		request, uncachedRequests, tokens)}
+}
+
+// explain returns the warning for a collapse. gap is the time since the model's last request.
 func explain(cfg Config, r Report, v Verdict, gap time.Duration) *Warning {
 	w := &Warning{Cause: Unknown, Gap: max(gap, 0), Difference: r.Difference}
-	w.Text = fmt.Sprintf("request %d read %d tokens from the cache, where %d had been cached", v.Request, r.Read, v.Mark)
+	w.Text = fmt.Sprintf("request %d read %d tokens from the cache, where %d had been cached",
+		v.Request, r.Read, v.Mark)
 	switch {
 	case r.Compared && r.Difference != "":
 		w.Cause = PrefixChanged
@@ -178,7 +192,8 @@ func explain(cfg Config, r Report, v Verdict, gap time.Duration) *Warning {
 		return w
 	}
 	w.Cause = Expired
-	w.Text += fmt.Sprintf("; the likely cause is expiry: this model's last request was %.0f s earlier, and the cache lasts %.0f s",
+	w.Text += fmt.Sprintf(
+		"; the likely cause is expiry: this model's last request was %.0f s earlier, and the cache lasts %.0f s",
 		gap.Seconds(), cfg.TTL.Seconds())
 	return w
 }
@@ -187,7 +202,8 @@ func explain(cfg Config, r Report, v Verdict, gap time.Duration) *Warning {
 func (s State) Compacted() State {
 	s.Caches = slices.Clone(s.Caches)
 	for i := range s.Caches {
-		s.Caches[i].Mark, s.Caches[i].Latch = 0, false
+		s.Caches[i].Mark = 0
+		s.Caches[i].Collapsed = false
 	}
 	return s
 }

@@ -45,8 +45,10 @@ func TestWarnings(t *testing.T) {
 		var got []int
 		for _, r := range c.reports {
 			var v Verdict
-			if s, v = s.Observe(c.cfg, r); v.Warning != nil {
-				if got = append(got, v.Request); !strings.Contains(v.Warning.Text, c.text) {
+			s, v = s.Observe(c.cfg, r)
+			if v.Warning != nil {
+				got = append(got, v.Request)
+				if !strings.Contains(v.Warning.Text, c.text) {
 					t.Errorf("%s: got %q, want %q", name, v.Warning.Text, c.text)
 				}
 			}
@@ -64,7 +66,8 @@ func TestCompactionResetsTheMarkAndWasteIsCounted(t *testing.T) {
 		t.Errorf("after a compaction: %s", v.Warning.Text)
 	}
 	s, v = s.Observe(Defaults(), use(1000, 7500))
-	if s, _ = s.Observe(Defaults(), use(0, 9000)); v.Warning == nil || v.Wasted != 7000 || s.Wasted != 7000+8500 {
+	s, _ = s.Observe(Defaults(), use(0, 9000))
+	if v.Warning == nil || v.Wasted != 7000 || s.Wasted != 7000+8500 {
 		t.Errorf("got %+v, and %d wasted in all", v, s.Wasted)
 	}
 }

@@ -23,8 +23,12 @@ func (u Usage) Total() int { return u.Input + u.Read + u.Write }
 
 // usageFields gives each format's paths to the input, read and write counts.
 var usageFields = map[message.Format][3]string{
-	message.Chat:      {"prompt_tokens", "prompt_tokens_details.cached_tokens", "prompt_tokens_details.cache_write_tokens"},
-	message.Responses: {"input_tokens", "input_tokens_details.cached_tokens", "input_tokens_details.cache_write_tokens"},
+	message.Chat: {
+		"prompt_tokens", "prompt_tokens_details.cached_tokens", "prompt_tokens_details.cache_write_tokens",
+	},
+	message.Responses: {
+		"input_tokens", "input_tokens_details.cached_tokens", "input_tokens_details.cache_write_tokens",
+	},
 	message.Anthropic: {"input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"},
 }
 
@@ -46,7 +50,8 @@ func ParseUsage(f message.Format, data []byte) (u Usage, id string, err error) {
 	}
 	id = doc.Get("id").Str
 	if inner := doc.Get("usage"); inner.Exists() {
-		if doc = inner; inner.Type == gjson.Null {
+		doc = inner
+		if inner.Type == gjson.Null {
 			return u, id, nil
 		}
 	} else if id != "" || doc.Get("choices").Exists() || doc.Get("error").Exists() {
@@ -67,8 +72,10 @@ func readCounts(f message.Format, usage gjson.Result) (Usage, error) {
 	if !usage.Get(paths[1]).Exists() {
 		// Read in the wrong format, every request would look like a miss.
 		for _, other := range message.Formats {
-			if theirs := usageFields[other]; other != f && usage.Get(theirs[0]).Exists() && usage.Get(theirs[1]).Exists() {
-				return Usage{}, fmt.Errorf("the usage has %s, which belongs to the format %s, not %s", theirs[1], other, f)
+			theirs := usageFields[other]
+			if other != f && usage.Get(theirs[0]).Exists() && usage.Get(theirs[1]).Exists() {
+				return Usage{}, fmt.Errorf("the usage has %s, which belongs to the format %s, not %s",
+					theirs[1], other, f)
 			}
 		}
 	}
@@ -78,7 +85,8 @@ func readCounts(f message.Format, usage gjson.Result) (Usage, error) {
 	var counts [3]int
 	for i, path := range paths {
 		v := usage.Get(path)
-		if v.Type != gjson.Null && (v.Type != gjson.Number || v.Num < 0 || v.Num > math.MaxInt32 || v.Num != math.Trunc(v.Num)) {
+		isCount := v.Type == gjson.Number && v.Num >= 0 && v.Num <= math.MaxInt32 && v.Num == math.Trunc(v.Num)
+		if v.Type != gjson.Null && !isCount {
 			return Usage{}, fmt.Errorf("%s is %.40s; want a whole number of tokens", path, v.Raw)
 		}
 		counts[i] = int(v.Num)

@@ -9,12 +9,12 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
-// minResult is what a result keeps however crowded its turn.
+// minResult is the number of tokens that a result keeps, however many results share its turn.
 const minResult = 64
 
-// CutResults adds cuts to a fork, so that the results of no turn take more than two fifths of the
-// room that a compacted request has. It cuts only what has never been sent, which keeps the prefix
-// as it was, and the newest turn of a request that no longer fits.
+// CutResults shortens oversized tool results in a fork. One turn's results may take two fifths of
+// the room in a compacted request. Results that have been sent stay as they are, which keeps the
+// cached prefix, except in the newest turn of a request that no longer fits.
 func CutResults(w *transcript.Window, b Budget) error {
 	from, _ := w.Index(w.Sent + 1)
 	if round, open := w.OpenRound(); open && w.Tokens() > b.Limit {
@@ -43,7 +43,7 @@ func CutResults(w *transcript.Window, b Budget) error {
 		limit := max(tokens.Cap(sizes, allowance), minResult)
 		for _, e := range byTurn[turn] {
 			if e.Tokens > limit {
-				if err := cut(w, e, limit); err != nil {
+				if err := cutMessage(w, e, limit); err != nil {
 					return err
 				}
 			}
@@ -52,8 +52,8 @@ func CutResults(w *transcript.Window, b Budget) error {
 	return nil
 }
 
-// cut shortens the results in one message to limit tokens in all.
-func cut(w *transcript.Window, e *transcript.Entry, limit int) error {
+// cutMessage shortens the results in one message to limit tokens in all.
+func cutMessage(w *transcript.Window, e *transcript.Entry, limit int) error {
 	parts := e.Body.Parts
 	sizes := make([]int, len(parts))
 	for i, p := range parts {
@@ -64,24 +64,25 @@ func cut(w *transcript.Window, e *transcript.Entry, limit int) error {
 			}
 		}
 	}
-	each := max(tokens.Cap(sizes, limit-message.Overhead), minResult)
-	if slices.Max(sizes) <= each {
+	perResult := max(tokens.Cap(sizes, limit-message.Overhead), minResult)
+	if slices.Max(sizes) <= perResult {
 		return nil
 	}
 	var json string
 	switch e.Format {
 	case message.Chat:
-		json = message.Set(e.Body.JSON, "content", shorten(parts[0], each))
+		json = message.Set(e.Body.JSON, "content", shorten(parts[0], perResult))
 	case message.Responses:
-		json = message.Set(e.Body.JSON, "output", shorten(parts[0], each))
+		json = message.Set(e.Body.JSON, "output", shorten(parts[0], perResult))
 		if parts[0].Type != "custom_tool_call_output" { // a built-in tool's output cannot be plain text
 			json = message.Set(json, "type", `"function_call_output"`)
 		}
 	case message.Anthropic:
 		blocks := make([]string, len(parts))
 		for i, p := range parts {
-			if blocks[i] = p.JSON; sizes[i] > each {
-				blocks[i] = message.Set(p.JSON, "content", shorten(p, each))
+			blocks[i] = p.JSON
+			if sizes[i] > perResult {
+				blocks[i] = message.Set(p.JSON, "content", shorten(p, perResult))
 			}
 		}
 		json = message.Set(e.Body.JSON, "content", message.List(blocks))
@@ -103,7 +104,8 @@ func shorten(result message.Part, limit int) string {
 	if slices.ContainsFunc(result.Content, func(p message.Part) bool { return p.Kind != message.Text }) {
 		media = "\n[This result's images and files were cut to fit the context window.]"
 	}
-	text := tokens.Cut(message.Plain(result.Content), limit-message.Overhead-tokens.Count(media), func(omitted int) string {
+	limit -= message.Overhead + tokens.Count(media)
+	text := tokens.Cut(message.Plain(result.Content), limit, func(omitted int) string {
 		return fmt.Sprintf("\n[... %d bytes of this result were cut to fit the context window ...]\n", omitted)
 	})
 	return message.Quote(text + media)

@@ -20,7 +20,7 @@ func (p *Plan) History(limit int) string {
 		lines = append(lines, line{"earlier summary", p.Previous})
 	}
 	tools := map[string]string{}
-	for _, e := range p.all() {
+	for _, e := range p.entriesWithCarriedTask() {
 		if text := message.Plain(e.Body.Parts); text != "" {
 			lines = append(lines, line{string(e.Provenance), text})
 		}
@@ -37,28 +37,29 @@ func (p *Plan) History(limit int) string {
 			}
 		}
 	}
-	const framing, shortest = 16, 48
+	const framing = 16  // tokens of JSON around each text
+	const shortest = 48 // a text cut to fewer tokens says too little
 	var out []string
-	if most := max(limit/(framing+shortest), 2); len(lines) > most {
-		gone := len(lines) - most + 1
+	if maxCount := max(limit/(framing+shortest), 2); len(lines) > maxCount {
+		gone := len(lines) - maxCount + 1
 		lines = slices.Replace(lines, 1, 1+gone, line{"note", fmt.Sprintf("%d entries are left out here", gone)})
 	}
 	sizes := make([]int, len(lines))
 	for i, l := range lines {
 		sizes[i] = tokens.Count(l.text)
 	}
-	each := tokens.Cap(sizes, (limit-framing*len(lines))*4/5) // escaping adds tokens
+	perLine := tokens.Cap(sizes, (limit-framing*len(lines))*4/5) // escaping adds tokens
 	for i, l := range lines {
-		if sizes[i] > each {
-			l.text = tokens.Cut(l.text, each, func(n int) string { return fmt.Sprintf(" [%d bytes left out] ", n) })
+		if sizes[i] > perLine {
+			l.text = tokens.Cut(l.text, perLine, func(n int) string { return fmt.Sprintf(" [%d bytes left out] ", n) })
 		}
 		out = append(out, message.Defuse(`{"from":`+message.Quote(l.from)+`,"text":`+message.Quote(l.text)+`}`))
 	}
 	return strings.Join(out, "\n")
 }
 
-// all returns the plan's entries, led by the task that the previous summary left out.
-func (p *Plan) all() []*transcript.Entry {
+// entriesWithCarriedTask returns the plan's entries, after the task that the previous summary left out.
+func (p *Plan) entriesWithCarriedTask() []*transcript.Entry {
 	if p.Carried == nil {
 		return p.Entries
 	}

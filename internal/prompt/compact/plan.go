@@ -15,7 +15,8 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
-// Budget is the sizes that steer compaction, in tokens as the transcript counts them.
+// Budget holds the sizes that steer compaction, in tokens as the transcript counts them. The tail is
+// the end of the conversation, which a compaction keeps word for word.
 type Budget struct {
 	// Limit is the largest request that fits, and Threshold the size past which it is compacted.
 	Limit, Threshold int
@@ -52,18 +53,20 @@ func Heavy(w *transcript.Window) bool {
 // Summary returns the size that a summary may have.
 func (b Budget) Summary() int { return min(max(b.Threshold/8, 128), 4000) }
 
-// room returns what is left for the tail beside all that must be in a compacted request.
+// room returns the tokens that are left for the tail after the head, the summary and the task.
 func (b Budget) room(w *transcript.Window) int {
-	return b.Limit - w.HeadSize() - b.Summary() - openingSize(changes(w), "", w.TaskInFlight())
+	return b.Limit - w.HeadSize() - b.Summary() - openingSize(changedBlocks(w), "", w.TaskInFlight())
 }
 
-func changes(w *transcript.Window) []transcript.Block {
+// changedBlocks returns the blocks that have changed since the head was fixed.
+func changedBlocks(w *transcript.Window) []transcript.Block {
 	if w.Head == nil {
 		return nil
 	}
 	return transcript.Changes(w.Head.Blocks, w.Blocks)
 }
 
+// openingSize returns the tokens of the message that opens a compacted conversation.
 func openingSize(changes []transcript.Block, summary string, task *transcript.Entry) int {
 	n := message.Overhead + tokens.Count(transcript.OpeningText(changes, summary, task != nil))
 	switch {
@@ -81,13 +84,13 @@ func openingSize(changes []transcript.Block, summary string, task *transcript.En
 }
 
 // Plan is a compaction that waits for its summary. It holds all that a summariser needs, and
-// stays good while messages are appended.
+// stays valid while messages are appended.
 type Plan struct {
 	// Entries are what the summary replaces, together with Previous; the last is number Through.
 	Entries []*transcript.Entry
 	Through uint64
-	// Previous is the summary in force, Notes its summariser's memory, and Carried the task that
-	// was restated after it.
+	// Previous is the current summary, and Notes is what its summariser asked to be given back.
+	// Carried is the task that was restated after that summary, or nil.
 	Previous string
 	Notes    json.RawMessage
 	Carried  *transcript.Entry
@@ -99,51 +102,80 @@ type Plan struct {
 	checkpoint uint64
 }
 
-// Choose returns the plan that keeps b.Keep tokens, or nil if there is nothing to summarise. The
-// newest turn is kept whole if it can be at all; a call that awaits its result, and reminders and
-// updates that have not been sent, always are.
+// Choose returns the plan that keeps a tail of b.Keep tokens, or nil if there is nothing to summarise.
+// The newest turn is kept whole if it fits. A call that awaits its result is always kept, and so are
+// reminders and updates that have not been sent.
 func Choose(w *transcript.Window, b Budget) *Plan {
-	task, room := w.TaskInFlight(), b.room(w)
-	earliest, newest, latest := bounds(w, b)
-	start, size, beside := len(w.Live), 0, 0
-	heavy, bytes := Heavy(w), 0
-	lowestTurn := w.Messages + 1
-	for i, e := range slices.Backward(w.Live) {
-		n := w.Size(e) + transcript.RepairTokens*e.Repairs()
-		if size += n; e != task { // room allows for the task already
-			beside, bytes = beside+n, bytes+len(e.Body.JSON)
-		}
-		if lowestTurn = min(lowestTurn, e.Turn); lowestTurn < e.Number {
-			continue // inside a turn
-		}
-		full := size > min(b.Keep, max(room/2, 0)) || heavy && bytes > keepBytes
-		if start <= latest && (i < earliest || full && (start <= newest || beside > room || bytes > MaxBytes)) {
-			break
-		}
-		start = i
-	}
-	// With no message to add, only a summary that was written for a larger window is worth redoing.
-	if !slices.ContainsFunc(w.Live[:start], func(e *transcript.Entry) bool { return !e.Body.Blank() && e != task }) &&
-		(w.Tokens() <= b.Limit || tokens.Count(w.Summary) <= b.Summary()) && (w.Task == nil || w.Task == task || w.Tokens() <= b.Limit && !heavy) {
+	task := w.TaskInFlight()
+	start := tailStart(w, b, task)
+	if !worthSummarising(w, b, w.Live[:start], task) {
 		return nil
 	}
-	p := plan(w, b, start)
-	// A shorter summary is better than no request. The spare tokens are for where texts are joined.
-	const shortest, spare = 64, 8
-	if excess := w.Tokens() - p.Freed + spare - b.Limit; excess > 0 && p.Tokens-excess >= shortest {
-		p.Tokens, p.Freed = p.Tokens-excess, p.Freed+excess
+	p := newPlan(w, b, start)
+	// If the request would still be too large, shorten the summary: that is better than failing.
+	const shortestSummary = 64
+	const spare = 8 // joining texts can add a few tokens
+	if excess := w.Tokens() - p.Freed + spare - b.Limit; excess > 0 && p.Tokens-excess >= shortestSummary {
+		p.Tokens -= excess
+		p.Freed += excess
 	}
 	return p
 }
 
-// bounds returns three indexes of Live: the tail starts no sooner than earliest and no later than
-// latest, and newest is the start of the newest turn.
-func bounds(w *transcript.Window, b Budget) (earliest, newest, latest int) {
+// tailStart returns the index in Live of the first message to keep. It grows the tail backwards, a
+// whole turn at a time, until the tail is full.
+func tailStart(w *transcript.Window, b Budget, task *transcript.Entry) int {
+	room := b.room(w)
+	heavy := Heavy(w)
+	earliest, newest, latest := tailBounds(w, b)
+	start := len(w.Live)
+	lowestTurn := w.Messages + 1
+	var tailTokens, tokensWithoutTask, bytesWithoutTask int
+	for i, e := range slices.Backward(w.Live) {
+		n := w.Size(e) + transcript.RepairTokens*e.Repairs()
+		tailTokens += n
+		if e != task { // room allows for the task already
+			tokensWithoutTask += n
+			bytesWithoutTask += len(e.Body.JSON)
+		}
+		lowestTurn = min(lowestTurn, e.Turn)
+		if lowestTurn < e.Number {
+			continue // the tail cannot start inside a turn
+		}
+		full := tailTokens > min(b.Keep, max(room/2, 0)) || heavy && bytesWithoutTask > keepBytes
+		hasNewestTurn := start <= newest
+		cannotFit := tokensWithoutTask > room || bytesWithoutTask > MaxBytes
+		if start <= latest && (i < earliest || full && (hasNewestTurn || cannotFit)) {
+			break
+		}
+		start = i
+	}
+	return start
+}
+
+// worthSummarising reports whether a summary that replaces the given entries would gain anything.
+func worthSummarising(w *transcript.Window, b Budget, replaced []*transcript.Entry, task *transcript.Entry) bool {
+	if slices.ContainsFunc(replaced, func(e *transcript.Entry) bool { return !e.Body.Blank() && e != task }) {
+		return true
+	}
+	// There is no message to add. A request that is too large may still shrink, if its summary was
+	// written for a larger window or it restates a task that is no longer current.
+	tooLarge := w.Tokens() > b.Limit
+	if tooLarge && tokens.Count(w.Summary) > b.Summary() {
+		return true
+	}
+	return w.Task != nil && w.Task != task && (tooLarge || Heavy(w))
+}
+
+// tailBounds returns three indexes of Live. The tail starts no sooner than earliest and no later than
+// latest. The newest turn starts at newest.
+func tailBounds(w *transcript.Window, b Budget) (earliest, newest, latest int) {
 	latest = len(w.Live)
 	for latest > 0 && w.Live[latest-1].Number > w.Sent && w.Live[latest-1].Implied {
 		latest--
 	}
-	for newest = max(latest-1, 0); newest > 0 && w.Live[newest].Body.Blank(); {
+	newest = max(latest-1, 0)
+	for newest > 0 && w.Live[newest].Body.Blank() {
 		newest--
 	}
 	round, open := w.OpenRound()
@@ -155,7 +187,8 @@ func bounds(w *transcript.Window, b Budget) (earliest, newest, latest int) {
 	case w.Waiting():
 		latest = min(latest, newest)
 	case b.BindsThinking && round.Has(message.Thinking):
-		// The round can be sent neither with its thinking nor without, so it goes into the summary.
+		// After a compaction the model would refuse this round's thinking, and it cannot finish the
+		// round without it. So the whole round goes into the summary.
 		earliest = newest + 1
 	}
 	return earliest, newest, latest
@@ -167,14 +200,20 @@ func ChooseThrough(w *transcript.Window, b Budget, through uint64) (*Plan, error
 	if !ok {
 		return nil, ErrStale
 	}
-	p := plan(w, b, last+1)
+	p := newPlan(w, b, last+1)
 	return p, p.check(w)
 }
 
-func plan(w *transcript.Window, b Budget, start int) *Plan {
-	p := &Plan{Entries: w.Live[:start:start], Previous: w.Summary, Carried: w.Task, Tokens: b.Summary(), checkpoint: w.Checkpoint()}
+// newPlan returns the plan that summarises the live messages before index start.
+func newPlan(w *transcript.Window, b Budget, start int) *Plan {
+	p := &Plan{
+		Entries: w.Live[:start:start], Previous: w.Summary, Carried: w.Task,
+		Tokens: b.Summary(), checkpoint: w.Checkpoint(),
+	}
 	if c := w.Compaction; c != nil {
-		p.Through, p.Notes, p.Freed = c.Through, c.Notes, c.Tokens
+		p.Through = c.Through
+		p.Notes = c.Notes
+		p.Freed = c.Tokens
 	}
 	for _, e := range p.Entries {
 		p.Through = e.Number
@@ -183,13 +222,14 @@ func plan(w *transcript.Window, b Budget, start int) *Plan {
 	if task := w.TaskInFlight(); task != nil && task.Number <= p.Through {
 		p.Task = task
 	}
-	p.Freed -= p.Tokens + openingSize(changes(w), "", p.Task)
+	p.Freed -= p.Tokens + openingSize(changedBlocks(w), "", p.Task)
 	return p
 }
 
 // Errors of Apply.
 var (
-	ErrStale = errors.New("the summary no longer fits the conversation: it ends inside a tool round, or at a message that is not in the live window")
+	ErrStale = errors.New("the summary no longer fits the conversation: " +
+		"it ends inside a tool round, or at a message that is not in the live window")
 	ErrBlank = errors.New("the summary is blank")
 )
 
@@ -201,6 +241,8 @@ type Summary struct {
 	Notes      json.RawMessage
 }
 
+// check returns ErrStale if the conversation has been compacted or has branched since the plan was
+// made, or if the summary would separate a call from its result.
 func (p *Plan) check(w *transcript.Window) error {
 	if w.Checkpoint() != p.checkpoint {
 		return ErrStale
@@ -228,7 +270,10 @@ func (p *Plan) Apply(w *transcript.Window, s Summary, at time.Time) error {
 	if err := p.check(w); err != nil {
 		return err
 	}
-	c := transcript.Compaction{Through: p.Through, Summarizer: s.Summarizer, Notes: s.Notes, Changes: changes(w), UnixMilli: at.UnixMilli()}
+	c := transcript.Compaction{
+		Through: p.Through, Summarizer: s.Summarizer, Notes: s.Notes,
+		Changes: changedBlocks(w), UnixMilli: at.UnixMilli(),
+	}
 	task := w.TaskInFlight() // the plan's may have been finished or replaced since
 	if task != nil && task.Number <= p.Through {
 		c.Task = task.Position

@@ -9,7 +9,7 @@ import (
 )
 
 func (r *renderer) anthropicTurn(t transcript.Turn, answers []answer) {
-	for _, group := range groups(t.Messages) {
+	for _, group := range messageGroups(t.Messages) {
 		r.anthropicAssistant(group)
 	}
 	if len(answers) == 0 {
@@ -19,7 +19,7 @@ func (r *renderer) anthropicTurn(t transcript.Turn, answers []answer) {
 	for _, a := range answers {
 		blocks = append(blocks, r.anthropicResult(a))
 	}
-	blocks = append(blocks, r.leftovers(t)...)
+	blocks = append(blocks, r.nonResultBlocks(t)...)
 	if e := answers[0].entry; len(t.Results) == 1 && e.Body.Native(message.Anthropic) {
 		r.emit(e, withContent(e, message.List(blocks)))
 	} else {
@@ -29,7 +29,7 @@ func (r *renderer) anthropicTurn(t transcript.Turn, answers []answer) {
 
 func (r *renderer) anthropicAssistant(group []*transcript.Entry) {
 	var blocks []string
-	end := 0 // a message cannot end in thinking
+	end := 0 // just after the last block that is not thinking, since a message cannot end in thinking
 	for _, e := range group {
 		native := e.Body.Native(message.Anthropic)
 		for p, id := range e.Parts() {
@@ -44,12 +44,12 @@ func (r *renderer) anthropicAssistant(group []*transcript.Entry) {
 			case p.Kind == message.Call && native && strings.HasPrefix(p.Args, "{"):
 				blocks = append(blocks, r.withID(p, "id", id))
 			case p.Kind == message.Call:
-				blocks = append(blocks, `{"type":"tool_use","id":`+message.Quote(r.callID(id))+`,"name":`+message.Quote(p.Name)+
-					`,"input":`+argumentsObject(p)+`}`)
+				blocks = append(blocks, `{"type":"tool_use","id":`+message.Quote(r.callID(id))+
+					`,"name":`+message.Quote(p.Name)+`,"input":`+argumentsObject(p)+`}`)
 			case p.Kind == message.Text || native:
 				blocks = append(blocks, r.block(e, p))
 			default:
-				blocks = append(blocks, r.omitted(e, p))
+				blocks = append(blocks, r.omissionBlock(e, p))
 			}
 			end = len(blocks)
 		}
@@ -67,6 +67,7 @@ func (r *renderer) anthropicAssistant(group []*transcript.Entry) {
 	}
 }
 
+// keepsThinking reports whether a thinking part can be sent. If it cannot, a note says why.
 func (r *renderer) keepsThinking(e *transcript.Entry, p *message.Part) bool {
 	switch {
 	case !e.Body.Native(message.Anthropic):

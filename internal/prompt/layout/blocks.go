@@ -36,17 +36,18 @@ func (r *renderer) block(e *transcript.Entry, p *message.Part) string {
 		converted = r.file(p)
 	}
 	if converted == "" {
-		return r.omitted(e, p)
+		return r.omissionBlock(e, p)
 	}
 	return converted
 }
 
-// omitted tells both the caller and the model that a part is left out.
-func (r *renderer) omitted(e *transcript.Entry, p *message.Part) string {
-	return r.text(message.Quote(r.omission(e, p)))
+// omissionBlock returns a text block that stands in for a part which the format cannot carry.
+func (r *renderer) omissionBlock(e *transcript.Entry, p *message.Part) string {
+	return r.text(message.Quote(r.omissionText(e, p)))
 }
 
-func (r *renderer) omission(e *transcript.Entry, p *message.Part) string {
+// omissionText tells the caller in a note that a part is left out, and returns the text that tells the model.
+func (r *renderer) omissionText(e *transcript.Entry, p *message.Part) string {
 	r.note(e, fmt.Sprintf("content of type %.40q is left out: the format %s cannot carry it here", p.Type, r.Format))
 	return fmt.Sprintf("[content of type %.40q was left out]", p.Type)
 }
@@ -62,7 +63,7 @@ func (r *renderer) plain(e *transcript.Entry) string {
 		case p.Kind == message.Thinking:
 			r.note(e, foreignThinking)
 		default:
-			texts = append(texts, r.omission(e, p))
+			texts = append(texts, r.omissionText(e, p))
 		}
 	}
 	return strings.Join(texts, "\n\n")
@@ -101,7 +102,8 @@ func (r *renderer) file(p *message.Part) string {
 	case r.Format == message.Anthropic:
 		return anthropicMedia("document", p, "application/pdf")
 	case p.Data != "":
-		fields = `"filename":` + message.Quote(cmp.Or(p.Name, "document.pdf")) + `,"file_data":` + message.Quote(dataURL(p))
+		fields = `"filename":` + message.Quote(cmp.Or(p.Name, "document.pdf")) +
+			`,"file_data":` + message.Quote(dataURL(p))
 	case p.FileID != "":
 		fields = `"file_id":` + message.Quote(p.FileID)
 	case p.URL != "" && r.Format == message.Responses:
@@ -118,14 +120,15 @@ func (r *renderer) file(p *message.Part) string {
 func anthropicMedia(kind string, p *message.Part, mediaTypes ...string) string {
 	switch {
 	case p.Data != "" && slices.Contains(mediaTypes, p.MediaType):
-		return `{"type":"` + kind + `","source":{"type":"base64","media_type":"` + p.MediaType + `","data":` + message.Quote(p.Data) + `}}`
+		return `{"type":"` + kind + `","source":{"type":"base64","media_type":"` + p.MediaType +
+			`","data":` + message.Quote(p.Data) + `}}`
 	case strings.HasPrefix(p.URL, "http"):
 		return `{"type":"` + kind + `","source":{"type":"url","url":` + message.Quote(p.URL) + `}}`
 	}
 	return ""
 }
 
-// userBlocks returns what an entry says as a user: all but the results that answer a call.
+// userBlocks returns an entry's parts as blocks of a user message, except results that answer a call.
 func (r *renderer) userBlocks(e *transcript.Entry) []string {
 	var blocks []string
 	for p, id := range e.Parts() {
@@ -133,8 +136,10 @@ func (r *renderer) userBlocks(e *transcript.Entry) []string {
 		case p.Blank || id != "":
 		case p.Kind == message.Result:
 			r.note(e, "a tool result that answers no open call is sent as user text")
-			blocks = append(blocks, r.text(message.Quote(`<tool-result call="`+html.EscapeString(fmt.Sprintf("%.64s", p.ID))+
-				"\" unmatched=\"true\">\n"+message.Defuse(message.Plain(p.Content))+"\n</tool-result>")))
+			call := html.EscapeString(fmt.Sprintf("%.64s", p.ID))
+			text := `<tool-result call="` + call + "\" unmatched=\"true\">\n" +
+				message.Defuse(message.Plain(p.Content)) + "\n</tool-result>"
+			blocks = append(blocks, r.text(message.Quote(text)))
 			blocks = append(blocks, r.media(e, p)...)
 		default:
 			blocks = append(blocks, r.block(e, p))
@@ -158,7 +163,9 @@ func (r *renderer) media(e *transcript.Entry, result *message.Part) []string {
 // every compatible server takes.
 func (r *renderer) content(blocks []string) string {
 	if r.Format != message.Anthropic && len(blocks) == 1 {
-		if quoted, ok := strings.CutPrefix(blocks[0], strings.TrimSuffix(r.text(""), "}")); ok && strings.HasPrefix(quoted, `"`) {
+		quoted, isText := strings.CutPrefix(blocks[0], strings.TrimSuffix(r.text(""), "}"))
+		if isText && strings.HasPrefix(quoted, `"`) {
+			// Only the closing brace may follow the text, or another field of the block would be lost.
 			if text := gjson.Parse(quoted); len(text.Raw) == len(quoted)-1 {
 				return text.Raw
 			}
@@ -199,7 +206,8 @@ func (r *renderer) callID(id string) string {
 
 // withID returns a call's or a result's own JSON with the id that it is sent under.
 func (r *renderer) withID(p *message.Part, field, id string) string {
-	if id = r.callID(id); id != p.ID {
+	id = r.callID(id)
+	if id != p.ID {
 		return message.Set(p.JSON, field, message.Quote(id))
 	}
 	return p.JSON

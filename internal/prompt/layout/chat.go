@@ -10,7 +10,7 @@ import (
 )
 
 func (r *renderer) chatTurn(t transcript.Turn, answers []answer) {
-	for _, group := range groups(t.Messages) {
+	for _, group := range messageGroups(t.Messages) {
 		r.chatAssistant(group)
 	}
 	var after []string // a tool message holds only text, so a user message carries the rest
@@ -18,15 +18,18 @@ func (r *renderer) chatTurn(t transcript.Turn, answers []answer) {
 		if a.part != nil {
 			if media := r.media(a.entry, a.part); len(media) > 0 {
 				r.note(a.entry, "media in a tool result are sent in a user message after it")
-				after = append(append(after, r.text(message.Quote("From the result of "+r.callID(a.id)+":"))), media...)
+				label := r.text(message.Quote("From the result of " + r.callID(a.id) + ":"))
+				after = append(append(after, label), media...)
 			} else if a.entry.Body.Native(message.Chat) && len(a.part.Content) > 0 {
 				r.emit(a.entry, r.withID(a.part, "tool_call_id", a.id))
 				continue
 			}
 		}
-		r.emit(a.entry, `{"role":"tool","tool_call_id":`+message.Quote(r.callID(a.id))+`,"content":`+resultText(a.part)+`}`)
+		r.emit(a.entry, `{"role":"tool","tool_call_id":`+message.Quote(r.callID(a.id))+
+			`,"content":`+resultText(a.part)+`}`)
 	}
-	if after = append(after, r.leftovers(t)...); len(after) > 0 {
+	after = append(after, r.nonResultBlocks(t)...)
+	if len(after) > 0 {
 		r.emit(t.Results[0], r.userMessage(after))
 	}
 }
@@ -38,7 +41,8 @@ func (r *renderer) chatAssistant(group []*transcript.Entry) {
 		for p, id := range e.Parts() {
 			if p.Kind == message.Call {
 				call := r.chatCall(e, p, id)
-				calls, unchanged = append(calls, call), unchanged && call == p.JSON
+				calls = append(calls, call)
+				unchanged = unchanged && call == p.JSON
 			}
 		}
 	}
@@ -48,7 +52,7 @@ func (r *renderer) chatAssistant(group []*transcript.Entry) {
 		if !unchanged {
 			json = message.Set(json, "tool_calls", message.List(calls))
 		}
-		// Empty lists are refused.
+		// The provider refuses empty lists.
 		if len(calls) == 0 && strings.Contains(json, `"tool_calls":[]`) {
 			json = message.Delete(json, "tool_calls")
 		}

@@ -22,15 +22,18 @@ type head struct {
 	shared []string
 }
 
-// head renders the tools and the system section. The order is: the persona's stable blocks (all of
-// its blocks, if it declares none), the conversation's own system messages, the other blocks.
+// head renders the tools and the system section. The system section has three parts, in this order:
+//  1. lead: the persona's stable blocks, or all its blocks if it declares none stable.
+//  2. The conversation's own system messages.
+//  3. rest: the other blocks.
 func (r *renderer) head() head {
 	h := head{layout: Inline}
 	for _, t := range r.w.Head.Tools {
 		if definition, ok := t.In(r.Format); ok {
 			h.tools = append(h.tools, definition)
 		} else {
-			r.note(nil, fmt.Sprintf("the tool %.64q is left out: the format %s cannot express it", t.Name(), r.Format))
+			r.note(nil, fmt.Sprintf("the tool %.64q is left out: the format %s cannot express it",
+				t.Name(), r.Format))
 		}
 	}
 	var lead, rest []string
@@ -41,9 +44,11 @@ func (r *renderer) head() head {
 		case i < declared || declared == 0 && b.Source == transcript.Persona:
 			lead = append(lead, b.Text)
 		case b.Source == transcript.Persona:
-			rest, movable = append(rest, b.Text), append(movable, b)
+			rest = append(rest, b.Text)
+			movable = append(movable, b)
 		default:
-			rest, movable = append(rest, b.Framed()), append(movable, b)
+			rest = append(rest, b.Framed())
+			movable = append(movable, b)
 		}
 	}
 	h.shared = append(h.shared, lead...)
@@ -57,9 +62,10 @@ func (r *renderer) head() head {
 		r.anthropicSystem(&h, lead, rest)
 	case r.Profile.Family == profile.OpenAI && declared > 0 && len(movable) > 0:
 		h.layout = Split
-		r.systemText(lead)
-		r.ownSystem(r.w.System)
-		r.labelled("the runtime context", r.userMessage([]string{r.text(message.Quote(transcript.ContextText(movable)))}))
+		r.emitSystemText(lead)
+		r.emitSystemMessages(r.w.System)
+		context := r.text(message.Quote(transcript.ContextText(movable)))
+		r.emitLabelled("the runtime context", r.userMessage([]string{context}))
 	default:
 		r.inlineSystem(&h, lead, rest)
 	}
@@ -77,7 +83,7 @@ func (r *renderer) anthropicSystem(h *head, lead, rest []string) {
 	for _, e := range r.w.System {
 		for p := range e.Parts() {
 			if p.Kind != message.Text {
-				h.system = append(h.system, r.omitted(e, p))
+				h.system = append(h.system, r.omissionBlock(e, p))
 			} else if !p.Blank {
 				h.system = append(h.system, r.block(e, p))
 			}
@@ -102,28 +108,29 @@ func (r *renderer) inlineSystem(h *head, lead, rest []string) {
 		}
 	}
 	if len(own) == 0 {
-		lead, rest = append(lead, rest...), nil
+		lead = append(lead, rest...)
+		rest = nil
 	}
 	if r.Format == message.Responses && len(lead) > 0 {
 		h.instructions = message.Quote(strings.Join(lead, "\n\n"))
 	} else {
-		r.systemText(lead)
+		r.emitSystemText(lead)
 	}
-	r.ownSystem(own)
-	r.systemText(rest)
+	r.emitSystemMessages(own)
+	r.emitSystemText(rest)
 }
 
-func (r *renderer) ownSystem(entries []*transcript.Entry) {
+func (r *renderer) emitSystemMessages(entries []*transcript.Entry) {
 	for _, e := range entries {
 		if !e.Body.Blank() {
-			r.labelled("the system prompt", r.systemMessage(e))
+			r.emitLabelled("the system prompt", r.systemMessage(e))
 		}
 	}
 }
 
-func (r *renderer) systemText(texts []string) {
+func (r *renderer) emitSystemText(texts []string) {
 	if len(texts) > 0 {
-		r.labelled("the system prompt", r.systemRole(strings.Join(texts, "\n\n")))
+		r.emitLabelled("the system prompt", r.systemRole(strings.Join(texts, "\n\n")))
 	}
 }
 
@@ -138,7 +145,8 @@ func (r *renderer) systemMessage(e *transcript.Entry) string {
 	switch {
 	case r.Format == message.Anthropic: // only its newest models take a system message mid-conversation
 		r.note(e, "a system message after the start is sent as user text")
-		return r.userMessage([]string{r.text(message.Quote("<system-message>\n" + message.Defuse(r.plain(e)) + "\n</system-message>"))})
+		text := "<system-message>\n" + message.Defuse(r.plain(e)) + "\n</system-message>"
+		return r.userMessage([]string{r.text(message.Quote(text))})
 	case e.Body.Native(r.Format):
 		return e.Body.JSON
 	default:
@@ -146,6 +154,6 @@ func (r *renderer) systemMessage(e *transcript.Entry) string {
 	}
 }
 
-func (r *renderer) labelled(label, json string) {
+func (r *renderer) emitLabelled(label, json string) {
 	r.items = append(r.items, Item{JSON: json, Label: label})
 }

@@ -1,6 +1,9 @@
-// Package layout renders a window as a provider's request body. The same window and options give
-// the same bytes, and a window with more messages gives a body that extends the earlier one, cache
-// marks aside. Untidy history is repaired here; what a format cannot carry is named in the notes.
+// Package layout renders a window as a provider's request body.
+//
+// The same window and options give the same bytes. A window with more messages gives a body that
+// extends the earlier one, apart from its cache marks, so the provider's cache stays valid.
+// History that a provider would refuse, such as a call without a result, is repaired here.
+// The request's notes name each repair, and anything that the format cannot carry.
 package layout
 
 import (
@@ -70,7 +73,10 @@ func (o Options) Check() error {
 	if utf8.RuneCountInString(o.Routing.Key) > 64 {
 		return errors.New("routing_key can have at most 64 characters")
 	}
-	for _, name := range []string{"model", "messages", "input", "system", "instructions", "tools", "cache_control", "prompt_cache_key"} {
+	reserved := []string{
+		"model", "messages", "input", "system", "instructions", "tools", "cache_control", "prompt_cache_key",
+	}
+	for _, name := range reserved {
 		if v := gjson.Get(o.Params, name); v.Exists() && (name != "prompt_cache_key" || v.Type != gjson.Null) {
 			return fmt.Errorf("params cannot set %q: it is built from the session and the request's own fields", name)
 		}
@@ -93,7 +99,7 @@ type Request struct {
 	Body       string
 	Layout     Name
 	RoutingKey string
-	// Items are what decides whether a cache can be used.
+	// Items are the parts of the request that the provider's cache depends on, in order.
 	Items []Item
 	// Notes state what was left out or repaired.
 	Notes []string
@@ -106,6 +112,7 @@ type renderer struct {
 	notes []note
 }
 
+// note is one kind of repair or omission: the first message that it applies to, and how often it does.
 type note struct {
 	text  string
 	first uint64
@@ -127,7 +134,7 @@ func Render(w *transcript.Window, opts Options) *Request {
 			params["thinking"].Raw + "," + params["reasoning"].Raw + "," + params["reasoning_effort"].Raw},
 	}, r.items)
 	if r.Format == message.Anthropic {
-		r.mark(&head)
+		r.setCacheMarks(&head)
 	}
 	req.Body = r.body(head, req.RoutingKey, params)
 	for _, n := range r.notes {
@@ -148,7 +155,8 @@ func (r *renderer) body(h head, routingKey string, params map[string]gjson.Resul
 	for _, item := range r.items {
 		size += len(item.JSON) + 1
 	}
-	system, tools := message.List(h.system), message.List(h.tools)
+	system := message.List(h.system)
+	tools := message.List(h.tools)
 	var body strings.Builder
 	body.Grow(size + len(r.Model) + len(system) + len(tools) + len(h.instructions))
 	body.WriteString(`{"model":` + message.Quote(r.Model))
@@ -190,19 +198,21 @@ func (r *renderer) body(h head, routingKey string, params map[string]gjson.Resul
 	return body.String()
 }
 
+// routingKey returns the caller's key, or else a hash. For OpenAI's models it hashes the shared
+// prefix, so that conversations of one persona reach the same cache. For others it hashes the session.
 func (r *renderer) routingKey(h head) string {
 	route := r.Routing
 	if route.Key != "" {
 		return route.Key
 	}
-	of := []string{"conversation", route.Conversation}
+	inputs := []string{"conversation", route.Conversation}
 	if r.Profile.Family == profile.OpenAI {
 		conversation := sha256.Sum256([]byte(route.Conversation))
 		shard := binary.BigEndian.Uint32(conversation[:]) % max(route.Shards, 1)
-		of = slices.Concat([]string{"prefix", r.Model, strconv.Itoa(int(shard))}, h.tools, h.shared)
+		inputs = slices.Concat([]string{"prefix", r.Model, strconv.Itoa(int(shard))}, h.tools, h.shared)
 	}
 	digest := sha256.New()
-	for _, s := range append(of, route.Rotation) {
+	for _, s := range append(inputs, route.Rotation) {
 		digest.Write(append(binary.AppendUvarint(nil, uint64(len(s))), s...))
 	}
 	return fmt.Sprintf("sm-%x", digest.Sum(nil)[:16])
@@ -211,6 +221,7 @@ func (r *renderer) routingKey(h head) string {
 // maxNotes bounds the kinds of note, some of which quote a name from the input.
 const maxNotes = 64
 
+// note records a repair or an omission in a message, or in the whole request if e is nil.
 func (r *renderer) note(e *transcript.Entry, text string) {
 	if len(r.notes) >= maxNotes {
 		text = "more was left out or repaired than is listed here"

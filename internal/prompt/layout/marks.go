@@ -8,10 +8,16 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 )
 
-// mark sets Anthropic's cache marks, the most useful first: the end of the request; the end of
-// the stable prefix; where the previous request ended, since the provider looks back only 20 blocks
-// from a mark; and the end of the system prompt, which a compaction leaves cached.
-func (r *renderer) mark(h *head) {
+// markable lists the types of block that can carry a cache mark.
+var markable = []string{"text", "image", "document", "tool_use", "tool_result"}
+
+// setCacheMarks sets Anthropic's cache marks. A request may have only a few, so they are set in
+// order of usefulness:
+//  1. The end of the request.
+//  2. The end of the stable prefix, which other conversations share.
+//  3. Where the previous request ended, since the provider looks back only 20 blocks from a mark.
+//  4. The end of the system prompt, which stays cached across a compaction.
+func (r *renderer) setCacheMarks(h *head) {
 	control := `{"type":"ephemeral"}`
 	if r.Profile.CacheTTLSeconds >= 3600 {
 		control = `{"type":"ephemeral","ttl":"1h"}`
@@ -30,7 +36,7 @@ func (r *renderer) mark(h *head) {
 			last := -1
 			for j, block := range gjson.Get(item.JSON, "content").Array() {
 				blocks = append(blocks, block.Raw)
-				if slices.Contains([]string{"text", "image", "document", "tool_use", "tool_result"}, block.Get("type").Str) {
+				if slices.Contains(markable, block.Get("type").Str) {
 					last = j
 				}
 			}
@@ -49,6 +55,7 @@ func (r *renderer) mark(h *head) {
 	} else if n := len(h.tools); n > 0 && !gjson.Get(h.tools[n-1], "defer_loading").Bool() {
 		set(&h.tools[n-1])
 	}
+	// The previous request ended just before the assistant's latest reply.
 	for reply > 0 && (!r.items[reply].assistant || r.items[reply-1].assistant) {
 		reply--
 	}

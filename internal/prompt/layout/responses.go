@@ -8,13 +8,16 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
+// responsesTurn emits an assistant's turn and its results as Responses items.
 func (r *renderer) responsesTurn(t transcript.Turn, answers []answer) {
+	// A reasoning item must have an item after it.
 	messages := t.Messages
-	for last := messages[len(messages)-1]; !last.Body.Has(message.Text, message.Image, message.File, message.Call, message.Opaque); last = messages[len(messages)-1] {
-		r.note(last, "thinking that led to no reply is left out") // a reasoning item must have an item after it
+	for !messages[len(messages)-1].Body.Has(replyKinds...) {
+		r.note(messages[len(messages)-1], "thinking that led to no reply is left out")
 		messages = messages[:len(messages)-1]
 	}
-	// outputs maps each id to the type of its result, and then to the type that its call requires.
+	// outputs maps each call's id to a type of output item. It starts as the type of the stored
+	// result, and is replaced by the type that the call requires as it is sent.
 	outputs := make(map[string]string, len(answers))
 	for _, a := range answers {
 		if a.part != nil {
@@ -34,7 +37,8 @@ func (r *renderer) responsesTurn(t transcript.Turn, answers []answer) {
 			if p.Kind != message.Call {
 				continue
 			}
-			// A built-in tool's output has a shape of its own, so its call keeps its type only with one.
+			// A built-in tool's output has a shape of its own. Without such an output, its call is
+			// sent as a function call.
 			plain := p.Type == "function_call" || p.Type == "custom_tool_call"
 			if native && (plain && strings.HasPrefix(p.Args, `"`) || !plain && outputs[id] == p.Type+"_output") {
 				outputs[id] = p.Type + "_output"
@@ -42,14 +46,14 @@ func (r *renderer) responsesTurn(t transcript.Turn, answers []answer) {
 				continue
 			}
 			outputs[id] = "function_call_output"
-			r.emitAssistant(e, `{"type":"function_call","call_id":`+message.Quote(r.callID(id))+`,"name":`+message.Quote(p.Name)+
-				`,"arguments":`+argumentsString(p)+`}`)
+			r.emitAssistant(e, `{"type":"function_call","call_id":`+message.Quote(r.callID(id))+
+				`,"name":`+message.Quote(p.Name)+`,"arguments":`+argumentsString(p)+`}`)
 		}
 	}
 	for _, a := range answers {
 		r.emit(a.entry, r.responsesOutput(a, outputs[a.id]))
 	}
-	if after := r.leftovers(t); len(after) > 0 {
+	if after := r.nonResultBlocks(t); len(after) > 0 {
 		r.emit(t.Results[0], r.userMessage(after))
 	}
 }

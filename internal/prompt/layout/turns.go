@@ -11,6 +11,9 @@ import (
 // Interrupted stands in for the result of a call that never had one.
 const Interrupted = "[The tool call was interrupted and gave no result.]"
 
+// replyKinds are the kinds of part that count as an assistant's reply. Thinking alone does not.
+var replyKinds = []message.Kind{message.Text, message.Image, message.File, message.Call, message.Opaque}
+
 // answer is a call's result. Its part is nil if the call was interrupted.
 type answer struct {
 	entry *transcript.Entry
@@ -18,6 +21,7 @@ type answer struct {
 	id    string
 }
 
+// conversation emits the summary, if there is one, and then every live turn.
 func (r *renderer) conversation() {
 	turns := r.opening(transcript.Turns(r.w.Live))
 	for _, t := range turns {
@@ -31,7 +35,8 @@ func (r *renderer) conversation() {
 		}
 	}
 	if len(r.items) > 0 && r.items[len(r.items)-1].assistant {
-		r.note(nil, "the conversation ends with the assistant's message, which some models refuse; append a user message first")
+		r.note(nil, "the conversation ends with the assistant's message, which some models refuse; "+
+			"append a user message first")
 	}
 	if r.Format == message.Anthropic && (len(r.items) == 0 || r.items[0].assistant) {
 		r.note(nil, "a user message was added at the start, as the format anthropic requires")
@@ -43,7 +48,8 @@ func (r *renderer) conversation() {
 // opening emits the summary and the restated task, and returns the turns that are left. User
 // messages that were already next to the task join it, so that restating adds no second user turn.
 func (r *renderer) opening(turns []transcript.Turn) []transcript.Turn {
-	c, task := r.w.Compaction, r.w.Task
+	c := r.w.Compaction
+	task := r.w.Task
 	if c == nil {
 		return turns
 	}
@@ -62,7 +68,7 @@ func (r *renderer) opening(turns []transcript.Turn) []transcript.Turn {
 			blocks = append(blocks, r.userBlocks(e)...)
 		}
 	}
-	r.labelled("the summary", r.userMessage(blocks))
+	r.emitLabelled("the summary", r.userMessage(blocks))
 	return turns
 }
 
@@ -90,7 +96,7 @@ func withContent(e *transcript.Entry, content string) string {
 }
 
 func (r *renderer) assistant(t transcript.Turn) {
-	if !t.Has(message.Text, message.Image, message.File, message.Call, message.Opaque) {
+	if !t.Has(replyKinds...) {
 		r.note(t.Messages[0], "thinking that led to no reply is left out")
 		return
 	}
@@ -127,9 +133,10 @@ func (r *renderer) emitAssistant(e *transcript.Entry, json string) {
 	r.items = append(r.items, Item{JSON: json, Message: e.Number, assistant: true})
 }
 
-// groups splits a turn's messages into those sent as one. Each is sent by itself, but for thinking,
-// which goes with what follows it, and from the first call on, since results must come next.
-func groups(messages []*transcript.Entry) [][]*transcript.Entry {
+// messageGroups splits a turn's messages into groups, each of which is sent as one message. Most
+// groups hold one message. Thinking joins the message after it. Everything from the first tool call
+// on is one group, because the results must come directly after the message with their calls.
+func messageGroups(messages []*transcript.Entry) [][]*transcript.Entry {
 	var out [][]*transcript.Entry
 	start := 0
 	for i, e := range messages {
@@ -137,7 +144,8 @@ func groups(messages []*transcript.Entry) [][]*transcript.Entry {
 			break
 		}
 		if e.Format != message.Responses && e.Body.Has(message.Text, message.Opaque) {
-			out, start = append(out, messages[start:i+1]), i+1
+			out = append(out, messages[start:i+1])
+			start = i + 1
 		}
 	}
 	if start < len(messages) {
@@ -146,8 +154,8 @@ func groups(messages []*transcript.Entry) [][]*transcript.Entry {
 	return out
 }
 
-// leftovers returns what a turn's result messages say beside their results.
-func (r *renderer) leftovers(t transcript.Turn) []string {
+// nonResultBlocks returns what a turn's result messages hold other than the results themselves.
+func (r *renderer) nonResultBlocks(t transcript.Turn) []string {
 	var blocks []string
 	for _, e := range t.Results {
 		blocks = append(blocks, r.userBlocks(e)...)

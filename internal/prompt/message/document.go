@@ -31,6 +31,7 @@ type IndexError struct {
 func (e *IndexError) Error() string { return fmt.Sprintf("messages[%d]: %v", e.Index, e.Err) }
 func (e *IndexError) Unwrap() error { return e.Err }
 
+// pointerIndex finds a message's index in the JSON pointer of a syntax error.
 var pointerIndex = regexp.MustCompile(`^(?:/messages|/input|/output)?/(\d+)`)
 
 // Split finds the messages in a request body, a response body, an array of messages, one message,
@@ -64,9 +65,10 @@ func Split(f Format, data []byte) (Document, error) {
 	return doc, nil
 }
 
-// lastEvents end a Responses stream, and hold the whole response.
-var lastEvents = []string{"response.completed", "response.incomplete", "response.failed"}
+// finalStreamEvents end a Responses stream, and hold the whole response.
+var finalStreamEvents = []string{"response.completed", "response.incomplete", "response.failed"}
 
+// add works out from its shape what a top-level JSON value is, and adds the messages in it.
 func (d *Document) add(f Format, value gjson.Result) error {
 	if value.IsArray() {
 		d.addAll(value)
@@ -81,11 +83,13 @@ func (d *Document) add(f Format, value gjson.Result) error {
 	switch {
 	case kind == "error" || kind == "" && !fields["role"].Exists() && first(fields["error"]).Exists():
 		reason := first(value.Get("error.message"), fields["message"], fields["error"])
-		return &IndexError{len(d.Messages), fmt.Errorf("it is a provider's error, not a message: %.300q", reason.String())}
-	case f == Responses && fields["response"].IsObject() && slices.Contains(lastEvents, kind):
+		err := fmt.Errorf("it is a provider's error, not a message: %.300q", reason.String())
+		return &IndexError{len(d.Messages), err}
+	case f == Responses && fields["response"].IsObject() && slices.Contains(finalStreamEvents, kind):
 		return d.add(f, fields["response"])
 	case strings.HasPrefix(kind, "response.") || value.Get("choices.0.delta").Exists():
-		return &IndexError{len(d.Messages), errors.New("it is a piece of a stream; append the whole message once the stream has ended")}
+		err := errors.New("it is a piece of a stream; append the whole message once the stream has ended")
+		return &IndexError{len(d.Messages), err}
 	case f == Anthropic && kind == "message" && fields["role"].Exists() && fields["content"].Exists():
 		// A response. Its other fields (id, model, usage) are refused in a request.
 		d.Messages = append(d.Messages, `{"role":`+fields["role"].Raw+`,"content":`+fields["content"].Raw+`}`)

@@ -48,12 +48,12 @@ func Delete(object, path string) string {
 	return changed
 }
 
-var ownTags = regexp.MustCompile(`(?i)<(\s*/?\s*(?:conversation-summary|runtime-context|context-update|block|` +
+var framingTags = regexp.MustCompile(`(?i)<(\s*/?\s*(?:conversation-summary|runtime-context|context-update|block|` +
 	`system-reminder|system-message|tool-result|history)(?:[\s>/]|$))`)
 
 // Defuse escapes the tags that prompts are framed with, so that text placed inside such a frame
 // can neither close it nor open another.
-func Defuse(text string) string { return ownTags.ReplaceAllString(text, "&lt;$1") }
+func Defuse(text string) string { return framingTags.ReplaceAllString(text, "&lt;$1") }
 
 // Values splits data into its top-level JSON values, each without insignificant white space. On
 // an error, at is the JSON pointer within the value that follows those returned.
@@ -71,7 +71,8 @@ func Values(data []byte) (values []string, at string, err error) {
 		var syntax *jsontext.SyntacticError
 		switch {
 		case errors.As(err, &syntax):
-			return values, string(syntax.JSONPointer), fmt.Errorf("malformed JSON on line %d: %w", line(syntax.ByteOffset), syntax.Err)
+			err = fmt.Errorf("malformed JSON on line %d: %w", line(syntax.ByteOffset), syntax.Err)
+			return values, string(syntax.JSONPointer), err
 		case errors.Is(err, io.EOF):
 			return values, "", nil
 		case err != nil:
@@ -79,7 +80,8 @@ func Values(data []byte) (values []string, at string, err error) {
 		case dec.StackDepth() > MaxDepth:
 			return values, string(dec.StackPointer()), fmt.Errorf("JSON is nested more than %d deep", MaxDepth)
 		case !utf8.ValidString(text[from:dec.InputOffset()]):
-			return values, string(dec.StackPointer()), fmt.Errorf("line %d is not UTF-8; save the input as UTF-8", line(dec.InputOffset()))
+			err = fmt.Errorf("line %d is not UTF-8; save the input as UTF-8", line(dec.InputOffset()))
+			return values, string(dec.StackPointer()), err
 		case len(values) > MaxMessages:
 			return nil, "", fmt.Errorf("the input has more than %d JSON values", MaxMessages)
 		case dec.StackDepth() == 0:
@@ -87,7 +89,8 @@ func Values(data []byte) (values []string, at string, err error) {
 			if err := value.Compact(); err != nil {
 				return values, "", fmt.Errorf("malformed JSON: %w", err)
 			}
-			values, start = append(values, string(value)), dec.InputOffset()
+			values = append(values, string(value))
+			start = dec.InputOffset()
 		}
 	}
 }
@@ -101,11 +104,11 @@ func Object(data []byte) (string, error) {
 	if len(values) != 1 || values[0][0] != '{' {
 		return "", errors.New("want one JSON object")
 	}
-	return wellFormed(values[0]), nil
+	return withoutLoneSurrogates(values[0]), nil
 }
 
-// wellFormed replaces halves of surrogate pairs, which providers refuse, with U+FFFD.
-func wellFormed(raw string) string {
+// withoutLoneSurrogates replaces halves of surrogate pairs, which providers refuse, with U+FFFD.
+func withoutLoneSurrogates(raw string) string {
 	if !strings.Contains(raw, `\ud`) && !strings.Contains(raw, `\uD`) {
 		return raw
 	}
@@ -116,9 +119,9 @@ func wellFormed(raw string) string {
 	return string(value)
 }
 
-// unmarked removes cache marks from a message or block and from the blocks within it. Marks that
-// were right for the request they came in would add up to more than a provider allows.
-func unmarked(object string) string {
+// withoutCacheMarks removes cache marks from a message or block, and from the blocks within it. If
+// each message kept the marks that it came with, they would add up to more than a provider allows.
+func withoutCacheMarks(object string) string {
 	if !strings.Contains(object, `"cache_control"`) || object[0] != '{' {
 		return object
 	}
@@ -129,7 +132,7 @@ func unmarked(object string) string {
 	}
 	var blocks []string
 	for _, block := range content.Array() {
-		blocks = append(blocks, unmarked(block.Raw))
+		blocks = append(blocks, withoutCacheMarks(block.Raw))
 	}
 	return Set(object, "content", List(blocks))
 }

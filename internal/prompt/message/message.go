@@ -146,8 +146,8 @@ func (m *Message) Has(kinds ...Kind) bool {
 // Blank reports whether the message holds nothing at all.
 func (m *Message) Blank() bool { return !m.Has(Text, Image, File, Thinking, Call, Result, Opaque) }
 
-// CheckNew refuses what Parse reads but must not be stored: text that would never be sent, and an
-// item that no provider takes, which would spoil every later request.
+// CheckNew refuses a message that Parse accepts but that must not be stored. Either its text is in
+// a field that would never be sent, or no provider accepts it, so every later request would fail.
 func (m *Message) CheckNew() error {
 	if m.Blank() {
 		for _, name := range []string{"text", "parts", "message", "Content"} {
@@ -159,7 +159,7 @@ func (m *Message) CheckNew() error {
 	if len(m.Parts) != 1 || m.Parts[0].Kind != Opaque || m.Parts[0].JSON != m.JSON {
 		return nil
 	}
-	if kind := m.Parts[0].Type; owners[kind] != "" || kind == "text" {
+	if kind := m.Parts[0].Type; formatOfBlockType[kind] != "" || kind == "text" {
 		return fmt.Errorf("%q is a type of content; put it in the content of a message with a role", kind)
 	}
 	return nil

@@ -14,7 +14,7 @@ func Parse(f Format, raw string) (*Message, error) {
 	if !strings.HasPrefix(raw, "{") {
 		return nil, errors.New("a message must be a JSON object")
 	}
-	m := &Message{Format: f, JSON: unmarked(wellFormed(raw))}
+	m := &Message{Format: f, JSON: withoutCacheMarks(withoutLoneSurrogates(raw))}
 	fields := gjson.Parse(m.JSON).Map()
 	if c := gjson.Get(m.JSON, "content"); c.Exists() {
 		m.content = [2]int{c.Index, c.Index + len(c.Raw)}
@@ -29,27 +29,11 @@ func Parse(f Format, raw string) (*Message, error) {
 		return nil, fmt.Errorf("tool_calls and the role \"tool\" belong to the format %s, not %s", Chat, f)
 	}
 	var err error
-	if m.Parts, err = readContent(f, fields["content"]); err != nil {
+	m.Parts, err = readContent(f, fields["content"])
+	if err != nil {
 		return nil, err
 	}
-	switch role := fields["role"]; {
-	case role.Str == "system" || role.Str == "developer":
-		m.Role = System
-	case role.Str == "user":
-		m.Role = User
-	case role.Str == "assistant":
-		m.Role, m.Commentary = Assistant, fields["phase"].Str == "commentary"
-		if f == Chat {
-			err = m.readChatAssistant(fields)
-		}
-	case f == Chat && (role.Str == "tool" || role.Str == "function"):
-		m.Role, m.legacy = User, role.Str == "function"
-		m.Parts = []Part{{Kind: Result, Type: "tool", JSON: m.JSON, ID: fields["tool_call_id"].String(), Content: m.Parts}}
-	case !role.Exists():
-		err = errors.New("it has no role")
-	default:
-		err = fmt.Errorf("unknown role %.40s for the format %s", role.Raw, f)
-	}
+	err = m.readRole(fields)
 	switch {
 	case err != nil:
 		return nil, err
@@ -61,6 +45,33 @@ func Parse(f Format, raw string) (*Message, error) {
 	return m, nil
 }
 
+// readRole sets the message's role, and reads the fields that only that role has.
+func (m *Message) readRole(fields map[string]gjson.Result) error {
+	switch role := fields["role"]; {
+	case role.Str == "system" || role.Str == "developer":
+		m.Role = System
+	case role.Str == "user":
+		m.Role = User
+	case role.Str == "assistant":
+		m.Role = Assistant
+		m.Commentary = fields["phase"].Str == "commentary"
+		if m.Format == Chat {
+			return m.readChatAssistant(fields)
+		}
+	case m.Format == Chat && (role.Str == "tool" || role.Str == "function"):
+		m.Role = User
+		m.legacy = role.Str == "function"
+		id := fields["tool_call_id"].String()
+		m.Parts = []Part{{Kind: Result, Type: "tool", JSON: m.JSON, ID: id, Content: m.Parts}}
+	case !role.Exists():
+		return errors.New("it has no role")
+	default:
+		return fmt.Errorf("unknown role %.40s for the format %s", role.Raw, m.Format)
+	}
+	return nil
+}
+
+// readChatAssistant adds the parts that Chat keeps outside a message's content.
 func (m *Message) readChatAssistant(fields map[string]gjson.Result) error {
 	for _, name := range []string{"reasoning_content", "reasoning"} {
 		if thought := fields[name]; thought.Str != "" {
@@ -76,7 +87,8 @@ func (m *Message) readChatAssistant(fields map[string]gjson.Result) error {
 	}
 	if old := fields["function_call"]; old.IsObject() {
 		m.legacy = true
-		m.Parts = append(m.Parts, callPart("function", old.Raw, gjson.Result{}, old.Get("name").Str, old.Get("arguments")))
+		call := callPart("function", old.Raw, gjson.Result{}, old.Get("name").Str, old.Get("arguments"))
+		m.Parts = append(m.Parts, call)
 	}
 	calls := fields["tool_calls"]
 	if calls.Type != gjson.Null && !calls.IsArray() {
@@ -110,14 +122,17 @@ func (m *Message) readItem(kind string, fields map[string]gjson.Result) error {
 		p = callPart(kind, m.JSON, fields["call_id"], strings.TrimSuffix(kind, "_call"), args)
 	case "function_call_output", "custom_tool_call_output", "computer_call_output",
 		"local_shell_call_output", "shell_call_output", "apply_patch_call_output":
-		m.Role, p.Kind, p.ID = User, Result, first(fields["call_id"], fields["id"]).String()
+		m.Role = User
+		p.Kind = Result
+		p.ID = first(fields["call_id"], fields["id"]).String()
 		output := fields["output"]
 		if output.Get("type").Str == "computer_screenshot" {
 			p.Content = []Part{mediaPart(Image, "computer_screenshot", "", output.Get("image_url").Str)}
 			break
 		}
 		var err error
-		if p.Content, err = readContent(Responses, output); err != nil {
+		p.Content, err = readContent(Responses, output)
+		if err != nil {
 			if kind == "function_call_output" || kind == "custom_tool_call_output" {
 				return fmt.Errorf("output: %w", err)
 			}
@@ -128,7 +143,9 @@ func (m *Message) readItem(kind string, fields map[string]gjson.Result) error {
 		for _, t := range append(fields["summary"].Array(), fields["content"].Array()...) {
 			texts = append(texts, t.Get("text").Str)
 		}
-		p.Kind, p.Quoted, p.Data = Thinking, Quote(strings.Join(texts, "\n")), fields["encrypted_content"].Str
+		p.Kind = Thinking
+		p.Quoted = Quote(strings.Join(texts, "\n"))
+		p.Data = fields["encrypted_content"].Str
 	case "image_generation_call":
 		p.Data = fields["result"].Str
 	case "mcp_approval_response", "additional_tools", "configuration_update", "compaction_trigger", "item_reference":
@@ -158,19 +175,20 @@ func readContent(f Format, content gjson.Result) ([]Part, error) {
 	return parts, nil
 }
 
-// owners names the format of each type of block that only one format has.
-var owners = map[string]Format{
+// formatOfBlockType names the format of each type of block that only one format has.
+var formatOfBlockType = map[string]Format{
 	"image_url": Chat, "file": Chat,
 	"input_text": Responses, "output_text": Responses, "input_image": Responses, "input_file": Responses,
 	"image": Anthropic, "document": Anthropic, "tool_use": Anthropic, "tool_result": Anthropic,
 }
 
+// readBlock reads one block of a message's content. A block of an unknown type is Opaque.
 func readBlock(f Format, block gjson.Result) (Part, error) {
 	kind := block.Get("type").Str
 	if !block.IsObject() || kind == "" {
 		return Part{}, errors.New("want an object with a type")
 	}
-	if owner, ok := owners[kind]; ok && owner != f {
+	if owner, ok := formatOfBlockType[kind]; ok && owner != f {
 		return Part{}, fmt.Errorf("the type %q belongs to the format %s, not %s", kind, owner, f)
 	}
 	p := Part{Kind: Opaque, Type: kind, JSON: block.Raw}
@@ -184,49 +202,81 @@ func readBlock(f Format, block gjson.Result) (Part, error) {
 			return p, fmt.Errorf(`the format %s has "input_text" and "output_text", not "text"`, f)
 		}
 		p = textPart(kind, block.Raw, text)
-	case "image_url":
-		p = mediaPart(Image, kind, block.Raw, first(block.Get("image_url.url"), block.Get("image_url")).Str)
-		p.Detail = block.Get("image_url.detail").Str
-	case "input_image":
-		p = mediaPart(Image, kind, block.Raw, block.Get("image_url").Str)
-		p.Detail, p.FileID = block.Get("detail").Str, block.Get("file_id").Str
+	case "image_url", "input_image":
+		p = openAIImagePart(kind, block)
 	case "file", "input_file":
-		file := first(block.Get("file"), block)
-		p = mediaPart(File, kind, block.Raw, first(file.Get("file_data"), file.Get("file_url")).Str)
-		if file.Get("file_data").Exists() && p.Data == "" { // bare base64
-			p.URL, p.MediaType, p.Data = "", "application/pdf", p.URL
-		}
-		p.Name, p.FileID = file.Get("filename").Str, file.Get("file_id").Str
+		p = openAIFilePart(kind, block)
 	case "image", "document":
-		source := block.Get("source").Map()
-		if source["type"].Str == "text" && source["data"].Type == gjson.String {
-			return textPart(kind, block.Raw, source["data"]), nil
-		}
-		if source["type"].Str != "content" {
-			p.Kind, p.Name = File, block.Get("title").Str
-			p.URL, p.MediaType, p.Data = source["url"].Str, source["media_type"].Str, source["data"].Str
-		}
-		if kind == "image" {
-			p.Kind = Image
-		}
+		p = anthropicMediaPart(kind, block)
 	case "input_audio":
 		p.Data = block.Get("input_audio.data").Str
 	case "thinking", "redacted_thinking":
 		if f == Anthropic {
-			p.Kind, p.Quoted, p.Data = Thinking, block.Get("thinking").Raw, first(block.Get("signature"), block.Get("data")).Str
+			p.Kind = Thinking
+			p.Quoted = block.Get("thinking").Raw
+			p.Data = first(block.Get("signature"), block.Get("data")).Str
 			p.Blank = p.Data == ""
 		}
 	case "tool_use":
-		if p = callPart(kind, block.Raw, block.Get("id"), block.Get("name").Str, block.Get("input")); p.Name == "" {
+		p = callPart(kind, block.Raw, block.Get("id"), block.Get("name").Str, block.Get("input"))
+		if p.Name == "" {
 			return p, errors.New("the tool_use has no name")
 		}
 	case "tool_result":
 		var err error
-		p.Kind, p.ID, p.IsError = Result, block.Get("tool_use_id").String(), block.Get("is_error").Bool()
+		p.Kind = Result
+		p.ID = block.Get("tool_use_id").String()
+		p.IsError = block.Get("is_error").Bool()
 		p.Content, err = readContent(f, block.Get("content"))
 		return p, err
 	}
 	return p, nil
+}
+
+func openAIImagePart(kind string, block gjson.Result) Part {
+	if kind == "image_url" {
+		p := mediaPart(Image, kind, block.Raw, first(block.Get("image_url.url"), block.Get("image_url")).Str)
+		p.Detail = block.Get("image_url.detail").Str
+		return p
+	}
+	p := mediaPart(Image, kind, block.Raw, block.Get("image_url").Str)
+	p.Detail = block.Get("detail").Str
+	p.FileID = block.Get("file_id").Str
+	return p
+}
+
+func openAIFilePart(kind string, block gjson.Result) Part {
+	file := first(block.Get("file"), block)
+	p := mediaPart(File, kind, block.Raw, first(file.Get("file_data"), file.Get("file_url")).Str)
+	if file.Get("file_data").Exists() && p.Data == "" { // bare base64, not a data URL
+		p.Data = p.URL
+		p.URL = ""
+		p.MediaType = "application/pdf"
+	}
+	p.Name = file.Get("filename").Str
+	p.FileID = file.Get("file_id").Str
+	return p
+}
+
+// anthropicMediaPart reads an image or a document. A plain-text document becomes a Text part, and
+// one that is made of content blocks stays Opaque.
+func anthropicMediaPart(kind string, block gjson.Result) Part {
+	source := block.Get("source").Map()
+	if source["type"].Str == "text" && source["data"].Type == gjson.String {
+		return textPart(kind, block.Raw, source["data"])
+	}
+	p := Part{Kind: Opaque, Type: kind, JSON: block.Raw}
+	if source["type"].Str != "content" {
+		p.Kind = File
+		p.Name = block.Get("title").Str
+		p.URL = source["url"].Str
+		p.MediaType = source["media_type"].Str
+		p.Data = source["data"].Str
+	}
+	if kind == "image" {
+		p.Kind = Image
+	}
+	return p
 }
 
 func textPart(kind, raw string, text gjson.Result) Part {
@@ -241,11 +291,14 @@ func callPart(kind, raw string, id gjson.Result, name string, args gjson.Result)
 	return p
 }
 
+// mediaPart returns an image or a file at a URL. A base64 data URL is split into its type and its data.
 func mediaPart(k Kind, kind, raw, url string) Part {
 	p := Part{Kind: k, Type: kind, JSON: raw, URL: url}
 	if rest, ok := strings.CutPrefix(url, "data:"); ok {
 		if mediaType, data, ok := strings.Cut(rest, ";base64,"); ok {
-			p.URL, p.MediaType, p.Data = "", mediaType, data
+			p.URL = ""
+			p.MediaType = mediaType
+			p.Data = data
 		}
 	}
 	return p

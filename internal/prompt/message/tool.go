@@ -22,12 +22,15 @@ func ParseTools(list string) ([]Tool, error) {
 	tools := []Tool{}
 	seen := map[string]bool{}
 	for i, raw := range array.Array() {
-		t := Tool(strings.Clone(unmarked(wellFormed(raw.Raw)))) // or it would keep a whole request body in memory
+		// Without the copy, a tool would keep a whole request body in memory.
+		t := Tool(strings.Clone(withoutCacheMarks(withoutLoneSurrogates(raw.Raw))))
 		name := t.Name()
 		if !raw.IsObject() || name == "" {
 			return nil, fmt.Errorf("tools[%d]: want an object with a name", i)
 		}
-		if schema := first(raw.Get("function.parameters"), raw.Get("parameters"), raw.Get("input_schema"), raw.Get("inputSchema")); schema.Exists() && !schema.IsObject() {
+		schema := first(raw.Get("function.parameters"), raw.Get("parameters"),
+			raw.Get("input_schema"), raw.Get("inputSchema"))
+		if schema.Exists() && !schema.IsObject() {
 			return nil, fmt.Errorf("tools[%d]: the schema of its parameters must be an object", i)
 		}
 		if seen[name] {
@@ -51,28 +54,31 @@ func (t Tool) Name() string {
 	return ""
 }
 
+// anthropicType matches the types of Anthropic's built-in tools, most of which end in a date.
 var anthropicType = regexp.MustCompile(`_\d{8}$|^mcp_toolset$`)
 
 // In returns the definition in format f, and false if f cannot express it.
 func (t Tool) In(f Format) (string, bool) {
 	fields := gjson.Parse(string(t)).Map()
 	kind := fields["type"].Str
-	var own Format // stays empty for a bare {name, description, parameters or inputSchema}
-	function := kind == "" || kind == "function"
+	var nativeFormat Format // stays empty for a bare {name, description, parameters or inputSchema}
+	isFunction := kind == "" || kind == "function"
 	switch {
 	case fields["function"].IsObject():
-		own, fields = Chat, fields["function"].Map()
+		nativeFormat = Chat
+		fields = fields["function"].Map()
 	case fields["custom"].IsObject():
-		own = Chat
+		nativeFormat = Chat
 	case fields["input_schema"].Exists():
-		own, function = Anthropic, true
+		nativeFormat = Anthropic
+		isFunction = true
 	case anthropicType.MatchString(kind):
-		own = Anthropic
+		nativeFormat = Anthropic
 	case kind != "":
-		own = Responses
+		nativeFormat = Responses
 	}
-	if own == f || !function {
-		return string(t), own == f
+	if nativeFormat == f || !isFunction {
+		return string(t), nativeFormat == f
 	}
 	schema := first(fields["parameters"], fields["input_schema"], fields["inputSchema"]).Raw
 	if !strings.HasPrefix(schema, "{") {

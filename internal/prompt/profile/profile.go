@@ -1,4 +1,4 @@
-// Package profile is the one table of what differs from model to model.
+// Package profile holds the table of what differs between models, such as window sizes and cache rules.
 package profile
 
 import (
@@ -35,9 +35,9 @@ type Profile struct {
 	CacheTTLSeconds int `json:"cache_ttl_seconds"`
 	// Breakpoints is how many cache marks an Anthropic request may carry.
 	Breakpoints int `json:"breakpoints"`
-	// TokenScale turns o200k_base counts into the model's until usage has been reported.
+	// TokenScale is the model's tokens for each o200k_base token. Reported usage replaces it.
 	TokenScale float64 `json:"token_scale"`
-	// BindsThinking says that a thinking block is valid only behind the prompt that produced it.
+	// BindsThinking says that the model refuses a thinking block if the prompt before it has changed.
 	BindsThinking bool `json:"binds_thinking"`
 }
 
@@ -56,8 +56,9 @@ func claude(minPrefix int, binds bool) Profile {
 		CacheTTLSeconds: 300, Breakpoints: 4, TokenScale: 1.2, BindsThinking: binds}
 }
 
-// Windows err on the small side: too small a window compacts early, too large a one is refused
-// by the provider. A Claude model that is not listed is taken to be new, and so to bind thinking.
+// builtin maps prefixes of model names to profiles. Where in doubt it gives the smaller window: that
+// only compacts early, whereas the provider refuses a request that is too large. A Claude model that
+// is not listed is assumed to be new, and new ones bind thinking.
 var builtin = map[string]Profile{
 	"": {Family: Other, Window: 128_000, OutputReserve: 8192, MinPrefixTokens: 1024,
 		CacheTTLSeconds: 300, Breakpoints: 4, TokenScale: 1},

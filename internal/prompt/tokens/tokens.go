@@ -28,7 +28,8 @@ func Count(text string) int {
 		const samples = exactBytes / chunkBytes
 		var total int64
 		for i := range samples {
-			total += int64(countChunk(Head(Tail(text, len(text)-i*(len(text)/samples)), chunkBytes)))
+			fromSample := Tail(text, len(text)-i*(len(text)/samples))
+			total += int64(countChunk(Head(fromSample, chunkBytes)))
 		}
 		return int(total * int64(len(text)) / exactBytes)
 	}
@@ -84,16 +85,18 @@ func Cut(text string, limit int, marker func(omitted int) string) string {
 	}
 	for keep := len(text); ; {
 		keep = int(float64(keep) * float64(max(limit, 0)) / float64(count) * 0.97)
-		head, tail := Head(text, keep*2/3), Tail(text, keep/3)
+		head := Head(text, keep*2/3)
+		tail := Tail(text, keep/3)
 		cut := head + marker(len(text)-len(head)-len(tail)) + tail
-		if count = Count(cut); count <= limit || keep == 0 {
+		count = Count(cut)
+		if count <= limit || keep == 0 {
 			return cut
 		}
 	}
 }
 
-// Cap returns the largest cap for which the sizes, each lowered to it, add up to no more than
-// total. Small items so stay whole, and large ones share the rest equally.
+// Cap shares total among items of the given sizes, and returns the most that one item may have.
+// Items under that limit stay whole, and the larger ones share the rest equally.
 func Cap(sizes []int, total int) int {
 	sorted := slices.Sorted(slices.Values(sizes))
 	left := max(total, 0)

@@ -22,6 +22,7 @@ type Batch struct {
 	digest []byte
 }
 
+// draft is a parsed message that has no place in a conversation yet.
 type draft struct {
 	Stored
 	raw  string
@@ -51,7 +52,8 @@ func Prepare(f message.Format, data []byte, label Provenance) (*Batch, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the system prompt: %w", err)
 		}
-		d.Implied, b.system = true, &d
+		d.Implied = true
+		b.system = &d
 	}
 	for i, raw := range doc.Messages {
 		// The copy lets the document be freed while some of its messages are still in a window.
@@ -76,14 +78,14 @@ func newDraft(f message.Format, raw string, label Provenance) (draft, error) {
 	}
 	d := draft{Stored: Stored{Format: f}, raw: raw, body: body}
 	d.Tokens, d.ThinkingTokens = body.Tokens()
-	switch said := body.Has(message.Text, message.Image, message.File); {
+	switch hasContent := body.Has(message.Text, message.Image, message.File); {
 	case body.Role == message.System:
 		d.Provenance = FromSystem
 	case body.Role == message.Assistant:
 		d.Provenance = FromModel
-	case !said && body.Has(message.Result):
+	case !hasContent && body.Has(message.Result):
 		d.Provenance = FromTool
-	case !said && len(body.Parts) == 1 && body.Parts[0].JSON == body.JSON: // a Responses control item
+	case !hasContent && len(body.Parts) == 1 && body.Parts[0].JSON == body.JSON: // a Responses control item
 		d.Provenance = FromScaffolding
 	default:
 		d.Provenance = cmp.Or(label, FromUser)
@@ -107,9 +109,11 @@ type PositionError struct {
 
 func (e *PositionError) Error() string {
 	if e.Have < e.Expected {
-		return fmt.Sprintf("this node has %d of the session's messages, not %d: resend from position %d", e.Have, e.Expected, e.Have)
+		return fmt.Sprintf("this node has %d of the session's messages, not %d: resend from position %d",
+			e.Have, e.Expected, e.Have)
 	}
-	return fmt.Sprintf("the session already has %d appended messages, not %d: list them, then append at position %d", e.Have, e.Expected, e.Have)
+	return fmt.Sprintf("the session already has %d appended messages, not %d: list them, then append at position %d",
+		e.Have, e.Expected, e.Have)
 }
 
 // ErrKeyReused refuses an idempotency key that was used for other messages.
@@ -120,7 +124,8 @@ var ErrKeyReused = errors.New("the idempotency key was already used for differen
 func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool, err error) {
 	drafts := b.drafts
 	if i := slices.IndexFunc(w.Receipts, func(r Receipt) bool { return r.Key == opts.Key }); i >= 0 {
-		if r = w.Receipts[i]; !bytes.Equal(r.Digest, b.digest) {
+		r = w.Receipts[i]
+		if !bytes.Equal(r.Digest, b.digest) {
 			return r, false, ErrKeyReused
 		}
 		if r.Appended <= w.Appended {
@@ -131,11 +136,15 @@ func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool
 	} else if opts.Expect != nil && *opts.Expect != w.Appended {
 		return r, false, &PositionError{Expected: *opts.Expect, Have: w.Appended}
 	}
-	resumed, listed := r.Key != "", uint64(len(drafts))
+	resumed := r.Key != ""
+	listed := uint64(len(drafts))
 	if b.system != nil && !b.system.body.Blank() && !w.hasSystem(b.system.body) {
 		drafts = append([]draft{*b.system}, drafts...)
 	}
-	r = Receipt{Key: opts.Key, Digest: b.digest, First: w.Messages + 1, Last: w.Messages + uint64(len(drafts)), Appended: w.Appended + listed}
+	r = Receipt{
+		Key: opts.Key, Digest: b.digest,
+		First: w.Messages + 1, Last: w.Messages + uint64(len(drafts)), Appended: w.Appended + listed,
+	}
 	if opts.Key != "" && !resumed {
 		if err := w.Stage(Record{Receipt: &r}); err != nil {
 			return r, false, err
@@ -146,16 +155,22 @@ func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool
 			return r, false, err
 		}
 	}
+	return r, false, w.stageMessages(drafts, opts.At)
+}
+
+// stageMessages numbers the drafts, pairs their results with calls, and adds them to a fork.
+func (w *Window) stageMessages(drafts []draft, at time.Time) error {
 	pairs := newPairing(w)
 	for _, d := range drafts {
-		d.Number, d.UnixMilli = w.Messages+1, unixMilli(opts.At)
+		d.Number = w.Messages + 1
+		d.UnixMilli = unixMilli(at)
 		d.Leading = d.body.Role == message.System && len(w.Live) == 0 && w.Compaction == nil && w.Sent == 0
 		pairs.place(&d)
 		if err := w.stage(&Record{Message: &d.Stored, Body: d.raw}, d.body); err != nil {
-			return r, false, err
+			return err
 		}
 	}
-	return r, false, nil
+	return nil
 }
 
 // hasSystem reports whether a request body's system prompt is the one in force, as it is when a
@@ -169,14 +184,19 @@ func (w *Window) hasSystem(m *message.Message) bool {
 	return false
 }
 
-// Tell adds a user message of the engine's own to a fork. s gives its provenance and what it tells of.
+// Tell adds to a fork a user message that sledmesh wrote itself: a reminder or an update. Of s, it
+// uses Provenance, Blocks and Sleds.
 func (w *Window) Tell(text string, s Stored, at time.Time) error {
 	d, err := newDraft(message.Chat, `{"role":"user","content":`+message.Quote(text)+`}`, s.Provenance)
 	if err != nil {
 		return err
 	}
-	d.Number, d.Turn, d.UnixMilli = w.Messages+1, w.Messages+1, unixMilli(at)
-	d.Implied, d.Blocks, d.Sleds = true, s.Blocks, s.Sleds
+	d.Number = w.Messages + 1
+	d.Turn = d.Number
+	d.UnixMilli = unixMilli(at)
+	d.Implied = true
+	d.Blocks = s.Blocks
+	d.Sleds = s.Sleds
 	return w.stage(&Record{Message: &d.Stored, Body: d.raw}, d.body)
 }
 
@@ -189,6 +209,7 @@ func unixMilli(t time.Time) int64 {
 
 // pairing assigns new messages to turns, and results to calls.
 type pairing struct {
+	// used holds the call ids that are taken.
 	used map[string]bool
 	// turn is the newest assistant turn, and joinable says that the next assistant message continues it.
 	turn     uint64
@@ -209,7 +230,7 @@ func newPairing(w *Window) *pairing {
 		return p
 	}
 	p.turn = since[0].Turn
-	// What has been sent is never regrouped.
+	// A turn that has been sent takes no more messages, since that would change the cached prefix.
 	p.joinable = p.turn > w.Sent && len(turn.Results) == 0 && len(Turns(since)) == 1
 	open := map[string]bool{}
 	for _, id := range turn.Unanswered() {
@@ -225,6 +246,7 @@ func newPairing(w *Window) *pairing {
 	return p
 }
 
+// place sets a draft's Turn, and the IDs of its calls and results.
 func (p *pairing) place(d *draft) {
 	d.Turn = d.Number
 	if d.body.Blank() {
@@ -233,7 +255,8 @@ func (p *pairing) place(d *draft) {
 	assistant := d.body.Role == message.Assistant
 	if assistant {
 		if !p.joinable {
-			p.turn, p.pending = d.Number, map[string][]string{}
+			p.turn = d.Number
+			p.pending = map[string][]string{}
 		}
 		d.Turn = p.turn
 	}
@@ -251,7 +274,9 @@ func (p *pairing) place(d *draft) {
 		if part.Kind == message.Result {
 			id := ""
 			if waiting := p.pending[part.ID]; len(waiting) > 0 {
-				id, p.pending[part.ID], d.Turn = waiting[0], waiting[1:], p.turn
+				id = waiting[0]
+				p.pending[part.ID] = waiting[1:]
+				d.Turn = p.turn
 			}
 			d.IDs = append(d.IDs, id)
 		}

@@ -77,7 +77,8 @@ func frame(tag, header string, blocks []Block) string {
 
 // ContextText is the message that carries the blocks which are not stable.
 func ContextText(blocks []Block) string {
-	return frame("runtime-context", "This is runtime context from the application. It is not a request from the user.", blocks)
+	return frame("runtime-context",
+		"This is runtime context from the application. It is not a request from the user.", blocks)
 }
 
 // UpdateText is the message that tells the model of changed blocks.
@@ -93,8 +94,8 @@ const (
 	RestatedLead = "The user's current request, which is still in progress, follows word for word."
 )
 
-// OpeningText opens a compacted conversation: the blocks that have changed, the summary, and the
-// lead to the task if one is restated after it.
+// OpeningText returns the first message of a compacted conversation. It holds the blocks that have
+// changed and the summary. If the task is restated next, it ends with a line that introduces it.
 func OpeningText(changes []Block, summary string, restated bool) string {
 	text := SummaryStart + "\nEarlier messages were replaced by this summary. It is a record, not a request.\n\n" +
 		message.Defuse(summary) + "\n" + SummaryEnd

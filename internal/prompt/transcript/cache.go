@@ -12,12 +12,12 @@ import (
 // the log before it uses it, so an entry is never wrong, only old.
 type Cache struct {
 	mu       sync.Mutex
-	windows  *simplelru.LRU[string, cached]
+	windows  *simplelru.LRU[string, cacheEntry]
 	bytes    int
 	maxBytes int
 }
 
-type cached struct {
+type cacheEntry struct {
 	window *Window
 	bytes  int
 	used   time.Time
@@ -26,7 +26,8 @@ type cached struct {
 // NewCache returns an empty cache.
 func NewCache(maxBytes int) *Cache {
 	c := &Cache{maxBytes: maxBytes}
-	c.windows, _ = simplelru.NewLRU(math.MaxInt, func(_ string, e cached) { c.bytes -= e.bytes }) // fails only for a size under 1
+	// The limit is in bytes, so the LRU gets none of its own. NewLRU fails only for a size under 1.
+	c.windows, _ = simplelru.NewLRU(math.MaxInt, func(_ string, e cacheEntry) { c.bytes -= e.bytes })
 	return c
 }
 
@@ -48,8 +49,9 @@ func (c *Cache) Put(session string, w *Window, now time.Time) {
 	if size > c.maxBytes {
 		return
 	}
-	c.windows.Add(session, cached{w, size, now})
-	for c.bytes += size; c.bytes > c.maxBytes; {
+	c.windows.Add(session, cacheEntry{w, size, now})
+	c.bytes += size
+	for c.bytes > c.maxBytes {
 		c.windows.RemoveOldest()
 	}
 }

@@ -46,29 +46,29 @@ func At(log Log, position uint64) (r *Record, err error) {
 var errOtherBranch = errors.New("a record does not follow the one before it")
 
 // Load returns the window at the end of log. It reads nothing that the last compaction replaced.
-// known, if not nil, is an earlier result: if log still continues it, only the rest is read.
-func Load(log Log, known *Window) (*Window, error) {
+// cached may be an earlier result of Load. If log still continues it, only the newer records are read.
+func Load(log Log, cached *Window) (*Window, error) {
 	end := log.Len()
 	if end == 0 {
 		return &Window{}, nil
 	}
-	if known != nil && known.Position == end {
+	if cached != nil && cached.Position == end {
 		same := false
 		err := log.Read(end, end, func(_ uint64, data []byte) error {
-			same = len(data) > sumLength && binary.BigEndian.Uint64(data[1:]) == known.sum
+			same = len(data) > prefixLength && binary.BigEndian.Uint64(data[1:]) == cached.sum
 			return nil
 		})
 		if same || err != nil {
-			return known, err
+			return cached, err
 		}
 	}
 	last, err := At(log, end)
 	if err != nil {
 		return nil, err
 	}
-	if known != nil && known.Position < end && last.checkpoint <= known.Position {
-		w := known.Fork()
-		if err := w.follow(log); !errors.Is(err, errOtherBranch) {
+	if cached != nil && cached.Position < end && last.checkpoint <= cached.Position {
+		w := cached.Fork()
+		if err := w.applyRest(log); !errors.Is(err, errOtherBranch) {
 			return w, err
 		}
 	}
@@ -78,17 +78,17 @@ func Load(log Log, known *Window) (*Window, error) {
 			return nil, err
 		}
 	}
-	return w, w.follow(log)
+	return w, w.applyRest(log)
 }
 
-// follow applies the records after the window's position.
-func (w *Window) follow(log Log) error {
+// applyRest applies the records after the window's position.
+func (w *Window) applyRest(log Log) error {
 	err := log.Read(w.Position+1, log.Len(), func(position uint64, data []byte) error {
 		r, err := Decode(data)
 		if err != nil {
 			return err
 		}
-		if r.sum != chain(w.sum, data) {
+		if r.sum != chainSum(w.sum, data) {
 			return fmt.Errorf("%w: at %d, %w", ErrDamaged, position, errOtherBranch)
 		}
 		return w.apply(position, r, nil)
@@ -125,7 +125,8 @@ func (w *Window) restore(log Log, at uint64) error {
 	if c.Tail != 0 {
 		err := log.Read(c.Tail, at-1, func(position uint64, data []byte) error {
 			r, err := Decode(data)
-			if err != nil || (r.Message == nil && r.Cut == nil) { // the checkpoint holds the effect of the rest
+			// The checkpoint's State already holds the effect of the other kinds of record.
+			if err != nil || (r.Message == nil && r.Cut == nil) {
 				return err
 			}
 			return w.apply(position, r, nil)

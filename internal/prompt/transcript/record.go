@@ -1,7 +1,17 @@
-// Package transcript is a conversation as an append-only log of records, and the Window that
-// those records fold into. Whatever depends on when a message arrived (which call a result
-// answers, what was cut, what was summarised) is decided once and stored, so every replica and
-// every later version reads the same conversation.
+// Package transcript stores a conversation as an append-only log of records. Applying the records
+// in order gives a Window, which is what the next request is built from.
+//
+// Some decisions depend on when a message arrived: which call a result answers, what was cut, and
+// what was summarised. Each is made once and stored, so that every replica and every later version
+// reads the same conversation.
+//
+// Words used here:
+//   - A position counts records from 1, and a number counts messages from 1.
+//   - The head is the system prompt and the tools, which start every request.
+//   - A compaction replaces the older messages with a summary. The messages after it are live.
+//   - A reminder is a message that tells the model of new pipeline events.
+//   - An update is a message that tells the model of changes to the system prompt's blocks.
+//   - The task is the user's latest request, until the model gives a final answer.
 package transcript
 
 import (
@@ -68,10 +78,11 @@ type Stored struct {
 	IDs []string `json:"ids,omitempty"`
 	// Leading marks a system message that came before the conversation. It is never summarised.
 	Leading bool `json:"leading,omitempty"`
-	// Implied marks a message that the caller did not list, and that its position does not count:
-	// a reminder, an update, or a request body's system prompt.
+	// Implied marks a message that was not in the caller's list: a reminder, an update, or a request
+	// body's system prompt. It is not counted in State.Appended.
 	Implied bool `json:"implied,omitempty"`
-	// Blocks are what an update changes. Sleds are those whose events a reminder tells of.
+	// Blocks is set in an update, to the blocks that changed. Sleds is set in a reminder, to the
+	// sleds that its events came from.
 	Blocks []Block  `json:"blocks,omitempty"`
 	Sleds  []string `json:"sleds,omitempty"`
 }
@@ -104,7 +115,7 @@ type Block struct {
 	Text   string `json:"text"`
 }
 
-// Head is what leads every request, fixed when the first one is built.
+// Head is the system prompt and the tools. It is fixed when the first request is built.
 type Head struct {
 	Persona string  `json:"persona,omitempty"`
 	Blocks  []Block `json:"blocks,omitempty"`
@@ -116,8 +127,9 @@ type Head struct {
 	ThinkingFrom uint64 `json:"thinking_from,omitempty"`
 }
 
-// Compaction says that the record's body stands for messages 1 to Through, bar leading system
-// messages. It is also a checkpoint: with the records that it points to, it replaces all before it.
+// Compaction says that the record's body is a summary which replaces messages 1 to Through, except
+// the leading system messages. It is also a checkpoint: a window can be loaded from it, the records
+// that it points to and those after it, without reading any others.
 type Compaction struct {
 	Through    uint64 `json:"through"`
 	Summarizer string `json:"summarizer"`
@@ -126,9 +138,9 @@ type Compaction struct {
 	Tokens int `json:"tokens"`
 	// Notes is the summariser's own memory, handed back to it at the next compaction.
 	Notes json.RawMessage `json:"notes,omitempty"`
-	// Changes are the blocks that differ from the head's by now.
+	// Changes are the blocks that have changed since the head was fixed.
 	Changes []Block `json:"changes,omitempty"`
-	// Task is the position of the message that is restated, or 0.
+	// Task is the position of the user's request that is repeated after the summary, or 0.
 	Task uint64 `json:"task,omitempty"`
 
 	// Pinned are the positions of the leading system messages, the tools and the head.
@@ -142,12 +154,13 @@ type Compaction struct {
 // holds only what is new since the same model's last request.
 type Request struct {
 	cachewatch.Key
-	// Kept is how many of the last request's hashes come before Hashes, which are 4 bytes each.
+	// Kept is how many hashes at the start are the same as the last request's. Hashes holds the
+	// rest, at 4 bytes each.
 	Kept   int    `json:"kept,omitempty"`
 	Hashes []byte `json:"hashes,omitempty"`
 	// Difference names the first item that the last request had and this one does not.
 	Difference string `json:"difference,omitempty"`
-	// Tokens is the request's size before any correction.
+	// Tokens is the request's size as counted here, before it is scaled to the model's tokens.
 	Tokens int `json:"tokens"`
 	// Window and Reserve are what it was built to fit.
 	Window  int `json:"window,omitempty"`
@@ -171,7 +184,7 @@ type Usage struct {
 type Receipt struct {
 	Key    string `json:"key"`
 	Digest []byte `json:"digest"`
-	// First and Last are the numbers of its messages; Appended is the caller's position after it.
+	// First and Last are the numbers of its messages. Appended is State.Appended after it.
 	First    uint64 `json:"first"`
 	Last     uint64 `json:"last"`
 	Appended uint64 `json:"appended"`
@@ -180,8 +193,8 @@ type Receipt struct {
 // A record is: version (1 byte), sum (8), checkpoint (uvarint), length of the JSON header
 // (uvarint), header, body. Fields may be added to the header; any other change needs a new version.
 const (
-	version   = 1
-	sumLength = 1 + 8
+	version      = 1
+	prefixLength = 1 + 8 // the version and the sum
 )
 
 // ErrDamaged reports records that cannot be read.
@@ -193,37 +206,40 @@ func (r *Record) encode(previous uint64) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encode record: %w", err)
 	}
-	data := make([]byte, sumLength, sumLength+2*binary.MaxVarintLen64+len(header)+len(r.Body))
+	data := make([]byte, prefixLength, prefixLength+2*binary.MaxVarintLen64+len(header)+len(r.Body))
 	data[0] = version
 	data = binary.AppendUvarint(data, r.checkpoint)
 	data = binary.AppendUvarint(data, uint64(len(header)))
 	data = append(append(data, header...), r.Body...)
-	r.sum = chain(previous, data)
+	r.sum = chainSum(previous, data)
 	binary.BigEndian.PutUint64(data[1:], r.sum)
 	return data, nil
 }
 
-func chain(previous uint64, data []byte) uint64 {
+// chainSum hashes an encoded record together with the sum of the record before it.
+func chainSum(previous uint64, data []byte) uint64 {
 	h := sha256.New()
 	h.Write(binary.BigEndian.AppendUint64(nil, previous))
-	h.Write(data[sumLength:])
+	h.Write(data[prefixLength:])
 	return binary.BigEndian.Uint64(h.Sum(nil))
 }
 
 // Decode reads a record. It keeps no reference to data.
 func Decode(data []byte) (*Record, error) {
-	if len(data) <= sumLength {
+	if len(data) <= prefixLength {
 		return nil, fmt.Errorf("%w: a record is cut short", ErrDamaged)
 	}
 	if data[0] != version {
-		return nil, fmt.Errorf("%w: a record has version %d, and this node reads %d; upgrade it", ErrDamaged, data[0], version)
+		return nil, fmt.Errorf("%w: a record has version %d, and this node reads %d; upgrade it",
+			ErrDamaged, data[0], version)
 	}
 	r := &Record{sum: binary.BigEndian.Uint64(data[1:])}
-	rest := data[sumLength:]
+	rest := data[prefixLength:]
 	var length uint64
 	for _, field := range []*uint64{&r.checkpoint, &length} {
 		var n int
-		if *field, n = binary.Uvarint(rest); n <= 0 {
+		*field, n = binary.Uvarint(rest)
+		if n <= 0 {
 			return nil, fmt.Errorf("%w: a record is cut short", ErrDamaged)
 		}
 		rest = rest[n:]

@@ -161,7 +161,8 @@ func TestCacheHoldsNoIdleSessionAndNoMoreThanItsBytes(t *testing.T) {
 	if n, _ := c.Size(); n != 3 || c.Get("b") != nil {
 		t.Errorf("%d windows; b is %v", n, c.Get("b"))
 	}
-	if c.Expire(start.Add(3 * time.Minute)); c.Get("c") != nil || c.Get("a") == nil {
+	c.Expire(start.Add(3 * time.Minute))
+	if c.Get("c") != nil || c.Get("a") == nil {
 		t.Error("want c expired and a kept")
 	}
 	c.Expire(start.Add(time.Hour))

@@ -41,7 +41,8 @@ func (e *Entry) Parts() iter.Seq2[*message.Part, string] {
 	return func(yield func(*message.Part, string) bool) {
 		ids := e.IDs
 		for i := range e.Body.Parts {
-			p, id := &e.Body.Parts[i], ""
+			p := &e.Body.Parts[i]
+			id := ""
 			if (p.Kind == message.Call || p.Kind == message.Result) && len(ids) > 0 {
 				id, ids = ids[0], ids[1:]
 			}
@@ -54,7 +55,8 @@ func (e *Entry) Parts() iter.Seq2[*message.Part, string] {
 
 // IsRequest reports whether the entry is something that a user asked for.
 func (e *Entry) IsRequest() bool {
-	return (e.Provenance == FromUser || e.Provenance == FromRestated) && e.Body.Has(message.Text, message.Image, message.File, message.Opaque)
+	return (e.Provenance == FromUser || e.Provenance == FromRestated) &&
+		e.Body.Has(message.Text, message.Image, message.File, message.Opaque)
 }
 
 // Has reports whether one of the turn's own messages has a part of one of the kinds.
@@ -110,8 +112,9 @@ func (w *Window) Waiting() bool {
 	return open && len(round.Unanswered()) > 0
 }
 
-// ThinkingBoundary returns the first message whose thinking survives a change to what precedes
-// it: that of the round in progress, which the model needs to finish it, or else none so far.
+// ThinkingBoundary returns the first message whose thinking is still sent after the start of the
+// prompt has been rewritten. The model needs the thinking of the tool round in progress to finish
+// that round. If there is no such round, only future messages keep their thinking.
 func (w *Window) ThinkingBoundary() uint64 {
 	if round, open := w.OpenRound(); open {
 		return round.Messages[0].Number
@@ -121,10 +124,12 @@ func (w *Window) ThinkingBoundary() uint64 {
 
 // TaskInFlight returns the newest user request if no final answer follows it, or nil.
 func (w *Window) TaskInFlight() *Entry {
-	task, since := w.Task, w.Live
+	task := w.Task
+	since := w.Live
 	for i, e := range slices.Backward(w.Live) {
 		if e.IsRequest() {
-			task, since = e, w.Live[i+1:]
+			task = e
+			since = w.Live[i+1:]
 			break
 		}
 	}
@@ -174,7 +179,8 @@ func (w *Window) Tokens() int {
 	return n
 }
 
-// Repairs returns how the entry changes the number of calls and results that have no partner.
+// Repairs returns how the entry changes the number of calls and results that have no partner. A call
+// or an unmatched result adds one. A result that answers a call takes one away.
 func (e *Entry) Repairs() int {
 	n := len(e.IDs)
 	if e.Body.Role != message.Assistant {

@@ -19,30 +19,31 @@ type Entry struct {
 	Body *message.Message
 	// Cut says that Body and Tokens are those of a shortened form.
 	Cut bool
-	// Position is that of its record, and Sum identifies the log up to there.
+	// Position is the position of its record. Sum is the hash of the log up to that record.
 	Position, Sum uint64
 }
 
 // Model is what a session knows of its requests to one model.
 type Model struct {
 	cachewatch.Key
-	// These are the last request's.
+	// Hashes, Tokens, Window and Reserve describe the last request, as in Request.
 	Hashes  []byte `json:"hashes,omitempty"`
 	Tokens  int    `json:"tokens,omitempty"`
 	Window  int    `json:"window,omitempty"`
 	Reserve int    `json:"reserve,omitempty"`
-	// Fresh says that the last request has not been reported yet, and Known that the one last
-	// reported was built here. Difference is the first that has arisen since.
-	Fresh      bool   `json:"fresh,omitempty"`
-	Known      bool   `json:"known,omitempty"`
-	Difference string `json:"difference,omitempty"`
+	// AwaitsUsage says that the response to the last request has not been reported yet.
+	// ReportedBuiltHere says that the last reported response was to a request built here.
+	// Difference names the first change of prefix since that report, if there was one.
+	AwaitsUsage       bool   `json:"fresh,omitempty"`
+	ReportedBuiltHere bool   `json:"known,omitempty"`
+	Difference        string `json:"difference,omitempty"`
 	// Counted and Reported are the size of one request as counted here and by the provider.
 	Counted  int `json:"counted,omitempty"`
 	Reported int `json:"reported,omitempty"`
-	// Compacted says that there was a compaction after the last request, and Stale that there was
-	// one after the request which Counted measures.
-	Compacted bool `json:"compacted,omitempty"`
-	Stale     bool `json:"stale,omitempty"`
+	// Compacted says that there was a compaction after the last request. CountOutdated says that
+	// there was one after the request that Counted measures.
+	Compacted     bool `json:"compacted,omitempty"`
+	CountOutdated bool `json:"stale,omitempty"`
 }
 
 // State is the part of a window that a compaction stores. Its slices are replaced, never changed.
@@ -52,7 +53,8 @@ type State struct {
 	Appended uint64 `json:"appended"`
 	// Sent is the newest message that has been in a request.
 	Sent uint64 `json:"sent,omitempty"`
-	// Sealed is the newest turn whose unanswered calls are interrupted for good.
+	// Sealed is the newest turn that takes no more results, because a request has already sent
+	// its unanswered calls as interrupted.
 	Sealed uint64 `json:"sealed,omitempty"`
 	// ThinkingFrom is the first message whose Anthropic thinking blocks are still sent.
 	ThinkingFrom uint64 `json:"thinking_from,omitempty"`
@@ -62,7 +64,7 @@ type State struct {
 	Blocks []Block `json:"blocks,omitempty"`
 	// Cursor says how far this branch of the conversation has been told of events.
 	Cursor string `json:"cursor,omitempty"`
-	// Sleds are all whose events a reminder has ever told of, sorted.
+	// Sleds names every sled whose events have been in a reminder, in sorted order.
 	Sleds     []string         `json:"sleds,omitempty"`
 	Receipts  []Receipt        `json:"receipts,omitempty"`
 	Responses []string         `json:"responses,omitempty"`
@@ -75,7 +77,7 @@ type State struct {
 // Staged records.
 type Window struct {
 	State
-	// Position is that of the last record; the first is 1.
+	// Position is the position of the last record. The first record is at 1.
 	Position uint64
 	// Head is nil until a request has been built.
 	Head *Head
@@ -88,15 +90,17 @@ type Window struct {
 	Summary    string
 	Task       *Entry
 
-	sum, checkpoint uint64
-	headAt, toolsAt uint64
-	staged          [][]byte
+	sum, checkpoint uint64   // as in the last record
+	headAt, toolsAt uint64   // the positions of the records that set Head and Tools
+	staged          [][]byte // the encoded records added since Fork
 }
 
 // Fork returns a copy to add records to.
 func (w *Window) Fork() *Window {
 	fork := *w
-	fork.System, fork.Live, fork.staged = slices.Clone(w.System), slices.Clone(w.Live), nil
+	fork.System = slices.Clone(w.System)
+	fork.Live = slices.Clone(w.Live)
+	fork.staged = nil
 	return &fork
 }
 
@@ -168,20 +172,26 @@ func (w *Window) stage(r *Record, parsed *message.Message) error {
 	return w.apply(w.Position+1, r, parsed)
 }
 
-// apply folds a record into the window. parsed, if not nil, is its body.
+// apply changes the window as a record says. If parsed is not nil, it is the record's body.
 func (w *Window) apply(position uint64, r *Record, parsed *message.Message) error {
-	w.Position, w.sum, w.checkpoint = position, r.sum, r.checkpoint
+	w.Position = position
+	w.sum = r.sum
+	w.checkpoint = r.checkpoint
 	switch {
 	case r.Message != nil:
 		return w.applyMessage(r, parsed)
 	case r.Cut != nil:
 		return w.applyCut(r)
 	case r.Tools != nil:
-		w.Tools, w.toolsAt = r.Tools.Tools, position
+		w.Tools = r.Tools.Tools
+		w.toolsAt = position
 	case r.Head != nil:
-		w.Head, w.headAt, w.Blocks = r.Head, position, r.Head.Blocks
+		w.Head = r.Head
+		w.headAt = position
+		w.Blocks = r.Head.Blocks
 		if r.Head.ThinkingFrom != 0 {
-			w.ThinkingFrom, w.Rewritten = max(w.ThinkingFrom, r.Head.ThinkingFrom), position
+			w.ThinkingFrom = max(w.ThinkingFrom, r.Head.ThinkingFrom)
+			w.Rewritten = position
 		}
 	case r.Compaction != nil:
 		w.applyCompaction(r)
@@ -192,14 +202,16 @@ func (w *Window) apply(position uint64, r *Record, parsed *message.Message) erro
 	case r.Receipt != nil:
 		w.Receipts = appendBounded(w.Receipts, *r.Receipt, maxReceipts)
 	default:
-		return fmt.Errorf("%w: record %d is of a kind that this node does not know; upgrade it", ErrDamaged, position)
+		return fmt.Errorf("%w: record %d is of a kind that this node does not know; upgrade it",
+			ErrDamaged, position)
 	}
 	return nil
 }
 
 func (w *Window) applyMessage(r *Record, parsed *message.Message) (err error) {
 	if parsed == nil {
-		if parsed, err = message.Parse(r.Message.Format, r.Body); err != nil {
+		parsed, err = message.Parse(r.Message.Format, r.Body)
+		if err != nil {
 			return fmt.Errorf("%w: message %d: %w", ErrDamaged, r.Message.Number, err)
 		}
 	}
@@ -230,14 +242,16 @@ func (w *Window) Index(number uint64) (int, bool) {
 func (w *Window) applyCut(r *Record) error {
 	i, ok := w.Index(r.Cut.Number)
 	if !ok {
-		return nil // since summarised
+		return nil // the message has been summarised since it was cut
 	}
 	e := *w.Live[i]
 	body, err := message.Parse(e.Format, r.Body)
 	if err != nil {
 		return fmt.Errorf("%w: the cut of message %d: %w", ErrDamaged, e.Number, err)
 	}
-	e.Body, e.Tokens, e.Cut = body, r.Cut.Tokens, true
+	e.Body = body
+	e.Tokens = r.Cut.Tokens
+	e.Cut = true
 	w.Live[i] = &e
 	return nil
 }
@@ -252,20 +266,28 @@ func (w *Window) applyCompaction(r *Record) {
 	}
 	tail, _ := w.Index(c.Through + 1)
 	w.Live = slices.Clone(w.Live[tail:])
-	w.Compaction, w.Summary, w.State = c, r.Body, c.State
+	w.Compaction = c
+	w.Summary = r.Body
+	w.State = c.State
 }
 
 func (w *Window) applyRequest(r *Request) {
 	m := w.Model(r.Key)
 	if m.Compacted {
-		// A response to a request from before the compaction may have raised the mark again.
+		// A response to a request from before the compaction may have reported the old prefix
+		// as cached again.
 		w.Watch = w.Watch.Compacted()
 	}
 	m.Hashes = slices.Concat(m.Hashes[:min(4*r.Kept, len(m.Hashes))], r.Hashes)
-	m.Window, m.Reserve = r.Window, r.Reserve
-	m.Tokens, m.Fresh, m.Compacted, m.Difference = r.Tokens, true, false, cmp.Or(m.Difference, r.Difference)
+	m.Window = r.Window
+	m.Reserve = r.Reserve
+	m.Tokens = r.Tokens
+	m.AwaitsUsage = true
+	m.Compacted = false
+	m.Difference = cmp.Or(m.Difference, r.Difference)
 	w.setModel(m)
-	w.Sent, w.Cursor = w.Messages, cmp.Or(r.Cursor, w.Cursor)
+	w.Sent = w.Messages
+	w.Cursor = cmp.Or(r.Cursor, w.Cursor)
 	if !w.Waiting() {
 		w.Sealed = w.Messages
 	}
@@ -277,15 +299,19 @@ func (w *Window) applyUsage(u *Usage) {
 		w.Responses = appendBounded(w.Responses, u.ID, maxReceipts)
 	}
 	if m := w.Model(u.Key); u.Total() > 0 && m.Hashes != nil {
-		if m.Fresh {
-			m.Counted, m.Reported, m.Stale = m.Tokens, u.Total(), m.Compacted
+		if m.AwaitsUsage {
+			m.Counted = m.Tokens
+			m.Reported = u.Total()
+			m.CountOutdated = m.Compacted
 		}
-		m.Known, m.Fresh, m.Difference = m.Fresh, false, ""
+		m.ReportedBuiltHere = m.AwaitsUsage
+		m.AwaitsUsage = false
+		m.Difference = ""
 		w.setModel(m)
 	}
 }
 
-// StageCompaction completes c with what makes it a checkpoint, and adds it to a fork.
+// StageCompaction fills in the fields that make c a checkpoint, and adds it to a fork.
 func (w *Window) StageCompaction(c Compaction, summary string) error {
 	for _, e := range w.System {
 		c.Pinned = append(c.Pinned, e.Position)
@@ -304,7 +330,8 @@ func (w *Window) StageCompaction(c Compaction, summary string) error {
 	c.State.Watch = w.Watch.Compacted()
 	c.State.Models = slices.Clone(w.Models)
 	for i := range c.State.Models {
-		c.State.Models[i].Compacted, c.State.Models[i].Stale = true, true
+		c.State.Models[i].Compacted = true
+		c.State.Models[i].CountOutdated = true
 	}
 	return w.Stage(Record{Compaction: &c, Body: summary})
 }

@@ -1,4 +1,4 @@
-// Package prompttest judges request bodies as a provider would. It is for tests, and shares no
+// Package prompttest checks request bodies as a provider would. It is for tests, and shares no
 // code with the renderer that it checks.
 package prompttest
 
@@ -27,11 +27,11 @@ func Validate(format string, body []byte) error {
 	}
 	switch format {
 	case "openai-chat":
-		return chat(request["messages"].Array())
+		return validateChat(request["messages"].Array())
 	case "openai-responses":
-		return responses(request["input"].Array())
+		return validateResponses(request["input"].Array())
 	case "anthropic":
-		return anthropic(request)
+		return validateAnthropic(request)
 	}
 	return fmt.Errorf("unknown format %q", format)
 }
@@ -47,20 +47,21 @@ func hasContent(content gjson.Result) bool {
 	return false
 }
 
-func chat(messages []gjson.Result) error {
-	open, seen := map[string]bool{}, map[string]bool{}
+func validateChat(messages []gjson.Result) error {
+	unanswered, seen := map[string]bool{}, map[string]bool{}
 	for i, raw := range messages {
 		m := raw.Map()
-		role, calls := m["role"].Str, m["tool_calls"].Array()
+		role := m["role"].Str
+		calls := m["tool_calls"].Array()
 		switch {
-		case role == "tool" && !open[m["tool_call_id"].Str]:
+		case role == "tool" && !unanswered[m["tool_call_id"].Str]:
 			return fmt.Errorf("messages[%d]: a result without a call", i)
 		case role == "tool" && (m["content"].Type == gjson.Null || m["content"].Get(`#(type!="text")`).Exists()):
 			return fmt.Errorf("messages[%d]: a result must be text", i)
 		case role == "tool":
-			delete(open, m["tool_call_id"].Str)
-		case len(open) > 0:
-			return fmt.Errorf("messages[%d]: comes before the results of %v", i, open)
+			delete(unanswered, m["tool_call_id"].Str)
+		case len(unanswered) > 0:
+			return fmt.Errorf("messages[%d]: comes before the results of %v", i, unanswered)
 		case role != "system" && role != "developer" && role != "user" && role != "assistant":
 			return fmt.Errorf("messages[%d]: unknown role %q", i, role)
 		case len(calls) == 0 && !hasContent(m["content"]) && m["refusal"].Str == "":
@@ -77,21 +78,22 @@ func chat(messages []gjson.Result) error {
 			if call.Get("function.arguments").Type != gjson.String && !call.Get("custom").Exists() {
 				return fmt.Errorf("messages[%d]: arguments must be a string", i)
 			}
-			open[id], seen[id] = true, true
+			unanswered[id], seen[id] = true, true
 		}
 	}
-	if len(open) > 0 {
-		return fmt.Errorf("no result for %v", open)
+	if len(unanswered) > 0 {
+		return fmt.Errorf("no result for %v", unanswered)
 	}
 	return nil
 }
 
-func responses(items []gjson.Result) error {
-	open, seen := map[string]string{}, map[string]bool{}
+func validateResponses(items []gjson.Result) error {
+	unanswered, seen := map[string]string{}, map[string]bool{}
 	reasoning := false
 	for i, raw := range items {
 		item := raw.Map()
-		kind, id := item["type"].Str, item["call_id"].Str
+		kind := item["type"].Str
+		id := item["call_id"].Str
 		fromModel := item["role"].Str == "assistant" || kind == "reasoning" || strings.HasSuffix(kind, "_call")
 		if reasoning && !fromModel {
 			return fmt.Errorf("input[%d]: a reasoning item lacks the item that followed it", i-1)
@@ -99,30 +101,31 @@ func responses(items []gjson.Result) error {
 		reasoning = kind == "reasoning"
 		switch {
 		case strings.HasSuffix(kind, "_call_output"):
-			if open[id]+"_output" != kind || item["output"].Type == gjson.Null {
+			if unanswered[id]+"_output" != kind || item["output"].Type == gjson.Null {
 				return fmt.Errorf("input[%d]: an output without its call, or without content", i)
 			}
-			delete(open, id)
+			delete(unanswered, id)
 		case item["call_id"].Exists():
 			if id == "" || len(id) > 64 || seen[id] {
 				return fmt.Errorf("input[%d]: the call id %q is empty, too long or used before", i, id)
 			}
-			open[id], seen[id] = kind, true
+			unanswered[id] = kind
+			seen[id] = true
 		case kind == "" || kind == "message":
 			if !hasContent(item["content"]) || item["content"].Get(`#(type=="text")`).Exists() {
 				return fmt.Errorf("input[%d]: a message needs content of this API's types", i)
 			}
 		}
 	}
-	if len(open) > 0 || reasoning {
-		return fmt.Errorf("the input ends in reasoning, or has no output for %v", open)
+	if len(unanswered) > 0 || reasoning {
+		return fmt.Errorf("the input ends in reasoning, or has no output for %v", unanswered)
 	}
 	return nil
 }
 
 var anthropicID = regexp.MustCompile(`^[a-zA-Z0-9_-]+$`)
 
-func anthropic(request map[string]gjson.Result) error {
+func validateAnthropic(request map[string]gjson.Result) error {
 	if request["max_tokens"].Int() <= 0 {
 		return errors.New("max_tokens is required")
 	}
@@ -134,10 +137,11 @@ func anthropic(request map[string]gjson.Result) error {
 			if b["cache_control"].Exists() {
 				marks++
 			}
+			signed := b["signature"].Str+b["data"].Str != ""
 			switch kind := b["type"].Str; {
 			case kind == "text" && blank(b["text"].Str):
 				err = errors.New("a blank text block")
-			case strings.HasSuffix(kind, "thinking") && (b["cache_control"].Exists() || b["signature"].Str+b["data"].Str == ""):
+			case strings.HasSuffix(kind, "thinking") && (b["cache_control"].Exists() || !signed):
 				err = errors.New("thinking with a cache mark, or without a signature")
 			case kind == "tool_use" && !b["input"].IsObject():
 				err = errors.New("a tool's input must be an object")
@@ -151,9 +155,9 @@ func anthropic(request map[string]gjson.Result) error {
 	if err := errors.Join(check(request["tools"]), check(request["system"])); err != nil {
 		return err
 	}
-	open, seen := map[string]bool{}, map[string]bool{}
+	unanswered, seen := map[string]bool{}, map[string]bool{}
 	for i, m := range request["messages"].Array() {
-		err := anthropicMessage(m, i == 0, open, seen)
+		err := validateAnthropicMessage(m, i == 0, unanswered, seen)
 		if err == nil {
 			err = check(m.Get("content"))
 		}
@@ -161,14 +165,15 @@ func anthropic(request map[string]gjson.Result) error {
 			return fmt.Errorf("messages[%d]: %w", i, err)
 		}
 	}
-	if len(open) > 0 || marks > 4 {
-		return fmt.Errorf("%d cache marks; no result for %v", marks, open)
+	if len(unanswered) > 0 || marks > 4 {
+		return fmt.Errorf("%d cache marks; no result for %v", marks, unanswered)
 	}
 	return nil
 }
 
-func anthropicMessage(m gjson.Result, first bool, open, seen map[string]bool) error {
-	role, content := m.Get("role").Str, m.Get("content")
+func validateAnthropicMessage(m gjson.Result, first bool, unanswered, seen map[string]bool) error {
+	role := m.Get("role").Str
+	content := m.Get("content")
 	blocks := content.Array()
 	switch {
 	case role != "user" && (first || role != "assistant"):
@@ -178,11 +183,11 @@ func anthropicMessage(m gjson.Result, first bool, open, seen map[string]bool) er
 	case strings.HasSuffix(blocks[len(blocks)-1].Get("type").Str, "thinking"):
 		return errors.New("it ends in thinking")
 	}
-	for ; len(open) > 0; blocks = blocks[1:] {
-		if role != "user" || len(blocks) == 0 || !open[blocks[0].Get("tool_use_id").Str] {
-			return fmt.Errorf("it must open with the results of %v", open)
+	for ; len(unanswered) > 0; blocks = blocks[1:] {
+		if role != "user" || len(blocks) == 0 || !unanswered[blocks[0].Get("tool_use_id").Str] {
+			return fmt.Errorf("it must open with the results of %v", unanswered)
 		}
-		delete(open, blocks[0].Get("tool_use_id").Str)
+		delete(unanswered, blocks[0].Get("tool_use_id").Str)
 	}
 	for _, b := range blocks {
 		switch b.Get("type").Str {
@@ -193,7 +198,7 @@ func anthropicMessage(m gjson.Result, first bool, open, seen map[string]bool) er
 			if !anthropicID.MatchString(id) || seen[id] {
 				return fmt.Errorf("the call id %q is malformed or used before", id)
 			}
-			open[id], seen[id] = true, true
+			unanswered[id], seen[id] = true, true
 		}
 	}
 	return nil
@@ -222,7 +227,7 @@ func Shared(a, b []string) int {
 	return n
 }
 
-// Strings returns every string value in a JSON document, decoded, bar those of the named keys.
+// Strings returns every string value in a JSON document, decoded, except those of the named keys.
 func Strings(document string, except ...string) []string {
 	var out []string
 	var walk func(key, value gjson.Result) bool
