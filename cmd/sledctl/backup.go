@@ -32,9 +32,11 @@ func (c *backupCmd) Run(ctx context.Context, a *app) error {
 		stream, err := a.client.Cluster().Backup(ctx, &pb.BackupRequest{})
 		for err == nil {
 			var piece *pb.BackupResponse
-			if piece, err = stream.Recv(); errors.Is(err, io.EOF) {
+			piece, err = stream.Recv()
+			if errors.Is(err, io.EOF) {
 				return nil
-			} else if err == nil {
+			}
+			if err == nil {
 				size += len(piece.GetData())
 				_, err = w.Write(piece.GetData())
 			}

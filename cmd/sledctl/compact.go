@@ -19,7 +19,8 @@ type compactCmd struct {
 
 func (c *compactCmd) Run(ctx context.Context, a *app) error {
 	req := &pb.CompactRequest{
-		Session: c.Session, Model: c.Model, Sizing: c.sizing(), Summarizer: c.Summarizer, Through: c.Through, Preview: c.Preview, Strict: c.Strict,
+		Session: c.Session, Model: c.Model, Sizing: c.sizing(), Summarizer: c.Summarizer,
+		Through: c.Through, Preview: c.Preview, Strict: c.Strict,
 	}
 	if c.Summary != "" {
 		text, err := a.readText(c.Summary)
@@ -45,7 +46,8 @@ func (c *compactCmd) Run(ctx context.Context, a *app) error {
 	case resp.GetCompaction() == nil:
 		return a.say("Nothing to compact: all %d tokens are kept. --keep sets how many.", resp.GetTokensBefore())
 	case resp.GetCompacted():
-		return a.say("A summary now stands for the messages up to %d: %d tokens, from %d.", through, resp.GetTokensAfter(), resp.GetTokensBefore())
+		return a.say("A summary now stands for the messages up to %d: %d tokens, from %d.",
+			through, resp.GetTokensAfter(), resp.GetTokensBefore())
 	}
 	a.notice("pass --through %d with your summary of this history", through)
 	for line := range strings.Lines(resp.GetHistory()) {

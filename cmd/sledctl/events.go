@@ -28,7 +28,8 @@ func (c *eventsCmd) Validate() error {
 func (c *eventsCmd) Run(ctx context.Context, a *app) error {
 	l := listEvents(a, c.Scope)
 	if !c.Follow {
-		l.token, l.limit = c.After, int(c.Limit)
+		l.token = c.After
+		l.limit = int(c.Limit)
 		return l.print(ctx, a)
 	}
 
@@ -49,7 +50,8 @@ func (c *eventsCmd) Run(ctx context.Context, a *app) error {
 			for _, e := range resp.GetEvents() {
 				rows = append(rows, l.row(e))
 			}
-			err, rows = a.table(rows...), nil
+			err = a.table(rows...)
+			rows = nil // the header is printed only once
 		}
 		if err != nil {
 			return err
@@ -61,12 +63,16 @@ func (c *eventsCmd) Run(ctx context.Context, a *app) error {
 func listEvents(a *app, scope string) listing[*pb.ListEventsResponse, *pb.Event] {
 	return listing[*pb.ListEventsResponse, *pb.Event]{
 		fetch: func(ctx context.Context, size int32, token string) (*pb.ListEventsResponse, error) {
-			return a.client.Events().ListEvents(ctx, &pb.ListEventsRequest{Scope: scope, PageSize: size, PageToken: token})
+			req := &pb.ListEventsRequest{Scope: scope, PageSize: size, PageToken: token}
+			return a.client.Events().ListEvents(ctx, req)
 		},
 		items:  (*pb.ListEventsResponse).GetEvents,
 		header: []string{"TIME", "SLED", "STORY", "FROM", "TO", "EVENT", "NOTE"},
 		row: func(e *pb.Event) []string {
-			return []string{formatTime(e.GetTime()), e.GetSled(), storyName(e), e.GetFromStage(), e.GetToStage(), e.GetLabel(), e.GetNote()}
+			return []string{
+				formatTime(e.GetTime()), e.GetSled(), storyName(e),
+				e.GetFromStage(), e.GetToStage(), e.GetLabel(), e.GetNote(),
+			}
 		},
 		empty: `no events; log one with "sledctl log STORY --to STAGE"`,
 	}

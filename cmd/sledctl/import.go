@@ -30,7 +30,8 @@ type importCmd struct {
 }
 
 func (*importCmd) Help() string {
-	return `A record has "story", and any of "from", "to", "event", "project", "note", "id", "at", "session" and "sled":
+	return `A record has "story", and any of "from", "to", "event", "project", "note", "id", "at", ` +
+		`"session" and "sled":
 
   {"story":"42_login","from":"backlog","to":"coding","event":"DepsMet","id":"k1"}
 
@@ -43,14 +44,19 @@ type importer struct {
 	*importCmd
 	app     *app
 	members map[string]bool
-	// owners remembers, by hash, which exported event has each key in each log.
-	owners  map[[8]byte][8]byte
-	ignored map[string]bool
+	// keyOwners maps a sled and an idempotency key to the exported event that first used that
+	// key there. Both sides are short hashes, to save memory.
+	keyOwners map[[8]byte][8]byte
+	ignored   map[string]bool
 
 	added, duplicates int
 	lastLine          int
-	// doubtful counts the records of a call that failed and may have stored them.
-	doubtful int
+	// maybeStored counts the records of a call that failed, but may have stored them first.
+	maybeStored int
+
+	// batch holds the records that wait to be sent, all to batchSled.
+	batch     []eventfile.Record
+	batchSled string
 }
 
 func (c *importCmd) Run(ctx context.Context, a *app) error {
@@ -65,21 +71,9 @@ func (c *importCmd) Run(ctx context.Context, a *app) error {
 	if err := a.connect(ctx); err != nil {
 		return err
 	}
-	im := &importer{importCmd: c, app: a, owners: map[[8]byte][8]byte{}, ignored: map[string]bool{}}
+	im := &importer{importCmd: c, app: a, keyOwners: map[[8]byte][8]byte{}, ignored: map[string]bool{}}
 	if err := im.run(ctx, eventfile.NewReader(file)); err != nil {
-		name := c.File
-		if name == "-" {
-			name = "standard input"
-		}
-		stored := im.added + im.duplicates
-		if im.doubtful > 0 {
-			return fmt.Errorf("%s: %w; stored before it: %s, and perhaps the next %d (look at `sledctl events`, and go on with --skip %d if they are there, or --skip %d)",
-				name, err, count(stored, "event"), im.doubtful, c.Skip+stored+im.doubtful, c.Skip+stored)
-		}
-		if stored == 0 {
-			return fmt.Errorf("%s: %w; nothing was stored before it", name, err)
-		}
-		return fmt.Errorf("%s: %w; stored before it: %s, up to line %d (go on with --skip %d)", name, err, count(stored, "event"), im.lastLine, c.Skip+stored)
+		return im.explainFailure(err)
 	}
 	switch {
 	case a.JSON:
@@ -90,27 +84,55 @@ func (c *importCmd) Run(ctx context.Context, a *app) error {
 	return a.say("Imported %s.", count(im.added, "event"))
 }
 
-// run sends whatever has been read whenever the node is free, so a file goes in
-// large batches and a slow pipe's events go at once.
+// explainFailure adds to an error what was stored before it, and how to resume.
+func (im *importer) explainFailure(err error) error {
+	name := im.File
+	if name == "-" {
+		name = "standard input"
+	}
+	stored := im.added + im.duplicates
+	resumeAt := im.Skip + stored
+	switch {
+	case im.maybeStored > 0:
+		return fmt.Errorf("%s: %w; stored before it: %s, and perhaps the next %d "+
+			"(look at `sledctl events`, and go on with --skip %d if they are there, or --skip %d)",
+			name, err, count(stored, "event"), im.maybeStored, resumeAt+im.maybeStored, resumeAt)
+	case stored == 0:
+		return fmt.Errorf("%s: %w; nothing was stored before it", name, err)
+	}
+	return fmt.Errorf("%s: %w; stored before it: %s, up to line %d (go on with --skip %d)",
+		name, err, count(stored, "event"), im.lastLine, resumeAt)
+}
+
+// readRecords sends the reader's records to a channel. It returns nil at the end of the file.
+func readRecords(ctx context.Context, reader *eventfile.Reader, records chan<- eventfile.Record) error {
+	for {
+		r, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case records <- r:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// run sends the records that have been read as soon as the previous call has returned. A file
+// therefore goes in large batches, and events from a slow pipe go at once.
 func (im *importer) run(ctx context.Context, reader *eventfile.Reader) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	records := make(chan eventfile.Record, importBatch)
-	var readErr error
-	go func() { // not waited for: a read of standard input cannot be interrupted
+	var readErr error // may be read only once records is closed
+	// Nothing waits for this goroutine, because a read of standard input cannot be interrupted.
+	go func() {
 		defer close(records)
-		for {
-			var r eventfile.Record
-			if r, readErr = reader.Next(); readErr != nil {
-				return
-			}
-			select {
-			case records <- r:
-			case <-ctx.Done():
-				readErr = ctx.Err()
-				return
-			}
-		}
+		readErr = readRecords(ctx, reader, records)
 	}()
 
 	interval := 5 * time.Second
@@ -119,15 +141,10 @@ func (im *importer) run(ctx context.Context, reader *eventfile.Reader) error {
 	}
 	progress := time.NewTicker(interval)
 	defer progress.Stop()
-	var batch []eventfile.Record
-	var batchSled string
-	flush := func() error {
-		defer func() { batch = batch[:0] }()
-		return im.send(ctx, batchSled, batch)
-	}
-	for read, reported := 0, 0; ; {
-		if len(batch) == importBatch || len(records) == 0 {
-			if err := flush(); err != nil {
+	var read, reported int
+	for {
+		if len(im.batch) == importBatch || len(records) == 0 {
+			if err := im.flush(ctx); err != nil {
 				return err
 			}
 		}
@@ -141,41 +158,49 @@ func (im *importer) run(ctx context.Context, reader *eventfile.Reader) error {
 			}
 		case r, ok := <-records:
 			if !ok {
-				if errors.Is(readErr, io.EOF) {
-					return nil
-				}
 				return readErr
 			}
 			sled, err := im.prepare(ctx, r)
 			if err != nil {
 				return err
 			}
-			if read++; read <= im.Skip {
+			read++
+			if read <= im.Skip {
 				continue
 			}
-			if sled != batchSled {
-				if err := flush(); err != nil {
+			if sled != im.batchSled {
+				if err := im.flush(ctx); err != nil {
 					return err
 				}
 			}
-			batch, batchSled = append(batch, r), sled
+			im.batch = append(im.batch, r)
+			im.batchSled = sled
 		}
 	}
 }
 
+// flush sends the batch and empties it.
+func (im *importer) flush(ctx context.Context) error {
+	err := im.send(ctx, im.batchSled, im.batch)
+	im.batch = im.batch[:0]
+	return err
+}
+
 // prepare completes a record's event, and returns the sled that is to log it.
 func (im *importer) prepare(ctx context.Context, r eventfile.Record) (string, error) {
-	const mostNotices = 10
+	const maxNotices = 10
 	for _, field := range r.Ignored {
-		if !im.ignored[field] && len(im.ignored) < mostNotices {
+		if !im.ignored[field] && len(im.ignored) < maxNotices {
 			im.ignored[field] = true
 			im.app.notice("line %d: ignoring the field %.60q, here and below", r.Line, field)
 		}
 	}
 	e := r.Event
-	e.Project, e.Session = cmp.Or(e.Project, im.Project), cmp.Or(e.Session, im.Session)
+	e.Project = cmp.Or(e.Project, im.Project)
+	e.Session = cmp.Or(e.Session, im.Session)
 
-	// The sled is named even when it is the node called: a fail-over to another log would void the keys.
+	// Name the sled even when it is the node being called. Idempotency keys hold within one
+	// sled's log, so a retry that failed over to another sled would store events twice.
 	sled := cmp.Or(im.Sled, im.app.node.GetName())
 	if r.Sled == "" {
 		return sled, nil
@@ -191,9 +216,10 @@ func (im *importer) prepare(ctx context.Context, r eventfile.Record) (string, er
 		}
 	}
 	if e.IdempotencyKey != "" {
-		key, owner := shortHash(sled+"/"+e.IdempotencyKey), shortHash(origin(r))
-		if first, taken := im.owners[key]; !taken {
-			im.owners[key] = owner
+		key := shortHash(sled + "/" + e.IdempotencyKey)
+		owner := shortHash(origin(r))
+		if first, taken := im.keyOwners[key]; !taken {
+			im.keyOwners[key] = owner
 		} else if first != owner {
 			im.qualifyKey(r)
 		}
@@ -215,7 +241,7 @@ func (im *importer) listMembers(ctx context.Context) error {
 	return err
 }
 
-// origin identifies an exported event, as far as its record does.
+// origin identifies an exported event by its sled and, if the record has them, its run and seq.
 func origin(r eventfile.Record) string {
 	if r.Run == "" {
 		return r.Sled
@@ -228,34 +254,40 @@ func shortHash(text string) [8]byte {
 	return [8]byte(sum[:])
 }
 
-// qualifyKey keeps apart events of different logs that share a key and now go in one.
+// qualifyKey adds a record's origin to its idempotency key. This keeps apart two events that
+// had the same key in different logs, and now go into one log.
 func (im *importer) qualifyKey(r eventfile.Record) {
 	key := r.Event.IdempotencyKey + "@" + origin(r)
 	if len(key) > maxKey && len(r.Event.IdempotencyKey) <= maxKey {
 		key = fmt.Sprintf("%x", sha256.Sum256([]byte(key)))
 	}
 	r.Event.IdempotencyKey = key
-	im.app.noticeOnce(`some ids of sled %.64q are in use for other events: they are stored as "ID@%.64s..."`, r.Sled, r.Sled)
+	im.app.noticeOnce(`some ids of sled %.64q are in use for other events: they are stored as "ID@%.64s..."`,
+		r.Sled, r.Sled)
 }
 
 // send stores records up to the first that the node refuses.
 func (im *importer) send(ctx context.Context, sled string, records []eventfile.Record) error {
-	qualified := false // records[0], after a refusal
+	qualified := false // whether the key of records[0] has been qualified after a refusal
 	for size := len(records); len(records) > 0; {
 		size = min(size, len(records))
 		err := im.append(ctx, sled, records[:size])
 		at, cause, refused := refusedEvent(err)
 		switch {
 		case err == nil:
-			records, size, qualified = records[size:], 2*size, false
+			records = records[size:]
+			size *= 2
+			qualified = false
 		case !refused || at >= size:
 			return fmt.Errorf("line %d: %w", records[0].Line, err)
 		case at > 0:
-			size = at
+			size = at // send the records before the refused one
 		case status.Code(err) == codes.AlreadyExists && records[0].Sled != "" && records[0].Sled != sled && !qualified:
-			// An earlier import brought another sled's event with this key. More are likely, so go on in small steps.
+			// An earlier import brought another sled's event with this key. More such
+			// clashes are likely, so continue in small batches.
 			im.qualifyKey(records[0])
-			size, qualified = 1, true
+			size = 1
+			qualified = true
 		default:
 			return fmt.Errorf("line %d: %s", records[0].Line, cause)
 		}
@@ -272,10 +304,11 @@ func (im *importer) append(ctx context.Context, sled string, records []eventfile
 	defer cancel()
 	resp, err := im.app.client.Append(ctx, req)
 	if code := status.Code(err); code == codes.DeadlineExceeded || code == codes.Canceled || code == codes.Unavailable {
-		im.doubtful = len(records)
+		im.maybeStored = len(records)
 	}
 	for i, result := range resp.GetResults() {
-		if im.lastLine = records[i].Line; result.GetDuplicate() {
+		im.lastLine = records[i].Line
+		if result.GetDuplicate() {
 			im.duplicates++
 		} else {
 			im.added++

@@ -27,7 +27,7 @@ func (*inviteCmd) Help() string {
 	return `Give the token to a new sled with "sledd --join TOKEN", or to a running one with "sledctl join TOKEN".`
 }
 
-// Validate refuses zeros, which the API would take for its defaults.
+// Validate refuses a zero, because the API would read it as "use the default".
 func (c *inviteCmd) Validate() error {
 	if c.TTL <= 0 || c.Uses <= 0 {
 		return errors.New("--ttl and --uses must be above zero")
@@ -43,7 +43,8 @@ func (*inviteCreateCmd) Run(ctx context.Context, a *app, c *inviteCmd) error {
 		if err != nil {
 			return err
 		}
-		a.hint(`this secret admits %s until %s: run "sledd --join TOKEN" there`, count(c.Uses, "sled"), formatTime(resp.GetExpireTime()))
+		a.hint(`this secret admits %s until %s: run "sledd --join TOKEN" there`,
+			count(c.Uses, "sled"), formatTime(resp.GetExpireTime()))
 		return a.reply(resp, "%s", resp.GetToken())
 	})
 }
@@ -61,8 +62,10 @@ func (*inviteListCmd) Run(ctx context.Context, a *app) error {
 		}
 		rows := [][]string{{"ID", "INVITER", "STATE", "USED", "EXPIRES"}}
 		for _, in := range resp.GetInvites() {
-			state := strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(in.GetState().String(), "INVITE_STATE_"), "_", "-"))
-			rows = append(rows, []string{in.GetId(), in.GetInviter(), state, fmt.Sprintf("%d/%d", in.GetUsed(), in.GetUses()), formatTime(in.GetExpireTime())})
+			state := strings.TrimPrefix(in.GetState().String(), "INVITE_STATE_")
+			state = strings.ToLower(strings.ReplaceAll(state, "_", "-"))
+			used := fmt.Sprintf("%d/%d", in.GetUsed(), in.GetUses())
+			rows = append(rows, []string{in.GetId(), in.GetInviter(), state, used, formatTime(in.GetExpireTime())})
 		}
 		return a.table(rows...)
 	})
@@ -79,7 +82,8 @@ func (c *inviteRevokeCmd) Run(ctx context.Context, a *app) error {
 			return err
 		}
 		if inviter := resp.GetInvite().GetInviter(); slices.Contains(resp.GetUnreached(), inviter) {
-			a.notice("its inviter, %q, was not reached: it honours the invite until it hears from another member", inviter)
+			a.notice("its inviter, %q, was not reached: it honours the invite until it hears from another member",
+				inviter)
 		}
 		return a.reply(resp, "Revoked invite %s.", resp.GetInvite().GetId())
 	})

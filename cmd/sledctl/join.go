@@ -37,6 +37,7 @@ func (c *joinCmd) Run(ctx context.Context, a *app) error {
 				others = append(others, s.GetName())
 			}
 		}
-		return a.reply(resp, "%s joined cluster %s, with %s.", a.node.GetName(), resp.GetCluster(), strings.Join(others, ", "))
+		return a.reply(resp, "%s joined cluster %s, with %s.",
+			a.node.GetName(), resp.GetCluster(), strings.Join(others, ", "))
 	})
 }

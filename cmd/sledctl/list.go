@@ -28,7 +28,7 @@ type listing[P page, T proto.Message] struct {
 	empty  string // a hint for when there is nothing to list
 }
 
-// each connects, and visits every page.
+// each connects, and visits every page after printing its caveats.
 func (l listing[P, T]) each(ctx context.Context, a *app, visit func(p P, last bool) error) error {
 	if err := a.connect(ctx); err != nil {
 		return err
@@ -39,9 +39,12 @@ func (l listing[P, T]) each(ctx context.Context, a *app, visit func(p P, last bo
 	})
 }
 
+// pages fetches and visits pages until the last one, or until the limit is reached.
 func (l listing[P, T]) pages(ctx context.Context, a *app, visit func(p P, last bool) error) error {
 	const pageSize = 5000
-	for token, read := l.token, 0; ; {
+	token := l.token
+	read := 0
+	for {
 		size := pageSize
 		if l.limit > 0 {
 			size = min(size, l.limit-read)
@@ -52,7 +55,8 @@ func (l listing[P, T]) pages(ctx context.Context, a *app, visit func(p P, last b
 		if err != nil {
 			return err
 		}
-		token, read = p.GetNextPageToken(), read+len(l.items(p))
+		token = p.GetNextPageToken()
+		read += len(l.items(p))
 		last := token == "" || l.limit > 0 && read >= l.limit
 		if err := visit(p, last); err != nil || last {
 			return err
@@ -70,7 +74,8 @@ func (l listing[P, T]) print(ctx context.Context, a *app) error {
 		var rows [][]string
 		for _, item := range l.items(p) {
 			if !started {
-				rows, started = append(rows, l.header), true
+				rows = append(rows, l.header)
+				started = true
 			}
 			rows = append(rows, l.row(item))
 		}
@@ -81,10 +86,14 @@ func (l listing[P, T]) print(ctx context.Context, a *app) error {
 	})
 }
 
+// printJSON prints all pages as one reply, without holding them all in memory. It marshals each
+// page with its items removed, and writes the items between the brackets of that empty list.
 func (l listing[P, T]) printJSON(ctx context.Context, a *app) error {
-	opened, separator, mayRepeat := false, "", false
+	var opened, mayRepeat bool
+	separator := ""
 	return l.each(ctx, a, func(p P, last bool) error {
-		items, m := l.items(p), p.ProtoReflect()
+		items := l.items(p)
+		m := p.ProtoReflect()
 		fields := m.Descriptor().Fields()
 		if flag := fields.ByName("may_repeat"); flag != nil {
 			mayRepeat = mayRepeat || m.Get(flag).Bool()

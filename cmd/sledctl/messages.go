@@ -35,12 +35,14 @@ func (c *messagesAppendCmd) Run(ctx context.Context, a *app) error {
 	}
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
 		resp, err := cl.Conversation(c.Session).Append(ctx, &pb.AppendMessagesRequest{
-			Format: c.Format, Messages: text, Provenance: c.Provenance, IdempotencyKey: c.ID, Position: c.Position, Strict: c.Strict,
+			Format: c.Format, Messages: text, Provenance: c.Provenance,
+			IdempotencyKey: c.ID, Position: c.Position, Strict: c.Strict,
 		})
 		if err != nil {
 			return err
 		}
-		if a.noticeCaveats(resp); resp.GetDuplicate() {
+		a.noticeCaveats(resp)
+		if resp.GetDuplicate() {
 			return a.reply(resp, "Already there: %s.", count(resp.GetCount(), "message"))
 		}
 		return a.reply(resp, "Appended %s.", count(resp.GetCount(), "message"))
@@ -58,7 +60,9 @@ func (c *messagesListCmd) Run(ctx context.Context, a *app) error {
 	list := listing[*pb.ListMessagesResponse, *pb.Message]{
 		limit: int(c.Limit),
 		fetch: func(ctx context.Context, size int32, token string) (*pb.ListMessagesResponse, error) {
-			page, err := a.client.Prompts().ListMessages(ctx, &pb.ListMessagesRequest{Session: c.Session, Branch: c.Branch, PageSize: size, PageToken: token})
+			page, err := a.client.Prompts().ListMessages(ctx, &pb.ListMessagesRequest{
+				Session: c.Session, Branch: c.Branch, PageSize: size, PageToken: token,
+			})
 			if page.GetBehind() {
 				a.noticeOnce("another node has more of this transcript")
 			}
@@ -89,12 +93,14 @@ func (c *messagesListCmd) Run(ctx context.Context, a *app) error {
 }
 
 func messageRow(m *pb.Message) []string {
-	number, text := fmt.Sprint(m.GetNumber()), fmt.Sprintf("%.100s", m.GetJson())
+	number := fmt.Sprint(m.GetNumber())
+	text := fmt.Sprintf("%.100s", m.GetJson())
 	if len(text) < len(m.GetJson()) {
 		text += "..."
 	}
 	if c := m.GetCompaction(); c != nil {
-		number, text = "", fmt.Sprintf("stands for the messages up to %d (%s)", c.GetThrough(), c.GetSummarizer())
+		number = ""
+		text = fmt.Sprintf("stands for the messages up to %d (%s)", c.GetThrough(), c.GetSummarizer())
 	}
 	return []string{number, formatTime(m.GetTime()), m.GetProvenance(), fmt.Sprint(m.GetTokens()), text}
 }

@@ -25,16 +25,19 @@ type personaSetCmd struct {
 }
 
 func (c *personaSetCmd) Run(ctx context.Context, a *app) (err error) {
-	persona, mask := &pb.Persona{}, &fieldmaskpb.FieldMask{}
+	persona := &pb.Persona{}
+	mask := &fieldmaskpb.FieldMask{}
 	if len(c.Block) > 0 {
 		persona.Blocks, err = a.readBlocks(c.Block)
 		mask.Paths = append(mask.Paths, "blocks")
 	}
 	if c.Stable != nil {
-		persona.StableBlocks, mask.Paths = *c.Stable, append(mask.Paths, "stable_blocks")
+		persona.StableBlocks = *c.Stable
+		mask.Paths = append(mask.Paths, "stable_blocks")
 	}
 	if c.Tools != nil && err == nil {
-		if mask.Paths = append(mask.Paths, "tools"); *c.Tools != "" {
+		mask.Paths = append(mask.Paths, "tools")
+		if *c.Tools != "" {
 			persona.Tools, err = a.readSetting(*c.Tools)
 		}
 	}
@@ -45,12 +48,14 @@ func (c *personaSetCmd) Run(ctx context.Context, a *app) (err error) {
 		return errors.New("nothing to set: give --block, --stable or --tools")
 	}
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
-		resp, err := cl.Prompts().UpdatePersona(ctx, &pb.UpdatePersonaRequest{Name: c.Name, Persona: persona, UpdateMask: mask})
+		req := &pb.UpdatePersonaRequest{Name: c.Name, Persona: persona, UpdateMask: mask}
+		resp, err := cl.Prompts().UpdatePersona(ctx, req)
 		if err != nil {
 			return err
 		}
 		p := resp.GetPersona()
-		return a.reply(resp, "Persona %q has %s, %d of them stable.", c.Name, count(len(p.GetBlocks()), "block"), p.GetStableBlocks())
+		return a.reply(resp, "Persona %q has %s, %d of them stable.",
+			c.Name, count(len(p.GetBlocks()), "block"), p.GetStableBlocks())
 	})
 }
 
@@ -85,7 +90,8 @@ func (*personaListCmd) Run(ctx context.Context, a *app) error {
 			if err != nil {
 				return err
 			}
-			all.Names, all.NextPageToken = append(all.Names, page.GetNames()...), page.GetNextPageToken()
+			all.Names = append(all.Names, page.GetNames()...)
+			all.NextPageToken = page.GetNextPageToken()
 		}
 		if a.JSON {
 			return a.printJSON(all)

@@ -23,10 +23,13 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// unsafeRune reports whether r could drive a terminal, start a line or reorder one.
-// The joiners are part of emoji and of many scripts.
+// unsafeRune reports whether r could control a terminal, start a new line or reorder text.
 func unsafeRune(r rune) bool {
-	return (r < ' ' || r > '~') && unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp) && r != '\u200c' && r != '\u200d'
+	const nonJoiner, joiner = '\u200c', '\u200d' // needed in emoji and in many scripts
+	if r >= ' ' && r <= '~' || r == nonJoiner || r == joiner {
+		return false
+	}
+	return unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp)
 }
 
 // escapeUnsafe replaces each unsafe rune, and each byte that is not UTF-8.
@@ -46,12 +49,12 @@ func escapeUnsafe(text string, escape func(rune) string) string {
 	return b.String()
 }
 
-// safe returns text as one line that a terminal only shows.
+// safe returns text as one line, with every character that a terminal could act on escaped.
 func safe(text string) string {
 	return escapeUnsafe(text, func(r rune) string { return strings.Trim(strconv.QuoteRuneToASCII(r), "'") })
 }
 
-// safeJSON is safe for compact JSON, whose meaning it keeps.
+// safeJSON is like safe for compact JSON. It uses JSON's escapes, so the value stays the same.
 func safeJSON(compact []byte) string {
 	return escapeUnsafe(string(compact), func(r rune) (escaped string) {
 		for _, unit := range utf16.AppendRune(nil, r) {
@@ -123,7 +126,7 @@ func (a *app) notice(format string, args ...any) {
 	fmt.Fprintln(a.stderr, "sledctl:", safe(secret.Hide(fmt.Sprintf(format, args...))))
 }
 
-// noticeOnce is notice for what each page or retry would say again.
+// noticeOnce prints a notice unless the same text was printed before, as on an earlier page or retry.
 func (a *app) noticeOnce(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	a.mu.Lock()
@@ -150,7 +153,7 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
-// caveats words the ways in which a reply may be incomplete or repeat itself.
+// caveats describes the ways in which a reply may be incomplete or may repeat events.
 func caveats(reply proto.Message) (texts []string) {
 	if r, ok := reply.(interface{ GetCoverage() *pb.Coverage }); ok {
 		for _, name := range r.GetCoverage().GetDown() {
@@ -160,14 +163,16 @@ func caveats(reply proto.Message) (texts []string) {
 			texts = append(texts, fmt.Sprintf("sled %q has events that have not reached this node yet", name))
 		}
 		for _, name := range r.GetCoverage().GetUnknown() {
-			texts = append(texts, fmt.Sprintf("sled %q is not in this cluster; the scope covers it once it is adopted", name))
+			texts = append(texts,
+				fmt.Sprintf("sled %q is not in this cluster; the scope covers it once it is adopted", name))
 		}
 	}
 	if r, ok := reply.(interface{ GetMayRepeat() bool }); ok && r.GetMayRepeat() {
 		texts = append(texts, "some of these events may have been delivered before")
 	}
 	if r, ok := reply.(interface{ GetMayDiverge() bool }); ok && r.GetMayDiverge() {
-		texts = append(texts, "the node that last served this session cannot be reached; the conversation goes on from this node's copy")
+		texts = append(texts, "the node that last served this session cannot be reached; "+
+			"the conversation goes on from this node's copy")
 	}
 	return texts
 }

@@ -46,7 +46,8 @@ type promptCmd struct {
 }
 
 func (*promptCmd) Help() string {
-	return "Standard output is the request body and nothing else. New events are stored in the conversation, and marked as told."
+	return "Standard output is the request body and nothing else. " +
+		"New events are stored in the conversation, and marked as told."
 }
 
 func (c *promptCmd) Run(ctx context.Context, a *app) error {
@@ -60,7 +61,8 @@ func (c *promptCmd) Run(ctx context.Context, a *app) error {
 	ctx, cancel := a.deadline(ctx, summaryTime)
 	defer cancel()
 	resp, err := a.client.Conversation(c.Session).Build(ctx, &pb.BuildPromptRequest{
-		Format: c.Format, Model: c.Model, Sizing: c.sizing(), Summarizer: c.Summarizer, Strict: c.Strict, Context: blocks, Params: c.Params,
+		Format: c.Format, Model: c.Model, Sizing: c.sizing(), Summarizer: c.Summarizer, Strict: c.Strict,
+		Context: blocks, Params: c.Params,
 		Preview: c.Preview, SkipEvents: c.SkipEvents, Digest: c.Digest, Refresh: c.Refresh, Position: c.Position,
 		Start:   pb.Start(pb.Start_value["START_"+strings.ToUpper(c.Start)]),
 		Routing: &pb.Routing{Key: c.RoutingKey, Shards: c.Shards, Rotation: c.Rotation, Openrouter: c.Openrouter},
@@ -68,7 +70,8 @@ func (c *promptCmd) Run(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	if a.noticeCaveats(resp); a.JSON {
+	a.noticeCaveats(resp)
+	if a.JSON {
 		return a.printJSON(resp)
 	}
 	for _, note := range resp.GetNotes() {
@@ -80,7 +83,8 @@ func (c *promptCmd) Run(ctx context.Context, a *app) error {
 	if resp.GetCompacted() {
 		a.hint("the conversation was compacted")
 	}
-	a.hint("%d of %d tokens, layout %s, %s", resp.GetTokens(), resp.GetTokenLimit(), resp.GetLayout(), count(resp.GetNewEvents(), "new event"))
+	a.hint("%d of %d tokens, layout %s, %s",
+		resp.GetTokens(), resp.GetTokenLimit(), resp.GetLayout(), count(resp.GetNewEvents(), "new event"))
 	body := resp.GetBody()
 	if isTerminal(a.stdout) { // anywhere else the bytes stay exact
 		body = safeJSON([]byte(body))

@@ -17,6 +17,7 @@ func (c *retireCmd) Run(ctx context.Context, a *app) error {
 		if err != nil {
 			return err
 		}
-		return a.reply(resp, "Retired %s. Its history stays: %s.", resp.GetSled().GetName(), count(resp.GetSled().GetEvents(), "event"))
+		sled := resp.GetSled()
+		return a.reply(resp, "Retired %s. Its history stays: %s.", sled.GetName(), count(sled.GetEvents(), "event"))
 	})
 }

@@ -40,7 +40,8 @@ func followSleds(ctx context.Context, a *app) error {
 	stream, err := a.client.Cluster().WatchSleds(ctx, &pb.WatchSledsRequest{})
 	for err == nil {
 		var resp *pb.WatchSledsResponse
-		if resp, err = stream.Recv(); err == nil {
+		resp, err = stream.Recv()
+		if err == nil {
 			err = a.printSleds(resp, resp.GetSleds())
 		}
 	}

@@ -20,7 +20,8 @@ func (c *storiesCmd) Run(ctx context.Context, a *app) error {
 func listStories(a *app, scope string) listing[*pb.ListStoriesResponse, *pb.Event] {
 	return listing[*pb.ListStoriesResponse, *pb.Event]{
 		fetch: func(ctx context.Context, size int32, token string) (*pb.ListStoriesResponse, error) {
-			return a.client.Events().ListStories(ctx, &pb.ListStoriesRequest{Scope: scope, PageSize: size, PageToken: token})
+			req := &pb.ListStoriesRequest{Scope: scope, PageSize: size, PageToken: token}
+			return a.client.Events().ListStories(ctx, req)
 		},
 		items:  (*pb.ListStoriesResponse).GetStories,
 		header: []string{"STORY", "STAGE", "EVENT", "SLED", "SINCE"},

@@ -36,12 +36,13 @@ func (a *app) readText(name string) (string, error) {
 	return string(data), nil
 }
 
-// readSetting is readText for a file that replaces a setting. Blank text would
-// remove that, and an empty file is more often what a failed command left.
+// readSetting is readText for a file that replaces a setting. It refuses a blank file, which
+// would remove the setting and is more often the output of a command that failed.
 func (a *app) readSetting(name string) (string, error) {
 	text, err := a.readText(name)
 	if err == nil && strings.TrimSpace(text) == "" {
-		return "", fmt.Errorf("the file %q is empty; to remove what it would set, give an empty value in its place", name)
+		return "", fmt.Errorf(
+			"the file %q is empty; to remove what it would set, give an empty value in its place", name)
 	}
 	return text, err
 }
@@ -67,7 +68,7 @@ func (a *app) readBlocks(args []string) ([]*pb.Block, error) {
 	return blocks, nil
 }
 
-// printText prints text of several lines, each indented, for a terminal only to show.
+// printText prints text with each line indented, and with control characters escaped.
 func (a *app) printText(indent, text string) error {
 	var out strings.Builder
 	for line := range strings.Lines(text) {
@@ -81,7 +82,7 @@ func (a *app) printText(indent, text string) error {
 	return err
 }
 
-// printBlocks prints each block under its name. The first stable are labelled so.
+// printBlocks prints each block under its name. It labels the first stable blocks as stable.
 func (a *app) printBlocks(blocks []*pb.Block, stable int) error {
 	for i, b := range blocks {
 		label := ""

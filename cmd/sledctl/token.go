@@ -28,7 +28,8 @@ func (*tokenCreateCmd) Help() string {
 	return `The first token must be an admin's: from then on every member asks every caller for a token, for good.`
 }
 
-// Validate refuses what an unset shell variable leaves, which would make a token for every sled.
+// Validate refuses an empty --sleds. An unset shell variable gives one, and it would make a
+// token for every sled.
 func (c *tokenCreateCmd) Validate() error {
 	if c.Sleds != nil && strings.TrimSpace(*c.Sleds) == "" {
 		return errors.New("--sleds is empty; leave it out for a token that covers all sleds")
@@ -37,7 +38,8 @@ func (c *tokenCreateCmd) Validate() error {
 }
 
 func (c *tokenCreateCmd) Run(ctx context.Context, a *app) error {
-	req := &pb.CreateTokenRequest{Name: c.Name, Role: pb.TokenRole(pb.TokenRole_value[tokenRolePrefix+strings.ToUpper(c.Role)])}
+	role := pb.TokenRole(pb.TokenRole_value[tokenRolePrefix+strings.ToUpper(c.Role)])
+	req := &pb.CreateTokenRequest{Name: c.Name, Role: role}
 	if c.Sleds != nil {
 		req.Sleds = strings.Split(*c.Sleds, ",")
 	}
@@ -65,7 +67,8 @@ func (*tokenListCmd) Run(ctx context.Context, a *app) error {
 		rows := [][]string{{"ID", "NAME", "ROLE", "SLEDS", "CREATED"}}
 		for _, t := range resp.GetTokens() {
 			role := strings.ToLower(strings.TrimPrefix(t.GetRole().String(), tokenRolePrefix))
-			rows = append(rows, []string{t.GetId(), t.GetName(), role, cmp.Or(strings.Join(t.GetSleds(), ","), "all"), formatTime(t.GetCreateTime())})
+			sleds := cmp.Or(strings.Join(t.GetSleds(), ","), "all")
+			rows = append(rows, []string{t.GetId(), t.GetName(), role, sleds, formatTime(t.GetCreateTime())})
 		}
 		return a.table(rows...)
 	})
