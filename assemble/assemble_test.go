@@ -47,7 +47,8 @@ func TestALineLeavesOutItsEmptyPartsAndEscapesItsText(t *testing.T) {
 	} {
 		e.Sled, e.UnixNano = "alpha", noon
 		b, err := Page([]Source{from(e)}, Options{MaxBytes: 8000})
-		if want = "<system-reminder>\n2026-03-02T12:00:00Z alpha " + want + "\n</system-reminder>\n"; err != nil || b.Text != want {
+		want = "<system-reminder>\n2026-03-02T12:00:00Z alpha " + want + "\n</system-reminder>\n"
+		if err != nil || b.Text != want {
 			t.Errorf("got %q, %v; want %q", b.Text, err, want)
 		}
 	}

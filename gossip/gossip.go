@@ -23,7 +23,7 @@ import (
 // Observer is the state that gossip spreads and reports to. Its methods must
 // return at once, and must not call the Mesh.
 type Observer interface {
-	// Beacon returns this member's news: at most 512 bytes.
+	// Beacon returns the few bytes that this member tells the others about itself: at most 512.
 	Beacon() []byte
 	// Heard reports that a member is alive, with its beacon if that came too.
 	Heard(name string, beacon []byte)
@@ -60,28 +60,31 @@ type Mesh struct {
 func Start(ctx context.Context, c Config) (*Mesh, error) {
 	conf := memberlist.DefaultLANConfig()
 	var err error
-	if conf.BindAddr, err = resolve(ctx, c.Host); err != nil {
+	conf.BindAddr, err = resolve(ctx, c.Host)
+	if err != nil {
 		return nil, err
 	}
-	if conf.AdvertiseAddr, err = resolve(ctx, c.AdvertiseHost); err != nil {
+	conf.AdvertiseAddr, err = resolve(ctx, c.AdvertiseHost)
+	if err != nil {
 		return nil, err
 	}
-	if conf.Keyring, err = memberlist.NewKeyring(nil, c.Key); err != nil {
+	conf.Keyring, err = memberlist.NewKeyring(nil, c.Key)
+	if err != nil {
 		return nil, fmt.Errorf("gossip key: %w", err)
 	}
-	conf.BindPort, conf.AdvertisePort = c.Port, c.AdvertisePort
-	if c.AdvertisePort == 0 {
-		conf.AdvertisePort = c.Port
-	}
-	// memberlist refuses a name that returns on a new address until the old
-	// entry is dead. With a name for each process, none ever returns.
+	conf.BindPort = c.Port
+	conf.AdvertisePort = cmp.Or(c.AdvertisePort, c.Port)
+	// memberlist refuses a known name at a new address until its old entry is dead.
+	// A random suffix gives each process its own name, so a restart never has to wait.
 	conf.Name = c.Name + "/" + rand.Text()[:8]
 	conf.Label = c.Cluster
 	conf.TCPTimeout = 2 * time.Second
-	conf.SuspicionMult, conf.SuspicionMaxTimeoutMult = 3, 2
-	conf.EnableCompression = false // its packets are tiny, and LZW's tables are not
+	conf.SuspicionMult = 3
+	conf.SuspicionMaxTimeoutMult = 2
+	conf.EnableCompression = false // the packets are tiny, and LZW allocates large tables for each
 	ev := &events{observer: c.Observer, self: conf.Name, alive: map[string]int{}}
-	conf.Events, conf.Ping = ev, ev
+	conf.Events = ev
+	conf.Ping = ev
 	conf.Logger = log.New(debugWriter{cmp.Or(c.Logger, slog.New(slog.DiscardHandler))}, "", 0)
 	list, err := memberlist.Create(conf)
 	if err != nil {
@@ -141,22 +144,24 @@ func (m *Mesh) Close() (err error) {
 		m.events.mu.Lock()
 		m.events.observer = nil
 		m.events.mu.Unlock()
-		_ = m.list.Leave(300 * time.Millisecond) // if nobody hears it, probes find out
+		_ = m.list.Leave(300 * time.Millisecond) // if this is lost, the others' probes find the member gone
 		err = m.list.Shutdown()
 	})
 	return err
 }
 
-// events passes memberlist's callbacks, which can outlive it, to the Observer.
-// Beacons travel on the acknowledgements of probes: memberlist does not relay
-// broadcasts, and relaying them would cost every idle node traffic.
+// events passes memberlist's callbacks to the Observer. Callbacks can still arrive after
+// shutdown, and are then dropped.
+//
+// Beacons travel on the acknowledgements of probes, which are sent anyway. Broadcasts
+// would have to be relayed by each member, which would add traffic to an idle cluster.
 type events struct {
 	self string
 
 	mu       sync.Mutex
 	observer Observer
 	addr     string
-	alive    map[string]int // processes, by member
+	alive    map[string]int // how many processes of each member are alive
 }
 
 func (e *events) address() string {
@@ -165,6 +170,7 @@ func (e *events) address() string {
 	return e.addr
 }
 
+// notify reports on a process. change is 1 if it joined, -1 if it left, and 0 if it answered a probe.
 func (e *events) notify(n *memberlist.Node, change int, beacon []byte) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

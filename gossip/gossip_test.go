@@ -63,7 +63,8 @@ func TestMembersHearEachOthersBeaconsAndDepartures(t *testing.T) {
 	if err := b.Close(); err != nil {
 		t.Fatal(err)
 	}
-	if seen.await(t, "lost b"); a.Alive("b") {
+	seen.await(t, "lost b")
+	if a.Alive("b") {
 		t.Error("b is still alive")
 	}
 }

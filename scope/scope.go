@@ -27,9 +27,9 @@ const (
 
 // Scope is a set of sleds and a filter on their events. The zero Scope is "all".
 type Scope struct {
-	named bool
-	sleds []string
-	// The filter's values keep their backslashes.
+	sledsListed bool // false for "all"
+	sleds       []string
+	// These are the filter's patterns as they were written, with their backslashes.
 	projects, stories, labels []string
 }
 
@@ -60,37 +60,12 @@ func Parse(text string) (Scope, error) {
 	}
 	seen := map[string]bool{}
 	for _, clause := range split(text, ';') {
-		keyword, list, hasList := strings.Cut(clause, ":")
-		keyword = strings.ToLower(strings.TrimSpace(keyword))
-		var into *[]string
-		switch {
-		case clause == "":
-			continue
-		case keyword == "all" && !hasList:
-			keyword = "sleds"
-		case keyword == "sleds" && hasList:
-			s.named, into = true, &s.sleds
-		case keyword == "project" && hasList:
-			into = &s.projects
-		case keyword == "story" && hasList:
-			into = &s.stories
-		case keyword == "label" && hasList:
-			into = &s.labels
-		default:
-			return Scope{}, fmt.Errorf(`cannot read %.80q: write "all" or "sleds:a,b", then any of "; project:P", "; story:GLOB", "; label:L"`, clause)
-		}
-		if seen[keyword] {
-			return Scope{}, fmt.Errorf("gives %s twice; list them once, with commas", keyword)
-		}
-		seen[keyword] = true
-		if into == nil {
+		if clause == "" {
 			continue
 		}
-		values, err := parseList(keyword, list)
-		if err != nil {
+		if err := s.addClause(clause, seen); err != nil {
 			return Scope{}, err
 		}
-		*into = values
 	}
 	if size := len(s.String()); size > maxScope { // or Parse would refuse what String gives
 		return Scope{}, fmt.Errorf("is %d bytes long when written in full; the limit is %d", size, maxScope)
@@ -98,6 +73,38 @@ func Parse(text string) (Scope, error) {
 	return s, nil
 }
 
+// addClause reads one clause into s. seen holds the keywords of the clauses before it.
+func (s *Scope) addClause(clause string, seen map[string]bool) (err error) {
+	keyword, list, hasList := strings.Cut(clause, ":")
+	keyword = strings.ToLower(strings.TrimSpace(keyword))
+	var into *[]string
+	switch {
+	case keyword == "all" && !hasList:
+		keyword = "sleds" // a scope has only one of the two
+	case keyword == "sleds" && hasList:
+		s.sledsListed = true
+		into = &s.sleds
+	case keyword == "project" && hasList:
+		into = &s.projects
+	case keyword == "story" && hasList:
+		into = &s.stories
+	case keyword == "label" && hasList:
+		into = &s.labels
+	default:
+		return fmt.Errorf(`cannot read %.80q: write "all" or "sleds:a,b", `+
+			`then any of "; project:P", "; story:GLOB", "; label:L"`, clause)
+	}
+	if seen[keyword] {
+		return fmt.Errorf("gives %s twice; list them once, with commas", keyword)
+	}
+	seen[keyword] = true
+	if into != nil {
+		*into, err = parseList(keyword, list)
+	}
+	return err
+}
+
+// parseList returns a clause's values, sorted and without repeats.
 func parseList(keyword, list string) ([]string, error) {
 	values := split(list, ',')
 	for i, v := range values {
@@ -106,7 +113,8 @@ func parseList(keyword, list string) ([]string, error) {
 		}
 		if keyword == "sleds" {
 			var err error
-			if values[i], err = SledName(v); err != nil {
+			values[i], err = SledName(v)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -118,7 +126,8 @@ func parseList(keyword, list string) ([]string, error) {
 // split cuts text at each sep, and trims space, except where a backslash protects them.
 func split(text string, sep rune) []string {
 	var parts []string
-	start, end, escaped := 0, 0, false
+	var start, end int // the bounds of the current part, without the space around it
+	escaped := false
 	for i, r := range text {
 		next := i + utf8.RuneLen(r)
 		switch {
@@ -127,7 +136,7 @@ func split(text string, sep rune) []string {
 			start, end = next, next
 		case escaped || !unicode.IsSpace(r):
 			end = next
-		case start == end:
+		case start == end: // leading space
 			start, end = next, next
 		}
 		escaped = !escaped && r == '\\'
@@ -138,7 +147,7 @@ func split(text string, sep rune) []string {
 // String returns the text that Parse reads as s.
 func (s Scope) String() string {
 	text := "all"
-	if s.named {
+	if s.sledsListed {
 		text = "sleds:" + strings.Join(s.sleds, ",")
 	}
 	for i, values := range [][]string{s.projects, s.stories, s.labels} {
@@ -154,12 +163,14 @@ func (s Scope) Sleds() []string { return slices.Clone(s.sleds) }
 
 // HasSled reports whether s covers a sled.
 func (s Scope) HasSled(name string) bool {
-	return !s.named || slices.Contains(s.sleds, name)
+	return !s.sledsListed || slices.Contains(s.sleds, name)
 }
 
 // Matches reports whether an event of one of s's sleds passes its filter.
 func (s Scope) Matches(project, story, label string) bool {
-	return matchAny(s.projects, project, false) && matchAny(s.stories, story, true) && matchAny(s.labels, label, false)
+	return matchAny(s.projects, project, false) &&
+		matchAny(s.stories, story, true) &&
+		matchAny(s.labels, label, false)
 }
 
 func matchAny(patterns []string, text string, wildcards bool) bool {
@@ -171,26 +182,32 @@ func matchAny(patterns []string, text string, wildcards bool) bool {
 	return patterns == nil
 }
 
-// match differs from path.Match in that stories are no paths: * and ? match a slash too.
+// match reports whether text matches a pattern. Unlike in path.Match, * and ? match a slash too,
+// because a story's name is not a path.
 func match(pattern, text string, wildcards bool) bool {
-	p, t := 0, 0
-	afterStar, starEnd := -1, 0
+	var p, t int // the next byte of pattern and of text
+	// After a mismatch, the last * takes one more character and matching resumes behind it.
+	afterStar := -1 // the index in pattern just after that *
+	starEnd := 0    // the index in text up to which it has matched
 	for t < len(text) {
 		if p < len(pattern) {
 			switch c := pattern[p]; {
 			case c == '*' && wildcards:
 				p++
-				afterStar, starEnd = p, t
+				afterStar = p
+				starEnd = t
 				continue
 			case c == '?' && wildcards:
 				_, size := utf8.DecodeRuneInString(text[t:])
-				p, t = p+1, t+size
+				p++
+				t += size
 				continue
 			case c == '\\':
 				p++
 			}
 			if pattern[p] == text[t] {
-				p, t = p+1, t+1
+				p++
+				t++
 				continue
 			}
 		}
@@ -199,7 +216,8 @@ func match(pattern, text string, wildcards bool) bool {
 		}
 		_, size := utf8.DecodeRuneInString(text[starEnd:])
 		starEnd += size
-		p, t = afterStar, starEnd
+		p = afterStar
+		t = starEnd
 	}
 	return p == len(pattern) || wildcards && strings.Trim(pattern[p:], "*") == ""
 }

@@ -12,8 +12,8 @@ import (
 	"runtime"
 )
 
-// Write gives the file at path the bytes that fill writes, and mode. If path is
-// a symbolic link, it replaces the link's target. After an error from fill, or a
+// Write replaces the file at path with the bytes that fill writes, and sets its mode. If
+// path is a symbolic link, it replaces the link's target. After an error from fill, or a
 // crash, the file is as it was.
 func Write(path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
@@ -40,6 +40,7 @@ func Write(path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	if err := os.Rename(temp.Name(), path); err != nil || runtime.GOOS == "windows" {
 		return err
 	}
+	// The rename is on disk only once the directory has been synced, which Windows cannot do.
 	parent, err := os.Open(dir)
 	if err != nil {
 		return err

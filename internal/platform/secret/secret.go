@@ -18,11 +18,11 @@ var pattern = regexp.MustCompile(`\b(sled1_|sledkey1_)[\w-]{20,}`)
 // In reports whether text holds an invite or an API token.
 func In(text string) bool { return pattern.MatchString(text) }
 
-// Hide leaves only the prefix of each.
+// Hide replaces each invite and API token in text with its prefix and "...".
 func Hide(text string) string { return pattern.ReplaceAllString(text, "${1}...") }
 
-// ReadFile returns a file as UTF-8. Its error leaves out the name, which may be
-// the secret itself, given in its file's place.
+// ReadFile returns a file's text as UTF-8. Its error leaves out the file's name, because
+// people sometimes pass the secret itself where the name belongs.
 func ReadFile(name string) ([]byte, error) {
 	text, err := os.ReadFile(name)
 	if e, ok := errors.AsType[*fs.PathError](err); ok {

@@ -4,7 +4,7 @@ package wake
 
 import "sync"
 
-// Signal is ready to use as it is.
+// Signal wakes the goroutines that wait on it. The zero Signal is ready to use.
 type Signal struct {
 	mu sync.Mutex
 	ch chan struct{}

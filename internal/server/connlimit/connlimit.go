@@ -1,5 +1,5 @@
-// Package connlimit bounds a listener's open connections. One past the limit is
-// closed at once, where netutil.LimitListener would leave its client waiting.
+// Package connlimit limits a listener's open connections. A connection over the limit is
+// closed at once. (netutil.LimitListener would leave its client waiting.)
 package connlimit
 
 import (
@@ -13,7 +13,7 @@ import (
 
 type listener struct {
 	net.Listener
-	most    int
+	limit   int
 	refused prometheus.Counter
 
 	mu     sync.Mutex
@@ -21,15 +21,19 @@ type listener struct {
 	byHost map[netip.Addr]int
 }
 
-// Listen limits a TCP listener to most connections, of which one other machine
-// can hold half. port labels its metrics.
-func Listen(tcp net.Listener, most int, port string, metrics prometheus.Registerer) net.Listener {
-	l := &listener{Listener: tcp, most: most, byHost: map[netip.Addr]int{}}
-	with, labels := promauto.With(metrics), prometheus.Labels{"port": port}
-	l.refused = with.NewCounter(prometheus.CounterOpts{
-		Name: "sledmesh_connections_refused_total", Help: "Connections closed at once because the port was at its limit.", ConstLabels: labels,
+// Listen lets a TCP listener have at most limit open connections. A single remote host may
+// hold half of them, and loopback may hold all. port is the label of the listener's metrics.
+func Listen(tcp net.Listener, limit int, port string, metrics prometheus.Registerer) net.Listener {
+	l := &listener{Listener: tcp, limit: limit, byHost: map[netip.Addr]int{}}
+	factory := promauto.With(metrics)
+	labels := prometheus.Labels{"port": port}
+	l.refused = factory.NewCounter(prometheus.CounterOpts{
+		Name:        "sledmesh_connections_refused_total",
+		Help:        "Connections closed at once because the port was at its limit.",
+		ConstLabels: labels,
 	})
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "sledmesh_connections", Help: "Open connections.", ConstLabels: labels}, func() float64 {
+	gauge := prometheus.GaugeOpts{Name: "sledmesh_connections", Help: "Open connections.", ConstLabels: labels}
+	factory.NewGaugeFunc(gauge, func() float64 {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		return float64(l.open)
@@ -52,10 +56,11 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
+// take counts a new connection from host, or reports false if there is no room for it.
 func (l *listener) take(host netip.Addr) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.open >= l.most || !host.IsLoopback() && 2*l.byHost[host] >= l.most {
+	if l.open >= l.limit || !host.IsLoopback() && 2*l.byHost[host] >= l.limit {
 		return false
 	}
 	l.open++
@@ -67,7 +72,8 @@ func (l *listener) release(host netip.Addr) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open--
-	if l.byHost[host]--; l.byHost[host] == 0 {
+	l.byHost[host]--
+	if l.byHost[host] == 0 {
 		delete(l.byHost, host)
 	}
 }

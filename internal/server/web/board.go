@@ -12,12 +12,13 @@ import (
 
 const (
 	// A column shows its latest stories: minCards, or up to maxCards for a viewer who asks.
-	minCards, maxCards = 25, 400
+	minCards = 25
+	maxCards = 400
 	// maxColumns bounds the board, since stages are free text. The fullest are shown.
 	maxColumns = 24
 )
 
-// usualStages orders the names that most pipelines share. Any other stands at the "*".
+// usualStages gives the order of the columns for common stage names. Any other stage goes at the "*".
 var usualStages = strings.Fields("new triage backlog todo ready queued planning design coding doing in_progress " +
 	"* running review testing qa staging blocked failed passed merged deployed released done closed cancelled")
 
@@ -46,18 +47,23 @@ func (b *board) add(stories []*pb.Event) {
 		}
 		c.count++
 		c.from[e.GetFromStage()]++
-		if c.latest = append(c.latest, e); len(c.latest) == 2*b.cards {
+		c.latest = append(c.latest, e)
+		if len(c.latest) == 2*b.cards {
 			c.trim(b.cards)
 		}
 	}
 }
 
+// trim keeps the column's most recent stories, newest first.
 func (c *column) trim(cards int) {
-	slices.SortStableFunc(c.latest, func(a, b *pb.Event) int { return b.GetTime().AsTime().Compare(a.GetTime().AsTime()) })
+	slices.SortStableFunc(c.latest, func(a, b *pb.Event) int {
+		return b.GetTime().AsTime().Compare(a.GetTime().AsTime())
+	})
 	c.latest = c.latest[:min(len(c.latest), cards)]
 }
 
-// depth counts the columns before c, going back each time to where most stories came from.
+// depth estimates how far along the pipeline c is. It counts the steps back to the start, following
+// at each column the stage that most of its stories came from.
 func (b *board) depth(c *column) int {
 	var path []*column
 	for ; c != nil && !slices.Contains(path, c) && len(path) < maxColumns; c = b.columns[c.source()] {
@@ -66,12 +72,14 @@ func (b *board) depth(c *column) int {
 	return len(path)
 }
 
+// source returns the stage that most of the column's stories came from.
 func (c *column) source() string {
 	return slices.MaxFunc(slices.Sorted(maps.Keys(c.from)), func(a, b string) int { return c.from[a] - c.from[b] })
 }
 
 func usualPlace(stage string) int {
-	if i := slices.Index(usualStages, strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(stage))); i >= 0 {
+	name := strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(stage))
+	if i := slices.Index(usualStages, name); i >= 0 {
 		return i
 	}
 	return slices.Index(usualStages, "*")
@@ -94,16 +102,22 @@ type columnPanel struct {
 }
 
 func (b *board) panel() boardPanel {
-	p := boardPanel{Columns: []columnPanel{}, HiddenStages: max(0, len(b.columns)-maxColumns), CanGrow: b.cards < maxCards}
-	for _, c := range slices.SortedFunc(maps.Values(b.columns), func(a, b *column) int { return cmp.Or(b.count-a.count, cmp.Compare(a.stage, b.stage)) }) {
-		if p.Stories += c.count; len(p.Columns) == maxColumns {
+	p := boardPanel{
+		Columns: []columnPanel{}, HiddenStages: max(0, len(b.columns)-maxColumns), CanGrow: b.cards < maxCards,
+	}
+	fullestFirst := func(a, b *column) int { return cmp.Or(b.count-a.count, cmp.Compare(a.stage, b.stage)) }
+	for _, c := range slices.SortedFunc(maps.Values(b.columns), fullestFirst) {
+		p.Stories += c.count
+		if len(p.Columns) == maxColumns {
 			continue
 		}
 		c.trim(b.cards)
 		for _, e := range c.latest {
 			e.Note = fmt.Sprintf("%.160s", e.GetNote()) // more than a card has room for
 		}
-		p.Columns = append(p.Columns, columnPanel{c.stage, c.count, messages(c.latest), usualPlace(c.stage), b.depth(c)})
+		p.Columns = append(p.Columns, columnPanel{
+			Stage: c.stage, Count: c.count, Cards: messages(c.latest), place: usualPlace(c.stage), depth: b.depth(c),
+		})
 	}
 	slices.SortFunc(p.Columns, func(a, b columnPanel) int {
 		return cmp.Or(a.place-b.place, a.depth-b.depth, cmp.Compare(a.Stage, b.Stage))

@@ -23,10 +23,11 @@ type fleetView struct {
 	scope string
 	cards int
 
-	seen     string // the sleds as they were at the last refresh
-	latest   []*pb.Event
-	cursor   string
-	coverage *pb.Coverage
+	// lastSledState describes the sleds at the last refresh. While it holds, there is nothing new to read.
+	lastSledState string
+	latest        []*pb.Event
+	cursor        string
+	coverage      *pb.Coverage
 }
 
 func (v *fleetView) refresh(ctx context.Context, sleds []*pb.Sled) (panels, error) {
@@ -36,10 +37,10 @@ func (v *fleetView) refresh(ctx context.Context, sleds []*pb.Sled) (panels, erro
 		fmt.Fprintln(&state, s.GetName(), s.GetState(), s.GetEvents(), s.GetAhead() > 0)
 		longest = max(longest, s.GetEvents())
 	}
-	if v.cursor != "" && state.String() == v.seen {
+	if v.cursor != "" && state.String() == v.lastSledState {
 		return nil, nil
 	}
-	v.seen = state.String()
+	v.lastSledState = state.String()
 	if err := v.readEvents(ctx, longest); err != nil {
 		return nil, err
 	}
@@ -50,15 +51,16 @@ func (v *fleetView) refresh(ctx context.Context, sleds []*pb.Sled) (panels, erro
 			return nil, err
 		}
 		b.add(page.GetStories())
-		if req.PageToken = page.GetNextPageToken(); req.GetPageToken() == "" {
+		req.PageToken = page.GetNextPageToken()
+		if req.GetPageToken() == "" {
 			return panels{"board": b.panel(), "events": messages(v.latest), "coverage": message{v.coverage}}, nil
 		}
 	}
 }
 
-// readEvents brings latest up to date. It goes on from the cursor, unless more has
-// come than is shown. Then it looks back from the end of each log, further and
-// further until enough events have passed the filter.
+// readEvents brings v.latest up to date. Normally it continues from the cursor. At the start,
+// or when more events have arrived than are shown, it reads the end of each log instead, going
+// further back until enough events have passed the scope's filter.
 func (v *fleetView) readEvents(ctx context.Context, longestLog uint64) error {
 	if v.cursor != "" {
 		if more, err := v.readPage(ctx, shownEvents); err != nil || !more {
@@ -66,15 +68,17 @@ func (v *fleetView) readEvents(ctx context.Context, longestLog uint64) error {
 		}
 	}
 	for tail := uint64(shownEvents); ; tail *= 16 {
-		if 4*tail > longestLog { // rather than read most of it twice
+		if 4*tail > longestLog { // read the whole log now, so as not to read most of it twice
 			tail = math.MaxUint32
 		}
-		if err := v.readTail(ctx, uint32(min(tail, math.MaxUint32))); err != nil || len(v.latest) == shownEvents || tail >= longestLog {
+		err := v.readTail(ctx, uint32(min(tail, math.MaxUint32)))
+		if err != nil || len(v.latest) == shownEvents || tail >= longestLog {
 			return err
 		}
 	}
 }
 
+// readTail replaces v.latest with the newest events in scope among the last tail of each log.
 func (v *fleetView) readTail(ctx context.Context, tail uint32) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
@@ -86,8 +90,10 @@ func (v *fleetView) readTail(ctx context.Context, tail uint32) error {
 	if err != nil {
 		return err
 	}
-	stop() // a watch does not say when it has caught up, and a list does
-	v.latest, v.cursor = first.GetEvents(), first.GetCursor()
+	// Only a watch can start near the end of a log, but only a list says when it has caught up.
+	stop()
+	v.latest = first.GetEvents()
+	v.cursor = first.GetCursor()
 	// Writers that outrun this loop must not keep it going; the next refresh starts from the end again.
 	for pages, more := 0, true; more && err == nil && pages < 32; pages++ {
 		more, err = v.readPage(ctx, largestPage)
@@ -102,9 +108,11 @@ func (v *fleetView) readPage(ctx context.Context, size int32) (more bool, err er
 	}
 	all := append(v.latest, page.GetEvents()...)
 	v.latest = append([]*pb.Event(nil), all[max(0, len(all)-shownEvents):]...)
-	v.cursor, v.coverage = page.GetCursor(), page.GetCoverage()
-	if more = page.GetNextPageToken() != ""; more {
-		v.seen = ""
+	v.cursor = page.GetCursor()
+	v.coverage = page.GetCoverage()
+	more = page.GetNextPageToken() != ""
+	if more {
+		v.lastSledState = "" // the next refresh must read on
 	}
 	return more, nil
 }

@@ -23,10 +23,11 @@ import (
 const (
 	// After a refresh a stream rests for restFactor times as long as it took,
 	// within these bounds, so that viewers leave the node to its real work.
-	minRest, maxRest = 400 * time.Millisecond, 10 * time.Second
-	restFactor       = 9
-	// writeTime is how long a viewer may take to read a message.
-	writeTime = 30 * time.Second
+	restFactor = 9
+	minRest    = 400 * time.Millisecond
+	maxRest    = 10 * time.Second
+	// writeTimeout is how long a viewer may take to read a message.
+	writeTimeout = 30 * time.Second
 )
 
 // panels are the parts of a page, by the names that its scripts know.
@@ -37,7 +38,7 @@ type view interface {
 	refresh(ctx context.Context, sleds []*pb.Sled) (panels, error)
 }
 
-// message writes a part of a panel as the API does.
+// message makes encoding/json write a protobuf message as the HTTP API does.
 type message struct{ proto.Message }
 
 func (m message) MarshalJSON() ([]byte, error) { return httpcall.JSON.Marshal(m.Message) }
@@ -58,7 +59,7 @@ func (a *api) view(query url.Values) (view, error) {
 	}
 	switch name := query.Get("view"); name {
 	case "fleet":
-		cards, _ := strconv.Atoi(query.Get("cards")) // anything else is the fewest
+		cards, _ := strconv.Atoi(query.Get("cards")) // what is not a number gives minCards
 		return &fleetView{api: a, scope: query.Get("scope"), cards: min(max(cards, minCards), maxCards)}, nil
 	case "sessions":
 		return &sessionsView{api: a, pageToken: query.Get("page")}, nil
@@ -69,16 +70,20 @@ func (a *api) view(query url.Values) (view, error) {
 	}
 }
 
-// serve sends, after each refresh, one event with the panels that have changed.
-// An empty one shows that the stream is alive. A failure of the first refresh is
-// the HTTP status; a later one ends the stream, and the page meets it on reconnecting.
+// serve refreshes a view in a loop, and after each refresh sends one server-sent event with the
+// panels that changed. An empty event shows that the stream is alive.
+//
+// If the first refresh fails, the error is the HTTP reply. A later failure only ends the
+// stream, and the page gets the error when it reconnects.
 func (a *api) serve(w http.ResponseWriter, r *http.Request) {
 	v, err := a.view(r.URL.Query())
 	if err != nil {
 		httpcall.Fail(w, err)
 		return
 	}
-	ctx, control, sent := httpcall.Context(r), http.NewResponseController(w), map[string]json.RawMessage{}
+	ctx := httpcall.Context(r)
+	control := http.NewResponseController(w)
+	sent := map[string]json.RawMessage{}
 	for first := true; ; first = false {
 		start := time.Now()
 		data, err := a.changes(ctx, v, sent)
@@ -90,12 +95,14 @@ func (a *api) serve(w http.ResponseWriter, r *http.Request) {
 		}
 		rest := min(max(restFactor*time.Since(start), minRest), maxRest)
 		if first {
-			rest = minRest // a search of old events is not repeated
+			rest = minRest // only the first refresh searches old events, so the next will be quick
 			w.Header().Set("Content-Type", "text/event-stream")
 			w.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
 		}
-		_ = control.SetWriteDeadline(time.Now().Add(writeTime)) // without one, the write ends with the connection
-		if _, err := fmt.Fprintf(w, "data: %s\n\n", data); err != nil || control.Flush() != nil || r.Method == http.MethodHead {
+		// If no deadline can be set, a blocked write still ends when the connection does.
+		_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
+		_, err = fmt.Fprintf(w, "data: %s\n\n", data)
+		if err != nil || control.Flush() != nil || r.Method == http.MethodHead {
 			return
 		}
 		select {
@@ -114,7 +121,7 @@ func (a *api) changes(ctx context.Context, v view, sent map[string]json.RawMessa
 	}
 	for _, sled := range members.GetSleds() {
 		if sled.GetLocal() {
-			sled.LastContactTime = nil // always now
+			sled.LastContactTime = nil // it is always now, so it would change the panel at every refresh
 		}
 	}
 	fresh, err := v.refresh(ctx, members.GetSleds())
@@ -130,7 +137,8 @@ func (a *api) changes(ctx context.Context, v view, sent map[string]json.RawMessa
 			return nil, err
 		}
 		if !bytes.Equal(data, sent[name]) {
-			sent[name], changed[name] = data, data
+			sent[name] = data
+			changed[name] = data
 		}
 	}
 	return json.Marshal(changed)

@@ -67,7 +67,8 @@ func sampleFleet(t *testing.T) *nodetest.Node {
 	at, cached := time.Now().Add(-time.Hour), 0
 	for i := range 60 {
 		read, written := cached, 600+i*i*37%2400
-		switch at = at.Add(40 * time.Second); i {
+		at = at.Add(40 * time.Second)
+		switch i {
 		case 17:
 			at = at.Add(12 * time.Minute)
 			fallthrough

@@ -12,8 +12,9 @@ import (
 
 const (
 	shownSessions = 200
-	// The chart holds the latest shownUsage entries, of the latest usagePages pages of a transcript.
-	shownUsage, usagePages = 300, 16
+	// The chart shows at most shownUsage entries, and reads at most usagePages pages to find them.
+	shownUsage = 300
+	usagePages = 16
 )
 
 // sessionsView is one page of the list of sessions.
@@ -33,7 +34,8 @@ func (v *sessionsView) refresh(ctx context.Context, _ []*pb.Sled) (panels, error
 	return panels{"sessions": message{page}}, nil
 }
 
-// sessionView is one session. For each panel a cheap call shows whether the dear one is needed.
+// sessionView is one session. For each panel it first makes a cheap call, and makes the
+// expensive one only if that reply has changed.
 type sessionView struct {
 	*api
 	id string
@@ -48,7 +50,7 @@ func (v *sessionView) refresh(ctx context.Context, _ []*pb.Sled) (panels, error)
 	if err == nil {
 		err = v.readUsage(ctx, p)
 	}
-	if status.Code(err) == codes.NotFound { // it appears when it is first used
+	if status.Code(err) == codes.NotFound { // the session may yet be made, so keep watching
 		v.seen, v.seenUsage = nil, nil
 		return panels{"session": nil}, nil
 	}
@@ -61,7 +63,8 @@ func (v *sessionView) readSession(ctx context.Context, p panels) error {
 		return err
 	}
 	whole, err := v.sessions.GetSession(ctx, &pb.GetSessionRequest{Session: v.id, IncludeWaiting: true})
-	v.seen, p["session"] = now, message{whole}
+	v.seen = now
+	p["session"] = message{whole}
 	return err
 }
 
@@ -72,15 +75,19 @@ func (v *sessionView) readUsage(ctx context.Context, p panels) error {
 	}
 	all := &pb.ListUsageResponse{}
 	for range usagePages {
-		page, err := v.prompts.ListUsage(ctx, &pb.ListUsageRequest{Session: v.id, PageSize: int32(shownUsage - len(all.Entries)), PageToken: all.GetNextPageToken()})
+		page, err := v.prompts.ListUsage(ctx, &pb.ListUsageRequest{
+			Session: v.id, PageSize: int32(shownUsage - len(all.Entries)), PageToken: all.GetNextPageToken(),
+		})
 		if err != nil {
 			return err
 		}
-		all.Entries, all.NextPageToken = append(all.Entries, page.GetEntries()...), page.GetNextPageToken()
+		all.Entries = append(all.Entries, page.GetEntries()...)
+		all.NextPageToken = page.GetNextPageToken()
 		if all.GetNextPageToken() == "" || len(all.Entries) == shownUsage {
 			break
 		}
 	}
-	v.seenUsage, p["usage"] = now, message{all}
+	v.seenUsage = now
+	p["usage"] = message{all}
 	return nil
 }

@@ -17,7 +17,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxRecord is far above the largest event, which leaves room for fields that are ignored.
+// maxRecord is the size limit of a record. It is far above the largest event, to leave room
+// for fields that are ignored.
 const maxRecord = 1 << 20
 
 var errTooLong = errors.New("the record is longer than 1 MiB")
@@ -40,18 +41,7 @@ func (r *Reader) Next() (Record, error) {
 		return Record{}, err
 	}
 	line := r.line
-	var raw json.RawMessage
-	err := json.NewDecoder(&objectReader{Reader: r, room: maxRecord}).Decode(&raw)
-	var record Record
-	if _, syntax := errors.AsType[*json.SyntaxError](err); syntax {
-		err = fmt.Errorf("the record is not valid JSON: %w", err)
-	} else if errors.Is(err, io.ErrUnexpectedEOF) {
-		err = errors.New("the file ends in the middle of the record")
-	} else if err == nil && !utf8.Valid(raw) {
-		err = errors.New("the text is not UTF-8: save the file as UTF-8")
-	} else if err == nil {
-		record, err = parseRecord(raw)
-	}
+	record, err := r.readObject()
 	if err != nil {
 		return Record{}, fmt.Errorf("line %d: %w", line, err)
 	}
@@ -59,9 +49,27 @@ func (r *Reader) Next() (Record, error) {
 	return record, nil
 }
 
-// seekObject moves to the next "{", over whatever can only be a separator.
+// readObject reads the record that starts at the next byte.
+func (r *Reader) readObject() (Record, error) {
+	var raw json.RawMessage
+	err := json.NewDecoder(&objectReader{Reader: r, room: maxRecord}).Decode(&raw)
+	_, malformed := errors.AsType[*json.SyntaxError](err)
+	switch {
+	case malformed:
+		return Record{}, fmt.Errorf("the record is not valid JSON: %w", err)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return Record{}, errors.New("the file ends in the middle of the record")
+	case err != nil:
+		return Record{}, err
+	case !utf8.Valid(raw):
+		return Record{}, errors.New("the text is not UTF-8: save the file as UTF-8")
+	}
+	return parseRecord(raw)
+}
+
+// seekObject moves to the next "{". It skips white space, commas and an array's brackets.
 func (r *Reader) seekObject() error {
-	const byteOrderMark, endOfFile = '\ufeff', '\x1a' // left by joining files
+	const byteOrderMark, endOfFile = '\ufeff', '\x1a' // found mid-file when files were concatenated
 	for last := rune(0); ; {
 		c, _, err := r.in.ReadRune()
 		switch {
@@ -84,7 +92,8 @@ func (r *Reader) seekObject() error {
 			_ = r.in.UnreadRune() // cannot fail after ReadRune
 			rest, _ := r.in.Peek(min(r.in.Buffered(), 24))
 			rest, _, _ = bytes.Cut(rest, []byte("\n"))
-			return fmt.Errorf(`line %d: found %q where a record such as {"story":"42","to":"qa"} should begin`, r.line, rest)
+			return fmt.Errorf(`line %d: found %q where a record such as {"story":"42","to":"qa"} should begin`,
+				r.line, rest)
 		}
 		last = c
 	}

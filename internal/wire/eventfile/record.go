@@ -48,57 +48,69 @@ func parseRecord(raw []byte) (Record, error) {
 		"note": &e.Note, "id": &e.IdempotencyKey, "session": &e.Session, "at": &at,
 		"sled": &r.Sled, "run": &r.Run, "seq": &r.Seq, "revision": &revision,
 	}
-	dec := json.NewDecoder(bytes.NewReader(raw))
-	dec.UseNumber()
-	if _, err := dec.Token(); err != nil {
+	var err error
+	r.Ignored, err = readFields(raw, fields)
+	if err != nil {
 		return r, err
 	}
-	for dec.More() {
-		token, err := dec.Token()
-		if err != nil {
-			return r, err
-		}
-		var value any
-		if err := dec.Decode(&value); err != nil {
-			return r, err
-		}
-		key, _ := token.(string)
-		name := FieldName(strings.ToLower(strings.TrimSpace(key)))
-		into := fields[name]
-		if into == nil {
-			r.Ignored = append(r.Ignored, key)
-			continue
-		}
-		text, err := scalar(value)
-		switch {
-		case err != nil:
-			return r, fmt.Errorf("%q %w", key, err)
-		case text == "":
-		case *into != "" && *into != text:
-			return r, fmt.Errorf("%q gives a second value for %q: keep one", key, name)
-		default:
-			*into = text
-		}
-	}
-
 	if strings.TrimSpace(e.Story) == "" {
 		if len(r.Ignored) > 0 {
-			return r, fmt.Errorf(`"story" is missing or empty (the record has %.40q)`, r.Ignored[:min(len(r.Ignored), 5)])
+			return r, fmt.Errorf(`"story" is missing or empty (the record has %.40q)`,
+				r.Ignored[:min(len(r.Ignored), 5)])
 		}
 		return r, errors.New(`"story" is missing or empty`)
 	}
 	r.Sled = strings.ToLower(strings.TrimSpace(r.Sled))
-	var err error
-	if e.Time, err = ParseTime(at); err != nil {
+	e.Time, err = ParseTime(at)
+	if err != nil {
 		return r, fmt.Errorf(`"at": %w`, err)
 	}
 	return r, nil
 }
 
-// Data frames write a column of whole numbers that has gaps as 42.0.
+// readFields stores each member of a JSON object in the field of its name, and returns the
+// names for which there is no field.
+func readFields(object []byte, fields map[string]*string) (ignored []string, err error) {
+	dec := json.NewDecoder(bytes.NewReader(object))
+	dec.UseNumber()
+	if _, err := dec.Token(); err != nil {
+		return nil, err
+	}
+	for dec.More() {
+		token, err := dec.Token()
+		if err != nil {
+			return nil, err
+		}
+		var value any
+		if err := dec.Decode(&value); err != nil {
+			return nil, err
+		}
+		key, _ := token.(string)
+		name := FieldName(strings.ToLower(strings.TrimSpace(key)))
+		into := fields[name]
+		if into == nil {
+			ignored = append(ignored, key)
+			continue
+		}
+		text, err := scalarText(value)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%q %w", key, err)
+		case text == "":
+		case *into != "" && *into != text:
+			return nil, fmt.Errorf("%q gives a second value for %q: keep one", key, name)
+		default:
+			*into = text
+		}
+	}
+	return ignored, nil
+}
+
+// zeroFraction matches the end of 42.0, which is how data frame libraries write a whole
+// number in a column that has gaps.
 var zeroFraction = regexp.MustCompile(`\.0+$`)
 
-func scalar(value any) (string, error) {
+func scalarText(value any) (string, error) {
 	switch v := value.(type) {
 	case nil:
 		return "", nil
@@ -113,7 +125,7 @@ func scalar(value any) (string, error) {
 	}
 }
 
-// Marshal returns e as one line, without its line break, that Reader reads.
+// Marshal returns e as a record that Reader can read. It is one line, without a line break.
 func Marshal(e *pb.Event) ([]byte, error) {
 	var line bytes.Buffer
 	enc := json.NewEncoder(&line)

@@ -12,17 +12,19 @@ import (
 
 var (
 	decimal = regexp.MustCompile(`^-?\d+(\.\d+)?(E[-+]?\d\d?)?$`)
-	// RFC 3339, and what date, git, Go and PostgreSQL print that is as exact.
+	// zonedLayouts are RFC 3339, and the unambiguous forms that date, git, Go and PostgreSQL print.
 	zonedLayouts = []string{
 		time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00",
-		"2006-01-02T15:04:05 Z0700", "2006-01-02T15:04:05 Z07:00", "2006-01-02T15:04:05 UTC", "2006-01-02T15:04:05 Z0700 MST",
+		"2006-01-02T15:04:05 Z0700", "2006-01-02T15:04:05 Z07:00", "2006-01-02T15:04:05 UTC",
+		"2006-01-02T15:04:05 Z0700 MST",
 	}
+	// zonelessLayouts are refused, but recognised so that the error can show what to write.
 	zonelessLayouts = []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly}
 )
 
 // ParseTime reads RFC 3339 or Unix seconds. Blank text is nil. It never guesses a zone or a unit.
 func ParseTime(text string) (*timestamppb.Timestamp, error) {
-	const firstYear, lastYear = 1678, 2261
+	const firstYear, lastYear = 1678, 2261 // the whole years that int64 nanoseconds can hold
 	clean := strings.ToUpper(strings.TrimSpace(text))
 	if clean == "" {
 		return nil, nil
@@ -31,7 +33,8 @@ func ParseTime(text string) (*timestamppb.Timestamp, error) {
 		nanos := new(big.Int).Div(new(big.Int).Mul(seconds.Num(), big.NewInt(1e9)), seconds.Denom())
 		t := time.Unix(0, nanos.Int64()).UTC()
 		if !nanos.IsInt64() || t.Year() < firstYear || t.Year() > lastYear {
-			return nil, fmt.Errorf("%s as Unix seconds is outside the years %d to %d; if it counts milliseconds, divide it by 1000", clean, firstYear, lastYear)
+			return nil, fmt.Errorf("%s as Unix seconds is outside the years %d to %d; "+
+				"if it counts milliseconds, divide it by 1000", clean, firstYear, lastYear)
 		}
 		return timestamppb.New(t), nil
 	}
