@@ -27,12 +27,13 @@ const (
 
 // globals are the flags of every command.
 type globals struct {
-	Addr    string        `placeholder:"HOST:PORT" help:"The nodes to call, with commas: the first that answers is used. Default: 127.0.0.1:7400, then 127.0.0.1:7410."`
-	Token   string        `placeholder:"TOKEN" help:"The API token, if the node asks for one."`
-	TLS     bool          `name:"tls" help:"Use TLS, and trust the system's authorities."`
-	TLSCA   string        `name:"tls-ca" placeholder:"FILE" help:"Use TLS, and trust the certificates in this PEM file."`
-	Timeout time.Duration `default:"20s" help:"How long one call may take, retries included; 0 is for ever."`
-	JSON    bool          `help:"Print the reply as JSON."`
+	Addr      string        `placeholder:"HOST:PORT" help:"The nodes to call, with commas: the first that answers is used. Default: 127.0.0.1:7400, then 127.0.0.1:7410."`
+	Token     string        `placeholder:"TOKEN" help:"The API token, if the node asks for one."`
+	TokenFile string        `placeholder:"FILE" help:"A file that holds the API token."`
+	TLS       bool          `name:"tls" help:"Use TLS, and trust the system's authorities."`
+	TLSCA     string        `name:"tls-ca" placeholder:"FILE" help:"Use TLS, and trust the certificates in this PEM file."`
+	Timeout   time.Duration `default:"20s" help:"How long one call may take, retries included; 0 is for ever."`
+	JSON      bool          `help:"Print the reply as JSON."`
 }
 
 // app is what a command runs with.
@@ -51,7 +52,11 @@ type app struct {
 
 // newClient returns a client that has not connected yet. The caller closes it.
 func (a *app) newClient() (*client.Client, error) {
-	opts := client.Options{Token: strings.TrimSpace(a.Token), OnRetry: func(err error) { a.noticeOnce("%s; trying again", explain(err)) }}
+	token, err := a.token()
+	if err != nil {
+		return nil, err
+	}
+	opts := client.Options{Token: token, OnRetry: func(err error) { a.noticeOnce("%s; trying again", explain(err)) }}
 	if a.TLS || a.TLSCA != "" {
 		opts.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
 	}
@@ -158,7 +163,7 @@ func explain(err error) string {
 	text := s.Message()
 	switch s.Code() {
 	case codes.Unauthenticated:
-		text += " (give a token with --token or SLEDMESH_TOKEN)"
+		text += " (give a token with --token, --token-file or SLEDMESH_TOKEN)"
 	case codes.DeadlineExceeded:
 		text = strings.ReplaceAll(text, context.DeadlineExceeded.Error(), "no answer in time") + " (--timeout sets how long to wait)"
 	case codes.Canceled:

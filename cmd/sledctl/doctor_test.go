@@ -83,8 +83,7 @@ func TestDoctorGivesNoAllClearWithALimitedToken(t *testing.T) {
 
 func TestDoctorFindsLagSkewAndNotices(t *testing.T) {
 	const up = pb.SledState_SLED_STATE_UP
-	var r report
-	r.checkSleds("gw", time.Minute, &pb.ListSledsResponse{Sleds: []*pb.Sled{
+	r := checkSleds("gw", time.Minute, &pb.ListSledsResponse{Sleds: []*pb.Sled{
 		{Name: "fine", State: up, Lag: 3, ClockSkew: durationpb.New(time.Second)},
 		{Name: "gone", State: pb.SledState_SLED_STATE_RETIRED, Lag: 900},
 		{Name: "slow", State: up, Lag: 500, ClockSkew: durationpb.New(-time.Hour), Notices: []string{"two processes use this name"}},

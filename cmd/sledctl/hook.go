@@ -2,13 +2,17 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/agent/hook"
+	"github.com/sledmesh/sledmesh/internal/platform/secret"
 )
 
 // hookLimit is a variable so that tests of what a hook says do not depend on the machine's speed.
@@ -21,9 +25,11 @@ type hookCmd struct {
 }
 
 type hookCalls struct {
-	Claude hookCallCmd `cmd:"" help:"Answer a hook call of Claude Code."`
-	Codex  hookCallCmd `cmd:"" help:"Answer a hook call of Codex."`
-	Gemini hookCallCmd `cmd:"" help:"Answer a hook call of Gemini CLI."`
+	Claude   hookCallCmd `cmd:"" help:"Answer a hook call of Claude Code."`
+	Codex    hookCallCmd `cmd:"" help:"Answer a hook call of Codex."`
+	Gemini   hookCallCmd `cmd:"" help:"Answer a hook call of Gemini CLI."`
+	Opencode hookCallCmd `cmd:"" help:"Answer a call of the plugin in opencode."`
+	Copilot  hookCallCmd `cmd:"" help:"Answer a hook call of Copilot CLI."`
 }
 
 // hookOnly is the part of the command line that "hook AGENT" needs.
@@ -33,32 +39,40 @@ type hookOnly struct {
 }
 
 type hookCallCmd struct {
-	Scope    string `env:"SLEDMESH_SCOPE" placeholder:"SCOPE" help:"The events to tell of, in place of the session's own scope: ${scope}."`
-	MaxBytes int    `env:"SLEDMESH_HOOK_MAX_BYTES" default:"4000" help:"The budget for the events' lines; lowered to what the agent takes."`
+	Scope     string        `env:"SLEDMESH_SCOPE" placeholder:"SCOPE" help:"The events to tell of: ${scope}."`
+	MaxBytes  int           `env:"SLEDMESH_HOOK_MAX_BYTES" default:"4000" help:"The budget for the events' lines."`
+	TimeLimit time.Duration `env:"SLEDMESH_HOOK_TIME_LIMIT" placeholder:"TIME" help:"Wait this long, up to 4s."`
 }
 
 func (*hookCallCmd) Help() string {
-	return `The agent runs this, with JSON on standard input. It always exits 0, within 500 ms.`
+	return "The agent runs this, with JSON on standard input. It always exits 0, by default within 500 ms. " +
+		"Without --scope it uses the session's own scope. --max-bytes is lowered to what the agent takes."
 }
 
 func (c *hookCallCmd) Run(ctx context.Context, a *app, parsed *kong.Context) error {
-	agent, _ := hook.Named(parsed.Selected().Name)
-	c.answer(ctx, a, agent, nil)
+	caller, _ := agent.Named(parsed.Selected().Name)
+	c.answer(ctx, a, caller, nil)
 	return nil
 }
 
-// answer runs the hook, which reports usage, if that is set, as its failure.
-func (c *hookCallCmd) answer(ctx context.Context, a *app, agent hook.Agent, usage error) {
-	signal.Ignore(syscall.SIGPIPE) // an agent that has stopped listening must cause an error, not a death
+// answer runs the hook. If usageErr is set, the hook reports that as its failure.
+func (c *hookCallCmd) answer(ctx context.Context, a *app, caller agent.Agent, usageErr error) {
+	signal.Ignore(syscall.SIGPIPE) // An agent that has stopped listening must cause an error, not a death.
+	limit := hookLimit
+	if c.TimeLimit < 0 || c.TimeLimit > hook.LongestLimit {
+		usageErr = fmt.Errorf("--time-limit is %v; use at most %v", c.TimeLimit, hook.LongestLimit)
+	} else if c.TimeLimit > 0 {
+		limit = c.TimeLimit
+	}
 	// The hook may be abandoned at its limit, so it shares no client with the caller.
 	own := &app{globals: a.globals, stderr: a.stderr}
 	hook.Call{
-		Agent: agent, Scope: c.Scope, MaxBytes: c.MaxBytes, Limit: hookLimit,
+		Agent: caller, Scope: c.Scope, MaxBytes: c.MaxBytes, Limit: limit,
 		Caveats: caveats,
-		Explain: func(err error) string { return safe(explain(err)) },
+		Explain: explainSafely,
 		Connect: func(ctx context.Context) (*client.Client, error) {
-			if usage != nil {
-				return nil, usage
+			if usageErr != nil {
+				return nil, usageErr
 			}
 			err := own.connect(ctx)
 			context.AfterFunc(ctx, own.close)
@@ -67,10 +81,13 @@ func (c *hookCallCmd) answer(ctx context.Context, a *app, agent hook.Agent, usag
 	}.Answer(ctx, a.stdin, a.stdout)
 }
 
+// explainSafely describes an error in one line, with no token in it.
+func explainSafely(err error) string { return safe(secret.Hide(explain(err))) }
+
 // hookAgent returns the agent of a command line that begins "hook AGENT".
-func hookAgent(args []string) (hook.Agent, bool) {
+func hookAgent(args []string) (agent.Agent, bool) {
 	if len(args) < 2 || args[0] != "hook" {
-		return hook.Agent{}, false
+		return agent.Agent{}, false
 	}
-	return hook.Named(args[1])
+	return agent.Named(args[1])
 }

@@ -279,9 +279,12 @@ func TestAHookWorksWithNowhereToKeepFiles(t *testing.T) {
 func TestMidTurnHooksAreOptInAndADryRunWritesNothing(t *testing.T) {
 	home := newHome(t)
 	c := ctl{t: t, addr: deadAddr}
-	equal(t, gjson.Get(c.ok("hook", "install", "gemini", "--dry-run"), "hooks.@keys").Raw, `["SessionStart","BeforeAgent"]`)
-	midTurn := c.ok("hook", "install", "gemini", "--dry-run", "--mid-turn", "--token", "s3cret")
-	has(t, midTurn, "AfterTool")
+	equal(t, gjson.Get(c.ok("hook", "install", "codex", "--dry-run"), "hooks.@keys").Raw, `["SessionStart","UserPromptSubmit"]`)
+	midTurn := c.ok("hook", "install", "codex", "--dry-run", "--mid-turn", "--token", "s3cret")
+	has(t, midTurn, "PostToolUse")
+	gemini := c.try("hook", "install", "gemini", "--dry-run", "--mid-turn")
+	has(t, gemini.err, "--mid-turn is left out")
+	lacks(t, gemini.out, "AfterTool")
 	lacks(t, midTurn, "s3cret")
 	has(t, c.fails("hook", "install", "gemini", "--scope", "some"), "--scope: cannot read")
 	equal(t, len(must(os.ReadDir(home))), 0)

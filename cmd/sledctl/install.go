@@ -9,14 +9,15 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/sledmesh/sledmesh/internal/agent/hook"
+	"github.com/sledmesh/sledmesh/internal/agent"
+	"github.com/sledmesh/sledmesh/internal/agent/settings"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
 // settingsFlags choose a settings file.
 type settingsFlags struct {
-	Agent  string `arg:"" enum:"claude,codex,gemini" help:"One of ${enum}."`
-	Level  string `enum:"user,project" default:"user" help:"Edit the settings for all your projects (user), or for the current directory (project)."`
+	Agent  string `arg:"" enum:"${agents}" help:"One of ${enum}."`
+	Level  string `enum:"user,project" default:"user" help:"For all your projects (user), or this one (project)."`
 	DryRun bool   `help:"Print the file as it would be, and change nothing."`
 }
 
@@ -27,67 +28,77 @@ type hookInstallCmd struct {
 }
 
 func (*hookInstallCmd) Help() string {
-	return "--addr, --tls and --tls-ca are written into the hooks. A token is not: set SLEDMESH_TOKEN where the agent runs."
+	return "--addr, --tls, --tls-ca and --token-file are written into the hooks. A token itself is not."
 }
 
 func (c *hookInstallCmd) Run(ctx context.Context, a *app) error {
-	flags, err := c.hookFlags(a)
+	command, err := c.command(a)
 	if err != nil {
 		return err
 	}
-	program, err := ownProgram(c.Level == "project")
+	target, _ := agent.Named(c.Agent)
+	hooks, err := c.edit(a, func(h *settings.Hooks) error { return h.Install(command, c.MidTurn) })
 	if err != nil {
 		return err
 	}
-	agent, _ := hook.Named(c.Agent)
-	err = c.edit(a, "Installed the hooks in %s. "+agent.AfterInstall, "The hooks in %s are up to date.", func(s *hook.Settings) error {
-		return s.Install(agent.Command(program, flags...), agent.Events(c.MidTurn))
-	})
-	if err != nil {
-		return err
+	if c.MidTurn && target.Events.MidTurn == "" {
+		a.notice("--mid-turn is left out: %s would give a conversation's events to its subagents", target.Title)
 	}
-	if a.Token != "" {
-		a.notice("the token is not written to the settings: set SLEDMESH_TOKEN where %s runs", agent.Title)
+	if a.Token != "" && a.TokenFile == "" {
+		a.notice("the token is not written to the settings: install with --token-file, "+
+			"or set SLEDMESH_TOKEN where %s runs", target.Title)
 	}
 	if !c.DryRun && isTerminal(a.stderr) {
 		if err := a.connect(ctx); err != nil {
 			a.notice("the hooks will not work yet: %s", explain(err))
 		}
 	}
-	return nil
+	return c.report(a, hooks, "Installed the hooks in %s. "+target.AfterInstall, "The hooks in %s are up to date.")
 }
 
-// hookFlags checks the hook's flags now, since a person is watching.
-func (c *hookInstallCmd) hookFlags(a *app) (flags []string, err error) {
+// command returns what the hooks will run. It checks the flags now, while a person is watching.
+func (c *hookInstallCmd) command(a *app) (settings.Command, error) {
+	command, err := a.ownCommand(c.Level == "project")
+	if err != nil || c.Scope == "" {
+		return command, err
+	}
+	parsed, err := scope.Parse(c.Scope)
+	if err != nil {
+		return command, fmt.Errorf("--scope: %w", err)
+	}
+	command.Flags = append(command.Flags, "--scope="+parsed.String())
+	return command, nil
+}
+
+// ownCommand returns this program with the flags by which it reaches a node, for use from any directory.
+func (a *app) ownCommand(shared bool) (c settings.Command, err error) {
 	cl, err := a.newClient()
 	if err != nil {
-		return nil, err
+		return c, err
 	}
 	cl.Close()
 	if a.Addr != "" {
-		flags = append(flags, "--addr="+a.Addr)
+		c.Flags = append(c.Flags, "--addr="+a.Addr)
 	}
-	if a.TLSCA != "" {
-		file, err := filepath.Abs(a.TLSCA)
-		if err != nil {
-			return nil, err
+	if a.TLS && a.TLSCA == "" {
+		c.Flags = append(c.Flags, "--tls")
+	}
+	for _, flag := range []struct{ name, file string }{{"--tls-ca", a.TLSCA}, {"--token-file", a.TokenFile}} {
+		if flag.file == "" {
+			continue
 		}
-		flags = append(flags, "--tls-ca="+file)
-	} else if a.TLS {
-		flags = append(flags, "--tls")
-	}
-	if c.Scope != "" {
-		parsed, err := scope.Parse(c.Scope)
+		file, err := filepath.Abs(flag.file)
 		if err != nil {
-			return nil, fmt.Errorf("--scope: %w", err)
+			return c, err
 		}
-		flags = append(flags, "--scope="+parsed.String())
+		c.Flags = append(c.Flags, flag.name+"="+file)
 	}
-	return flags, nil
+	c.Program, err = ownProgram(shared)
+	return c, err
 }
 
-// ownProgram names this program for a hook. Its place on PATH outlasts an
-// upgrade, and in a file that other people share, only the bare name can work.
+// ownProgram names this program for an agent to run. It prefers its place on PATH, which outlasts
+// an upgrade. In a file that other people share, only the bare name can work.
 func ownProgram(shared bool) (string, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -113,43 +124,54 @@ type hookUninstallCmd struct {
 }
 
 func (c *hookUninstallCmd) Run(a *app) error {
-	return c.edit(a, "Removed the hooks from %s.", "There are no hooks to remove from %s.", (*hook.Settings).Uninstall)
+	hooks, err := c.edit(a, (*settings.Hooks).Uninstall)
+	if err != nil {
+		return err
+	}
+	return c.report(a, hooks, "Removed the hooks from %s.", "There are no hooks to remove from %s.")
 }
 
-// edit changes the settings file, and reports it with one of two formats for its name.
-func (f *settingsFlags) edit(a *app, changed, unchanged string, change func(*hook.Settings) error) error {
-	agent, _ := hook.Named(f.Agent)
-	file, err := agent.UserSettings()
+// edit changes the file of hooks, and saves it unless this is a dry run.
+func (f *settingsFlags) edit(a *app, change func(*settings.Hooks) error) (*settings.Hooks, error) {
+	target, _ := agent.Named(f.Agent)
+	path, err := target.UserHookFile()
 	if f.Level == "project" {
-		file, err = filepath.Abs(agent.ProjectSettings("."))
+		path, err = filepath.Abs(target.ProjectHookFile("."))
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	settings, err := hook.ReadSettings(agent, file)
+	hooks, err := settings.ReadHooks(target, path)
 	if err == nil {
-		err = change(settings)
+		err = change(hooks)
 	}
 	if err == nil && !f.DryRun {
-		err = settings.Save()
+		err = hooks.Save()
 	}
 	if err != nil {
-		return fmt.Errorf("%w; nothing was changed", err)
+		return nil, fmt.Errorf("%w; nothing was changed", err)
 	}
-	for _, e := range settings.Entries() {
-		if e.Shared {
-			a.notice("%s: the %s hook's command does more than run sledctl, so it is left as it is: edit it by hand", file, e.Event)
+	for _, e := range hooks.Entries() {
+		if e.Extended {
+			a.notice("%s: the %s hook's command does more than run sledctl, so it is left as it is: edit it by hand",
+				path, e.Event)
 		}
 	}
+	return hooks, nil
+}
+
+// report says what an edit did, with one of two formats that take the file's name.
+func (f *settingsFlags) report(a *app, hooks *settings.Hooks, changed, unchanged string) error {
 	switch {
 	case a.JSON:
-		return json.NewEncoder(a.stdout).Encode(map[string]any{"file": file, "changed": settings.Changed(), "dry_run": f.DryRun})
-	case !settings.Changed():
-		return a.say(unchanged, file)
+		result := map[string]any{"file": hooks.Path, "changed": hooks.Changed(), "dry_run": f.DryRun}
+		return json.NewEncoder(a.stdout).Encode(result)
+	case !hooks.Changed():
+		return a.say(unchanged, hooks.Path)
 	case f.DryRun:
-		a.notice("%s would become:", file)
-		_, err := io.WriteString(a.stdout, settings.Text())
+		a.notice("%s would become:", hooks.Path)
+		_, err := io.WriteString(a.stdout, hooks.Text())
 		return err
 	}
-	return a.say(changed, file)
+	return a.say(changed, hooks.Path)
 }

@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/sledmesh/sledmesh/client"
-	"github.com/sledmesh/sledmesh/internal/agent/hook"
+	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -22,7 +22,8 @@ type appendFlags struct {
 
 // request completes a lone event. One that an agent logs from its shell is that agent's own.
 func (f *appendFlags) request(e *pb.Event) *pb.AppendEventsRequest {
-	e.Project, e.Session = f.Project, cmp.Or(f.Session, hook.CallingSession())
+	e.Project = f.Project
+	e.Session = cmp.Or(f.Session, agent.CallingSession())
 	return &pb.AppendEventsRequest{Events: []*pb.Event{e}, Sled: f.Sled, Copies: f.Copies}
 }
 

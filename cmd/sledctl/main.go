@@ -18,6 +18,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/willabides/kongplete"
 
+	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
 )
 
@@ -43,7 +44,7 @@ type commands struct {
 	Commit  commitCmd  `cmd:"" group:"Sessions" help:"Mark the events of a \"context --peek\" as told."`
 	Session sessionCmd `cmd:"" group:"Sessions" help:"Set, show, list and delete sessions."`
 
-	Hook   hookCmd   `cmd:"" group:"Agents" help:"Put new events in the prompts of Claude Code, Codex or Gemini CLI."`
+	Hook   hookCmd   `cmd:"" group:"Agents" help:"Put new events in a coding agent's prompts."`
 	MCP    mcpCmd    `cmd:"" group:"Agents" help:"Serve an agent's tool calls, over MCP on standard input and output."`
 	Doctor doctorCmd `cmd:"" group:"Agents" help:"Check the node, its peers and the hooks, and say how to mend what is wrong."`
 
@@ -96,7 +97,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	answered := false // by --help or --version
 	parser := kong.Must(grammar,
 		kong.Name("sledctl"), kong.Description(description),
-		kong.Vars{"version": "sledctl " + version.String(), "scope": scopeHelp},
+		kong.Vars{"version": "sledctl " + version.String(), "scope": scopeHelp, "agents": agent.Names()},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, FlagsLast: true, WrapUpperBound: 110}),
 		kong.ValueFormatter(func(v *kong.Value) string { return v.Help }),
 		kong.Writers(stdout, stderr), kong.Exit(func(int) { answered = true }),
@@ -137,8 +138,8 @@ func (a *app) misused(ctx context.Context, args []string, err error) int {
 		command = e.Context.Selected().FullPath()
 	}
 	if i := slices.Index(args, "hook"); i >= 0 && (command == "sledctl" || strings.HasPrefix(command, "sledctl hook")) {
-		if agent, ok := hookAgent(args[i:]); ok {
-			new(hookCallCmd).answer(ctx, a, agent, err)
+		if caller, ok := hookAgent(args[i:]); ok {
+			new(hookCallCmd).answer(ctx, a, caller, err)
 			return 0
 		}
 		code = 1 // an agent takes 2 as "reject the prompt"

@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 	}
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		for _, prefix := range []string{"SLEDMESH_", "CLAUDE_", "CODEX_", "GEMINI_", "XDG_"} {
+		for _, prefix := range []string{"SLEDMESH_", "CLAUDE_", "CODEX_", "GEMINI_", "OPENCODE", "COPILOT_", "XDG_"} {
 			if strings.HasPrefix(name, prefix) && !strings.HasPrefix(name, "SLEDMESH_TEST") {
 				os.Unsetenv(name)
 			}

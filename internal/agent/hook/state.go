@@ -5,68 +5,53 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/gofrs/flock"
-)
 
-// The files here only make a hook quieter and more exact. It works without them,
-// so errors in reading and writing them are dropped.
+	"github.com/sledmesh/sledmesh/internal/agent"
+)
 
 const keepStateFor = 30 * 24 * time.Hour
 
-// memory is what one call of a session's hook leaves for the next.
-type memory struct {
-	// Warned says that the person has been told of a failure, and nothing has worked since.
-	Warned bool `json:"warned"`
-	// OwesSnapshot says that the conversation has lost its history, and not been given a snapshot yet.
-	OwesSnapshot bool      `json:"owes_snapshot"`
-	LastSnapshot time.Time `json:"last_snapshot"`
-	// Overran says that the backlog could not be read in a hook's time, so the next call skips it with a snapshot.
-	Overran bool `json:"overran"`
-	// Uncommitted is the cursor of a block that was printed.
-	Uncommitted string `json:"uncommitted"`
-}
+// stateDir is a folder in the user's cache, or "" if there can be none.
+//
+// Its files make a hook quieter and more exact. A hook works without them, so errors in
+// reading and writing them are dropped.
+type stateDir string
 
-// History is how an agent's hooks have fared on this machine.
-type History struct {
-	LastSuccess, LastFailure time.Time
-	Failure                  string
-}
-
-// state is a directory in the user's cache, or "" if there can be none.
-type state string
-
-func findState() state {
+// StateDir returns the folder in which hooks keep their files, or "" if the user has no cache.
+func StateDir() string {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return ""
 	}
-	return state(filepath.Join(cache, "sledmesh", "hooks"))
+	return filepath.Join(cache, "sledmesh", "hooks")
 }
 
-func makeState() state {
-	if s := findState(); s != "" && os.MkdirAll(string(s), 0o700) == nil {
-		return s
+func makeStateDir() stateDir {
+	if dir := StateDir(); dir != "" && os.MkdirAll(dir, 0o700) == nil {
+		return stateDir(dir)
 	}
 	return ""
 }
 
-func (s state) file(name string) string {
+func (s stateDir) file(name string) string {
 	if s == "" {
 		return ""
 	}
 	return filepath.Join(string(s), name)
 }
 
-func (s state) sessionFile(session, suffix string) string {
+func (s stateDir) sessionFile(session, suffix string) string {
 	return s.file(fmt.Sprintf("session-%.16x.%s", sha256.Sum256([]byte(session)), suffix))
 }
 
-// lock waits for the session's other hooks. It is busy if ctx ended first.
-func (s state) lock(ctx context.Context, session string) (unlock func(), busy bool) {
+// lock waits until the session's other hooks have finished. It reports busy if ctx ended first.
+func (s stateDir) lock(ctx context.Context, session string) (unlock func(), busy bool) {
 	lock := flock.New(s.sessionFile(session, "lock"))
 	held, err := lock.TryLock()
 	if !held && err == nil {
@@ -76,45 +61,61 @@ func (s state) lock(ctx context.Context, session string) (unlock func(), busy bo
 	return func() { _ = lock.Unlock() }, busy
 }
 
-func (s state) recall(session string) (m memory) {
+func (s stateDir) load(session string) *memory {
+	var m memory
 	if data, err := os.ReadFile(s.sessionFile(session, "json")); err == nil {
 		_ = json.Unmarshal(data, &m)
 	}
-	return m
+	if m.Readers == nil {
+		m.Readers = map[string]*reader{}
+	}
+	maps.DeleteFunc(m.Readers, func(_ string, r *reader) bool { return r == nil })
+	return &m
 }
 
-func (s state) remember(session string, m memory) (saved bool) {
+func (s stateDir) save(session string, m *memory) (saved bool) {
 	data, err := json.Marshal(m)
 	return err == nil && os.WriteFile(s.sessionFile(session, "json"), data, 0o600) == nil
 }
 
-func (s state) recordSuccess(a Agent) { s.record(a.Name+".success", "") }
+func (s stateDir) recordSuccess(a agent.Agent) { s.record(a.Name+".success", "") }
 
-func (s state) recordFailure(a Agent, cause string) { s.record(a.Name+".failure", cause) }
+func (s stateDir) recordFailure(a agent.Agent, cause string) { s.record(a.Name+".failure", cause) }
 
-// record keeps a time, as the file's, and a text.
-func (s state) record(name, text string) {
+// record writes a file whose modification time says when something happened. It sets that time
+// itself, because the system's own is too coarse to order a failure and a success.
+func (s stateDir) record(name, text string) {
 	now := time.Now()
 	_ = os.WriteFile(s.file(name), []byte(text), 0o600)
 	_ = os.Chtimes(s.file(name), now, now)
 }
 
-// History returns how the agent's hooks have fared.
-func (a Agent) History() (h History) {
-	s := findState()
+// History is how an agent's hooks have fared on this machine.
+type History struct {
+	LastSuccess, LastFailure time.Time
+	// Failure is the cause of the last failure.
+	Failure string
+}
+
+// HistoryOf returns how an agent's hooks have fared.
+func HistoryOf(a agent.Agent) History {
+	var h History
+	s := stateDir(StateDir())
 	if info, err := os.Stat(s.file(a.Name + ".success")); err == nil {
 		h.LastSuccess = info.ModTime()
 	}
 	if info, err := os.Stat(s.file(a.Name + ".failure")); err == nil {
 		cause, _ := os.ReadFile(s.file(a.Name + ".failure"))
-		h.LastFailure, h.Failure = info.ModTime(), string(cause)
+		h.LastFailure = info.ModTime()
+		h.Failure = string(cause)
 	}
 	return h
 }
 
 // prune removes the files of old sessions, once a day.
-func (s state) prune() {
-	if info, err := os.Stat(s.file("pruned")); s == "" || err == nil && time.Since(info.ModTime()) < 24*time.Hour {
+func (s stateDir) prune() {
+	info, err := os.Stat(s.file("pruned"))
+	if s == "" || err == nil && time.Since(info.ModTime()) < 24*time.Hour {
 		return
 	}
 	entries, _ := os.ReadDir(string(s))

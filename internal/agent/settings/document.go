@@ -1,4 +1,4 @@
-package hook
+package settings
 
 import (
 	"bytes"
@@ -17,11 +17,12 @@ const (
 	space         = " \t\r\n"
 )
 
-// document is a JSON file that is edited by splicing, so that its layout and
-// comments stay, and remove undoes add to the byte.
+// document is the text of a JSON file. It is edited by splicing text, so that its layout and
+// comments stay, and so that remove undoes add to the byte.
 type document struct {
 	text string
-	// plain is text with spaces in place of comments, trailing commas and a byte order mark.
+	// plain is strict JSON with the same offsets: it has spaces in place of comments, trailing
+	// commas and a byte order mark.
 	plain string
 }
 
@@ -34,17 +35,44 @@ func parseDocument(text string) (document, error) {
 	var object map[string]json.RawMessage
 	err := json.Unmarshal([]byte(d.plain), &object)
 	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return d, fmt.Errorf("line %d is not valid JSON in UTF-8: %w", 1+strings.Count(d.plain[:max(e.Offset-1, 0)], "\n"), err)
+		line := 1 + strings.Count(d.plain[:max(e.Offset-1, 0)], "\n")
+		return d, fmt.Errorf("line %d is not valid JSON in UTF-8: %w", line, err)
 	} else if err != nil || object == nil {
 		return d, errors.New("it is not a JSON object")
 	}
 	return d, nil
 }
 
-// value is part of a document. It starts at its key, if it has one.
+func readJSON(path, blank string) (*File, error) {
+	file, err := readFile(path, blank)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := parseDocument(file.text); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return file, nil
+}
+
+// document parses a file from readJSON, whose text is always valid.
+func (f *File) document() document {
+	doc, _ := parseDocument(f.text)
+	return doc
+}
+
+// setDocument takes the result of an edit, unless the edit failed.
+func (f *File) setDocument(doc document, err error) error {
+	if err == nil {
+		f.text = doc.text
+	}
+	return err
+}
+
+// value is a part of a document.
 type value struct {
 	gjson.Result
-	key   string
+	key string
+	// start is the offset of its key, or of the value itself if it has no key.
 	start int
 }
 
@@ -52,7 +80,8 @@ func (v value) end() int { return v.Index + len(v.Raw) }
 
 func (d document) root() value {
 	start := strings.IndexByte(d.plain, '{')
-	return value{Result: gjson.Result{Type: gjson.JSON, Raw: strings.TrimRight(d.plain[start:], space), Index: start}, start: start}
+	raw := strings.TrimRight(d.plain[start:], space)
+	return value{Result: gjson.Result{Type: gjson.JSON, Raw: raw, Index: start}, start: start}
 }
 
 func (v value) children() (children []value) {
@@ -62,7 +91,8 @@ func (v value) children() (children []value) {
 	v.ForEach(func(key, item gjson.Result) bool {
 		child := value{Result: item, start: item.Index}
 		if v.IsObject() {
-			child.key, child.start = key.Str, key.Index
+			child.key = key.Str
+			child.start = key.Index
 		}
 		children = append(children, child)
 		return true
@@ -92,12 +122,16 @@ func (d document) add(to value, key string, item any) (document, error) {
 	if top := d.root().children(); len(top) > 0 {
 		step = cmp.Or(d.indentAt(top[0].start), step)
 	}
-	at, indent, before := to.Index+1, d.indentAt(to.Index)+step, "\n"
+	at := to.Index + 1
+	indent := d.indentAt(to.Index) + step
+	before := "\n"
 	if siblings := to.children(); len(siblings) > 0 {
-		at, before = siblings[len(siblings)-1].end(), ",\n"
+		at = siblings[len(siblings)-1].end()
+		before = ",\n"
 	} else if len(to.Raw) == len("{}") {
-		// It stays tight, which tells emptied that it was there before.
-		indent, before = d.indentAt(to.Index), ""
+		// No space is put inside an empty "{}" or "[]". That is how madeFor knows to keep it later.
+		indent = d.indentAt(to.Index)
+		before = ""
 	}
 	var encoded bytes.Buffer
 	if before != "" {
@@ -121,9 +155,12 @@ func (d document) add(to value, key string, item any) (document, error) {
 
 // remove takes out a child, the space before it and one comma. Comments beside it stay.
 func (d document) remove(from, child value) (document, error) {
-	head, tail := d.text[:child.start], d.text[child.end():]
-	if trimmed := strings.TrimRight(head, space); d.plain[len(trimmed)-1] != ' ' || strings.HasSuffix(trimmed, "*/") {
-		head = trimmed // unless a line comment needs its line break
+	head := d.text[:child.start]
+	tail := d.text[child.end():]
+	trimmed := strings.TrimRight(head, space)
+	afterLineComment := d.plain[len(trimmed)-1] == ' ' && !strings.HasSuffix(trimmed, "*/")
+	if !afterLineComment { // Such a comment needs its line break.
+		head = trimmed
 	}
 	previous := len(strings.TrimRight(d.plain[:child.start], space)) - 1
 	next := len(d.plain) - len(strings.TrimLeft(d.plain[child.end():], space))
@@ -138,9 +175,17 @@ func (d document) remove(from, child value) (document, error) {
 	return parseDocument(head + tail)
 }
 
-// emptied reports whether v holds child alone, and was made to hold it: one that
-// add found empty has no space in it.
-func (d document) emptied(v, child value) bool {
-	rest := d.text[v.Index+1:child.start] + d.text[child.end():v.end()-1]
+// removeNested removes the last value of a path that begins at the root, and the containers that were made for it.
+func (d document) removeNested(path ...value) (document, error) {
+	last := len(path) - 1
+	for last > 1 && d.madeFor(path[last-1], path[last]) {
+		last--
+	}
+	return d.remove(path[last-1], path[last])
+}
+
+// madeFor reports whether a container holds nothing but child, and was added along with it.
+func (d document) madeFor(container, child value) bool {
+	rest := d.text[container.Index+1:child.start] + d.text[child.end():container.end()-1]
 	return rest != "" && strings.Trim(rest, space) == ""
 }

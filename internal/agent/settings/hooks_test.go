@@ -1,4 +1,4 @@
-package hook
+package settings
 
 import (
 	"encoding/json"
@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sledmesh/sledmesh/internal/agent"
 )
 
-var claude = Agents[0]
+var claude = agent.All[0]
 
 const theirs = `{"matcher": "", "hooks": [{"type": "command", "command": "other hook claude && echo <hi>"}]}`
 
@@ -26,9 +28,9 @@ var settingsFiles = map[string]string{
 	"only comment": "{\n  // nothing yet\n}\n",
 }
 
-func edit(t *testing.T, file string, change func(*Settings) error) *Settings {
+func edit(t *testing.T, file string, change func(*Hooks) error) *Hooks {
 	t.Helper()
-	s, err := ReadSettings(claude, file)
+	s, err := ReadHooks(claude, file)
 	if err == nil {
 		err = change(s)
 	}
@@ -41,19 +43,21 @@ func edit(t *testing.T, file string, change func(*Settings) error) *Settings {
 	return s
 }
 
-func install(command string, midTurn bool) func(*Settings) error {
-	return func(s *Settings) error { return s.Install(command, claude.Events(midTurn)) }
+func command(program string, flags ...string) Command { return Command{program, flags} }
+
+func install(c Command, midTurn bool) func(*Hooks) error {
+	return func(s *Hooks) error { return s.Install(c, midTurn) }
 }
 
 // eventsOf reads a file as an agent would, and returns the events that run command.
-func eventsOf(t *testing.T, s *Settings, command string) (events []string) {
+func eventsOf(t *testing.T, s *Hooks, command string) (events []string) {
 	t.Helper()
 	var parsed struct {
 		Hooks map[string][]struct {
 			Hooks []struct{ Type, Command string }
 		}
 	}
-	if err := json.Unmarshal([]byte(s.doc.plain), &parsed); err != nil {
+	if err := json.Unmarshal([]byte(s.document().plain), &parsed); err != nil {
 		t.Fatal(err)
 	}
 	for event, groups := range parsed.Hooks {
@@ -76,9 +80,9 @@ func TestInstallMergesAndRepeatsAndUninstallRestoresEveryByte(t *testing.T) {
 			if err := os.WriteFile(file, []byte(original), 0o640); err != nil {
 				t.Fatal(err)
 			}
-			older, newer := claude.Command("/it's here/sledctl"), claude.Command("sledctl", "--scope=sleds:a; label:X")
+			older, newer := command("/it's here/sledctl"), command("sledctl", "--scope=sleds:a; label:X")
 			s := edit(t, file, install(older, true))
-			if got := eventsOf(t, s, older); !slices.Equal(got, []string{"PostToolBatch", "SessionStart", "UserPromptSubmit"}) {
+			if got := eventsOf(t, s, older.HookLine(claude)); !slices.Equal(got, []string{"PostToolBatch", "PreToolUse", "SessionStart", "UserPromptSubmit"}) {
 				t.Errorf("hooked %v in\n%s", got, s.Text())
 			}
 			if json.Valid([]byte(original)) && !json.Valid([]byte(s.Text())) {
@@ -91,10 +95,10 @@ func TestInstallMergesAndRepeatsAndUninstallRestoresEveryByte(t *testing.T) {
 				t.Error("a second install changed the file")
 			}
 			s = edit(t, file, install(newer, false))
-			if got := eventsOf(t, s, newer); len(s.Entries()) != 2 || !slices.Equal(got, []string{"SessionStart", "UserPromptSubmit"}) {
+			if got := eventsOf(t, s, newer.HookLine(claude)); len(s.Entries()) != 3 || !slices.Equal(got, []string{"PreToolUse", "SessionStart", "UserPromptSubmit"}) {
 				t.Errorf("after new flags:\n%s", s.Text())
 			}
-			edit(t, file, (*Settings).Uninstall)
+			edit(t, file, (*Hooks).Uninstall)
 			if got, _ := os.ReadFile(file); string(got) != original {
 				t.Errorf("got  %q\nwant %q", got, original)
 			}
@@ -117,35 +121,35 @@ func TestUninstallKeepsWhatWasAddedAroundTheHooks(t *testing.T) {
 		if err := os.WriteFile(file, []byte(before), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if got := edit(t, file, (*Settings).Uninstall).Text(); got != want {
+		if got := edit(t, file, (*Hooks).Uninstall).Text(); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
 }
 
 func TestOnlyACommandThatIsWhollyTheHookIsRemoved(t *testing.T) {
-	for command, ours := range map[string]bool{
+	for line, ours := range map[string]bool{
 		"sledctl hook claude": true,
-		` "$HOME/bin/sledctl" hook claude --scope "a;b"||true `: true,
-		claude.Command("sledctl", "--scope=it's; a|b #`c`"):     true,
-		"sledctl hook claude || true; ./scripts/check.sh":       false,
-		"sledctl hook claude || true\n./check.sh":               false,
-		"sledctl hook claude\n./check.sh":                       false,
-		"sledctl hook claude && ./check.sh":                     false,
-		"sledctl hook claude || ./check.sh":                     false,
-		"sledctl hook claude | tee log":                         false,
-		"sledctl hook claude >>log":                             false,
-		"./check.sh;sledctl hook claude":                        false,
-		"X=1;./check.sh sledctl hook claude":                    false,
+		` "$HOME/bin/sledctl" hook claude --scope "a;b"||true `:       true,
+		command("sledctl", "--scope=it's; a|b #`c`").HookLine(claude): true,
+		"sledctl hook claude || true; ./scripts/check.sh":             false,
+		"sledctl hook claude || true\n./check.sh":                     false,
+		"sledctl hook claude\n./check.sh":                             false,
+		"sledctl hook claude && ./check.sh":                           false,
+		"sledctl hook claude || ./check.sh":                           false,
+		"sledctl hook claude | tee log":                               false,
+		"sledctl hook claude >>log":                                   false,
+		"./check.sh;sledctl hook claude":                              false,
+		"X=1;./check.sh sledctl hook claude":                          false,
 	} {
-		for _, change := range []func(*Settings) error{(*Settings).Uninstall, install(claude.Command("/new/sledctl"), false)} {
+		for _, change := range []func(*Hooks) error{(*Hooks).Uninstall, install(command("/new/sledctl"), false)} {
 			file := filepath.Join(t.TempDir(), "settings.json")
-			quoted, _ := json.Marshal(command)
+			quoted, _ := json.Marshal(line)
 			if err := os.WriteFile(file, []byte(`{"hooks":{"SessionStart":[{"hooks":[{"type":"command","command":`+string(quoted)+`}]}]}}`), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			if s := edit(t, file, change); (len(eventsOf(t, s, command)) == 0) != ours {
-				t.Errorf("%q became %s", command, s.Text())
+			if s := edit(t, file, change); (len(eventsOf(t, s, line)) == 0) != ours {
+				t.Errorf("%q became %s", line, s.Text())
 			}
 		}
 	}
@@ -153,8 +157,8 @@ func TestOnlyACommandThatIsWhollyTheHookIsRemoved(t *testing.T) {
 
 func TestUninstallRemovesAFileThatInstallMade(t *testing.T) {
 	file := filepath.Join(t.TempDir(), ".claude", "settings.json")
-	edit(t, file, install(claude.Command("sledctl"), false))
-	edit(t, file, (*Settings).Uninstall)
+	edit(t, file, install(command("sledctl"), false))
+	edit(t, file, (*Hooks).Uninstall)
 	if left, err := os.ReadDir(filepath.Dir(file)); err != nil || len(left) > 0 {
 		t.Errorf("left %v, %v", left, err)
 	}
@@ -168,8 +172,8 @@ func TestALinkedSettingsFileStaysALink(t *testing.T) {
 	if err := os.Symlink(target, link); err != nil {
 		t.Fatal(err)
 	}
-	s := edit(t, link, install(claude.Command("sledctl"), false))
-	if got, _ := os.ReadFile(target); string(got) != s.Text() || len(s.Entries()) != 2 {
+	s := edit(t, link, install(command("sledctl"), false))
+	if got, _ := os.ReadFile(target); string(got) != s.Text() || len(s.Entries()) != 3 {
 		t.Errorf("the target holds %s", got)
 	}
 }
@@ -187,9 +191,9 @@ func TestSettingsThatMakeNoSenseAreRefused(t *testing.T) {
 		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		s, err := ReadSettings(claude, file)
+		s, err := ReadHooks(claude, file)
 		if err == nil {
-			err = install(claude.Command("sledctl"), false)(s)
+			err = install(command("sledctl"), false)(s)
 		}
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), file) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
@@ -199,11 +203,11 @@ func TestSettingsThatMakeNoSenseAreRefused(t *testing.T) {
 
 func TestTheCommandPassesTextThroughAShellAndSurvivesAMissingProgram(t *testing.T) {
 	const flag = "--scope=story:it's $HOME `echo x`; label:* \"q\" \\"
-	out, err := exec.Command("sh", "-c", "printf '%s\\n' "+claude.Command("/a b/sledctl", flag)).Output()
+	out, err := exec.Command("sh", "-c", "printf '%s\\n' "+command("/a b/sledctl", flag).HookLine(claude)).Output()
 	if want := "/a b/sledctl\nhook\nclaude\n" + flag + "\n"; err != nil || string(out) != want {
 		t.Errorf("got %q, %v; want %q", out, err, want)
 	}
-	if err := exec.Command("sh", "-c", claude.Command(filepath.Join(t.TempDir(), "sledctl"))).Run(); err != nil {
+	if err := exec.Command("sh", "-c", command(filepath.Join(t.TempDir(), "sledctl")).HookLine(claude)).Run(); err != nil {
 		t.Errorf("with the program gone: %v", err)
 	}
 }

@@ -1,0 +1,140 @@
+package hook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sledmesh/sledmesh/client"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const (
+	// A digest reads every event. For a backlog longer than this, a snapshot is given in its place.
+	longestDigest = 20_000
+	// snapshotCursor asks for each story's current stage, whatever the session has been told.
+	snapshotCursor = "start"
+)
+
+type reply = pb.AssemblePromptContextResponse
+
+// delivery gives a session its events. It peeks at them, prints them, and then commits them.
+type delivery struct {
+	Call
+	in     input
+	memory *memory
+	out    *output
+	client *client.Client
+}
+
+func (d *delivery) run(ctx context.Context) (err error) {
+	d.client, err = d.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	if d.memory.Uncommitted != "" {
+		// If the node refuses the old cursor, the session was deleted or the cluster is another, and it does not matter.
+		if err := d.commit(ctx); d.memory.Uncommitted != "" {
+			return err
+		}
+	}
+
+	own := d.memory.Readers[d.Scope]
+	stages, news, err := d.read(ctx, own)
+	if status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded) {
+		// A backlog that the scope filters out is read again by each peek, and only grows.
+		// If it is the snapshot that overran, the backlog gets another try.
+		own.Overran = !own.Overran
+	}
+	if err != nil {
+		return err
+	}
+	if err := d.print(stages, news); err != nil {
+		return fmt.Errorf("write the answer: %w", err)
+	}
+
+	// An empty block is committed too, because its cursor is past all that was filtered out or skipped.
+	*own = reader{Cursor: news.GetCursor()}
+	d.memory.Uncommitted = news.GetCursor()
+	if d.in.Event == d.Agent.Events.Prompt {
+		d.memory.forgetIdleReaders(own)
+	}
+	return d.commit(ctx)
+}
+
+// read returns the new events and, if the conversation needs them, the stories' stages.
+func (d *delivery) read(ctx context.Context, own *reader) (stages, news *reply, err error) {
+	if own.Overran {
+		news, err = d.peek(ctx, snapshotCursor, false)
+		return nil, news, err
+	}
+	shared := len(d.memory.Readers) > 1
+	// The stages are read first, so that the news covers whatever happens between the two reads.
+	if own.OwesSnapshot || shared && own.Cursor == "" {
+		stages, err = d.peek(ctx, snapshotCursor, false)
+		if err != nil {
+			return nil, nil, err
+		}
+	}
+	if !shared || own.Cursor == "" {
+		news, err = d.readAfter(ctx, "")
+		return stages, news, err
+	}
+	news, err = d.readAfter(ctx, own.Cursor)
+	if code := status.Code(err); code == codes.InvalidArgument || code == codes.FailedPrecondition {
+		own.Cursor = "" // The session was deleted, or the cluster is another.
+		return d.read(ctx, own)
+	}
+	return stages, news, err
+}
+
+// readAfter returns one block that covers everything after a cursor, or after the session's marks.
+func (d *delivery) readAfter(ctx context.Context, cursor string) (*reply, error) {
+	page, err := d.peek(ctx, cursor, false)
+	switch {
+	case page.GetRemaining() > longestDigest:
+		return d.peek(ctx, snapshotCursor, false)
+	case page.GetRemaining() > 0:
+		return d.peek(ctx, cursor, true)
+	}
+	return page, err
+}
+
+func (d *delivery) peek(ctx context.Context, cursor string, digest bool) (*reply, error) {
+	return d.client.Session(d.in.session()).Next(ctx, &pb.AssemblePromptContextRequest{
+		Peek: true, Cursor: cursor, Digest: digest, Start: pb.Start_START_SNAPSHOT,
+		Scope: d.Scope, MaxBytes: int32(d.budget()),
+	})
+}
+
+func (d *delivery) budget() int { return min(d.MaxBytes, d.Agent.MaxBytes) }
+
+// commit marks the printed block as told. If it runs out of time, the next call tries again.
+func (d *delivery) commit(ctx context.Context) error {
+	_, err := d.client.Sessions().Commit(ctx, &pb.CommitRequest{
+		Session: d.in.session(), Cursor: d.memory.Uncommitted,
+	})
+	if code := status.Code(err); code != codes.DeadlineExceeded && code != codes.Canceled {
+		d.memory.Uncommitted = ""
+	}
+	return err
+}
+
+func (d *delivery) print(stages, news *reply) error {
+	var printedByOthers []string
+	if len(d.memory.Readers) > 1 {
+		printedByOthers = d.memory.Printed
+	}
+	b := newBlock(stages, news, printedByOthers, d.budget())
+	if len(b.events) == 0 {
+		return nil
+	}
+	if err := d.out.tell(d.in, b.text(d.Caveats(news))); err != nil {
+		return err
+	}
+	d.memory.rememberPrinted(b.events)
+	return nil
+}

@@ -1,0 +1,126 @@
+package hook
+
+import (
+	"bytes"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/sledmesh/sledmesh/internal/agent"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const (
+	// sameStartWithin is how close two starts of one conversation must be to count as one start,
+	// which several hooks have been told of.
+	sameStartWithin = 2 * time.Second
+	// rememberedEvents is enough for several full blocks.
+	rememberedEvents = 500
+	// A scope is forgotten when its hook has missed this many prompts.
+	forgetAfterPrompts = 3
+	// maxTranscriptRead bounds how much of a transcript one call reads.
+	maxTranscriptRead = 16 << 20
+)
+
+// memory is what one call of a session's hook leaves for the next.
+type memory struct {
+	// Warned says that the person has been told of a failure, and nothing has worked since.
+	Warned bool `json:"warned"`
+	// Uncommitted is the cursor of a block that was printed and has not been marked as told.
+	Uncommitted string `json:"uncommitted"`
+	// Readers has an entry for each scope with which a hook runs in this session. Usually there is one.
+	Readers map[string]*reader `json:"readers"`
+	// Printed identifies the latest events that were printed, so that a hook with another scope leaves them out.
+	Printed []string `json:"printed"`
+	// HistoryLost is when the conversation was last cleared or compacted.
+	HistoryLost time.Time `json:"history_lost"`
+	// TranscriptSize is how much of Gemini CLI's transcript has been searched for a compaction.
+	TranscriptSize int64 `json:"transcript_size"`
+}
+
+// reader is the state of the hooks that have one scope.
+type reader struct {
+	// Cursor is how far they have read. It is used only while the session has several readers,
+	// because then the session's marks have also passed the events that only the others skipped.
+	Cursor string `json:"cursor"`
+	// OwesSnapshot says that the conversation has lost its history, and has not been given the stories' stages since.
+	OwesSnapshot bool `json:"owes_snapshot"`
+	// Overran says that the backlog could not be read in time, so the next call skips it with a snapshot.
+	Overran bool `json:"overran"`
+	// Missed counts the prompts that other readers have answered since this one last ran.
+	Missed int `json:"missed"`
+}
+
+// notice records that a hook with a scope is running, and whether the conversation has lost its history.
+func (m *memory) notice(a agent.Agent, in input, scope string, started time.Time) {
+	if m.Readers[scope] == nil {
+		m.Readers[scope] = &reader{}
+	}
+	m.Readers[scope].Missed = 0
+
+	lost := in.Event == a.Events.Compact
+	if in.Event == a.Events.Start && (in.Source == "compact" || in.Source == "clear") {
+		noticedByAnotherHook := m.HistoryLost.After(started.Add(-sameStartWithin)) && !m.HistoryLost.After(time.Now())
+		lost = !noticedByAnotherHook
+	}
+	if a.Name == agent.Gemini && m.transcriptWasCut(in.Transcript) {
+		lost = true
+	}
+	if lost {
+		m.HistoryLost = time.Now()
+		m.Printed = nil
+		for _, r := range m.Readers {
+			r.OwesSnapshot = true
+		}
+	}
+}
+
+// transcriptWasCut reports whether Gemini CLI has dropped messages since the last call. It has no
+// event for that: its PreCompress runs before every request, whether or not it then compresses.
+// But its transcript only grows, and gets a record with one of two keys when messages are dropped.
+func (m *memory) transcriptWasCut(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	from := m.TranscriptSize
+	m.TranscriptSize = info.Size()
+	added := info.Size() - from
+	if added < 0 || added > maxTranscriptRead {
+		return true // A snapshot that was not needed does no harm.
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	records, _ := io.ReadAll(io.NewSectionReader(file, from, added))
+	// In a message's text the quotes would be escaped, so text cannot match.
+	return bytes.Contains(records, []byte(`"removeIds":["`)) || bytes.Contains(records, []byte(`{"$rewindTo":`))
+}
+
+// forgetIdleReaders is called when a reader has answered a prompt. It forgets the scopes of hooks
+// that have been removed or changed.
+func (m *memory) forgetIdleReaders(active *reader) {
+	// At one prompt, a reader can be passed by each of the others.
+	limit := forgetAfterPrompts * (len(m.Readers) - 1)
+	for scope, r := range m.Readers {
+		if r != active {
+			r.Missed++
+		}
+		if r.Missed > limit {
+			delete(m.Readers, scope)
+		}
+	}
+}
+
+func (m *memory) scopes() []string { return slices.Sorted(maps.Keys(m.Readers)) }
+
+func (m *memory) rememberPrinted(events []*pb.Event) {
+	for _, e := range events {
+		m.Printed = append(m.Printed, eventID(e))
+	}
+	m.Printed = m.Printed[max(len(m.Printed)-rememberedEvents, 0):]
+}

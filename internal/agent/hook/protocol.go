@@ -1,0 +1,142 @@
+package hook
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sledmesh/sledmesh/internal/agent"
+)
+
+// maxInput is large because the input of a mid-turn hook holds the tools' output.
+const maxInput = 64 << 20
+
+// geminiAfterTool is an event that earlier releases hooked. See the description of Gemini CLI in package agent.
+const geminiAfterTool = "AfterTool"
+
+// input is what an agent gives its hook. All five send these names.
+type input struct {
+	Conversation string `json:"session_id"`
+	Subagent     string `json:"agent_id"`
+	Event        string `json:"hook_event_name"`
+	// Source says why a conversation starts.
+	Source     string          `json:"source"`
+	Transcript string          `json:"transcript_path"`
+	Tool       string          `json:"tool_name"`
+	ToolInput  json.RawMessage `json:"tool_input"`
+	Timestamp  json.RawMessage `json:"timestamp"`
+}
+
+func (in input) session() string { return agent.Session(in.Conversation, in.Subagent) }
+
+// readInput returns an empty input with any error.
+func readInput(ctx context.Context, a agent.Agent, stdin io.Reader) (input, error) {
+	var in input
+	decoded := make(chan error, 1)
+	go func() { decoded <- json.NewDecoder(io.LimitReader(stdin, maxInput)).Decode(&in) }()
+	select {
+	case <-ctx.Done():
+		return input{}, fmt.Errorf("%s's input did not arrive in time", a.Title)
+	case err := <-decoded:
+		if err != nil {
+			return input{}, fmt.Errorf("the input is not the JSON object that %s gives a hook (%w)", a.Title, err)
+		}
+	}
+	if in.Conversation == "" {
+		return input{}, errors.New("the input has no session_id")
+	}
+	if events := a.Events.Hooked(true); !slices.Contains(events, in.Event) && !in.mustBeIgnored(a) {
+		// The session's other hooks may be fine, so this does not count as the session's failure.
+		return input{}, fmt.Errorf("the hook ran on %.40q, and works only on %s", in.Event, strings.Join(events, ", "))
+	}
+	return in, nil
+}
+
+// mustBeIgnored reports whether events given in answer to this call could be lost.
+func (in input) mustBeIgnored(a agent.Agent) bool {
+	switch a.Name {
+	case agent.Gemini:
+		return in.Event == geminiAfterTool
+	case agent.Claude:
+		// Copilot CLI also runs the hooks in a project's .claude folder, and throws their text away.
+		// It sets this variable for hooks alone, and unlike Claude Code it sends a timestamp.
+		return os.Getenv("COPILOT_PROJECT_DIR") != "" && in.Timestamp != nil
+	}
+	return false
+}
+
+// takesEvents reports whether the agent keeps text that is given in answer to this call.
+func (in input) takesEvents(a agent.Agent) bool {
+	if in.Event == a.Events.Start {
+		// Gemini CLI reads the text of a start as if the person had typed it, so "@name" in it could
+		// attach a file. It also drops that text on "/clear" and when the conversation is resumed.
+		return a.Name != agent.Gemini
+	}
+	return in.Event != a.Events.Compact
+}
+
+type object = map[string]any
+
+// output writes a hook's one answer, in the form that its agent reads.
+type output struct {
+	agent agent.Agent
+	to    io.Writer
+	used  bool
+}
+
+func (o *output) write(answer object) error {
+	o.used = true
+	enc := json.NewEncoder(o.to)
+	enc.SetEscapeHTML(false)
+	return enc.Encode(answer)
+}
+
+// writeField answers an event with one field.
+func (o *output) writeField(event, name string, value any) error {
+	if o.agent.Name == agent.Copilot {
+		return o.write(object{name: value})
+	}
+	return o.write(object{"hookSpecificOutput": object{"hookEventName": event, name: value}})
+}
+
+// tell adds text to the model's next request.
+func (o *output) tell(in input, text string) error {
+	return o.writeField(in.Event, "additionalContext", text)
+}
+
+// warn shows text to the person, and not to the model.
+func (o *output) warn(text string) {
+	if o.agent.Name == agent.Copilot {
+		_ = o.write(object{"type": "progress", "message": text})
+		return
+	}
+	_ = o.write(object{"systemMessage": text})
+}
+
+// nameCaller adds the session to the arguments of a call of one of sledmesh's MCP tools. The server
+// cannot learn it otherwise: one server lasts through many conversations, and serves their subagents.
+// The answer holds no decision, so the agent still asks for permission as it would have.
+func (o *output) nameCaller(in input) {
+	var arguments map[string]json.RawMessage
+	if !strings.Contains(in.Tool, agent.ServerName) || json.Unmarshal(in.ToolInput, &arguments) != nil {
+		return
+	}
+	changed := object{}
+	for name, value := range arguments {
+		changed[name] = value
+	}
+	changed[agent.SessionArgument] = in.session()
+	field := "updatedInput"
+	switch o.agent.Name {
+	case agent.Gemini:
+		field = "tool_input"
+	case agent.Copilot:
+		field = "modifiedArgs"
+	}
+	_ = o.writeField(in.Event, field, changed)
+}

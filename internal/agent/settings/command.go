@@ -1,0 +1,95 @@
+package settings
+
+import (
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sledmesh/sledmesh/internal/agent"
+)
+
+// Command is how an agent runs sledctl.
+type Command struct {
+	Program string
+	// Flags are written as --name or --name=value.
+	Flags []string
+}
+
+// Flag returns the value of a flag, such as "--scope", or "".
+func (c Command) Flag(name string) string {
+	for _, flag := range c.Flags {
+		if value, ok := strings.CutPrefix(flag, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// HookArgs returns the program and arguments of an agent's hook.
+func (c Command) HookArgs(a agent.Agent) []string {
+	return append([]string{filepath.ToSlash(c.Program), "hook", a.Name}, c.Flags...)
+}
+
+// ServerArgs returns the program and arguments of the MCP server.
+func (c Command) ServerArgs() []string {
+	return append([]string{filepath.ToSlash(c.Program), "mcp"}, c.Flags...)
+}
+
+// HookLine returns an agent's hook as a shell command. It exits 0 even if the program is gone.
+func (c Command) HookLine(a agent.Agent) string { return ShellJoin(c.HookArgs(a)) + " || true" }
+
+// ShellJoin returns a shell command that runs words.
+func ShellJoin(words []string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// isSledctl is how our own entries are told from the person's other hooks and servers.
+func isSledctl(program string) bool { return strings.Contains(path.Base(program), "sledctl") }
+
+// shellWord matches one word of a command, with no operator or comment outside its quotes.
+const shellWord = `(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|<>()#\x60])+`
+
+var (
+	plainWord = regexp.MustCompile(`^[\w@%+:,./=-]+$`)
+	anyWord   = regexp.MustCompile(shellWord)
+	// hookLine matches variables, a program, any flags, "hook" and an agent. It captures the program and the agent.
+	hookLine = regexp.MustCompile(
+		`^\s*(?:\w+=\S*\s+)*((?:'[^']*'|"[^"]*"|\\.|[^\s'"\\;&|])+)\s+(?:-[^;&|]*?\s)?hook\s+(\w+)`)
+	// loneCommand matches the whole of one simple command, and the "|| true" that HookLine adds.
+	loneCommand = regexp.MustCompile(`^\s*` + shellWord + `(?:[ \t]+` + shellWord + `)*(?:[ \t]*\|\|[ \t]*true)?\s*$`)
+	// quotedPart matches a part of a word that a shell would unquote.
+	quotedPart = regexp.MustCompile(`'[^']*'|"[^"]*"|\\.`)
+)
+
+func unquote(word string) string {
+	return quotedPart.ReplaceAllStringFunc(word, func(part string) string {
+		if part[0] == '\\' {
+			return part[1:]
+		}
+		return part[1 : len(part)-1]
+	})
+}
+
+// parseHookLine describes a shell command, if it runs sledctl as the agent's hook.
+func parseHookLine(a agent.Agent, line string) (Entry, bool) {
+	m := hookLine.FindStringSubmatch(line)
+	if m == nil || m[2] != a.Name || !isSledctl(m[1]) {
+		return Entry{}, false
+	}
+	e := Entry{Command: Command{Program: unquote(m[1])}, line: line, Extended: !loneCommand.MatchString(line)}
+	for _, word := range anyWord.FindAllString(line, -1) {
+		if word := unquote(word); strings.HasPrefix(word, "--") {
+			e.Flags = append(e.Flags, word)
+		}
+	}
+	e.HandWritten = e.HookLine(a) != line
+	return e, true
+}
