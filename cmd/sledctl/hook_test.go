@@ -233,7 +233,7 @@ func TestABacklogThatCannotBeReadInTimeIsSkippedWithASnapshot(t *testing.T) {
 	n.Log("hay")
 	has(t, slow.ok("hook", "claude", scope), "did not answer in the time")
 	equal(t, slow.told(prompt, scope), "")
-	equal(t, c.told(prompt), "") // the empty snapshot was committed
+	equal(t, c.ok("context", "s"), "") // the empty snapshot was committed
 
 	n.Log("hay", "needle")
 	has(t, slow.ok("hook", "claude", scope), "did not answer in the time")

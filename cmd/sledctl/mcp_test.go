@@ -76,3 +76,20 @@ func TestMCPStartsWithoutADaemonAndSaysWhatIsWrong(t *testing.T) {
 	has(t, mcpSession(t, c)("story_status", nil), "error: ", `start one with "sledd"`)
 	equal(t, c.try("mcp"), result{})
 }
+
+func TestMCPTakesArgumentsAsModelsSendThem(t *testing.T) {
+	newHome(t)
+	c, _ := alone(t)
+	call := mcpSession(t, c)
+	has(t, call("log_event", args{"story": "a", "to": "qa", "from": nil, "note": nil, "wait_for_previous": true}), "Logged a ")
+	has(t, call("log_event", args{"Story": 42, "to_stage": "qa"}), "Logged 42 ")
+	has(t, call("log_event", args{"story": "b", "to": "qa", "reason": "x"}), "Logged b ", "ignored", "reason")
+	for _, limit := range []any{"1", 1.0, " 1 "} {
+		has(t, call("story_status", args{"limit": limit}), "(2 older left out)")
+	}
+	has(t, call("get_new_context", args{"digest": "True"}), "alpha b")
+	has(t, call("story_status", args{"limit": "few"}), "error: limit must be a whole number")
+	has(t, call("log_event", args{"story": []string{"a"}, "to": "qa"}), "error: story must be text")
+	has(t, call("log_event", args{"story": "a", "to": "qa", "to_stage": "done"}), "error: to is given twice")
+	equal(t, strings.Count(c.ok("export"), "\n"), 3)
+}
