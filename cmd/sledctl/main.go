@@ -44,6 +44,7 @@ type commands struct {
 	Commit  commitCmd  `cmd:"" group:"Sessions" help:"Mark the events of a \"context --peek\" as told."`
 	Session sessionCmd `cmd:"" group:"Sessions" help:"Set, show, list and delete sessions."`
 
+	Setup  setupCmd  `cmd:"" group:"Agents" help:"Install the hooks and the MCP server in the agents on this machine."`
 	Hook   hookCmd   `cmd:"" group:"Agents" help:"Put new events in a coding agent's prompts."`
 	MCP    mcpCmd    `cmd:"" group:"Agents" help:"Serve an agent's tool calls, over MCP on standard input and output."`
 	Doctor doctorCmd `cmd:"" group:"Agents" help:"Check the node, its peers and the hooks, and say how to mend what is wrong."`
