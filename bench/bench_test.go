@@ -44,7 +44,8 @@ func TestQuickPrintsFiveRatiosAsJSON(t *testing.T) {
 		if keys := slices.Sorted(maps.Keys(f)); !slices.Equal(keys, []string{"name", "ours", "peer", "ratio"}) {
 			t.Fatalf("a row has the fields %v", keys)
 		}
-		if names = append(names, f["name"]); f["ratio"] != f["ours"].(float64)/f["peer"].(float64) {
+		names = append(names, f["name"])
+		if f["ratio"] != f["ours"].(float64)/f["peer"].(float64) {
 			t.Errorf("the ratio is not ours over the peer's: %v", f)
 		}
 	}

@@ -67,7 +67,8 @@ func (l *lab) floorRow() ([]figure, error) {
 	}
 	w := work{
 		call: func(_, n int) error {
-			err := stream.Send(&pb.StreamAppendEventsRequest{Calls: []*pb.AppendEventsRequest{{Events: eventsFrom(n, 1)}}})
+			calls := []*pb.AppendEventsRequest{{Events: eventsFrom(n, 1)}}
+			err := stream.Send(&pb.StreamAppendEventsRequest{Calls: calls})
 			if err == nil {
 				_, err = stream.Recv()
 			}
@@ -79,7 +80,8 @@ func (l *lab) floorRow() ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	contenders := []contender{systems[0].appending(1, 1), {"gRPC and a sync", []*process{p}, func(int) (work, error) { return w, nil }}}
+	floor := contender{"gRPC and a sync", []*process{p}, func(int) (work, error) { return w, nil }}
+	contenders := []contender{systems[0].appending(1, 1), floor}
 	for _, peer := range systems[1:] {
 		contenders = append(contenders, peer.appending(1, 1))
 	}

@@ -53,7 +53,8 @@ func (l *lab) catchUpRow() ([]figure, error) {
 			return nil, err
 		}
 	}
-	return []figure{{Ours: rates.median(), goal: "300000", detail: fmt.Sprintf("%d events, from the start of the process: %v", count, rates)}}, nil
+	detail := fmt.Sprintf("%d events, from the start of the process: %v", count, rates)
+	return []figure{{Ours: rates.median(), goal: "300000", detail: detail}}, nil
 }
 
 func (l *lab) selectiveRow() ([]figure, error) {
@@ -75,7 +76,8 @@ func (l *lab) selectiveRow() ([]figure, error) {
 		done := make(chan error, 1)
 		go func() {
 			start := time.Now()
-			resp, err := n.Session(fmt.Sprint("narrow-", round)).Next(l.ctx, &pb.AssemblePromptContextRequest{Scope: "all; story:needle"})
+			resp, err := n.Session(fmt.Sprint("narrow-", round)).Next(l.ctx,
+				&pb.AssemblePromptContextRequest{Scope: "all; story:needle"})
 			replies = append(replies, milliseconds(time.Since(start)))
 			if err == nil && (len(resp.GetLines()) != 1 || !strings.HasSuffix(resp.GetLines()[0], " needle")) {
 				err = fmt.Errorf("the filtered session was told %q", resp.GetText())
@@ -92,14 +94,20 @@ func (l *lab) selectiveRow() ([]figure, error) {
 		}
 	}
 	return []figure{
-		{Name: "first reply", Ours: replies.median(), Unit: "ms", goal: "1000 ms", detail: fmt.Sprintf("%d events behind: %v ms", count, replies)},
-		{Name: "other calls' p99", Ours: others.quantile(0.99), Unit: "ms", goal: "not stalled", detail: fmt.Sprintf("%d calls meanwhile: %v ms", len(others), others)},
+		{
+			Name: "first reply", Ours: replies.median(), Unit: "ms", goal: "1000 ms",
+			detail: fmt.Sprintf("%d events behind: %v ms", count, replies),
+		},
+		{
+			Name: "other calls' p99", Ours: others.quantile(0.99), Unit: "ms", goal: "not stalled",
+			detail: fmt.Sprintf("%d calls meanwhile: %v ms", len(others), others),
+		},
 	}, nil
 }
 
 func sessionName(i int) string { return fmt.Sprint("session-", i) }
 
-// makeSessions makes sessions that have been told all that there is.
+// makeSessions makes sessions that have no unread events.
 func (l *lab) makeSessions(n *node, count int) error {
 	const callers = 64
 	return together(callers, func(caller int) (err error) {
@@ -110,8 +118,8 @@ func (l *lab) makeSessions(n *node, count int) error {
 	})
 }
 
-// sized is a sled in the scale row.
-type sized struct {
+// scaleSled is one of the scale row's sleds, which differ in their numbers of events and sessions.
+type scaleSled struct {
 	*node
 	history, news, sessions int
 	calls                   int
@@ -121,15 +129,17 @@ type sized struct {
 
 func (l *lab) scaleRow() ([]figure, error) {
 	perRound := l.count(2000)
-	var sleds []*sized
+	var sleds []*scaleSled
 	for _, part := range []int{100, 10, 1} {
-		s := &sized{history: l.count(10_000_000 / part), sessions: l.count(100_000 / part)}
+		s := &scaleSled{history: l.count(10_000_000 / part), sessions: l.count(100_000 / part)}
 		s.news = perRead * max(100, perRound*(l.rounds+1)/s.sessions+1)
 		var err error
-		if s.node, err = l.withHistory(s.history); err != nil {
+		s.node, err = l.withHistory(s.history)
+		if err != nil {
 			return nil, err
 		}
-		if err := errors.Join(l.makeSessions(s.node, s.sessions), l.sledmesh(s.node).load(s.history, s.news)); err != nil {
+		err = errors.Join(l.makeSessions(s.node, s.sessions), l.sledmesh(s.node).load(s.history, s.news))
+		if err != nil {
 			return nil, err
 		}
 		sleds = append(sleds, s)
@@ -152,35 +162,53 @@ func (l *lab) scaleRow() ([]figure, error) {
 	if err := errors.Join(peakErr, nowErr, diskErr); err != nil {
 		return nil, err
 	}
-	var starts samples
-	for range 3 {
-		if err := l.boot(large.node); err != nil {
-			return nil, err
-		}
-		starts = append(starts, milliseconds(large.startup))
-		held, err := l.eventsHeld(large.node)
-		if err != nil || held != large.history+large.news {
-			return nil, errors.Join(err, fmt.Errorf("after a restart the sled holds %d events of %d", held, large.history+large.news))
-		}
-		large.kill()
-	}
-	var details []string
-	for _, s := range sleds {
-		details = append(details, fmt.Sprintf("%d events, %d sessions: %v µs", s.history, s.sessions, s.medians))
+	starts, err := l.timeRestarts(large)
+	if err != nil {
+		return nil, err
 	}
 	return []figure{
+		contextCallFigure(sleds),
 		{
-			Name: "context call", Ours: large.medians.median() / min(sleds[0].medians.median(), sleds[1].medians.median()), Unit: "x",
-			goal: "1.2 x", detail: strings.Join(details, "; "),
+			Name: "peak resident", Ours: peak, Unit: "MB", goal: "256 MB",
+			detail: fmt.Sprintf("through loading and reading back; %s MB at the end", number(now)),
 		},
-		{Name: "peak resident", Ours: peak, Unit: "MB", goal: "256 MB", detail: fmt.Sprintf("through loading and reading back; %s MB at the end", number(now))},
-		{Name: "ready", Ours: slices.Max(starts), Unit: "ms", goal: "1000 ms", detail: fmt.Sprintf("the slowest of three starts after kill -9: %v ms", starts)},
+		{
+			Name: "ready", Ours: slices.Max(starts), Unit: "ms", goal: "1000 ms",
+			detail: fmt.Sprintf("the slowest of three starts after kill -9: %v ms", starts),
+		},
 		{Name: "disk", Ours: disk / float64(large.history), Unit: "bytes", detail: "for each event, sessions included"},
 	}, nil
 }
 
-// callAround has one caller go on through the sessions, in a scattered order.
-func (l *lab) callAround(s *sized, calls int, record bool) error {
+// timeRestarts starts and kills a sled three times, and returns the milliseconds that each start took.
+func (l *lab) timeRestarts(s *scaleSled) (starts samples, err error) {
+	want := s.history + s.news
+	for range 3 {
+		if err := l.boot(s.node); err != nil {
+			return nil, err
+		}
+		starts = append(starts, milliseconds(s.startup))
+		held, err := l.eventsHeld(s.node)
+		if err != nil || held != want {
+			return nil, errors.Join(err, fmt.Errorf("after a restart the sled holds %d events of %d", held, want))
+		}
+		s.kill()
+	}
+	return starts, nil
+}
+
+// contextCallFigure compares a call on the largest of three sleds with one on the faster of the others.
+func contextCallFigure(sleds []*scaleSled) figure {
+	var details []string
+	for _, s := range sleds {
+		details = append(details, fmt.Sprintf("%d events, %d sessions: %v µs", s.history, s.sessions, s.medians))
+	}
+	ratio := sleds[2].medians.median() / min(sleds[0].medians.median(), sleds[1].medians.median())
+	return figure{Name: "context call", Ours: ratio, Unit: "x", goal: "1.2 x", detail: strings.Join(details, "; ")}
+}
+
+// callAround makes context calls one at a time, and visits the sessions in a scattered order.
+func (l *lab) callAround(s *scaleSled, calls int, record bool) error {
 	const stride = 7919 // a prime, so that every session has its turn before any has a second
 	var times samples
 	for range calls {

@@ -44,9 +44,11 @@ func (l *lab) natsCluster(size int) (servers []*process, clients []jetstream.Jet
 		if err != nil {
 			return nil, nil, err
 		}
-		text := fmt.Sprintf("server_name: n%d\nlisten: %q\njetstream { store_dir: %q, sync_interval: always }\n", i, addresses[i], dir)
+		text := fmt.Sprintf("server_name: n%d\nlisten: %q\njetstream { store_dir: %q, sync_interval: always }\n",
+			i, addresses[i], dir)
 		if size > 1 {
-			text += fmt.Sprintf("cluster { name: bench, listen: %q, routes: [nats://%s] }\n", addresses[size+i], strings.Join(addresses[size:], ", nats://"))
+			text += fmt.Sprintf("cluster { name: bench, listen: %q, routes: [nats://%s] }\n",
+				addresses[size+i], strings.Join(addresses[size:], ", nats://"))
 		}
 		file := filepath.Join(dir, "server.conf")
 		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
@@ -73,7 +75,9 @@ func (l *lab) natsCluster(size int) (servers []*process, clients []jetstream.Jet
 	return servers, clients, l.await("JetStream", 100*time.Millisecond, func() error {
 		ctx, cancel := context.WithTimeout(l.ctx, 2*time.Second)
 		defer cancel()
-		_, err := clients[0].CreateStream(ctx, jetstream.StreamConfig{Name: subject, Replicas: size, Storage: jetstream.FileStorage, AllowAtomicPublish: true})
+		_, err := clients[0].CreateStream(ctx, jetstream.StreamConfig{
+			Name: subject, Replicas: size, Storage: jetstream.FileStorage, AllowAtomicPublish: true,
+		})
 		return err
 	})
 }
@@ -101,7 +105,8 @@ func (l *lab) jetStream() (system, error) {
 			return read, err
 		},
 		reader: func(name string) (reader, error) {
-			consumer, err := js.CreateConsumer(l.ctx, subject, jetstream.ConsumerConfig{Durable: name, AckPolicy: jetstream.AckAllPolicy})
+			consumer, err := js.CreateConsumer(l.ctx, subject,
+				jetstream.ConsumerConfig{Durable: name, AckPolicy: jetstream.AckAllPolicy})
 			return reader{
 				next: func(first int) error { return l.fetch(consumer, first) },
 				position: func() (int, error) {
@@ -116,7 +121,8 @@ func (l *lab) jetStream() (system, error) {
 	}, nil
 }
 
-// publishBatch sends an atomic batch, which the server syncs once. It syncs each of a run of asynchronous publishes.
+// publishBatch sends an atomic batch, which the server syncs once. With asynchronous publishes
+// it would sync every message.
 func (l *lab) publishBatch(js jetstream.JetStream, first, n int) (err error) {
 	id := nats.NewInbox()
 	for i := 0; i < n && err == nil; i++ {
@@ -153,7 +159,8 @@ func (l *lab) fetch(consumer jetstream.Consumer, first int) error {
 // readStream tallies the messages after a sequence number.
 func (l *lab) readStream(js jetstream.JetStream, after uint64) (read tally, err error) {
 	consumer, err := js.CreateConsumer(l.ctx, subject, jetstream.ConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true,
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true,
 	})
 	if err != nil {
 		return read, err

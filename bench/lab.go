@@ -36,7 +36,8 @@ func (c *config) inLab(ctx context.Context, r row) (_ []figure, err error) {
 	if err := os.MkdirAll(c.dir, 0o755); err != nil {
 		return nil, err
 	}
-	if l.scratch, err = os.MkdirTemp(c.dir, "bench-"); err != nil {
+	l.scratch, err = os.MkdirTemp(c.dir, "bench-")
+	if err != nil {
 		return nil, err
 	}
 	var cancel context.CancelFunc
@@ -102,7 +103,8 @@ func (l *lab) start(env []string, program string, args ...string) (*process, err
 	defer output.Close()
 	p := &process{cmd: exec.Command(program, args...), output: output.Name(), done: make(chan struct{})}
 	p.cmd.Stdout, p.cmd.Stderr = output, output
-	p.cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SLEDMESH_") }), env...)
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SLEDMESH_") })
+	p.cmd.Env = append(inherited, env...)
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}

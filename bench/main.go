@@ -86,7 +86,8 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 	if c.bin == "" {
 		c.bin = filepath.Join("..", "bin")
 		fmt.Fprintln(log, "building sledd and gateway")
-		if output, err := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", "bin/", "./cmd/sledd", "./cmd/gateway").CombinedOutput(); err != nil {
+		build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", "bin/", "./cmd/sledd", "./cmd/gateway")
+		if output, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("build the servers (run this from bench/): %w\n%s", err, output)
 		}
 	}
@@ -120,8 +121,10 @@ func parse(args []string, log io.Writer) (c config, asJSON bool, err error) {
 	peers := flags.String("peers", "redis,jetstream", "the peers to measure")
 	flags.BoolVar(&asJSON, "json", false, "print JSON, not a table")
 	flags.StringVar(&c.bin, "bin", "", "the directory that holds sledd and gateway (default: build them)")
-	flags.StringVar(&c.dir, "dir", filepath.Join("..", "bin"), "where the servers keep data: a directory on the disk to measure")
-	flags.StringVar(&c.profiles, "profile", "", "write processor profiles of the rows that are rates into this directory")
+	flags.StringVar(&c.dir, "dir", filepath.Join("..", "bin"),
+		"where the servers keep data: a directory on the disk to measure")
+	flags.StringVar(&c.profiles, "profile", "",
+		"write processor profiles of the rows that are rates into this directory")
 	flags.IntVar(&c.rounds, "rounds", 5, "rounds for each contender, after one to warm up")
 	flags.DurationVar(&c.round, "round", time.Second, "the length of a round")
 	flags.IntVar(&c.shrink, "shrink", 1, "divide the counts of events, sessions and changes by this")
@@ -142,7 +145,9 @@ func parse(args []string, log io.Writer) (c config, asJSON bool, err error) {
 	if c.rounds < 1 || c.round <= 0 || c.shrink < 1 || c.nodes < 2 {
 		return c, false, errors.New("-rounds, -round and -shrink must be above 0, and -nodes above 1")
 	}
-	return c, asJSON, errors.Join(known("-rows", c.rows, rowNames()), known("-peers", c.peers, []string{"redis", "jetstream"}))
+	return c, asJSON, errors.Join(
+		known("-rows", c.rows, rowNames()),
+		known("-peers", c.peers, []string{"redis", "jetstream"}))
 }
 
 func list(text string) []string {
@@ -158,5 +163,5 @@ func known(flag string, names, all []string) error {
 	return nil
 }
 
-// count is n, shrunk.
+// count returns n divided by -shrink, and at least 1.
 func (c *config) count(n int) int { return max(n/c.shrink, 1) }

@@ -20,7 +20,8 @@ import (
 const (
 	plainCallers = 64
 	plainGoal    = "0.7 x"
-	// With this variable set, the program is that server; or, if it names a file, the floor row's.
+	// If this variable is "empty", the program runs as that server. If it names a file, the
+	// program runs as the floor row's server.
 	serverVariable = "BENCH_SERVER"
 	empty          = "empty"
 )
@@ -52,7 +53,8 @@ func serveIfAsked() {
 }
 
 func (l *lab) dial(address string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address, append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	opts = append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("passthrough:///"+address, opts...)
 	if err == nil {
 		l.atEnd(func() { conn.Close() })
 	}
@@ -90,7 +92,8 @@ func (l *lab) raceEmpty(ours contender) ([]figure, error) {
 		},
 		check: func([]int) error { return nil }, // it writes nothing
 	}
-	return l.race(plainGoal, plainCallers, 1, []contender{ours, {"empty call", []*process{p}, func(int) (work, error) { return w, nil }}})
+	emptyCall := contender{"empty call", []*process{p}, func(int) (work, error) { return w, nil }}
+	return l.race(plainGoal, plainCallers, 1, []contender{ours, emptyCall})
 }
 
 // plain starts a sled, and calls it through the stubs.

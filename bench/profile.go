@@ -36,7 +36,8 @@ func (l *lab) profile(round func(n int) error) (err error) {
 }
 
 func (l *lab) fetchProfile() error {
-	req, err := http.NewRequestWithContext(l.ctx, http.MethodGet, fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", l.firstHTTP, profileSeconds), nil)
+	url := fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", l.firstHTTP, profileSeconds)
+	req, err := http.NewRequestWithContext(l.ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return err
 	}

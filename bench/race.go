@@ -54,7 +54,8 @@ func (l *lab) race(goal string, callers, size int, contenders []contender) ([]fi
 			f.Peer = max(f.Peer, math.Round(rates[i].median()))
 		}
 	}
-	if f.detail = strings.Join(details, "; "); f.Peer > 0 {
+	f.detail = strings.Join(details, "; ")
+	if f.Peer > 0 {
 		f.Ratio = f.Ours / f.Peer
 	}
 	return []figure{f}, l.profile(func(n int) error {
@@ -77,7 +78,7 @@ func (l *lab) runRound(c contender, round, callers int) (rate, cost float64, err
 		theirs, err := cpuOf(c.servers)
 		return own + theirs, errors.Join(ownErr, err)
 	}
-	runtime.GC() // of the last contender's garbage
+	runtime.GC() // so that this round does not pay for the last contender's garbage
 	before, err := used()
 	if err != nil {
 		return 0, 0, err
@@ -126,7 +127,8 @@ func together(n int, call func(caller int) error) error {
 			}
 		})
 	}
-	if wg.Wait(); first.Load() != nil {
+	wg.Wait()
+	if first.Load() != nil {
 		return *first.Load()
 	}
 	return nil

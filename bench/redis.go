@@ -31,7 +31,9 @@ func (l *lab) redis(callers int) ([]system, error) {
 	if _, err := l.logged(p, "Ready to accept connections"); err != nil {
 		return nil, err
 	}
-	c := redis.NewClient(&redis.Options{Addr: addresses[0], PoolSize: callers, MaxRetries: -1, ReadTimeout: time.Minute, WriteTimeout: time.Minute})
+	c := redis.NewClient(&redis.Options{
+		Addr: addresses[0], PoolSize: callers, MaxRetries: -1, ReadTimeout: time.Minute, WriteTimeout: time.Minute,
+	})
 	l.atEnd(func() { c.Close() })
 	ways := []system{l.redisWay("Redis", p, c, c)}
 	if callers > 1 {
@@ -45,7 +47,7 @@ func (l *lab) redis(callers int) ([]system, error) {
 	return ways, nil
 }
 
-// redisWay keeps a stream of its own, under its name. A session is a consumer group.
+// redisWay returns one way to call Redis, with its own stream named key. A session is a consumer group.
 func (l *lab) redisWay(key string, p *process, c *redis.Client, calls redis.StreamCmdable) system {
 	add := func(to redis.StreamCmdable, number int) *redis.StringCmd {
 		return to.XAdd(l.ctx, &redis.XAddArgs{Stream: key, Values: []string{"e", payloads[number%poolSize]}})
@@ -77,7 +79,9 @@ func (l *lab) redisWay(key string, p *process, c *redis.Client, calls redis.Stre
 			}
 		},
 		reader: func(name string) (reader, error) {
-			args := &redis.XReadGroupArgs{Group: name, Consumer: name, Streams: []string{key, ">"}, Count: perRead, Block: -1, NoAck: true}
+			args := &redis.XReadGroupArgs{
+				Group: name, Consumer: name, Streams: []string{key, ">"}, Count: perRead, Block: -1, NoAck: true,
+			}
 			return reader{
 				next: func(first int) error {
 					streams, err := calls.XReadGroup(l.ctx, args).Result()
@@ -85,7 +89,8 @@ func (l *lab) redisWay(key string, p *process, c *redis.Client, calls redis.Stre
 						return err
 					}
 					got := streams[0].Messages
-					return checkRead(first, len(got), func(i, number int) bool { return got[i].Values["e"] == payloads[number] })
+					matches := func(i, number int) bool { return got[i].Values["e"] == payloads[number] }
+					return checkRead(first, len(got), matches)
 				},
 				position: func() (int, error) {
 					groups, err := c.XInfoGroups(l.ctx, key).Result()

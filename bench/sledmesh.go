@@ -37,7 +37,8 @@ func (l *lab) boot(n *node, args ...string) (err error) {
 	if l.profiles != "" {
 		args = append(args, "--pprof")
 	}
-	if n.process, err = l.start(nil, filepath.Join(l.bin, n.program), args...); err != nil {
+	n.process, err = l.start(nil, filepath.Join(l.bin, n.program), args...)
+	if err != nil {
 		return err
 	}
 	line, err := l.logged(n.process, `"msg":"ready"`)
@@ -139,7 +140,8 @@ func (l *lab) sledmesh(n *node) system {
 				for _, e := range page.GetEvents() {
 					read.add(payloadOf(e))
 				}
-				if cursor = page.GetCursor(); page.GetNextPageToken() == "" {
+				cursor = page.GetCursor()
+				if page.GetNextPageToken() == "" {
 					return read, nil
 				}
 			}

@@ -25,15 +25,18 @@ func (l *lab) spreadRow() ([]figure, error) {
 		}
 		l.clear()
 		f := figure{
-			Name: fmt.Sprintf("p99, %d nodes", size), Ours: delays.quantile(0.99), Unit: "ms", goal: []string{"10 ms", "50 ms"}[i],
+			Name: fmt.Sprintf("p99, %d nodes", size), Ours: delays.quantile(0.99), Unit: "ms",
+			goal:   []string{"10 ms", "50 ms"}[i],
 			detail: fmt.Sprintf("sledmesh %v ms, servers %s cores", delays, number(cores)),
 		}
 		if i == 0 && slices.Contains(l.peers, "jetstream") {
-			if delays, cores, err = l.spreadJetStream(size); err != nil {
+			delays, cores, err = l.spreadJetStream(size)
+			if err != nil {
 				return nil, fmt.Errorf("JetStream: %w", err)
 			}
 			l.clear()
-			f.Peer, f.detail = delays.quantile(0.99), fmt.Sprintf("%s; JetStream %v ms, servers %s cores", f.detail, delays, number(cores))
+			f.Peer = delays.quantile(0.99)
+			f.detail += fmt.Sprintf("; JetStream %v ms, servers %s cores", delays, number(cores))
 		}
 		figures = append(figures, f)
 	}
@@ -92,12 +95,14 @@ func (l *lab) spreadJetStream(size int) (samples, float64, error) {
 	})
 }
 
-// spread appends on a schedule, whether or not earlier appends have returned. It
-// gives the milliseconds from the start of each to the watcher's having it, less
-// a first round's, and the cores that the servers used. watch runs until saw returns false.
-func (l *lab) spread(s system, watch func(ctx context.Context, saw func(payload string) bool) error) (delays samples, cores float64, err error) {
+// spread appends on a schedule, whether or not earlier appends have returned. It returns the
+// milliseconds from the start of each append until the watcher saw it, leaving out a round of
+// warm-up, and the cores that the servers used. watch must run until saw returns false.
+func (l *lab) spread(
+	s system, watch func(ctx context.Context, saw func(payload string) bool) error,
+) (delays samples, cores float64, err error) {
 	perRound := max(int(l.round/spreadPace), 1)
-	total := min(perRound*(2*l.rounds+1), poolSize) // each payload is then another event's
+	total := min(perRound*(2*l.rounds+1), poolSize) // so that no two events share a payload
 	warmUp := min(perRound, total/2)
 	awaited := make(map[string]int, total)
 	for i, payload := range payloads[:total] {
@@ -129,7 +134,8 @@ func (l *lab) spread(s system, watch func(ctx context.Context, saw func(payload 
 		time.Sleep(time.Until(start.Add(time.Duration(i) * spreadPace)))
 		sent[i] = time.Now()
 		wg.Go(func() {
-			if errs[i] = s.append(i, 1); errs[i] != nil {
+			errs[i] = s.append(i, 1)
+			if errs[i] != nil {
 				cancel()
 			}
 		})

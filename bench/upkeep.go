@@ -38,14 +38,18 @@ func (l *lab) churnRow() ([]figure, error) {
 		}
 	}
 	changes := sessions * steps * each
-	details := []string{fmt.Sprintf("%d changes at %s a second", changes, number(float64(changes)/time.Since(start).Seconds()))}
+	rate := float64(changes) / time.Since(start).Seconds()
+	details := []string{fmt.Sprintf("%d changes at %s a second", changes, number(rate))}
 	for i, n := range nodes {
 		if err := l.awaitSessions(n, sessions, persona(steps-1, each-1)); err != nil {
 			return nil, err
 		}
 		details = append(details, fmt.Sprintf("%s after each tenth: %.0f MB", n.program, []float64(resident[i])))
 	}
-	return []figure{{Name: "resident", Ours: slices.Max(resident[0]), Unit: "MB", goal: "levels off", detail: strings.Join(details, "; ")}}, nil
+	return []figure{{
+		Name: "resident", Ours: slices.Max(resident[0]), Unit: "MB", goal: "levels off",
+		detail: strings.Join(details, "; "),
+	}}, nil
 }
 
 // awaitSessions waits until a node lists this many sessions with a persona, or with none.
@@ -62,7 +66,8 @@ func (l *lab) awaitSessions(n *node, want int, persona string) error {
 					held++
 				}
 			}
-			if req.PageToken = page.GetNextPageToken(); req.GetPageToken() == "" {
+			req.PageToken = page.GetNextPageToken()
+			if req.GetPageToken() == "" {
 				break
 			}
 		}
@@ -109,7 +114,10 @@ func (l *lab) idleRow() ([]figure, error) {
 	nodeSeconds := window.Seconds() * float64(len(nodes))
 	detail := fmt.Sprintf("the mean of %d nodes with %d sessions, over %v", len(nodes), sessions, window)
 	return []figure{
-		{Name: "processor", Ours: 100 * (used - usedBefore).Seconds() / nodeSeconds, Unit: "% of a core", goal: "1%", detail: detail},
+		{
+			Name: "processor", Ours: 100 * (used - usedBefore).Seconds() / nodeSeconds, Unit: "% of a core",
+			goal: "1%", detail: detail,
+		},
 		{
 			Name: "network", Ours: (sent - sentBefore) / 1000 / nodeSeconds, Unit: "KB/s", goal: "5 KB/s",
 			detail: fmt.Sprintf("sent; the sessions were made, copied and read back in %v", setUp.Round(time.Second)),

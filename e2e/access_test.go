@@ -130,7 +130,8 @@ func TestAClusterOnTheNetworkIsRunWithTokensOverTLSAndKeepsItsSecrets(t *testing
 	if !regexp.MustCompile(`agent +write +alpha`).MatchString(tokens) || usedUp == nil {
 		t.Fatalf("%s\n%s", tokens, invites)
 	}
-	if s.line(alpha, admin, "invite", "revoke", usedUp[1]); !strings.Contains(s.line(alpha, admin, "invite", "list"), "revoked") {
+	s.line(alpha, admin, "invite", "revoke", usedUp[1])
+	if !strings.Contains(s.line(alpha, admin, "invite", "list"), "revoked") {
 		t.Error("the invite is not listed as revoked")
 	}
 	shown := tokens + invites +
@@ -192,7 +193,8 @@ func TestAClusterOnTheNetworkIsRunWithTokensOverTLSAndKeepsItsSecrets(t *testing
 	}
 	for _, root := range []string{gateway.Dir, alpha.Dir, s.admin, inviteFile} {
 		s.ok(filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
-			if s.ok(err); info.Mode()&0o077 != 0 || path != root && !info.IsDir() && holdsSecret([]byte(s.read(path))) {
+			s.ok(err)
+			if info.Mode()&0o077 != 0 || path != root && !info.IsDir() && holdsSecret([]byte(s.read(path))) {
 				t.Errorf("%s has the mode %v, or holds a secret", path, info.Mode())
 			}
 			return nil
@@ -226,7 +228,8 @@ func TestRevokingTheLastTokenOpensNothingAndARestartMakesAnother(t *testing.T) {
 	s := newSecured(t)
 	n := harness.Start(t, harness.Options{Name: "alpha", Port: harness.FreePort(t), Args: s.tlsFlags("--admin-token-file", s.admin)})
 	first := s.read(s.admin)
-	if n.Restart(); s.read(s.admin) != first {
+	n.Restart()
+	if s.read(s.admin) != first {
 		t.Error("a restart replaced a working token")
 	}
 	rows := strings.Split(s.line(n, first, "token", "list"), "\n")

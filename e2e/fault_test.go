@@ -84,7 +84,8 @@ func differ(got, want []string) error {
 	}
 	var missing, extra []string
 	for _, s := range want {
-		if count[s]--; count[s] < 0 {
+		count[s]--
+		if count[s] < 0 {
 			missing = append(missing, s)
 		}
 	}
