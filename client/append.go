@@ -2,12 +2,14 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -18,7 +20,8 @@ import (
 // With no req.Sled the events go in the log of the node in use. Request ids and
 // idempotency keys hold within one log, so once an attempt may have reached a
 // sled, Append waits for that sled and tries no other. If ctx ends first, the
-// events may or may not be logged. To be able to repeat such a call later, set
+// events may or may not be logged, and the error has a google.rpc.ErrorInfo with the reason
+// OUTCOME_UNKNOWN. To be able to repeat such a call later, set
 // req.Sled and either req.RequestId or each event's idempotency key.
 func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
 	call := &pb.AppendEventsRequest{Events: req.GetEvents(), RequestId: req.GetRequestId(), Copies: req.GetCopies()}
@@ -30,45 +33,57 @@ func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.A
 	err := c.retry(ctx, func(t target) (again bool, err error) {
 		// The sled is always named, in case another node has taken over the address.
 		if !reached {
-			if call.Sled = req.GetSled(); strings.TrimSpace(call.Sled) == "" {
+			call.Sled = req.GetSled()
+			if strings.TrimSpace(call.Sled) == "" {
 				call.Sled = t.info.GetName()
 			}
 		}
 		var sent bool
 		resp, sent, err = t.append(ctx, call)
-		if status.Code(err) == codes.FailedPrecondition && c.leaves(ctx, t) {
+		if status.Code(err) == codes.FailedPrecondition && c.leaveIfRetired(ctx, t) {
 			return true, err // it has logged nothing
 		}
 		reached = reached || sent
 		return interrupted(err), err
 	})
 	if err != nil && reached && (expired(ctx) != nil || c.life.Err() != nil) {
-		// A node that forwards the call says this itself.
-		const doubt = "may or may not have logged the events"
-		if s := status.Convert(err); !strings.Contains(s.Message(), doubt) {
-			err = status.Errorf(s.Code(), "sled %q %s: %s", call.Sled, doubt, s.Message())
-		}
+		err = withUnknownOutcome(err, call.Sled)
 	}
 	return resp, err
 }
 
+// withUnknownOutcome adds to err that the events may have been logged, unless it says so already.
+func withUnknownOutcome(err error, sled string) error {
+	e := fault.From(err)
+	if e.Reason != fault.OutcomeUnknown {
+		e.Reason = fault.OutcomeUnknown
+		e.Message = fmt.Sprintf("sled %q may or may not have logged the events: %s", sled, e.Message)
+	}
+	return e.GRPCStatus().Err()
+}
+
 // append makes one attempt. The stream is answered in order, so a call that
 // would keep the others waiting goes alone.
-func (t target) append(ctx context.Context, call *pb.AppendEventsRequest) (resp *pb.AppendEventsResponse, sent bool, err error) {
+func (t target) append(
+	ctx context.Context, call *pb.AppendEventsRequest,
+) (resp *pb.AppendEventsResponse, sent bool, err error) {
 	encoded, err := proto.Marshal(call)
 	if err != nil {
 		return nil, false, status.Errorf(codes.InvalidArgument, "events: %v", err)
 	}
 	events := len(call.Events)
-	if call.Copies <= 1 && call.Sled == t.info.GetName() && events > 0 && events <= frameEvents && len(encoded) <= frameBytes {
+	needsNoPeer := call.Copies <= 1 && call.Sled == t.info.GetName()
+	if needsNoPeer && events > 0 && events <= frameEvents && len(encoded) <= frameBytes {
 		var outcome pb.AppendOutcome
-		if sent, err = t.appends.do(ctx, encoded, events, &outcome); err != nil {
+		sent, err = t.appends.do(ctx, encoded, events, &outcome)
+		if err != nil {
 			return nil, sent, err
 		}
 		return outcome.GetResponse(), true, callError(outcome.GetError())
 	}
 	resp = &pb.AppendEventsResponse{}
-	if sent, err = t.invoke(ctx, pb.EventService_AppendEvents_FullMethodName, call, resp); err != nil {
+	sent, err = t.invoke(ctx, pb.EventService_AppendEvents_FullMethodName, call, resp)
+	if err != nil {
 		return nil, sent, err
 	}
 	return resp, true, nil

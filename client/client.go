@@ -30,6 +30,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sledmesh/sledmesh/internal/wire/codec"
+	"github.com/sledmesh/sledmesh/internal/wire/dial"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -69,47 +70,59 @@ func New(addrs []string, opts Options) (*Client, error) {
 	if opts.TLS != nil {
 		transport = credentials.NewTLS(opts.TLS)
 	}
-	dial := []grpc.DialOption{
-		grpc.WithTransportCredentials(transport),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage), grpc.MaxCallSendMsgSize(maxMessage)),
-		grpc.WithStaticStreamWindowSize(4 * codec.Window), grpc.WithStaticConnWindowSize(16 * codec.Window),
-		grpc.WithReadBufferSize(codec.Buffer), grpc.WithWriteBufferSize(codec.Buffer),
-		// A node that freezes or loses its network closes no connection.
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: firstPause, Multiplier: 2, Jitter: 0.2, MaxDelay: longestPause},
-			MinConnectTimeout: 10 * time.Second,
-		}),
+	options, err := dialOptions(opts.Token)
+	if err != nil {
+		return nil, err
 	}
-	if opts.Token != "" {
-		if strings.ContainsFunc(opts.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-			return nil, status.Error(codes.InvalidArgument, "the token holds a space or a character that no token has")
-		}
-		dial = append(dial, grpc.WithPerRPCCredentials(bearer(opts.Token)))
-	}
-
 	c := &Client{onRetry: opts.OnRetry, idPrefix: rand.Text()[:20]}
 	c.life, c.stop = context.WithCancel(context.Background())
 	for _, addr := range addrs {
 		if _, port, err := net.SplitHostPort(addr); err != nil || port == "" || strings.Contains(addr, "/") {
 			c.Close()
-			return nil, status.Errorf(codes.InvalidArgument, "address %q is not HOST:PORT, such as 127.0.0.1:7400", addr)
+			return nil, status.Errorf(codes.InvalidArgument,
+				"address %q is not HOST:PORT, such as 127.0.0.1:7400", addr)
 		}
-		conn, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(addr, "%", "%25"), dial...)
+		conn, err := dial.New(addr, transport, options...)
 		if err != nil {
 			c.Close()
 			return nil, status.Errorf(codes.InvalidArgument, "address %q: %v", addr, err)
 		}
 		n := &node{
 			addr: addr, conn: conn,
-			appends:  newSharedStream(conn, pb.EventService_StreamAppendEvents_FullMethodName, frameEvents),
-			contexts: newSharedStream(conn, pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts),
+			appends: newSharedStream(conn, pb.EventService_StreamAppendEvents_FullMethodName, frameEvents),
+			contexts: newSharedStream(conn,
+				pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts),
 		}
 		c.nodes = append(c.nodes, n)
 		c.senders.Go(func() { n.appends.run(c.life) })
 		c.senders.Go(func() { n.contexts.run(c.life) })
 	}
 	return c, nil
+}
+
+func dialOptions(token string) ([]grpc.DialOption, error) {
+	options := []grpc.DialOption{
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage), grpc.MaxCallSendMsgSize(maxMessage)),
+		grpc.WithStaticStreamWindowSize(4 * codec.Window), grpc.WithStaticConnWindowSize(16 * codec.Window),
+		grpc.WithReadBufferSize(codec.Buffer), grpc.WithWriteBufferSize(codec.Buffer),
+		// A node that freezes or loses its network closes no connection.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{
+				BaseDelay: firstPause, Multiplier: 2, Jitter: 0.2, MaxDelay: longestPause,
+			},
+			MinConnectTimeout: 10 * time.Second,
+		}),
+	}
+	if token != "" {
+		if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return nil, status.Error(codes.InvalidArgument,
+				"the token holds a space or a character that no token has")
+		}
+		options = append(options, grpc.WithPerRPCCredentials(bearer(token)))
+	}
+
+	return options, nil
 }
 
 // Close ends the calls in progress, with CANCELLED, and the connections.

@@ -283,7 +283,8 @@ func TestASessionResumedAwayFromItsHomeFlagsEveryRepeat(t *testing.T) {
 	resumed, one := f.Session("s"), &pb.AssemblePromptContextRequest{MaxEvents: 1}
 	for _, want := range []string{"home:1", "home:2"} {
 		resp := must(resumed.Next(f.ctx, one))
-		if expect(t, names(resp.GetEvents()), want); !resp.GetMayRepeat() {
+		expect(t, names(resp.GetEvents()), want)
+		if !resp.GetMayRepeat() {
 			t.Errorf("%s came again without may_repeat", want)
 		}
 	}

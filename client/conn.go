@@ -21,14 +21,17 @@ type conn struct{ c *Client }
 
 func (c conn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
 	name := path.Base(method)
-	repeatable := strings.HasPrefix(name, "Get") || strings.HasPrefix(name, "List") || method == pb.SessionService_Commit_FullMethodName
+	repeatable := strings.HasPrefix(name, "Get") || strings.HasPrefix(name, "List") ||
+		method == pb.SessionService_Commit_FullMethodName
 	return c.c.retry(ctx, func(t target) (bool, error) {
 		sent, err := t.invoke(ctx, method, req, reply, opts...)
 		return interrupted(err) && (repeatable || !sent), err
 	})
 }
 
-func (c conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (stream grpc.ClientStream, err error) {
+func (c conn) NewStream(
+	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
+) (stream grpc.ClientStream, err error) {
 	err = c.c.retry(ctx, func(t target) (again bool, err error) {
 		stream, err = t.conn.NewStream(ctx, desc, method, opts...)
 		return interrupted(err), err
@@ -37,7 +40,9 @@ func (c conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method strin
 }
 
 // invoke makes one unary call. If sent is false, the node certainly did not act on it.
-func (n *node) invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) (sent bool, err error) {
+func (n *node) invoke(
+	ctx context.Context, method string, req, reply any, opts ...grpc.CallOption,
+) (sent bool, err error) {
 	var p peer.Peer // set only once the call is on a connection
 	err = n.conn.Invoke(ctx, method, req, reply, append([]grpc.CallOption{grpc.Peer(&p)}, opts...)...)
 	return p.Addr != nil, err

@@ -55,7 +55,8 @@ func (c *Conversation) Append(ctx context.Context, req *pb.AppendMessagesRequest
 	defer c.mu.Unlock()
 	call := &pb.AppendMessagesRequest{}
 	proto.Merge(call, req)
-	if call.Session = c.id; call.IdempotencyKey == "" {
+	call.Session = c.id
+	if call.IdempotencyKey == "" {
 		call.IdempotencyKey = c.client.newRequestID()
 	}
 	if call.Position == nil && len(c.recent) > 0 {
@@ -104,7 +105,8 @@ func (c *Conversation) Report(ctx context.Context, req *pb.ReportUsageRequest) (
 	defer c.mu.Unlock()
 	call := &pb.ReportUsageRequest{}
 	proto.Merge(call, req)
-	if call.Session = c.id; call.IdempotencyKey == "" {
+	call.Session = c.id
+	if call.IdempotencyKey == "" {
 		call.IdempotencyKey = c.client.newRequestID()
 	}
 	err = c.client.retry(ctx, func(t target) (again bool, err error) {
@@ -119,7 +121,8 @@ func (c *Conversation) Report(ctx context.Context, req *pb.ReportUsageRequest) (
 func (c *Conversation) call(ctx context.Context, strict bool, do func(pb.PromptServiceClient) error) error {
 	return c.client.retry(ctx, func(t target) (again bool, err error) {
 		node := pb.NewPromptServiceClient(t.conn)
-		if err = do(node); status.Code(err) == codes.FailedPrecondition {
+		err = do(node)
+		if status.Code(err) == codes.FailedPrecondition {
 			switch stored, resendErr := c.resend(ctx, node); {
 			case resendErr != nil:
 				err = resendErr
@@ -140,7 +143,9 @@ func (c *Conversation) resend(ctx context.Context, node pb.PromptServiceClient) 
 		resp, err := node.AppendMessages(ctx, c.recent[i])
 		switch {
 		case err == nil:
-			i, forward, stored = i+1, true, stored || !resp.GetDuplicate()
+			i = i + 1
+			forward = true
+			stored = stored || !resp.GetDuplicate()
 		case status.Code(err) == codes.FailedPrecondition && !forward:
 			i--
 		default:

@@ -1,19 +1,22 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/internal/wire/dial"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -29,7 +32,7 @@ var errClosed = status.Error(codes.Canceled, "the client is closed")
 // node is one address.
 type node struct {
 	addr              string
-	conn              *grpc.ClientConn
+	conn              *dial.Conn
 	appends, contexts *sharedStream
 	// greeting is who answers at addr. It is dropped at any sign of trouble,
 	// since another node may be there next.
@@ -59,19 +62,20 @@ func (n *node) greet(ctx context.Context) (*pb.GetNodeResponse, error) {
 // the refusal that a strict call asks for.
 func (n *node) answers(ctx context.Context) bool {
 	n.greeting.Store(nil)
-	_, silence := n.greet(ctx)
-	return silence == nil
+	_, err := n.greet(ctx)
+	return err == nil
 }
 
-// notice takes an answer's coverage. A node that has been retired hears from nobody, and only a greeting says why.
-func (n *node) notice(coverage *pb.Coverage) {
+// noteCoverage asks for a new greeting when more sleds are down than before. A node that has been
+// retired sees every sled as down, and only its greeting says that it is retired.
+func (n *node) noteCoverage(coverage *pb.Coverage) {
 	if down := int64(len(coverage.GetDown())); down != n.down.Load() && down > n.down.Swap(down) {
 		n.greeting.Store(nil)
 	}
 }
 
-// leaves reports whether t has been retired, and an active node answers in its place.
-func (c *Client) leaves(ctx context.Context, t target) bool {
+// leaveIfRetired moves on to an active node if t has been retired, and reports whether it did.
+func (c *Client) leaveIfRetired(ctx context.Context, t target) bool {
 	if len(c.nodes) == 1 {
 		return false
 	}
@@ -83,15 +87,18 @@ func (c *Client) leaves(ctx context.Context, t target) bool {
 	return err == nil && !next.info.GetRetired()
 }
 
-// unreachableError says why each address failed.
-type unreachableError struct {
-	causes []string
-	silent bool // an address neither answered nor refused
-}
+// unreachableError says why each address failed. It wraps those causes.
+type unreachableError struct{ causes []error }
 
 func (e *unreachableError) Error() string {
-	return "no node answers: " + strings.Join(e.causes, "; ")
+	texts := make([]string, len(e.causes))
+	for i, cause := range e.causes {
+		texts[i] = cause.Error()
+	}
+	return "no node answers: " + strings.Join(texts, "; ")
 }
+
+func (e *unreachableError) Unwrap() []error { return e.causes }
 
 func (e *unreachableError) GRPCStatus() *status.Status {
 	return status.New(codes.Unavailable, e.Error())
@@ -103,8 +110,7 @@ func (e *unreachableError) GRPCStatus() *status.Status {
 // A retired node is used only if no other answers.
 func (c *Client) reach(ctx context.Context, skip int) (target, error) {
 	first := int(c.current.Load())
-	var causes []string
-	var silent bool
+	var causes []error
 	var retired target
 	for i := range c.nodes {
 		at := (first + skip + i) % len(c.nodes)
@@ -121,9 +127,9 @@ func (c *Client) reach(ctx context.Context, skip int) (target, error) {
 		case c.life.Err() != nil:
 			return target{}, errClosed
 		case status.Code(err) == codes.DeadlineExceeded:
-			causes, silent = append(causes, n.addr+" is silent"), true
+			causes = append(causes, fmt.Errorf("%s %w", n.addr, dial.ErrSilent))
 		case interrupted(err):
-			causes = append(causes, n.addr+": "+plainCause(err))
+			causes = append(causes, fmt.Errorf("%s: %w", n.addr, n.conn.Cause(err)))
 		default:
 			return target{}, err
 		}
@@ -131,19 +137,7 @@ func (c *Client) reach(ctx context.Context, skip int) (target, error) {
 	if retired.node != nil {
 		return retired, nil
 	}
-	return target{}, &unreachableError{causes, silent}
-}
-
-// plainCause drops the layers that gRPC puts around a connection's error.
-func plainCause(err error) string {
-	text := status.Convert(err).Message()
-	if _, inner, ok := strings.Cut(text, `desc = "`); ok {
-		text = strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `\"`, `"`)
-	}
-	if _, inner, ok := strings.Cut(text, "dial tcp"); ok {
-		_, text, _ = strings.Cut(inner, ": ")
-	}
-	return strings.TrimPrefix(strings.TrimPrefix(text, "transport: "), "connect: ")
+	return target{}, &unreachableError{causes}
 }
 
 // Node connects if need be, and returns what the node in use said of itself at
@@ -152,7 +146,7 @@ func plainCause(err error) string {
 func (c *Client) Node(ctx context.Context) (*pb.GetNodeResponse, error) {
 	for {
 		t, err := c.reach(ctx, 0)
-		if e, ok := errors.AsType[*unreachableError](err); !ok || !e.silent || expired(ctx) != nil {
+		if !errors.Is(err, dial.ErrSilent) || expired(ctx) != nil {
 			return proto.CloneOf(t.info), err
 		}
 	}
@@ -173,16 +167,17 @@ func expired(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// retry runs attempt on a node until it asks for no other go, or ctx ends. From
-// the third go it takes the nodes in turn, since one that answers may still be
-// cut off from the sled that the call needs.
+// retry runs attempt on a node until it no longer asks to be run again, or ctx ends. From the
+// third try it takes the nodes in turn, because a node that answers may still be cut off from the
+// sled that the call needs.
 func (c *Client) retry(ctx context.Context, attempt func(target) (again bool, err error)) error {
 	var cause error // the last failure before ctx ended
 	for failures, pause := 0, time.Duration(0); ; failures++ {
 		t, err := c.reach(ctx, max(failures-1, 0)%len(c.nodes))
 		again := interrupted(err)
 		if err == nil {
-			if again, err = attempt(t); interrupted(err) && expired(ctx) == nil {
+			again, err = attempt(t)
+			if interrupted(err) && expired(ctx) == nil {
 				t.greeting.Store(nil)
 			}
 		}
@@ -192,14 +187,14 @@ func (c *Client) retry(ctx context.Context, attempt func(target) (again bool, er
 		case c.life.Err() != nil:
 			return errClosed
 		case expired(ctx) != nil && (again || status.Code(err) == codes.DeadlineExceeded):
-			if cause == nil {
-				cause = err
-			}
-			return status.Error(status.FromContextError(expired(ctx)).Code(), status.Convert(cause).Message())
+			last := fault.From(cmp.Or(cause, err))
+			last.Code = status.FromContextError(expired(ctx)).Code()
+			return last.GRPCStatus().Err()
 		case !again:
 			return err
 		}
-		if cause = err; c.onRetry != nil {
+		cause = err
+		if c.onRetry != nil {
 			c.onRetry(err)
 		}
 		select {

@@ -136,7 +136,8 @@ func (f *fleet) stored(name string) (events []string) {
 	for req := (&pb.ListEventsRequest{}); ; {
 		page := must(f.via[name].node.EventClient.ListEvents(f.ctx, req))
 		events = append(events, names(page.GetEvents())...)
-		if req.PageToken = page.GetNextPageToken(); req.PageToken == "" {
+		req.PageToken = page.GetNextPageToken()
+		if req.PageToken == "" {
 			return events
 		}
 	}

@@ -24,7 +24,7 @@ type Session struct {
 
 	turn      chan struct{} // held by the call in progress; guards the rest
 	cursor    string
-	requestID string // outlives a failed first call, whose reply may have been lost
+	requestID string // used again after a failed first call, whose reply may have been lost
 	// provisional says that the last reply's cursor may be behind the session's marks.
 	provisional bool
 }
@@ -40,7 +40,9 @@ func (c *Client) Session(id string) *Session {
 // req holds options, may be nil, and is not changed. Its Session is ignored. A
 // Cursor or RequestId in it takes the place of the handle's own. With Peek the
 // handle stays where it is until [Session.Commit].
-func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error) {
+func (s *Session) Next(
+	ctx context.Context, req *pb.AssemblePromptContextRequest,
+) (*pb.AssemblePromptContextResponse, error) {
 	if err := s.takeTurn(ctx); err != nil {
 		return nil, err
 	}
@@ -50,7 +52,8 @@ func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest
 	proto.Merge(call, req)
 	call.Session = s.id
 	if call.Cursor == "" && call.RequestId == "" {
-		if call.Cursor = s.cursor; call.Cursor == "" && !call.Peek {
+		call.Cursor = s.cursor
+		if call.Cursor == "" && !call.Peek {
 			call.RequestId = s.requestID
 		}
 	}
@@ -60,7 +63,7 @@ func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest
 	err := s.client.retry(ctx, func(t target) (again bool, err error) {
 		resp, err = t.context(ctx, call)
 		if err == nil {
-			t.notice(resp.GetCoverage())
+			t.noteCoverage(resp.GetCoverage())
 		}
 		if call.Wait != nil {
 			call.Wait = durationpb.New(max(time.Until(waitUntil), 0))
@@ -71,27 +74,34 @@ func (s *Session) Next(ctx context.Context, req *pb.AssemblePromptContextRequest
 		return interrupted(err), err
 	})
 	if err == nil {
-		if s.provisional = resp.GetProvisional(); !call.Peek {
+		s.provisional = resp.GetProvisional()
+		if !call.Peek {
 			s.moveTo(resp.GetCursor())
 		}
 	}
 	return resp, err
 }
 
-// moveTo carries a reply's cursor, unless only the cluster's marks can tell what would be a repeat.
+// moveTo carries a reply's cursor from now on. A provisional reply's cursor may be behind what
+// the session was told elsewhere, so the next call then goes by the cluster's marks again.
 func (s *Session) moveTo(cursor string) {
-	if s.cursor = cursor; s.provisional {
+	s.cursor = cursor
+	if s.provisional {
 		s.cursor, s.requestID = "", s.client.newRequestID()
 	}
 }
 
 // context makes one attempt: on the shared stream, or alone if it would keep others waiting there.
-func (t target) context(ctx context.Context, call *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error) {
+func (t target) context(
+	ctx context.Context, call *pb.AssemblePromptContextRequest,
+) (*pb.AssemblePromptContextResponse, error) {
 	if encoded, err := proto.Marshal(call); err == nil && call.Wait == nil && len(encoded) <= frameBytes {
 		var outcome pb.ContextOutcome
-		switch _, err := t.contexts.do(ctx, encoded, 1, &outcome); {
+		_, err := t.contexts.do(ctx, encoded, 1, &outcome)
+		switch {
 		case outcome.GetDeclined():
-		case status.Code(err) == codes.ResourceExhausted, status.Code(err) == codes.Unimplemented: // no stream is to be had
+		case status.Code(err) == codes.ResourceExhausted, status.Code(err) == codes.Unimplemented:
+			// The node has no room for another stream, or has no frames.
 		case err != nil:
 			return nil, err
 		default:

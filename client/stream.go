@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -17,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/internal/wire/codec"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -58,14 +58,14 @@ type queuedCall struct {
 	sent    bool
 	err     error
 	// waking counts the frame's callers that have not come for their outcomes.
-	waking *sync.WaitGroup
-	parted atomic.Bool
+	waking   *sync.WaitGroup
+	released atomic.Bool
 }
 
-// part is called once by the stream, with the outcome, and once by the caller,
-// when it wakes or gives up. The second counts the call off.
-func (c *queuedCall) part() {
-	if c.parted.Swap(true) {
+// release is called twice: by the stream once it has set the outcome, and by the caller when it
+// wakes or gives up. Whichever comes second takes the call off waking.
+func (c *queuedCall) release() {
+	if c.released.Swap(true) {
 		c.waking.Done()
 	}
 }
@@ -75,9 +75,11 @@ func newSharedStream(conn grpc.ClientConnInterface, method string, limit int) *s
 }
 
 // do queues an encoded call and waits for its outcome. If sent is false, the node
-// never got it. That callers encode keeps one's bad text from failing a whole
-// frame, and lets one that gave up reuse its request.
-func (s *sharedStream) do(ctx context.Context, encoded []byte, weight int, outcome proto.Message) (sent bool, err error) {
+// never got it. Each caller encodes its own call. So bad text in one call cannot fail a whole
+// frame, and a caller that gives up can reuse its request.
+func (s *sharedStream) do(
+	ctx context.Context, encoded []byte, weight int, outcome proto.Message,
+) (sent bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, status.FromContextError(err).Err()
 	}
@@ -96,7 +98,7 @@ func (s *sharedStream) do(ctx context.Context, encoded []byte, weight int, outco
 
 	select {
 	case <-call.done:
-		call.part()
+		call.release()
 		if call.err != nil {
 			return call.sent, call.err
 		}
@@ -105,7 +107,7 @@ func (s *sharedStream) do(ctx context.Context, encoded []byte, weight int, outco
 		}
 		return true, nil
 	case <-ctx.Done():
-		call.part()
+		call.release()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -135,11 +137,12 @@ func (s *sharedStream) run(ctx context.Context) {
 			waiting, waking := s.queued(), &sync.WaitGroup{}
 			waking.Add(len(calls))
 			for i, call := range calls {
-				if call.sent, call.err = sent, err; err == nil {
+				call.sent, call.err = sent, err
+				if err == nil {
 					call.outcome = outcomes[i]
 				}
 				call.waking = waking
-				call.part()
+				call.release()
 				close(call.done)
 			}
 			if waiting+len(calls) > 1 {
@@ -169,12 +172,15 @@ func (s *sharedStream) gather(callers int) {
 	}
 }
 
+// nextFrame takes from the queue as many calls as fit in a frame.
 func (s *sharedStream) nextFrame() []*queuedCall {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n, weight, size := 0, 0, 0
 	for _, call := range s.queue {
-		if weight, size = weight+call.weight, size+len(call.encoded); weight > s.limit || size > frameBytes {
+		weight = weight + call.weight
+		size = size + len(call.encoded)
+		if weight > s.limit || size > frameBytes {
 			break
 		}
 		n++
@@ -184,11 +190,14 @@ func (s *sharedStream) nextFrame() []*queuedCall {
 	return calls
 }
 
+// exchange sends one frame, and returns the encoded outcomes.
 func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outcomes [][]byte, sent bool, err error) {
 	reused := s.stream != nil
 	if !reused {
 		ctx, s.cancel = context.WithCancel(ctx)
-		if s.stream, err = s.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, s.method, grpc.ForceCodecV2(codec.Codec{})); err != nil {
+		bothWays := &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}
+		s.stream, err = s.conn.NewStream(ctx, bothWays, s.method, grpc.ForceCodecV2(codec.Codec{}))
+		if err != nil {
 			return nil, false, err
 		}
 	}
@@ -202,7 +211,8 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outco
 	}
 
 	// Send fails only before it queues anything, and Recv then says why.
-	if sent = s.stream.SendMsg(codec.Raw(encoded)) == nil; !sent && reused {
+	sent = s.stream.SendMsg(codec.Raw(encoded)) == nil
+	if !sent && reused {
 		s.cancel()
 		s.stream = nil
 		return s.exchange(ctx, calls)
@@ -242,12 +252,5 @@ func callError(e *pb.CallError) error {
 	if e == nil {
 		return nil
 	}
-	s := status.New(codes.Code(e.GetCode()), e.GetMessage())
-	if e.GetField() != "" {
-		violation := &errdetails.BadRequest_FieldViolation{Field: e.GetField(), Description: e.GetMessage()}
-		if detailed, err := s.WithDetails(&errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{violation}}); err == nil {
-			s = detailed
-		}
-	}
-	return s.Err()
+	return fault.FromProto(e).GRPCStatus().Err()
 }

@@ -18,43 +18,53 @@ import (
 // does, or with one error: the end of ctx, or a refusal. req may be nil.
 func (c *Client) Watch(ctx context.Context, req *pb.WatchEventsRequest) iter.Seq2[*pb.WatchEventsResponse, error] {
 	return func(yield func(*pb.WatchEventsResponse, error) bool) {
-		call := &pb.WatchEventsRequest{}
-		proto.Merge(call, req)
-		for stopped := false; !stopped; {
-			// Each stream that works earns a new retry, which starts with no pause.
-			err := c.retry(ctx, func(t target) (again bool, err error) {
-				ctx, cancel := context.WithCancel(ctx)
-				defer cancel()
-				stream, err := pb.NewEventServiceClient(t.conn).WatchEvents(ctx, call)
-				responses, down := 0, 0
-				for err == nil {
-					var resp *pb.WatchEventsResponse
-					if resp, err = stream.Recv(); err != nil {
-						break
-					}
-					responses++
-					call = &pb.WatchEventsRequest{Scope: call.Scope, Cursor: resp.GetCursor()}
-					if stopped = !yield(resp, nil); stopped {
-						return false, nil
-					}
-					was := down
-					if down = len(resp.GetCoverage().GetDown()); down > was && c.leaves(ctx, t) {
-						return false, nil
-					}
-				}
-				if errors.Is(err, io.EOF) {
-					err = status.Error(codes.Unavailable, "the node closed the watch")
-				}
-				// The first response proves little: a node that is stopping sends it too.
-				if responses > 1 && interrupted(err) {
-					return false, nil
-				}
-				return interrupted(err), err
-			})
-			if err != nil {
+		w := &watch{client: c, next: &pb.WatchEventsRequest{}, yield: yield}
+		proto.Merge(w.next, req)
+		for !w.stopped {
+			// A stream that has worked ends one retry, so that the next starts with no pause.
+			if err := c.retry(ctx, func(t target) (bool, error) { return w.follow(ctx, t) }); err != nil {
 				yield(nil, err)
 				return
 			}
 		}
+	}
+}
+
+// watch is the state of one Watch across its streams.
+type watch struct {
+	client  *Client
+	next    *pb.WatchEventsRequest // resumes after the last response
+	yield   func(*pb.WatchEventsResponse, error) bool
+	stopped bool // the loop over Watch has ended
+}
+
+// follow yields the responses of one stream. It is an attempt for retry.
+func (w *watch) follow(ctx context.Context, t target) (again bool, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := pb.NewEventServiceClient(t.conn).WatchEvents(ctx, w.next)
+	if err != nil {
+		return interrupted(err), err
+	}
+	wereDown := 0
+	for responses := 0; ; responses++ {
+		resp, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			err = status.Error(codes.Unavailable, "the node closed the watch")
+		}
+		// One response does not show that the stream worked: a node that is stopping sends that too.
+		if interrupted(err) && responses > 1 {
+			return false, nil
+		}
+		if err != nil {
+			return interrupted(err), err
+		}
+		w.next = &pb.WatchEventsRequest{Scope: w.next.GetScope(), Cursor: resp.GetCursor()}
+		w.stopped = !w.yield(resp, nil)
+		down := len(resp.GetCoverage().GetDown())
+		if w.stopped || down > wereDown && w.client.leaveIfRetired(ctx, t) {
+			return false, nil
+		}
+		wereDown = down
 	}
 }

@@ -176,7 +176,8 @@ func DecodeDoc(b []byte) (Doc, error) {
 		if n <= 0 || size > uint64(len(b)-n) {
 			return Doc{}, errDoc
 		}
-		parts, b = append(parts, b[n:n+int(size)]), b[n+int(size):]
+		parts = append(parts, b[n:n+int(size)])
+		b = b[n+int(size):]
 	}
 	if len(parts)%2 != 1 {
 		return Doc{}, errDoc

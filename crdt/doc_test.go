@@ -45,7 +45,8 @@ func TestDocsMergeIsCommutativeAssociativeAndIdempotent(t *testing.T) {
 				docs[i] = merge(t, docs[i], docs[step])
 			case 3:
 				var err error
-				if docs[i], err = docs[i].Set(map[string][]byte{field: nil}); err != nil {
+				docs[i], err = docs[i].Set(map[string][]byte{field: nil})
+				if err != nil {
 					t.Fatal(err)
 				}
 			default: // long values make some of the documents fold

@@ -51,7 +51,8 @@ func (m Marks) plainlyCovers(earlier Marks) bool {
 
 // Encode returns the bytes that DecodeMarks reads. Equal marks give equal bytes.
 func (m Marks) Encode() []byte {
-	b, sleds := make([]byte, 0, 32*len(m)), make([]string, 0, 16)
+	b := make([]byte, 0, 32*len(m))
+	sleds := make([]string, 0, 16)
 	for sled := range m {
 		sleds = append(sleds, sled)
 	}

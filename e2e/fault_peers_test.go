@@ -18,8 +18,8 @@ import (
 
 	"github.com/sledmesh/sledmesh/e2e/harness"
 	"github.com/sledmesh/sledmesh/internal/mesh/peer"
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/server/node"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -80,10 +80,10 @@ func largestBatch(stories []string) *pb.AppendEventsRequest {
 		}
 		return b.String()[:size]
 	}
-	req, field := batchOf(stories...), text(store.MaxField)
+	req, field := batchOf(stories...), text(model.MaxField)
 	for _, e := range req.GetEvents() {
 		e.Project, e.FromStage, e.ToStage, e.Label, e.Session = field, field, field, field, field
-		e.IdempotencyKey, e.Note = text(store.MaxField), text(store.MaxNote)
+		e.IdempotencyKey, e.Note = text(model.MaxField), text(model.MaxNote)
 	}
 	return req
 }
@@ -91,7 +91,7 @@ func largestBatch(stories []string) *pb.AppendEventsRequest {
 func TestANewcomerGetsAHistoryOfTheLargestEvents(t *testing.T) {
 	t.Parallel()
 	alpha := harness.Start(t, harness.Options{Name: "alpha"})
-	stories := numbered(strings.Repeat("s", store.MaxField-4), 1000, 4999) // 23 MiB
+	stories := numbered(strings.Repeat("s", model.MaxField-4), 1000, 4999) // 23 MiB
 	appendBatch(t, alpha, largestBatch(stories))
 	beta := harness.Start(t, harness.Options{Name: "beta", Join: alpha.Invite()})
 	harness.Converge(t, alpha, beta)
@@ -125,7 +125,7 @@ func TestAWatcherAndAPeerThatStopReadingCostNoMemoryAndMissNothing(t *testing.T)
 	before := alive()
 
 	const batches, size = 300, 64 // 75 MiB
-	d, note := dialDirect(t, alpha), strings.Repeat("n", store.MaxNote)
+	d, note := dialDirect(t, alpha), strings.Repeat("n", model.MaxNote)
 	req := &pb.AppendEventsRequest{Events: slices.Repeat([]*pb.Event{{Story: "x", Note: note}}, size)}
 	for range batches {
 		if _, err := d.AppendEvents(ctx, req); err != nil {
@@ -134,7 +134,7 @@ func TestAWatcherAndAPeerThatStopReadingCostNoMemoryAndMissNothing(t *testing.T)
 	}
 	holdsAll := func(s *pb.Sled) bool { return s.GetEvents() == batches*size }
 	comesToList(t, gateway, "alpha", "whole", holdsAll)
-	if more := alive() - before; more > batches*size*store.MaxNote/5 {
+	if more := alive() - before; more > batches*size*model.MaxNote/5 {
 		t.Errorf("alpha keeps %.0f MiB more alive", more/(1<<20))
 	}
 

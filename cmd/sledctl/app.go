@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/internal/wire/dial"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -103,18 +104,27 @@ func reach(ctx context.Context, cl *client.Client) (*pb.GetNodeResponse, error) 
 	if status.Code(err) != codes.Unavailable {
 		return node, err
 	}
-	remedy := "check that --addr is a node's gRPC port, and whether it needs --tls"
-	switch cause := err.Error(); {
-	case strings.Contains(cause, "x509"):
-		remedy = "check --tls-ca, and that --addr is a name in the node's certificate"
-	case strings.Contains(cause, "handshake"):
-		remedy = "check that the node serves TLS on that port"
-	case strings.Contains(cause, "is silent"):
-		remedy = "check that the node is running, and that nothing blocks its port"
-	case strings.Contains(cause, "refused") || strings.Contains(cause, "lookup"):
-		remedy = `start one with "sledd", or name one with --addr`
+	return nil, &connectError{err, connectRemedy(err)}
+}
+
+// connectRemedy says what to try when no node could be reached.
+func connectRemedy(err error) string {
+	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	failure, failed := errors.AsType[*dial.Error](err)
+	switch {
+	case badCertificate:
+		return "check --tls-ca, and that --addr is a name in the node's certificate"
+	case failed && failure.Stage == dial.Handshaking:
+		return "check that the node serves TLS on that port"
+	case failed && failure.Stage == dial.Proxying:
+		return "check that HTTPS_PROXY can reach the node, or add the node's host to NO_PROXY"
+	case errors.Is(err, dial.ErrSilent):
+		return "check that the node is running, and that nothing blocks its port"
+	case failed:
+		return `start one with "sledd", or name one with --addr`
+	default:
+		return "check that --addr is a node's gRPC port, and whether it needs --tls"
 	}
-	return nil, &connectError{err, remedy}
 }
 
 func (a *app) close() {

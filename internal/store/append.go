@@ -28,6 +28,12 @@ type Result struct {
 	Duplicate bool
 }
 
+// after returns the result that lies n events after r in a stretch of like results.
+func (r Result) after(n uint64) Result {
+	r.Pos.Seq += n
+	return r
+}
+
 // Append logs each batch, whole or not at all, and sets its Results or Err.
 func (s *Store) Append(batches ...*Append) {
 	room := 0
@@ -38,7 +44,8 @@ func (s *Store) Append(batches ...*Append) {
 	}
 	err := s.commit(&write{room: room, stage: func(g *group) {
 		if g.appends.records == nil {
-			g.appends.records, g.appends.staged = make([]byte, 0, g.room), make(map[string][]byte, len(batches))
+			g.appends.records = make([]byte, 0, g.room)
+			g.appends.staged = make(map[string][]byte, len(batches))
 		}
 		for _, a := range batches {
 			a.Results, a.Err = s.stageAppend(g, a)
@@ -128,9 +135,11 @@ func (s *Store) stageAppend(g *group, a *Append) ([]Result, error) {
 	return results, nil
 }
 
-// place finds the position that each event has, or will have, and its story.
+// place finds each event's position and story. An event whose idempotency key is already
+// in the log gets the position of the earlier event, and no story.
 func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error) {
-	results, stories := make([]Result, len(events)), make([]*story, len(events))
+	results := make([]Result, len(events))
+	stories := make([]*story, len(events))
 	var inBatch map[string][]byte
 	next := crdt.Pos{Run: s.own.ID, Seq: s.own.Head + 1}
 	for i := range events {
@@ -139,12 +148,14 @@ func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error)
 		if e.Key != "" {
 			earlier := inBatch[e.Key]
 			if earlier == nil {
-				if earlier, err = s.lookUp(g, textKey(keyEvent, e.Key)); err != nil {
+				earlier, err = s.lookUp(g, textKey(keyEvent, e.Key))
+				if err != nil {
 					return nil, nil, err
 				}
 			}
 			if earlier != nil && number(earlier, 2) != moveHash(e) {
-				return nil, nil, fault.New(codes.AlreadyExists, "events[%d].idempotency_key: sled %q has logged another event under the key %q", i, s.name, e.Key)
+				return nil, nil, fault.New(codes.AlreadyExists,
+					"events[%d].idempotency_key: sled %q has logged another event under the key %q", i, s.name, e.Key)
 			}
 			if earlier != nil {
 				results[i] = Result{Pos: crdt.Pos{Run: number(earlier, 0), Seq: number(earlier, 1)}, Duplicate: true}
@@ -155,7 +166,8 @@ func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error)
 			}
 			inBatch[e.Key] = keyedEvent(next, e)
 		}
-		if stories[i], err = s.stories.withRevision(s, e); err != nil {
+		stories[i], err = s.stories.withRevision(s, e)
+		if err != nil {
 			return nil, nil, err
 		}
 		results[i].Pos = next
@@ -164,14 +176,14 @@ func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error)
 	return results, stories, nil
 }
 
-// sealAppends stages the group's events, and returns the function that publishes them.
-func (s *Store) sealAppends(g *group) (publish func()) {
+// finishAppends stages the group's events, and returns the function that publishes them.
+func (s *Store) finishAppends(g *group) (publish func()) {
 	ag, run := &g.appends, s.own
 	if ag.count == 0 {
 		return func() {}
 	}
 	if cap(ag.records) > 2*len(ag.records) {
-		ag.records = bytes.Clone(ag.records) // the tail keeps them, and would keep the room of the duplicates
+		ag.records = bytes.Clone(ag.records) // the tail would keep the unused room alive
 	}
 	chunks := g.stageEvents(s.name, run, run.Head-ag.count+1, ag.records)
 	return func() {
@@ -208,7 +220,7 @@ func encodeResults(results []Result, a *Append) []byte {
 	b := appendNumbers(make([]byte, 0, 24), batchHash(a))
 	for len(results) > 0 {
 		first, n := results[0], uint64(1)
-		for n < uint64(len(results)) && results[n] == (Result{crdt.Pos{Run: first.Pos.Run, Seq: first.Pos.Seq + n}, first.Duplicate}) {
+		for n < uint64(len(results)) && results[n] == first.after(n) {
 			n++
 		}
 		results, n = results[n:], 2*n

@@ -22,7 +22,11 @@ const backupHeader = "sledmesh backup %d\n"
 // Backup writes a consistent copy of everything on disk, while writes go on.
 func (s *Store) Backup(w io.Writer) error {
 	var snapshot *pebble.Snapshot
-	err := s.commit(&write{essential: true, stage: func(*group) {}, publish: func() { snapshot = s.db.NewSnapshot() }})
+	err := s.commit(&write{
+		essential: true,
+		stage:     func(*group) {},
+		publish:   func() { snapshot = s.db.NewSnapshot() },
+	})
 	if err != nil {
 		return err
 	}
@@ -31,7 +35,7 @@ func (s *Store) Backup(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if _, err := fmt.Fprintf(zw, backupHeader, formatVersion); err != nil {
+	if _, err := fmt.Fprintf(zw, backupHeader, s.format.Load()); err != nil {
 		return err
 	}
 	var pair []byte
@@ -62,11 +66,11 @@ func Restore(fs vfs.FS, dir string, backup io.Reader) error {
 		return fmt.Errorf("not a sledmesh backup: %w", err)
 	}
 	r := bufio.NewReader(zr)
-	var version int
-	if _, err := fmt.Fscanf(r, backupHeader, &version); err != nil {
+	var format int
+	if _, err := fmt.Fscanf(r, backupHeader, &format); err != nil {
 		return fmt.Errorf("not a sledmesh backup: %w", err)
 	}
-	if err := checkFormat("the backup", version); err != nil {
+	if err := checkFormat("the backup", format); err != nil {
 		return err
 	}
 
@@ -83,9 +87,10 @@ func Restore(fs vfs.FS, dir string, backup io.Reader) error {
 	if err != nil {
 		return errors.Join(err, fs.RemoveAll(path))
 	}
-	return writeFormat(fs, dir)
+	return writeFormat(fs, dir, max(format, firstFormat))
 }
 
+// fill writes the keys of a backup to a new database.
 func fill(db *pebble.DB, d *disk, r *bufio.Reader) error {
 	read := func() ([]byte, error) {
 		size, err := binary.ReadUvarint(r)

@@ -12,10 +12,9 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
-// writer commits concurrent writes as one batch with one sync. There is no
-// goroutine for it: the first caller leads, commits all that is queued, and
-// passes the lead on. So one batch at a time is in Pebble, and none follows a
-// failed one, which Pebble does not survive.
+// writer commits concurrent writes as one batch with one sync. It has no goroutine of its own.
+// The first caller becomes the leader, commits all that is queued, and passes the lead on.
+// So Pebble gets one batch at a time, and none after a failure, which it would not survive.
 type writer struct {
 	mu      sync.Mutex
 	queue   []*write
@@ -48,7 +47,7 @@ type group struct {
 	batch   *pebble.Batch
 	err     error
 	appends appendGroup
-	room    int // the sum of the writes'
+	room    int // the sum of the writes' room
 	events  []sledChunks
 }
 
@@ -82,11 +81,13 @@ func (s *Store) commit(w *write) error {
 
 	wr.mu.Lock()
 	if failure != nil && wr.err == nil {
-		wr.err = fault.New(codes.Unavailable, "a write to the disk of %q failed (%v): fix the disk and restart the node", s.name, failure)
+		wr.err = fault.New(codes.Unavailable,
+			"a write to the disk of %q failed (%v): fix the disk and restart the node", s.name, failure)
 		close(wr.failed)
 	}
 	failure = wr.err
-	if wr.leading = len(wr.queue) > 0; wr.leading {
+	wr.leading = len(wr.queue) > 0
+	if wr.leading {
 		wr.queue[0].lead <- true
 	}
 	wr.mu.Unlock()
@@ -119,7 +120,7 @@ func (s *Store) commitGroup(writes []*write) error {
 			w.err = full
 		}
 	}
-	publishAppends := s.sealAppends(g)
+	publishAppends := s.finishAppends(g)
 	if g.err != nil {
 		return g.err
 	}
@@ -140,7 +141,8 @@ func (s *Store) commitGroup(writes []*write) error {
 	return g.batch.Close()
 }
 
-// syncBatch avoids Batch.Commit, for which a failed sync is fatal. It runs meanwhile while the disk works.
+// syncBatch writes and syncs a batch, and calls meanwhile while the disk works. It avoids
+// Batch.Commit, which ends the process if the sync fails.
 func syncBatch(db *pebble.DB, d *disk, b *pebble.Batch, meanwhile func()) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
@@ -178,7 +180,8 @@ func (s *Store) spareSpace() (int64, error) {
 		return 0, nil // a file system that cannot tell fails in the write itself
 	}
 	if usage.AvailBytes < s.opts.MinFree {
-		return 0, fault.New(codes.ResourceExhausted, "the disk of %q has %d MiB free, and writes stop below %d MiB: free some space, or lower --min-free-mib",
+		return 0, fault.New(codes.ResourceExhausted,
+			"the disk of %q has %d MiB free, and writes stop below %d MiB: free some space, or lower --min-free-mib",
 			s.name, usage.AvailBytes>>20, s.opts.MinFree>>20)
 	}
 	return int64(usage.AvailBytes - s.opts.MinFree), nil
@@ -193,6 +196,3 @@ func (s *Store) Err() error {
 	defer s.writer.mu.Unlock()
 	return s.writer.err
 }
-
-// ErrMalformed marks a peer's record or document that was refused.
-var ErrMalformed = errors.New("malformed")

@@ -13,11 +13,12 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model"
 )
 
 // The batches are large enough for Pebble to change its log, and to flush.
 func TestAFailedWriteAtAnyStepIsAnErrorAndLosesNothing(t *testing.T) {
-	batch := slices.Repeat([]crdt.Event{{Story: "x", Note: strings.Repeat("n", MaxNote)}}, 24)
+	batch := slices.Repeat([]crdt.Event{{Story: "x", Note: strings.Repeat("n", model.MaxNote)}}, 24)
 	for step, failed := int64(1), true; failed; step++ {
 		var left atomic.Int64
 		disk := vfs.NewCrashableMem()
@@ -31,7 +32,8 @@ func TestAFailedWriteAtAnyStepIsAnErrorAndLosesNothing(t *testing.T) {
 		acknowledged := 0
 		for range 4 {
 			a := &Append{Events: slices.Clone(batch)}
-			if s.Append(a); a.Err == nil {
+			s.Append(a)
+			if a.Err == nil {
 				acknowledged += len(batch)
 			} else if s.Err() == nil {
 				t.Fatalf("step %d: the store goes on after %v", step, a.Err)

@@ -7,11 +7,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// disk is the file system as Pebble gets it. It closes two gaps in Pebble.
+// disk wraps the file system that Pebble uses.
 //
-// A failure while Pebble changes to a new write-ahead log ends the process, past
-// any recover. So Pebble never hears of a log's failure: the disk keeps it, drops
-// all later writes to logs, and the store asks for it before it acknowledges anything.
+// If a write-ahead log fails while Pebble changes to a new one, Pebble ends the process, and no
+// recover can stop it. So disk hides a log's failure from Pebble. It remembers the failure and
+// drops all later writes to logs. The store checks for it before it acknowledges anything.
 type disk struct {
 	vfs.FS
 	failure atomic.Pointer[error]

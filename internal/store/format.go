@@ -14,50 +14,81 @@ import (
 
 // A data directory holds the file FORMAT, the Pebble database db/, and after a clean stop a sealFile.
 const (
-	formatVersion = 1
-	formatFile    = "FORMAT"
-	dbDir         = "db"
+	formatFile = "FORMAT"
+	dbDir      = "db"
 )
 
-// prepareDir makes a new data directory, or checks that this version can read
-// an existing one. It writes nothing to one that it refuses.
-func prepareDir(fs vfs.FS, dir string) error {
-	text, err := readLine(fs, dir, formatFile)
-	if errors.Is(err, os.ErrNotExist) {
-		return makeDir(fs, dir)
+// The formats of a data directory, and of a backup.
+const (
+	// firstFormat is what the first release reads. Every directory starts with it, so that an
+	// upgrade can be undone for as long as possible.
+	firstFormat = 1
+	// latestFormat may also hold the data of features. This version reads no later one.
+	latestFormat = 2
+)
+
+// FormatRaised reports whether the directory may hold data that the first release cannot read.
+func (s *Store) FormatRaised() bool { return s.format.Load() > firstFormat }
+
+// RaiseFormat gives the directory the latest format. Call it before any write that the first
+// release could not read. That release refuses the directory from then on.
+func (s *Store) RaiseFormat() error {
+	if s.FormatRaised() {
+		return nil
 	}
-	if err != nil {
-		return fmt.Errorf("data directory: %w", err)
-	}
-	version, err := strconv.Atoi(text)
-	if err != nil || version < 1 {
-		return fmt.Errorf("%s holds %q, which is no format version: is this a sledmesh data directory?", fs.PathJoin(dir, formatFile), text)
-	}
-	return checkFormat("data directory "+dir, version)
+	// As part of a commit it runs alone, and a failure stops the store like any failed write.
+	return s.commit(&write{essential: true, stage: func(g *group) {
+		err := writeLine(s.opts.FS, s.opts.Dir, formatFile, strconv.Itoa(latestFormat))
+		g.check(err)
+		if err == nil {
+			s.format.Store(latestFormat)
+		}
+	}})
 }
 
-func checkFormat(what string, version int) error {
-	if version > formatVersion {
-		return fmt.Errorf("%s has format %d, and this version of sledmesh reads up to %d: upgrade sledmesh", what, version, formatVersion)
+// prepareDir makes a new data directory, or checks that this version can read an existing one,
+// and returns its format. It writes nothing to a directory that it refuses.
+func prepareDir(fs vfs.FS, dir string) (format int, err error) {
+	text, err := readLine(fs, dir, formatFile)
+	if errors.Is(err, os.ErrNotExist) {
+		return firstFormat, makeDir(fs, dir)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("data directory: %w", err)
+	}
+	format, err = strconv.Atoi(text)
+	if err != nil || format < firstFormat {
+		return 0, fmt.Errorf("%s holds %q, which is no format version: is this a sledmesh data directory?",
+			fs.PathJoin(dir, formatFile), text)
+	}
+	return format, checkFormat("data directory "+dir, format)
+}
+
+func checkFormat(what string, format int) error {
+	if format > latestFormat {
+		return fmt.Errorf("%s has format %d, and this version of sledmesh reads up to %d: upgrade sledmesh",
+			what, format, latestFormat)
 	}
 	return nil
 }
 
 func makeDir(fs vfs.FS, dir string) error {
-	if names, err := fs.List(fs.PathJoin(dir, dbDir)); err == nil && slices.ContainsFunc(names, func(n string) bool { return n != "LOCK" }) {
-		return fmt.Errorf("%s has a %s folder and no %s file: is this a sledmesh data directory?", dir, dbDir, formatFile)
+	names, err := fs.List(fs.PathJoin(dir, dbDir))
+	if err == nil && slices.ContainsFunc(names, func(n string) bool { return n != "LOCK" }) {
+		return fmt.Errorf("%s has a %s folder and no %s file: is this a sledmesh data directory?",
+			dir, dbDir, formatFile)
 	}
 	if err := fs.MkdirAll(fs.PathJoin(dir, dbDir), 0o700); err != nil {
 		return fmt.Errorf("make data directory: %w", err)
 	}
-	return writeFormat(fs, dir)
+	return writeFormat(fs, dir, firstFormat)
 }
 
-func writeFormat(fs vfs.FS, dir string) error {
+func writeFormat(fs vfs.FS, dir string, format int) error {
 	if err := syncDirs(fs, dir); err != nil {
 		return err
 	}
-	if err := writeLine(fs, dir, formatFile, strconv.Itoa(formatVersion)); err != nil {
+	if err := writeLine(fs, dir, formatFile, strconv.Itoa(format)); err != nil {
 		return fmt.Errorf("make data directory: %w", err)
 	}
 	return nil
@@ -81,7 +112,8 @@ func writeLine(fs vfs.FS, dir, name, line string) error {
 		return err
 	}
 	_, err = fmt.Fprintln(f, line)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	err = errors.Join(err, f.Sync(), f.Close())
+	if err != nil {
 		return err
 	}
 	if err := fs.Rename(path+".new", path); err != nil {

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"fmt"
@@ -27,7 +26,8 @@ func (g *group) stageRecords(log logKey, run crdt.Run, first uint64, records []b
 	for len(records) > 0 {
 		head, rest, n := cutRecords(records, math.MaxUint64, chunkSize)
 		chunks = append(chunks, chunk{crdt.Span{Run: run.ID, First: first, Last: first + n - 1}, head})
-		key, count := log.key(keyChunk, run.ID, first+n-1), binary.AppendUvarint(nil, n)
+		key := log.key(keyChunk, run.ID, first+n-1)
+		count := binary.AppendUvarint(nil, n)
 		op := g.batch.SetDeferred(len(key), len(count)+len(head))
 		copy(op.Key, key)
 		copy(op.Value[copy(op.Value, count):], head)
@@ -50,19 +50,22 @@ type sledChunks struct {
 	chunks []chunk
 }
 
-// readRecords returns the first records of span, about size bytes of them and
-// at least one, and their number. The caller knows that the span is on disk.
+// readRecords returns about size bytes of records from the start of span, and how many they are.
+// It returns at least one. The whole span must be on disk.
 func (s *Store) readRecords(log logKey, span crdt.Span, size int) (records []byte, count uint64, err error) {
-	err = scan(s.db, log.key(keyChunk, span.Run), log.key(keyChunk, span.Run, span.First), func(key, value []byte) (bool, error) {
+	prefix := log.key(keyChunk, span.Run)
+	err = scan(s.db, prefix, log.key(keyChunk, span.Run, span.First), func(key, value []byte) (bool, error) {
 		n, width := binary.Uvarint(value)
-		last, next := number(key[len(key)-8:], 0), span.First+count
+		last := number(key[len(key)-8:], 0)
+		next := span.First + count
 		if width <= 0 || last-n >= next {
 			return false, errDamaged
 		}
 		part, n := chunk{crdt.Span{First: last - n + 1}, value[width:]}.cut(next, span.Last, size-len(records))
 		if records == nil && next+n <= span.Last && len(part) < size {
-			// Room for the rest, at the size of these, so that a long read is copied once.
-			records = make([]byte, 0, min(uint64(size), min(span.Last-next+1, uint64(size))*uint64(len(part))/max(n, 1))+512)
+			// Guess that the remaining records are as large as these, so that a long read is copied once.
+			wanted := min(span.Last-next+1, uint64(size))
+			records = make([]byte, 0, min(uint64(size), wanted*uint64(len(part))/max(n, 1))+512)
 		}
 		records, count = append(records, part...), count+n
 		return span.First+count <= span.Last && len(records) < size, nil
@@ -100,7 +103,7 @@ func buildLog(runs []crdt.Run) (*crdt.Log, error) {
 	log := &crdt.Log{}
 	for _, run := range runs {
 		if err := log.Add(run); err != nil {
-			return nil, readError(fmt.Errorf("%w: %w", errDamaged, err))
+			return nil, damaged(err)
 		}
 	}
 	return log, nil
@@ -113,7 +116,8 @@ func (s *Store) loadLogs() error {
 	}
 	for key, runs := range logs {
 		sled := string(key[1 : len(key)-2])
-		if s.logs[sled], err = buildLog(runs); err != nil {
+		s.logs[sled], err = buildLog(runs)
+		if err != nil {
 			return err
 		}
 		for _, run := range runs {
@@ -147,7 +151,8 @@ func (s *Store) publishEvents(sled string, run crdt.Run, chunks []chunk, own boo
 	s.changed.Fire()
 
 	if branched {
-		s.opts.Logger.Warn("a sled's log has branched: its data directory was restored, copied or wiped; every branch is kept", "sled", sled)
+		s.opts.Logger.Warn("a sled's log has branched: its data directory was restored, copied or wiped; "+
+			"every branch is kept", "sled", sled)
 	}
 }
 
@@ -215,7 +220,8 @@ func (s *Store) Events(sled string, spans []crdt.Span) func() (*crdt.Event, erro
 		}
 		if len(records) == 0 {
 			var err error
-			if records, _, err = s.readEvents(sled, span, size); err != nil {
+			records, _, err = s.readEvents(sled, span, size)
+			if err != nil {
 				return nil, err
 			}
 			size = min(2*size, 256<<10)
@@ -224,57 +230,9 @@ func (s *Store) Events(sled string, spans []crdt.Span) func() (*crdt.Event, erro
 		if !ok || !decodeEvent(record, &event) {
 			return nil, readError(errDamaged)
 		}
-		records, event.Pos = rest, crdt.Pos{Run: span.Run, Seq: span.First}
+		records = rest
+		event.Pos = crdt.Pos{Run: span.Run, Seq: span.First}
 		span.First++
 		return &event, nil
 	}
-}
-
-// tail is the last chunks of a sled's log, which nearly every read wants.
-type tail struct {
-	chunks []chunk // of one run, without gaps
-	size   int
-}
-
-const (
-	tailBytes  = 512 << 10
-	tailChunks = 2048
-)
-
-func (t *tail) add(chunks []chunk) {
-	if len(t.chunks) > 0 && t.chunks[0].Run != chunks[0].Run {
-		*t = tail{}
-	}
-	large := len(chunks) > tailBytes/chunkSize
-	if large {
-		*t, chunks = tail{}, chunks[len(chunks)-tailBytes/chunkSize:]
-	}
-	for _, c := range chunks {
-		if large {
-			c.records = bytes.Clone(c.records) // or it would keep the whole batch alive
-		}
-		t.chunks, t.size = append(t.chunks, c), t.size+len(c.records)
-	}
-	for t.size > tailBytes || len(t.chunks) > tailChunks {
-		t.size -= len(t.chunks[0].records)
-		t.chunks[0] = chunk{}
-		t.chunks = t.chunks[1:]
-	}
-}
-
-func (t *tail) read(span crdt.Span, size int) (records []byte, count uint64) {
-	if t == nil || len(t.chunks) == 0 || t.chunks[0].Run != span.Run || t.chunks[0].First > span.First {
-		return nil, 0
-	}
-	i, _ := slices.BinarySearchFunc(t.chunks, span.First, func(c chunk, seq uint64) int { return cmp.Compare(c.Last, seq) })
-	for ; i < len(t.chunks) && span.First+count <= span.Last && len(records) < size; i++ {
-		part, n := t.chunks[i].cut(span.First+count, span.Last, size-len(records))
-		if count == 0 {
-			records = part // its capacity is its length, so appending to it copies
-		} else {
-			records = append(records, part...)
-		}
-		count += n
-	}
-	return records, count
 }

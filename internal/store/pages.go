@@ -6,9 +6,8 @@ import (
 	"github.com/sledmesh/sledmesh/crdt"
 )
 
-// pages keeps what short reads of older events fetched, since a session that
-// works through a backlog asks for the next few at each call. Records never
-// change, so nothing is ever stale. A page takes the place of whichever had its slot.
+// pages caches older events for sessions that work through a backlog, a few events at each call.
+// Records never change, so a page is never stale. A new page replaces the one in its slot.
 type pages [256]atomic.Pointer[page]
 
 // page is records that lie between two multiples of pageEvents.
@@ -27,7 +26,8 @@ func (s *Store) readPaged(sled string, span crdt.Span, size int) ([]byte, uint64
 	slot := &s.pages[(span.Run+span.First/pageEvents)%uint64(len(s.pages))]
 	p := slot.Load()
 	if p == nil || p.Run != span.Run || p.sled != sled || span.First < p.First || span.First > p.Last {
-		records, n, err := s.readRecords(sledLog(sled), crdt.Span{Run: span.Run, First: span.First, Last: min(span.Last, span.First|(pageEvents-1))}, pageBytes)
+		toPageEnd := crdt.Span{Run: span.Run, First: span.First, Last: min(span.Last, span.First|(pageEvents-1))}
+		records, n, err := s.readRecords(sledLog(sled), toPageEnd, pageBytes)
 		if err != nil {
 			return nil, 0, err
 		}

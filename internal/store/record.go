@@ -6,13 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/sledmesh/sledmesh/crdt"
-)
-
-// The limits on an event, in bytes, and on a batch, in events.
-const (
-	MaxField = 256
-	MaxNote  = 4096
-	MaxBatch = 10_000
+	"github.com/sledmesh/sledmesh/internal/model"
 )
 
 // Records are packed one after another, each behind its length as a varint.
@@ -65,16 +59,22 @@ func encodeEvent(b []byte, e *crdt.Event) []byte {
 // recordRoom is at least the bytes that e takes among packed records.
 func recordRoom(e *crdt.Event) int {
 	const numbers, lengths = 2 * binary.MaxVarintLen64, 9 * 2
-	return numbers + lengths + len(e.Project) + len(e.Story) + len(e.From) + len(e.To) + len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session)
+	room := numbers + lengths
+	for _, text := range eventText(e) {
+		room += len(*text)
+	}
+	return room
 }
 
 // decodeEvent sets all of e but its sled and position. Its text points into record.
 func decodeEvent(record []byte, e *crdt.Event) bool {
 	var n, m int
-	if e.UnixNano, n = binary.Varint(record); n <= 0 {
+	e.UnixNano, n = binary.Varint(record)
+	if n <= 0 {
 		return false
 	}
-	if e.Revision, m = binary.Uvarint(record[n:]); m <= 0 {
+	e.Revision, m = binary.Uvarint(record[n:])
+	if m <= 0 {
 		return false
 	}
 	record = record[n+m:]
@@ -94,11 +94,15 @@ func decodeEvent(record []byte, e *crdt.Event) bool {
 // validEvent reports whether the API would have accepted the event in a peer's record.
 func validEvent(record []byte) bool {
 	var e crdt.Event
-	if len(record) > 4*MaxNote || !decodeEvent(record, &e) || e.Story == "" || e.Revision > 1<<62 {
+	if len(record) > 4*model.MaxNote || !decodeEvent(record, &e) || e.Story == "" || e.Revision > 1<<62 {
 		return false
 	}
 	for _, text := range eventText(&e) {
-		if len(*text) > MaxField && (text != &e.Note || len(*text) > MaxNote) || !utf8.ValidString(*text) {
+		limit := model.MaxField
+		if text == &e.Note {
+			limit = model.MaxNote
+		}
+		if len(*text) > limit || !utf8.ValidString(*text) {
 			return false
 		}
 	}

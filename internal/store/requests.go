@@ -7,13 +7,14 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// requestIndex spares most appends a search for their request id. A client's ids
-// share all but their last bytes, and rise; so one above the highest of its
-// series is new. Only the writer's leader touches it.
+// requestIndex saves most appends a search for their request id. The ids of one client form a
+// series: a fixed stem and a rising counter. An id above the highest of its series must be new.
+// The index is keyed by stem, and only the writer's leader touches it.
 type requestIndex map[string]*series
 
 type series struct {
-	// highest is at least each id staged since the series was first seen; if loaded, each on disk too.
+	// highest is the highest id written since the series was first seen. Once loaded is set, it
+	// also covers the ids that were on disk before.
 	highest []byte
 	loaded  bool
 }
@@ -37,7 +38,8 @@ func (s *Store) earlierResults(g *group, id string, key []byte) ([]byte, error) 
 	}
 	stem := id[:len(id)-counterBytes]
 	known := s.requests[stem]
-	if known == nil { // random ids never come back, and a search for one is cheaper than loading
+	if known == nil {
+		// This may be a random id, whose stem never comes again. One search is cheaper than loading.
 		s.requests[strings.Clone(stem)] = &series{highest: []byte(id)}
 		return s.lookUp(g, key)
 	}
@@ -46,7 +48,8 @@ func (s *Store) earlierResults(g *group, id string, key []byte) ([]byte, error) 
 		if err != nil {
 			return nil, err
 		}
-		if known.loaded = true; last != "" && last[1:] > string(known.highest) {
+		known.loaded = true
+		if last != "" && last[1:] > string(known.highest) {
 			known.highest = []byte(last[1:])
 		}
 	}

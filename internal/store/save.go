@@ -2,6 +2,7 @@ package store
 
 import (
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
 // Commit writes x's state and new transcript records as one, unless nothing changed.
@@ -10,16 +11,18 @@ func (x *Entity) Commit() error { return x.store.CommitAll(x) }
 // CommitAll commits several entities with one sync: all of them, or none.
 func (s *Store) CommitAll(xs ...*Entity) error {
 	changes, err := s.saveAll(xs)
-	if hear := s.entities.onWrite.Load(); hear != nil {
+	if tell := s.entities.onWrite.Load(); tell != nil {
 		for i := range changes {
-			(*hear)(changes[i].x.Key(), changes[i].docChanged)
+			(*tell)(changes[i].x.Key(), changes[i].docChanged)
 		}
 	}
 	return err
 }
 
-func (x *Entity) save() error {
-	_, err := x.store.saveAll([]*Entity{x})
+// Save is CommitAll for changes that came from a peer. It does not call the OnWrite function,
+// so they are not pushed back out.
+func (s *Store) Save(xs ...*Entity) error {
+	_, err := s.saveAll(xs)
 	return err
 }
 
@@ -50,25 +53,26 @@ func (s *Store) saveAll(xs []*Entity) ([]change, error) {
 
 // change is the next version of a locked entity, encoded before it queues for the disk.
 type change struct {
-	x                  *Entity
-	next               *version
-	state, doc         []byte
-	raised, docChanged bool
+	x                         *Entity
+	next                      *version
+	state, doc                []byte
+	newGeneration, docChanged bool
 }
 
 func (x *Entity) change() change {
-	c := change{x: x, raised: x.Generation != x.base.Generation}
+	c := change{x: x, newGeneration: x.Generation != x.base.Generation}
 	var heads []crdt.Pos
-	if !c.raised {
-		heads = FromTips(x.base.wire.GetTranscriptHeads())
+	if !c.newGeneration {
+		heads = wire.FromTips(x.base.wire.GetTranscriptHeads())
 	}
 	if x.fresh.records != nil {
 		heads = headsWith(heads, x.run)
 	}
-	c.next = &version{State: x.State, wire: x.toWire(heads), docSize: x.base.docSize}
-	c.state = marshal(c.next.wire)
+	c.next = &version{State: x.State, wire: x.ToWire(heads), docSize: x.base.docSize}
+	c.state = wire.Encode(c.next.wire)
 	c.next.hash = stateHash(x.Key(), c.state)
-	if c.docChanged = c.next.wire.GetDocHash() != x.base.wire.GetDocHash(); c.docChanged {
+	c.docChanged = c.next.wire.GetDocHash() != x.base.wire.GetDocHash()
+	if c.docChanged {
 		c.doc = x.Doc.Encode()
 		c.next.docSize = len(c.doc)
 	}
@@ -87,7 +91,7 @@ func (c *change) stage(g *group) {
 	if c.docChanged {
 		g.set(textKey(keyDoc, string(key)), c.doc)
 	}
-	if c.raised && len(x.base.wire.GetTranscriptHeads()) > 0 {
+	if c.newGeneration && len(x.base.wire.GetTranscriptHeads()) > 0 {
 		for _, kind := range []byte{keyRun, keyChunk} {
 			prefix := transcriptLog(key.ID(), x.base.Generation).key(kind)
 			g.check(g.batch.DeleteRange(prefix, prefixEnd(prefix), nil))
@@ -102,7 +106,7 @@ func (c *change) publish() {
 	x, e := c.x, c.x.entry
 	e.mu.Lock()
 	e.durable = c.next
-	if c.raised {
+	if c.newGeneration {
 		e.transcript = &crdt.Log{}
 	}
 	if x.fresh.records != nil {
@@ -111,7 +115,7 @@ func (c *change) publish() {
 	e.mu.Unlock()
 	x.store.entities.rehash(x.Key(), x.base.hash^c.next.hash)
 	x.base, x.fresh = c.next, chunk{}
-	if c.docChanged || c.raised {
+	if c.docChanged || c.newGeneration {
 		x.store.changed.Fire()
 	}
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
-// Pebble takes damage near the end of a log or a manifest for a write that a crash
-// cut short, and silently starts without what follows. After a clean stop there is
-// no such write: sealFile then holds a checksum of those files, until the next start.
+// Pebble mistakes damage near the end of a log or a manifest for a write that a crash cut short,
+// and silently starts without what follows. A clean stop cuts no write short. So after one,
+// sealFile holds a checksum of those files, and the next start checks it.
 const sealFile = "SEAL"
 
 func sealOf(fs vfs.FS, dir string) (string, error) {
@@ -36,7 +36,8 @@ func sealOf(fs vfs.FS, dir string) (string, error) {
 			return "", err
 		}
 		_, err = io.Copy(sum, f)
-		if err = errors.Join(err, f.Close()); err != nil {
+		err = errors.Join(err, f.Close())
+		if err != nil {
 			return "", err
 		}
 	}
@@ -66,7 +67,8 @@ func unseal(fs vfs.FS, dir string) error {
 	}
 	path := fs.PathJoin(dir, sealFile)
 	if got != want {
-		return fault.New(codes.DataLoss, "damaged data on disk (files have changed since the node stopped): %s; or delete %s to start with what can be read", rebuildAdvice, path)
+		return fault.New(codes.DataLoss, "damaged data on disk (files have changed since the node stopped): %s; "+
+			"or delete %s to start with what can be read", rebuildAdvice, path)
 	}
 	if err := fs.Remove(path); err != nil {
 		return err

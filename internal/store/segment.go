@@ -23,13 +23,13 @@ func (s *Store) Run(log *wire.Log, id uint64) (run crdt.Run, ok bool, err error)
 }
 
 // Fetch returns about size bytes of a run's records, from first on, for a peer.
-// With first 0 it gives only the run's parent; if the run is not here, nil.
+// If first is 0 it gives only the run's parent. It returns nil if the run is not here.
 func (s *Store) Fetch(log *wire.Log, id, first uint64, size int) (*wire.Segment, error) {
 	run, ok, err := s.Run(log, id)
 	if !ok {
 		return nil, err
 	}
-	seg := &wire.Segment{Log: log, Run: id, Parent: ToTip(run.Parent), First: max(first, run.Parent.Seq+1)}
+	seg := &wire.Segment{Log: log, Run: id, Parent: wire.ToTip(run.Parent), First: max(first, run.Parent.Seq+1)}
 	span := crdt.Span{Run: id, First: seg.First, Last: run.Head}
 	switch {
 	case first == 0 || span.First > span.Last:
@@ -41,17 +41,17 @@ func (s *Store) Fetch(log *wire.Log, id, first uint64, size int) (*wire.Segment,
 	return seg, err
 }
 
-// Put stores the records of a peer's segment that follow what this replica
-// holds, and keeps seg's bytes. It returns the run's head here; if the segment
-// would leave a gap, that is short of it. The error is crdt.ErrNoParent for a
-// run that comes too early, and wraps ErrMalformed for one that is refused.
+// Put stores those records of a peer's segment that this replica lacks, and keeps seg's bytes.
+// It returns the last seq of the run that this replica now holds. A segment that would leave a
+// gap is not stored. The error is crdt.ErrNoParent if the run's parent has not arrived, and wraps
+// wire.ErrMalformed if the segment is refused.
 func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err error) {
 	if seg.GetLog().GetSession() != "" {
 		return s.putTranscript(ctx, seg)
 	}
 	sled := seg.GetLog().GetSled()
 	if name, err := scope.SledName(sled); err != nil || name != sled {
-		return 0, fmt.Errorf("%w sled name %.80q", ErrMalformed, sled)
+		return 0, fmt.Errorf("%w sled name %.80q", wire.ErrMalformed, sled)
 	}
 	lock, _ := s.puts.LoadOrStore(sled, &sync.Mutex{})
 	lock.(*sync.Mutex).Lock()
@@ -70,12 +70,12 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 	w := &write{publish: func() { s.publishEvents(sled, run, chunks, false) }}
 	w.stage = func(g *group) {
 		if sled == s.name && run.ID == s.own.ID {
-			w.err = fmt.Errorf("%w: only this process writes run %016x", ErrMalformed, run.ID)
+			w.err = fmt.Errorf("%w: only this process writes run %016x", wire.ErrMalformed, run.ID)
 			return
 		}
 		chunks = g.stageEvents(sled, run, fresh.First, fresh.records)
 		if sled == s.name {
-			// This node's own events, back from a peer: their keys are taken.
+			// These are this node's own events, back from a peer. Their idempotency keys count again.
 			fresh.each(sled, func(e *crdt.Event, _ []byte) {
 				if e.Key != "" {
 					g.set(textKey(keyEvent, e.Key), keyedEvent(e.Pos, e))
@@ -91,14 +91,14 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 
 // checkSegment returns seg's run, with the head that seg would give it.
 func checkSegment(seg *wire.Segment, valid func(record []byte) bool) (crdt.Run, error) {
-	run := crdt.Run{ID: seg.GetRun(), Parent: FromTip(seg.GetParent()), Head: seg.GetFirst() - 1}
+	run := crdt.Run{ID: seg.GetRun(), Parent: wire.FromTip(seg.GetParent()), Head: seg.GetFirst() - 1}
 	if seg.GetFirst() <= run.Parent.Seq || seg.GetFirst() > math.MaxInt64 || len(seg.GetRecords()) == 0 {
-		return run, fmt.Errorf("%w segment of run %016x", ErrMalformed, run.ID)
+		return run, fmt.Errorf("%w segment of run %016x", wire.ErrMalformed, run.ID)
 	}
 	for rest := seg.GetRecords(); len(rest) > 0; run.Head++ {
 		record, after, ok := nextRecord(rest)
 		if !ok || !valid(record) {
-			return run, fmt.Errorf("%w record %d of run %016x", ErrMalformed, run.Head+1, run.ID)
+			return run, fmt.Errorf("%w record %d of run %016x", wire.ErrMalformed, run.Head+1, run.ID)
 		}
 		rest = after
 	}
@@ -110,7 +110,7 @@ func freshRecords(log *crdt.Log, run crdt.Run, seg *wire.Segment) (fresh chunk, 
 	if err := log.Check(run); errors.Is(err, crdt.ErrNoParent) {
 		return chunk{}, 0, err
 	} else if err != nil {
-		return chunk{}, 0, fmt.Errorf("%w: %w", ErrMalformed, err)
+		return chunk{}, 0, fmt.Errorf("%w: %w", wire.ErrMalformed, err)
 	}
 	have, _ := log.Run(run.ID)
 	next := max(have.Head, run.Parent.Seq) + 1
@@ -128,31 +128,4 @@ func (c chunk) each(sled string, visit func(e *crdt.Event, record []byte)) {
 		visit(&e, record)
 		e.Pos.Seq++
 	}
-}
-
-// ToTip is p in its wire form; nil for the zero Pos.
-func ToTip(p crdt.Pos) *wire.Tip {
-	if p == (crdt.Pos{}) {
-		return nil
-	}
-	return &wire.Tip{Run: p.Run, Seq: p.Seq}
-}
-
-// FromTip reverses ToTip.
-func FromTip(t *wire.Tip) crdt.Pos { return crdt.Pos{Run: t.GetRun(), Seq: t.GetSeq()} }
-
-// ToTips is ToTip for each of tips.
-func ToTips(tips []crdt.Pos) (out []*wire.Tip) {
-	for _, p := range tips {
-		out = append(out, ToTip(p))
-	}
-	return out
-}
-
-// FromTips reverses ToTips.
-func FromTips(tips []*wire.Tip) (out []crdt.Pos) {
-	for _, t := range tips {
-		out = append(out, FromTip(t))
-	}
-	return out
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model"
 )
 
 func TestARequestIDIsLoggedOnceInAnyOrderAndAcrossRestarts(t *testing.T) {
@@ -47,7 +48,7 @@ func TestShortReadsOfOldEventsGiveEachSpanItsOwn(t *testing.T) {
 	const total = (slots + 64) * pageEvents // so that pages share slots
 	events := make([]crdt.Event, total)
 	for i := range events {
-		events[i] = crdt.Event{Story: fmt.Sprint(i + 1), Note: strings.Repeat("n", rng.IntN(MaxNote)>>rng.IntN(12))}
+		events[i] = crdt.Event{Story: fmt.Sprint(i + 1), Note: strings.Repeat("n", rng.IntN(model.MaxNote)>>rng.IntN(12))}
 	}
 	run := logEvents(t, s, events...)[0].Pos.Run
 	for range 5000 {

@@ -16,17 +16,14 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/wire"
-	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
 // Options configures Open. Only Dir and Name are required.
@@ -44,18 +41,20 @@ type Options struct {
 // Store is an open data directory. It is safe for concurrent use, but nothing
 // may use it during or after Close.
 type Store struct {
-	opts Options
-	name string
-	db   *pebble.DB
-	disk *disk
-	lock *pebble.Lock
+	opts   Options
+	name   string
+	db     *pebble.DB
+	disk   *disk
+	lock   *pebble.Lock
+	format atomic.Int32
 	// damaged says that a read has found damaged data.
 	damaged atomic.Bool
 
-	writer   writer
-	stories  storyIndex   // only the writer's leader touches it
-	requests requestIndex // likewise
-	own      crdt.Run     // the run that this process writes; likewise
+	writer writer
+	// Only the writer's leader touches these three.
+	stories  storyIndex
+	requests requestIndex
+	own      crdt.Run // the run that this process writes
 
 	mu      sync.RWMutex
 	logs    map[string]*crdt.Log
@@ -116,18 +115,23 @@ func Open(opts Options) (_ *Store, err error) {
 
 func (s *Store) openDB() (err error) {
 	fs, dir := s.opts.FS, s.opts.Dir
-	if err := prepareDir(fs, dir); err != nil {
+	format, err := prepareDir(fs, dir)
+	if err != nil {
 		return err
 	}
+	s.format.Store(int32(format))
 	path := fs.PathJoin(dir, dbDir)
 	// The database holds the node's key, and a copied directory may have lost its mode.
 	if info, err := os.Stat(path); fs == vfs.Default && err == nil && info.Mode()&0o077 != 0 {
 		if err := os.Chmod(path, 0o700); err != nil {
-			s.opts.Logger.Warn("other users can read this node's key and data: give the directory to this user, with mode 700", "error", err)
+			s.opts.Logger.Warn("other users can read this node's key and data: "+
+				"give the directory to this user, with mode 700", "error", err)
 		}
 	}
-	if s.lock, err = pebble.LockDirectory(path, fs); err != nil {
-		return fmt.Errorf("data directory %s is in use by another process (%w): stop that one, or choose another with --data", dir, err)
+	s.lock, err = pebble.LockDirectory(path, fs)
+	if err != nil {
+		return fmt.Errorf("data directory %s is in use by another process (%w): "+
+			"stop that one, or choose another with --data", dir, err)
 	}
 	if err := unseal(fs, dir); err != nil {
 		return errors.Join(fmt.Errorf("open %s: %w", dir, err), s.lock.Close())
@@ -140,38 +144,11 @@ func (s *Store) openDB() (err error) {
 		s.damaged.Store(true)
 		s.opts.Logger.Error("damaged data on disk; "+rebuildAdvice, "file", info.Path)
 	}
-	if s.db, err = pebble.Open(path, opts); err != nil {
+	s.db, err = pebble.Open(path, opts)
+	if err != nil {
 		return errors.Join(fmt.Errorf("open %s: %w", dir, readError(err)), s.lock.Close())
 	}
 	return nil
-}
-
-func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
-	opts := &pebble.Options{
-		FS: fs,
-		// From FormatWALSyncChunks on, Pebble tells a damaged WAL from one cut short by a crash.
-		FormatMajorVersion:    pebble.FormatTableFormatV6,
-		CacheSize:             48 << 20, // the memtables count against it
-		MemTableSize:          8 << 20,
-		L0StopWritesThreshold: 64,
-		Merger:                storyMerger,
-		Logger:                pebbleLogger{logger},
-		EventListener: &pebble.EventListener{
-			BackgroundError: func(err error) { logger.Error("storage", "error", err) },
-		},
-	}
-	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // the deeper levels inherit it
-	// No file mixes events with the keys around them, which are rewritten. So a
-	// compaction can move a file of events down as it is.
-	opts.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
-		for _, end := range []byte{keyChunk, keyChunk + 1, keyRequest, keyRequest + 1} {
-			if len(start) == 0 || start[0] < end {
-				return pebble.SpanPolicy{}, []byte{end}, nil
-			}
-		}
-		return pebble.SpanPolicy{}, nil, nil
-	}
-	return opts
 }
 
 // Close releases the directory.
@@ -201,7 +178,8 @@ func (s *Store) Membership() (*wire.Identity, crdt.Doc, error) {
 	if err := proto.Unmarshal(raw, id); err != nil {
 		return nil, crdt.Doc{}, fmt.Errorf("read identity: %w", err)
 	}
-	if raw, err = s.get([]byte{keyRoster}); err != nil {
+	raw, err = s.get([]byte{keyRoster})
+	if err != nil {
 		return nil, crdt.Doc{}, err
 	}
 	roster, err := crdt.DecodeDoc(raw)
@@ -221,58 +199,6 @@ func (s *Store) SaveMembership(id *wire.Identity, roster crdt.Doc) error {
 	}})
 }
 
-// get returns a copy of a key's value, or nil.
-func (s *Store) get(key []byte) ([]byte, error) {
-	value, closer, err := s.db.Get(key)
-	if errors.Is(err, pebble.ErrNotFound) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, readError(err)
-	}
-	defer closer.Close()
-	return append([]byte{}, value...), nil
-}
-
-// scan visits the keys that start with prefix, from start on, until visit
-// returns false or fails. Key and value are valid only during the call.
-func scan(r pebble.Reader, prefix, start []byte, visit func(key, value []byte) (bool, error)) error {
-	it, err := r.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: prefixEnd(prefix)})
-	if err != nil {
-		return readError(err)
-	}
-	for ok := it.SeekGE(start); ok; ok = it.Next() {
-		value, err := it.ValueAndErr()
-		more := false
-		if err == nil {
-			more, err = visit(it.Key(), value)
-		}
-		if err != nil || !more {
-			return readError(errors.Join(err, it.Close()))
-		}
-	}
-	return readError(it.Close())
-}
-
-const rebuildAdvice = "move this node's data directory away and join it again with a new invite, or restore a backup"
-
-// Damage returns DATA_LOSS once any read has found damaged data, and until then nil.
-func (s *Store) Damage() error {
-	if !s.damaged.Load() {
-		return nil
-	}
-	return fault.New(codes.DataLoss, "damaged data on disk: %s", rebuildAdvice)
-}
-
-func readError(err error) error {
-	if err != nil && (pebble.IsCorruptionError(err) || errors.Is(err, errDamaged)) {
-		return fault.New(codes.DataLoss, "damaged data on disk (%.200v): %s", err, rebuildAdvice)
-	}
-	return err
-}
-
-var errDamaged = errors.New("a stored record is malformed")
-
 // newRunID is random, and never 0.
 func newRunID() uint64 {
 	var b [8]byte
@@ -283,11 +209,3 @@ func newRunID() uint64 {
 // Changed is closed when any log next grows, or a session's settings or
 // generation change. Take it before reading the state that it guards.
 func (s *Store) Changed() <-chan struct{} { return s.changed.Next() }
-
-type pebbleLogger struct{ *slog.Logger }
-
-func (l pebbleLogger) Infof(format string, args ...any)  { l.Debug(fmt.Sprintf(format, args...)) }
-func (l pebbleLogger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
-
-// Fatalf must not return. In a commit the panic becomes that commit's error.
-func (l pebbleLogger) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }

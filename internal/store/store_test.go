@@ -16,6 +16,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	"github.com/sledmesh/sledmesh/scope"
@@ -54,7 +56,8 @@ func drain(t testing.TB, next func() (*crdt.Event, error)) (events []crdt.Event)
 	t.Helper()
 	for {
 		e, err := next()
-		if check(t, err); e == nil {
+		check(t, err)
+		if e == nil {
 			return events
 		}
 		events = append(events, *e)
@@ -101,7 +104,7 @@ func TestAnySpanReadsTheSameFromMemoryDiskAndAReplica(t *testing.T) {
 	for range 40 {
 		batch := make([]crdt.Event, 1+rng.IntN(1<<rng.IntN(11)))
 		for i := range batch {
-			batch[i] = crdt.Event{Sled: "a", Story: fmt.Sprint(rng.IntN(9)), UnixNano: rng.Int64() - 1<<62, Note: strings.Repeat("n", rng.IntN(MaxNote)>>rng.IntN(4))}
+			batch[i] = crdt.Event{Sled: "a", Story: fmt.Sprint(rng.IntN(9)), UnixNano: rng.Int64() - 1<<62, Note: strings.Repeat("n", rng.IntN(model.MaxNote)>>rng.IntN(4))}
 		}
 		for i, r := range logEvents(t, s, batch...) {
 			batch[i].Pos = r.Pos
@@ -131,7 +134,8 @@ func TestConcurrentAppendsGetDistinctPositionsAndOneKeyWins(t *testing.T) {
 		wg.Go(func() {
 			for i := range 50 {
 				a := &Append{Events: []crdt.Event{{Story: "own"}, {Story: "shared", Key: fmt.Sprint(i)}}}
-				if s.Append(a); a.Err != nil {
+				s.Append(a)
+				if a.Err != nil {
 					t.Error(a.Err)
 				} else if !a.Results[1].Duplicate {
 					fresh.Add(1)
@@ -142,7 +146,8 @@ func TestConcurrentAppendsGetDistinctPositionsAndOneKeyWins(t *testing.T) {
 	wg.Wait()
 	revisions := map[string]uint64{}
 	for _, e := range allEvents(t, s, "a") {
-		if revisions[e.Story]++; e.Revision != revisions[e.Story] {
+		revisions[e.Story]++
+		if e.Revision != revisions[e.Story] {
 			t.Fatalf("%+v: want revision %d", e, revisions[e.Story])
 		}
 	}
@@ -197,10 +202,10 @@ func TestAStorysStageFollowsRevisionsNotClocks(t *testing.T) {
 
 func TestRevisionsAndStagesOutliveTheIndexsCache(t *testing.T) {
 	s := openOn(t, vfs.NewMem(), "a")
-	const stories = maxCachedStories + 2*MaxBatch
+	const stories = maxCachedStories + 2*model.MaxBatch
 	for _, stage := range []string{"coding", "done"} {
-		for first := 0; first < stories; first += MaxBatch {
-			batch := make([]crdt.Event, min(MaxBatch, stories-first))
+		for first := 0; first < stories; first += model.MaxBatch {
+			batch := make([]crdt.Event, min(model.MaxBatch, stories-first))
 			for i := range batch {
 				batch[i] = crdt.Event{Story: fmt.Sprint(first + i), To: stage}
 			}
@@ -210,7 +215,7 @@ func TestRevisionsAndStagesOutliveTheIndexsCache(t *testing.T) {
 	got := stages(t, s, "all")
 	stale := slices.ContainsFunc(got, func(stage string) bool { return !strings.HasSuffix(stage, "=done") })
 	unrevised := slices.ContainsFunc(allEvents(t, s, "a")[stories:], func(e crdt.Event) bool { return e.Revision != 2 })
-	if len(got) != stories || stale || unrevised || len(s.stories.cached) > maxCachedStories+MaxBatch {
+	if len(got) != stories || stale || unrevised || len(s.stories.cached) > maxCachedStories+model.MaxBatch {
 		t.Errorf("%d stories, %d cached; stale %v, unrevised %v", len(got), len(s.stories.cached), stale, unrevised)
 	}
 }
@@ -219,10 +224,11 @@ func TestATranscriptIsCommittedWithItsMarksAndFreedByDeletion(t *testing.T) {
 	fs := vfs.NewCrashableMem()
 	s := openOn(t, fs, "a")
 	edit := func(s *Store, commit bool, f func(x *Entity)) {
-		x, err := s.Lock(t.Context(), SessionKey("s"))
+		x, err := s.Lock(t.Context(), entity.SessionKey("s"))
 		check(t, err)
 		defer x.Unlock()
-		if f(x); commit {
+		f(x)
+		if commit {
 			check(t, x.Commit())
 		}
 	}
@@ -258,54 +264,6 @@ func TestATranscriptIsCommittedWithItsMarksAndFreedByDeletion(t *testing.T) {
 	check(t, scan(s.db, []byte{keyChunk}, []byte{keyChunk}, func(key, _ []byte) (bool, error) { return false, fmt.Errorf("%q is left", key) }))
 }
 
-func TestSessionsMergeTheSameInAnyOrder(t *testing.T) {
-	rng := rand.New(rand.NewPCG(2, 2))
-	draw := func() State {
-		st := State{
-			Generation: rng.Uint64N(2), Started: rng.IntN(2) == 0, Term: rng.Uint64N(3), Home: fmt.Sprint(rng.IntN(2)),
-			Marks: crdt.Marks{"a": {{Run: 1 + rng.Uint64N(2), Seq: 1 + rng.Uint64N(3)}}}, TranscriptTip: crdt.Pos{Run: rng.Uint64N(3), Seq: rng.Uint64N(3)},
-		}
-		for range rng.IntN(12) {
-			st.Last = &wire.Receipt{Number: 1 + rng.Uint64N(12), RequestId: fmt.Sprint(rng.IntN(2))}
-			st.AddReceipts(st.Last)
-		}
-		return st
-	}
-	merge := func(a, b State) State {
-		check(t, a.merge(b, func(a, b crdt.Marks) crdt.Marks { return a.Merge(b, nil) }))
-		return a
-	}
-	for range 2000 {
-		x, y, z := draw(), draw(), draw()
-		for law, pair := range map[string][2]State{
-			"commutative": {merge(x, y), merge(y, x)},
-			"associative": {merge(merge(x, y), z), merge(x, merge(y, z))},
-			"idempotent":  {merge(x, x), x},
-		} {
-			if a, b := pair[0].toWire(nil), pair[1].toWire(nil); !bytes.Equal(marshal(a), marshal(b)) {
-				t.Fatalf("not %s:\n%v\n%v", law, a, b)
-			}
-		}
-	}
-}
-
-func TestAPeersSessionIsRefusedIfItsTextIsNotUTF8(t *testing.T) {
-	for text, want := range map[string]error{"é": nil, "\xd9": ErrMalformed} {
-		doc, err := crdt.Doc{}.Set(map[string][]byte{"persona": []byte(text)})
-		check(t, err)
-		for part, st := range map[string]State{"marks": {Marks: crdt.Marks{text: {{Run: 1, Seq: 1}}}}, "document": {Doc: doc}} {
-			s, key := openOn(t, vfs.NewMem(), "a"), SessionKey("s")
-			st.Exists = true
-			if err := s.Import(t.Context(), &wire.Entity{Key: string(key), Session: st.toWire(nil), Doc: st.Doc.Encode()}); !errors.Is(err, want) {
-				t.Errorf("%q in the %s: got %v, want %v", text, part, err, want)
-			}
-			if kept, err := s.Peek(key); err != nil || kept.Exists != (want == nil) {
-				t.Errorf("%q in the %s: stored is %v (%v)", text, part, kept.Exists, err)
-			}
-		}
-	}
-}
-
 func TestABackupRestoresWholeOrNotAtAll(t *testing.T) {
 	s := openOn(t, vfs.NewMem(), "a")
 	logEvents(t, s, crdt.Event{Story: "x", To: "qa", Key: "k"}, crdt.Event{Story: "y", To: "done"})
@@ -335,10 +293,10 @@ func TestANewerFormatIsRefusedAndLeftUntouched(t *testing.T) {
 	check(t, fs.MkdirAll("/data", 0o700))
 	f, err := fs.Create("/data/FORMAT", vfs.WriteCategoryUnspecified)
 	check(t, err)
-	_, err = f.Write([]byte("2\n"))
+	_, err = f.Write([]byte("3\n"))
 	check(t, errors.Join(err, f.Close()))
 	before := fs.String()
-	if _, err := Open(Options{Dir: "/data", FS: fs}); err == nil || !strings.Contains(err.Error(), "has format 2") || fs.String() != before {
+	if _, err := Open(Options{Dir: "/data", FS: fs}); err == nil || !strings.Contains(err.Error(), "has format 3") || fs.String() != before {
 		t.Errorf("got %v, and the directory is\n%s", err, fs)
 	}
 }
@@ -358,12 +316,48 @@ func TestANearlyFullDiskRefusesWritesUntilSpaceReturns(t *testing.T) {
 	check(t, err)
 	defer s.Close()
 	a := &Append{Events: []crdt.Event{{Story: "refused"}}}
-	if s.Append(a); a.Err == nil || fault.From(a.Err).Code != codes.ResourceExhausted || len(stages(t, s, "")) > 0 {
+	s.Append(a)
+	if a.Err == nil || fault.From(a.Err).Code != codes.ResourceExhausted || len(stages(t, s, "")) > 0 {
 		t.Fatalf("got %v", a.Err)
 	}
 	fs.free.Store(1 << 30)
 	logEvents(t, s, crdt.Event{Story: "kept"})
 	if got := allEvents(t, s, "a"); len(got) != 1 || got[0].Story != "kept" {
 		t.Errorf("the log is %v", got)
+	}
+}
+
+func TestTheFormatStaysAtOneUntilItIsRaisedAndABackupKeepsIt(t *testing.T) {
+	fs := vfs.NewCrashableMem()
+	s := openOn(t, fs, "a")
+	logEvents(t, s, crdt.Event{Story: "x"})
+	for _, want := range []string{"1", "2"} {
+		var backup bytes.Buffer
+		check(t, s.Backup(&backup))
+		restored := vfs.NewMem()
+		check(t, Restore(restored, "/data", &backup))
+		for what, fs := range map[string]vfs.FS{"crashed": fs.CrashClone(vfs.CrashCloneCfg{}), "restored": restored} {
+			text, err := readLine(fs, "/data", formatFile)
+			check(t, err)
+			reopened := openOn(t, fs, "a")
+			if text != want || reopened.FormatRaised() != (want == "2") || len(allEvents(t, reopened, "a")) != 1 {
+				t.Errorf("the %s directory has format %s, want %s", what, text, want)
+			}
+		}
+		check(t, s.RaiseFormat())
+	}
+}
+
+func TestALaterVersionsEventFieldsPassThroughUnchanged(t *testing.T) {
+	record := append(encodeEvent(nil, &crdt.Event{Story: "s", To: "qa", Revision: 1}), "a later field"...)
+	sent := &wire.Segment{Log: &wire.Log{Sled: "new"}, Run: 7, First: 1, Records: appendRecord(nil, record)}
+	fs := vfs.NewCrashableMem()
+	_, err := openOn(t, fs, "a").Put(t.Context(), sent)
+	check(t, err)
+	s, _ := afterPowerLoss(t, fs, "a")
+	got, err := s.Fetch(sent.GetLog(), 7, 1, 1<<10)
+	check(t, err)
+	if !bytes.Equal(got.GetRecords(), sent.GetRecords()) || !slices.Equal(stages(t, s, ""), []string{"/s=qa"}) {
+		t.Errorf("got %q and the stories %v", got.GetRecords(), stages(t, s, ""))
 	}
 }

@@ -2,8 +2,6 @@ package store
 
 import (
 	"bytes"
-	"io"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -11,9 +9,9 @@ import (
 	"github.com/sledmesh/sledmesh/scope"
 )
 
-// storyIndex keeps each story's current event on each sled. It is derived from
-// the logs and written behind them, a story once for many events; Open indexes
-// again whatever came after the last flush.
+// storyIndex keeps each story's current event on each sled. It is derived from the logs, and
+// flushed to disk only now and then, so that many events of one story cost one write. Open
+// indexes again whatever was logged after the last flush.
 type storyIndex struct {
 	cached  map[string]*story // by key
 	dirty   []*story
@@ -29,7 +27,7 @@ type sledRun struct {
 
 type story struct {
 	key string
-	// revision is the highest of the events added; if loaded, of those on disk too.
+	// revision is the highest among the events added. Once loaded is set, it also covers those on disk.
 	revision uint64
 	loaded   bool
 	fresh    currents
@@ -110,12 +108,14 @@ func (x *storyIndex) flush(g *group) {
 	for at, seq := range x.indexed {
 		g.set(sledLog(at.sled).key(keyIndexed, at.run), appendNumbers(nil, seq))
 	}
-	x.dirty, x.indexed, x.pending = nil, nil, 0
+	x.dirty = nil
+	x.indexed = nil
+	x.pending = 0
 }
 
-// index adds a group's events, once Pebble shows the group. It need not wait for the
-// sync: only later groups read the index, and none follows one that failed. First
-// it empties an overgrown cache, if all that was added to it has been flushed.
+// index adds a group's events. It need not wait for the group's sync, because only later groups
+// read the index, and no group follows one that failed. If the cache has grown too large and
+// holds nothing unflushed, index empties it first.
 func (x *storyIndex) index(events []sledChunks) {
 	if len(x.cached) > maxCachedStories && len(x.dirty) == 0 {
 		x.cached = nil
@@ -174,7 +174,8 @@ func (v *Stories) Close() { _ = v.snapshot.Close() } // it fails only if closed 
 // by project and story, and then nil. It starts after the story named.
 func (v *Stories) Current(sc scope.Scope, afterProject, afterStory string) func() (*crdt.Event, error) {
 	var page []crdt.Event
-	next, done := append(storyKey(nil, afterProject, afterStory), 0), false
+	next := append(storyKey(nil, afterProject, afterStory), 0)
+	done := false
 	return func() (*crdt.Event, error) {
 		if len(page) == 0 && !done {
 			done = true
@@ -202,70 +203,3 @@ func (v *Stories) Current(sc scope.Scope, afterProject, afterStory string) func(
 		return e, nil
 	}
 }
-
-// currents is one story's current event on each sled that has any.
-type currents []current
-
-type current struct {
-	rank   crdt.Event // without its text
-	record []byte
-}
-
-func (cs *currents) offer(e *crdt.Event, record []byte) {
-	i := slices.IndexFunc(*cs, func(c current) bool { return c.rank.Sled == e.Sled })
-	if i < 0 {
-		i, *cs = len(*cs), append(*cs, current{})
-	} else if !e.Supersedes(&(*cs)[i].rank) {
-		return
-	}
-	(*cs)[i] = current{crdt.Event{Sled: e.Sled, Pos: e.Pos, UnixNano: e.UnixNano, Revision: e.Revision}, record}
-}
-
-// within returns the current event among sc's sleds, if it passes sc's filter.
-func (cs currents) within(sc scope.Scope) (e crdt.Event, ok bool) {
-	var record []byte
-	for _, c := range cs {
-		if sc.HasSled(c.rank.Sled) && (record == nil || c.rank.Supersedes(&e)) {
-			e, record = c.rank, c.record
-		}
-	}
-	ok = record != nil && decodeEvent(record, &e) && sc.Matches(e.Project, e.Story, e.Label)
-	return e, ok
-}
-
-// encode appends, for each event, its sled and its record, each behind its length, and its run and seq.
-func (cs currents) encode(b []byte) []byte {
-	for _, c := range cs {
-		b = appendNumbers(appendRecord(appendRecord(b, []byte(c.rank.Sled)), c.record), c.rank.Pos.Run, c.rank.Pos.Seq)
-	}
-	return b
-}
-
-// merge offers the events of an encoded value, and keeps pointers into it.
-func (cs *currents) merge(b []byte) error {
-	for len(b) > 0 {
-		sled, rest, _ := nextRecord(b)
-		record, rest, ok := nextRecord(rest)
-		e := crdt.Event{Sled: string(sled)}
-		if !ok || len(rest) < 16 || !decodeEvent(record, &e) {
-			return errDamaged
-		}
-		e.Pos, b = crdt.Pos{Run: number(rest, 0), Seq: number(rest, 1)}, rest[16:]
-		cs.offer(&e, record)
-	}
-	return nil
-}
-
-// storyMerger lets a flush write a story without reading it.
-var storyMerger = &pebble.Merger{
-	Name: "sledmesh.stories",
-	Merge: func(_, value []byte) (pebble.ValueMerger, error) {
-		cs := &currents{}
-		return cs, cs.MergeNewer(value)
-	},
-}
-
-func (cs *currents) MergeNewer(value []byte) error { return cs.merge(bytes.Clone(value)) }
-func (cs *currents) MergeOlder(value []byte) error { return cs.MergeNewer(value) }
-
-func (cs *currents) Finish(bool) ([]byte, io.Closer, error) { return cs.encode(nil), nil, nil }

@@ -6,11 +6,12 @@ import (
 	"slices"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
-// viewLog calls read with a pinned session's transcript of a generation: nil
-// unless that is the generation on disk.
+// viewLog calls read with the shape of a pinned session's transcript. If the session on disk
+// has another generation, read gets nil.
 func (s *Store) viewLog(e *entry, generation uint64, read func(*crdt.Log)) error {
 	if _, err := s.load(e); err != nil {
 		return err
@@ -27,7 +28,8 @@ func (s *Store) viewLog(e *entry, generation uint64, read func(*crdt.Log)) error
 		if err != nil {
 			return err
 		}
-		if e.transcript, err = buildLog(runs[log]); err != nil {
+		e.transcript, err = buildLog(runs[log])
+		if err != nil {
 			return err
 		}
 	}
@@ -36,7 +38,7 @@ func (s *Store) viewLog(e *entry, generation uint64, read func(*crdt.Log)) error
 }
 
 func (s *Store) viewTranscript(log *wire.Log, read func(*crdt.Log)) error {
-	e := s.pin(SessionKey(log.GetSession()))
+	e := s.pin(entity.SessionKey(log.GetSession()))
 	defer s.unpin(e)
 	return s.viewLog(e, log.GetGeneration(), read)
 }
@@ -48,7 +50,7 @@ func (x *Entity) Branches() []crdt.Pos {
 	if x.Generation != x.base.Generation {
 		return nil
 	}
-	heads := FromTips(x.base.wire.GetTranscriptHeads())
+	heads := wire.FromTips(x.base.wire.GetTranscriptHeads())
 	slices.SortFunc(heads, func(a, b crdt.Pos) int { return b.Compare(a) })
 	return heads
 }
@@ -92,7 +94,8 @@ func (x *Entity) AppendTranscript(records ...[]byte) (crdt.Pos, error) {
 		err := x.store.viewLog(x.entry, x.Generation, func(l *crdt.Log) {
 			tip := l.Longest()
 			// Only the entry that opened a run extends it, so no position is ever reused.
-			if x.run, _ = l.Run(tip.Run); tip.Run != x.entry.ownRun || tip.Run == 0 {
+			x.run, _ = l.Run(tip.Run)
+			if tip.Run != x.entry.ownRun || tip.Run == 0 {
 				x.run = crdt.Run{ID: newRunID(), Parent: tip, Head: tip.Seq}
 			}
 		})
@@ -122,7 +125,7 @@ func headsWith(heads []crdt.Pos, run crdt.Run) []crdt.Pos {
 }
 
 func (s *Store) putTranscript(ctx context.Context, seg *wire.Segment) (uint64, error) {
-	key, err := CheckKey(string(SessionKey(seg.GetLog().GetSession())))
+	key, err := entity.ParseKey(string(entity.SessionKey(seg.GetLog().GetSession())))
 	if err != nil {
 		return 0, err
 	}
@@ -131,17 +134,21 @@ func (s *Store) putTranscript(ctx context.Context, seg *wire.Segment) (uint64, e
 		return 0, err
 	}
 	defer x.Unlock()
-	if x.run, err = checkSegment(seg, func([]byte) bool { return true }); err != nil || x.Generation != seg.GetLog().GetGeneration() {
+	x.run, err = checkSegment(seg, func([]byte) bool { return true })
+	if err != nil || x.Generation != seg.GetLog().GetGeneration() {
 		return 0, err
 	}
 	var head uint64
-	if viewErr := s.viewLog(x.entry, x.Generation, func(l *crdt.Log) { x.fresh, head, err = freshRecords(l, x.run, seg) }); viewErr != nil {
+	viewErr := s.viewLog(x.entry, x.Generation, func(l *crdt.Log) {
+		x.fresh, head, err = freshRecords(l, x.run, seg)
+	})
+	if viewErr != nil {
 		return 0, viewErr
 	}
 	if err != nil || x.fresh.records == nil {
 		return head, err
 	}
-	if err := x.save(); err != nil {
+	if err := s.Save(x); err != nil {
 		return head, err
 	}
 	return x.run.Head, nil

@@ -39,7 +39,9 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_CatchUp
 	Call isExchangeRequest_Call `protobuf_oneof:"call"`
 	// For append: how long the caller's own caller will wait. 0 means no limit.
-	TimeoutNanos  int64 `protobuf:"varint,11,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
+	TimeoutNanos int64 `protobuf:"varint,11,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
+	// The caller's cluster uses a feature, so this call may carry data that format 1 cannot read.
+	UsesFeatures  bool `protobuf:"varint,12,opt,name=uses_features,json=usesFeatures,proto3" json:"uses_features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -176,6 +178,13 @@ func (x *ExchangeRequest) GetTimeoutNanos() int64 {
 	return 0
 }
 
+func (x *ExchangeRequest) GetUsesFeatures() bool {
+	if x != nil {
+		return x.UsesFeatures
+	}
+	return false
+}
+
 type isExchangeRequest_Call interface {
 	isExchangeRequest_Call()
 }
@@ -253,7 +262,9 @@ type ExchangeResponse struct {
 	// For List and Get: how many of the buckets or keys the answer covers.
 	Answered uint32 `protobuf:"varint,8,opt,name=answered,proto3" json:"answered,omitempty"`
 	// A sledmesh.v1.AppendEventsResponse.
-	Appended      []byte `protobuf:"bytes,9,opt,name=appended,proto3" json:"appended,omitempty"`
+	Appended []byte `protobuf:"bytes,9,opt,name=appended,proto3" json:"appended,omitempty"`
+	// As in the request.
+	UsesFeatures  bool `protobuf:"varint,10,opt,name=uses_features,json=usesFeatures,proto3" json:"uses_features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +362,13 @@ func (x *ExchangeResponse) GetAppended() []byte {
 	return nil
 }
 
+func (x *ExchangeResponse) GetUsesFeatures() bool {
+	if x != nil {
+		return x.UsesFeatures
+	}
+	return false
+}
+
 // Status says what a member holds. Without logs and roster it is small enough to gossip.
 type Status struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -362,7 +380,9 @@ type Status struct {
 	// In a response, if the logs' digests differ.
 	Logs []*Heads `protobuf:"bytes,6,rep,name=logs,proto3" json:"logs,omitempty"`
 	// In a response, if the rosters' hashes differ.
-	Roster        []byte `protobuf:"bytes,7,opt,name=roster,proto3" json:"roster,omitempty"`
+	Roster []byte `protobuf:"bytes,7,opt,name=roster,proto3" json:"roster,omitempty"`
+	// In a hello: the features that the running process supports.
+	Features      []string `protobuf:"bytes,8,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -442,6 +462,13 @@ func (x *Status) GetLogs() []*Heads {
 func (x *Status) GetRoster() []byte {
 	if x != nil {
 		return x.Roster
+	}
+	return nil
+}
+
+func (x *Status) GetFeatures() []string {
+	if x != nil {
+		return x.Features
 	}
 	return nil
 }
@@ -575,7 +602,7 @@ type Segment struct {
 	Run    uint64                 `protobuf:"fixed64,2,opt,name=run,proto3" json:"run,omitempty"`
 	Parent *Tip                   `protobuf:"bytes,3,opt,name=parent,proto3" json:"parent,omitempty"`
 	First  uint64                 `protobuf:"varint,4,opt,name=first,proto3" json:"first,omitempty"`
-	// Each record behind its length, as a varint.
+	// Each record, preceded by its length as a varint.
 	Records       []byte `protobuf:"bytes,5,opt,name=records,proto3" json:"records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1139,10 +1166,12 @@ type AdoptRequest struct {
 	FormerClusters []uint64 `protobuf:"fixed64,5,rep,packed,name=former_clusters,json=formerClusters,proto3" json:"former_clusters,omitempty"`
 	// The members of those clusters, whose logs and sessions it brings along.
 	FormerMembers []string `protobuf:"bytes,6,rep,name=former_members,json=formerMembers,proto3" json:"former_members,omitempty"`
-	// Its API asks for tokens, and would stop asking in a cluster that does not.
+	// The caller's API asks for tokens. It would stop asking in a cluster that has none.
 	NeedsTokens bool `protobuf:"varint,7,opt,name=needs_tokens,json=needsTokens,proto3" json:"needs_tokens,omitempty"`
 	// If set, adopt nobody: only refuse if these sessions and personas of the caller clash with the cluster's.
-	Trial         []*Generation `protobuf:"bytes,8,rep,name=trial,proto3" json:"trial,omitempty"`
+	Trial []*Generation `protobuf:"bytes,8,rep,name=trial,proto3" json:"trial,omitempty"`
+	// The features that the caller's data already uses.
+	FeaturesInUse []string `protobuf:"bytes,9,rep,name=features_in_use,json=featuresInUse,proto3" json:"features_in_use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1229,6 +1258,13 @@ func (x *AdoptRequest) GetNeedsTokens() bool {
 func (x *AdoptRequest) GetTrial() []*Generation {
 	if x != nil {
 		return x.Trial
+	}
+	return nil
+}
+
+func (x *AdoptRequest) GetFeaturesInUse() []string {
+	if x != nil {
+		return x.FeaturesInUse
 	}
 	return nil
 }
@@ -1351,7 +1387,7 @@ var File_sledmesh_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\xed\x03\n" +
+	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\x92\x04\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -1364,8 +1400,9 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x06append\x18\t \x01(\fH\x00R\x06append\x12\x1b\n" +
 	"\bcatch_up\x18\n" +
 	" \x01(\bH\x00R\acatchUp\x12#\n" +
-	"\rtimeout_nanos\x18\v \x01(\x03R\ftimeoutNanosB\x06\n" +
-	"\x04call\"\xfd\x02\n" +
+	"\rtimeout_nanos\x18\v \x01(\x03R\ftimeoutNanos\x12#\n" +
+	"\ruses_features\x18\f \x01(\bR\fusesFeaturesB\x06\n" +
+	"\x04call\"\xa2\x03\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\fR\x05error\x12.\n" +
@@ -1375,7 +1412,9 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\abuckets\x18\x06 \x03(\v2\x18.sledmesh.peer.v1.BucketR\abuckets\x124\n" +
 	"\bentities\x18\a \x03(\v2\x18.sledmesh.peer.v1.EntityR\bentities\x12\x1a\n" +
 	"\banswered\x18\b \x01(\rR\banswered\x12\x1a\n" +
-	"\bappended\x18\t \x01(\fR\bappended\"\xf1\x01\n" +
+	"\bappended\x18\t \x01(\fR\bappended\x12#\n" +
+	"\ruses_features\x18\n" +
+	" \x01(\bR\fusesFeatures\"\x8d\x02\n" +
 	"\x06Status\x12\x1f\n" +
 	"\vlogs_digest\x18\x01 \x01(\x06R\n" +
 	"logsDigest\x12'\n" +
@@ -1386,7 +1425,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"unix_nanos\x18\x04 \x01(\x03R\tunixNanos\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12+\n" +
 	"\x04logs\x18\x06 \x03(\v2\x17.sledmesh.peer.v1.HeadsR\x04logs\x12\x16\n" +
-	"\x06roster\x18\a \x01(\fR\x06roster\"^\n" +
+	"\x06roster\x18\a \x01(\fR\x06roster\x12\x1a\n" +
+	"\bfeatures\x18\b \x03(\tR\bfeatures\"^\n" +
 	"\x05Heads\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12)\n" +
 	"\x04tips\x18\x02 \x03(\v2\x15.sledmesh.peer.v1.TipR\x04tips\x12\x16\n" +
@@ -1429,7 +1469,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x03doc\x18\x03 \x01(\fR\x03doc\x128\n" +
 	"\asession\x18\x04 \x01(\v2\x1e.sledmesh.peer.v1.SessionStateR\asession\">\n" +
 	"\bHandOver\x122\n" +
-	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xb0\x02\n" +
+	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xd8\x02\n" +
 	"\fAdoptRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1438,7 +1478,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x0fformer_clusters\x18\x05 \x03(\x06R\x0eformerClusters\x12%\n" +
 	"\x0eformer_members\x18\x06 \x03(\tR\rformerMembers\x12!\n" +
 	"\fneeds_tokens\x18\a \x01(\bR\vneedsTokens\x122\n" +
-	"\x05trial\x18\b \x03(\v2\x1c.sledmesh.peer.v1.GenerationR\x05trial\">\n" +
+	"\x05trial\x18\b \x03(\v2\x1c.sledmesh.peer.v1.GenerationR\x05trial\x12&\n" +
+	"\x0ffeatures_in_use\x18\t \x03(\tR\rfeaturesInUse\">\n" +
 	"\n" +
 	"Generation\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1e\n" +

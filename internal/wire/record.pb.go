@@ -21,7 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Tip is a position in a log.
+// Tip is a position in a log. It can never get another field.
 type Tip struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Run           uint64                 `protobuf:"fixed64,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -74,7 +74,8 @@ func (x *Tip) GetSeq() uint64 {
 	return 0
 }
 
-// SessionState is the part of a session that changes with each delivery.
+// SessionState is the part of a session that changes with each delivery. A member keeps the fields
+// that it does not know, and merges them as internal/model/entity/unknown.go describes.
 type SessionState struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Generation uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -614,13 +615,16 @@ func (x *Retirement) GetReplaced() bool {
 	return false
 }
 
-// Address is where a member listens.
+// Address is what a member says about itself at each start.
 type Address struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Peer   string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
 	Gossip string                 `protobuf:"bytes,2,opt,name=gossip,proto3" json:"gossip,omitempty"`
 	// The member's own signature of its name and both addresses.
-	Signature     []byte `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
+	Signature []byte `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
+	// The features that the member supports. They are kept here because every version rewrites its
+	// Address when it starts. So the list is also right after going back to the first release.
+	Features      []string `protobuf:"bytes,4,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -672,6 +676,13 @@ func (x *Address) GetGossip() string {
 func (x *Address) GetSignature() []byte {
 	if x != nil {
 		return x.Signature
+	}
+	return nil
+}
+
+func (x *Address) GetFeatures() []string {
+	if x != nil {
+		return x.Features
 	}
 	return nil
 }
@@ -954,11 +965,12 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"Retirement\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\x12\x1a\n" +
-	"\breplaced\x18\x03 \x01(\bR\breplaced\"S\n" +
+	"\breplaced\x18\x03 \x01(\bR\breplaced\"o\n" +
 	"\aAddress\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x16\n" +
 	"\x06gossip\x18\x02 \x01(\tR\x06gossip\x12\x1c\n" +
-	"\tsignature\x18\x03 \x01(\fR\tsignature\"?\n" +
+	"\tsignature\x18\x03 \x01(\fR\tsignature\x12\x1a\n" +
+	"\bfeatures\x18\x04 \x03(\tR\bfeatures\"?\n" +
 	"\tGossipKey\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12 \n" +
 	"\vretirements\x18\x02 \x01(\x04R\vretirements\"\xae\x01\n" +

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"strconv"
-	"strings"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -15,10 +14,10 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/dial"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
@@ -35,7 +34,7 @@ type target struct{ address, key string }
 // conn is a connection and its idle streams. A call takes a stream for itself,
 // which costs far less than a unary call, and a slow one holds up no other.
 type conn struct {
-	*grpc.ClientConn
+	*dial.Conn
 	idle chan *stream
 }
 
@@ -52,11 +51,9 @@ func NewClient(key ed25519.PrivateKey) (*Client, error) {
 	return &Client{cert: cert, conns: map[target]*conn{}}, err
 }
 
-func (c *Client) dial(address string, key ed25519.PublicKey) (*grpc.ClientConn, error) {
-	// "passthrough" resolves the name at each dial, so a member that has moved is found.
-	return grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(credentials.NewTLS(tlsConfig(c.cert, key))),
-		grpc.WithNoProxy(),
+// open returns a connection to the node at an address, which must prove that it holds key.
+func (c *Client) open(address string, key ed25519.PublicKey) (*dial.Conn, error) {
+	return dial.Direct(address, credentials.NewTLS(tlsConfig(c.cert, key)),
 		grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(4*window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
 }
@@ -70,27 +67,30 @@ func (c *Client) connect(to roster.Member) (*conn, error) {
 	} else if old != nil {
 		_ = old.Close() // rather than wait out gRPC's back-off
 	}
-	cc, err := c.dial(to.PeerAddress, to.Key)
+	cc, err := c.open(to.PeerAddress, to.Key)
 	if err != nil {
 		return nil, err
 	}
-	c.conns[at] = &conn{ClientConn: cc, idle: make(chan *stream, maxIdleStreams)}
+	c.conns[at] = &conn{Conn: cc, idle: make(chan *stream, maxIdleStreams)}
 	return c.conns[at], nil
 }
 
 // Call implements replicate.Transport.
-func (c *Client) Call(ctx context.Context, to roster.Member, req *wire.ExchangeRequest) (*wire.ExchangeResponse, error) {
+func (c *Client) Call(
+	ctx context.Context, to roster.Member, req *wire.ExchangeRequest,
+) (*wire.ExchangeResponse, error) {
 	cn, err := c.connect(to)
 	if err != nil {
 		return nil, err
 	}
 	s, err := cn.take(ctx)
 	if err != nil {
-		return nil, cause(ctx, err)
+		return nil, cn.cause(ctx, err)
 	}
 	stop := context.AfterFunc(ctx, s.cancel)
 	var resp *wire.ExchangeResponse
-	if err = s.Send(req); err == nil || errors.Is(err, io.EOF) { // after EOF, Recv has the reason
+	err = s.Send(req)
+	if err == nil || errors.Is(err, io.EOF) { // after EOF, Recv has the reason
 		resp, err = s.Recv()
 	}
 	if stop() && err == nil && resp.GetError() == nil {
@@ -102,11 +102,12 @@ func (c *Client) Call(ctx context.Context, to roster.Member, req *wire.ExchangeR
 	}
 	s.cancel()
 	if err != nil {
-		return nil, cause(ctx, err)
+		return nil, cn.cause(ctx, err)
 	}
 	return resp, nil
 }
 
+// take returns an idle stream, or opens a new one.
 func (cn *conn) take(ctx context.Context) (*stream, error) {
 	for len(cn.idle) > 0 {
 		select {
@@ -118,7 +119,7 @@ func (cn *conn) take(ctx context.Context) (*stream, error) {
 		default:
 		}
 	}
-	streamCtx, cancel := context.WithCancel(withProtocol(context.Background()))
+	streamCtx, cancel := context.WithCancel(withProtocol(context.Background(), protocol))
 	defer context.AfterFunc(ctx, cancel)()
 	s, err := wire.NewPeerServiceClient(cn).Exchange(streamCtx)
 	if err != nil {
@@ -128,20 +129,17 @@ func (cn *conn) take(ctx context.Context) (*stream, error) {
 	return &stream{s, cancel}, nil
 }
 
-func withProtocol(ctx context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, protocolHeader, strconv.Itoa(protocol))
+func withProtocol(ctx context.Context, version int) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, protocolHeader, strconv.Itoa(version))
 }
 
-// cause is why a call failed, without gRPC's wrapping.
-func cause(ctx context.Context, err error) error {
+// cause says why a call on the connection failed.
+func (cn *conn) cause(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	message := status.Convert(err).Message()
-	if _, inner, ok := strings.Cut(message, `desc = "transport: `); ok {
-		message = strings.TrimSuffix(inner, `"`)
-	}
-	return errors.New(message)
+	// Only the text is kept. A dial that timed out must not look like the end of the call's own time.
+	return errors.New(cn.Cause(err).Error())
 }
 
 // Reset implements replicate.Transport.
@@ -179,18 +177,25 @@ func (c *Client) Identify(ctx context.Context, address string) (ed25519.PublicKe
 func (c *Client) Adopt(ctx context.Context, invite roster.Token, req *wire.AdoptRequest) (*wire.AdoptResponse, error) {
 	key, err := c.Identify(ctx, invite.Address)
 	if err != nil {
-		return nil, fault.New(codes.Unavailable, "cannot reach the inviter at %s (%v): check that it is running, and that its --cluster-host and --advertise can be reached from here", invite.Address, err)
+		return nil, fault.New(codes.Unavailable, "cannot reach the inviter at %s (%v): "+
+			"check that it is running, and that its --cluster-host and --advertise can be reached from here",
+			invite.Address, err)
 	}
 	if !key.Equal(invite.Key) {
-		return nil, fault.New(codes.PermissionDenied, "the node at %s has the key %s, and the invite is from %s: get a new one with `sledctl invite`",
+		return nil, fault.New(codes.PermissionDenied,
+			"the node at %s has the key %s, and the invite is from %s: get a new one with `sledctl invite`",
 			invite.Address, roster.Fingerprint(key), roster.Fingerprint(invite.Key))
 	}
-	cc, err := c.dial(invite.Address, invite.Key)
+	cc, err := c.open(invite.Address, invite.Key)
 	if err != nil {
 		return nil, err
 	}
 	defer cc.Close()
-	resp, err := wire.NewPeerServiceClient(cc).Adopt(withProtocol(ctx), req)
+	version := protocol
+	if len(req.GetFeaturesInUse()) > 0 {
+		version = protocolWithFeatures
+	}
+	resp, err := wire.NewPeerServiceClient(cc).Adopt(withProtocol(ctx, version), req)
 	if err != nil {
 		return nil, fault.From(err)
 	}

@@ -3,7 +3,7 @@ package peer
 import (
 	"crypto/ed25519"
 
-	"google.golang.org/grpc"
+	"github.com/sledmesh/sledmesh/internal/wire/dial"
 )
 
 const (
@@ -12,8 +12,8 @@ const (
 )
 
 // Dial connects as a Client does, for calls that a Client would not make.
-func (c *Client) Dial(address string, key ed25519.PublicKey) (*grpc.ClientConn, error) {
-	return c.dial(address, key)
+func (c *Client) Dial(address string, key ed25519.PublicKey) (*dial.Conn, error) {
+	return c.open(address, key)
 }
 
 var StrangerTime = &strangerTime

@@ -26,8 +26,8 @@ func NewServer(key ed25519.PrivateKey, r *replicate.Replicator) (*grpc.Server, e
 		return nil, err
 	}
 	s := grpc.NewServer(
-		grpc.Creds(rationing{credentials.NewTLS(tlsConfig(cert, nil)), r}),
-		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(8<<10), grpc.InTapHandle(rationCalls),
+		grpc.Creds(limitedTLS{credentials.NewTLS(tlsConfig(cert, nil)), r}),
+		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(8<<10), grpc.InTapHandle(limitCalls),
 		grpc.ConnectionTimeout(5*time.Second),
 		// Frees the streams of a member that vanished without closing them.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 30 * time.Second}),
@@ -45,8 +45,11 @@ type server struct {
 
 // caller returns the caller's key, if it speaks this node's protocol.
 func (s *server) caller(ctx context.Context) (ed25519.PublicKey, error) {
-	if theirs := metadata.ValueFromIncomingContext(ctx, protocolHeader); len(theirs) != 1 || theirs[0] != strconv.Itoa(protocol) {
-		return nil, fault.New(codes.FailedPrecondition, "%q speaks peer protocol %d, and the caller %.20q: upgrade the older of the two", s.r.Store.Name(), protocol, theirs)
+	theirs := metadata.ValueFromIncomingContext(ctx, protocolHeader)
+	if len(theirs) != 1 || theirs[0] != strconv.Itoa(protocol) && theirs[0] != strconv.Itoa(protocolWithFeatures) {
+		return nil, fault.New(codes.FailedPrecondition,
+			"%q speaks peer protocol %d, and the caller %.20q: upgrade the older of the two",
+			s.r.Roster.View().Self.Name, protocol, theirs)
 	}
 	return connOf(ctx).key, nil
 }

@@ -33,63 +33,65 @@ var strangerTime = 20 * time.Second
 
 var errStranger = fault.New(codes.ResourceExhausted, "a caller that is not a member has sent too much")
 
-// rationing is TLS that rations strangers. gRPC's own limit on a message's size cannot depend on the caller.
-type rationing struct {
+// limitedTLS is TLS that limits what a stranger may send. A stranger is a caller whose key is
+// not an active member's. gRPC's own limits cannot depend on the caller.
+type limitedTLS struct {
 	credentials.TransportCredentials
 	r *replicate.Replicator
 }
 
-func (c rationing) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (c limitedTLS) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	conn, info, err := c.TransportCredentials.ServerHandshake(raw)
 	if err != nil {
 		return nil, nil, err
 	}
 	key, _ := keyOf(info.(credentials.TLSInfo).State) // the handshake has checked it
-	rc := &rationed{Conn: conn, r: c.r, key: key}
+	rc := &limitedConn{Conn: conn, r: c.r, key: key}
 	rc.expiry = time.AfterFunc(time.Hour, rc.expire)
-	rc.expiry.Reset(strangerTime) // only now that expire can read the field
+	rc.expiry.Reset(strangerTime) // expire reads rc.expiry, so it must not run before that is set
 	return rc, callerInfo{info, rc}, nil
 }
 
 type callerInfo struct {
 	credentials.AuthInfo
-	conn *rationed
+	conn *limitedConn
 }
 
-func connOf(ctx context.Context) *rationed {
+func connOf(ctx context.Context) *limitedConn {
 	p, _ := grpcpeer.FromContext(ctx)
 	return p.AuthInfo.(callerInfo).conn
 }
 
-// rationCalls runs as a call's headers arrive, on the goroutine that reads its connection.
-func rationCalls(ctx context.Context, _ *tap.Info) (context.Context, error) {
+// limitCalls runs as a call's headers arrive, on the goroutine that reads its connection.
+func limitCalls(ctx context.Context, _ *tap.Info) (context.Context, error) {
 	if c := connOf(ctx); !c.member {
-		if c.calls++; c.calls > strangerCalls {
+		c.calls++
+		if c.calls > strangerCalls {
 			return ctx, errStranger
 		}
 	}
 	return ctx, nil
 }
 
-type rationed struct {
+type limitedConn struct {
 	net.Conn
 	r      *replicate.Replicator
 	key    ed25519.PublicKey
 	expiry *time.Timer
 	closed atomic.Bool
 
-	// Only the goroutine that reads uses these. member holds for view.
-	view         *roster.View
-	member       bool
-	spent, calls int
+	// Only the goroutine that reads uses these. member says whether key is active in view.
+	view             *roster.View
+	member           bool
+	bytesRead, calls int
 }
 
-func (c *rationed) activeIn(v *roster.View) bool {
+func (c *limitedConn) activeIn(v *roster.View) bool {
 	m, known := v.WithKey(c.key)
 	return known && m.Active()
 }
 
-func (c *rationed) Read(p []byte) (int, error) {
+func (c *limitedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if v := c.r.Roster.View(); v != c.view {
 		c.view, c.member = v, c.activeIn(v)
@@ -97,14 +99,15 @@ func (c *rationed) Read(p []byte) (int, error) {
 	if c.member {
 		return n, err
 	}
-	if c.spent += n; c.spent > strangerBytes {
+	c.bytesRead += n
+	if c.bytesRead > strangerBytes {
 		return 0, errStranger
 	}
 	return n, err
 }
 
-// expire also ends the idle streams of a member that has been retired since.
-func (c *rationed) expire() {
+// expire closes a stranger's connection. It checks again later, since a member may be retired.
+func (c *limitedConn) expire() {
 	if !c.activeIn(c.r.Roster.View()) {
 		_ = c.Conn.Close() // gRPC finds out as it reads
 	} else if !c.closed.Load() {
@@ -112,7 +115,7 @@ func (c *rationed) expire() {
 	}
 }
 
-func (c *rationed) Close() error {
+func (c *limitedConn) Close() error {
 	c.closed.Store(true)
 	c.expiry.Stop()
 	return c.Conn.Close()

@@ -18,8 +18,11 @@ import (
 const (
 	// protocol is the version of internal/wire that this node speaks. Added
 	// fields and calls do not change it.
-	protocol       = 1
-	protocolHeader = "sledmesh-protocol"
+	protocol = 1
+	// protocolWithFeatures is what a joiner claims if its data uses a feature. The first release
+	// would adopt it without noticing the features, but refuses a protocol that it does not know.
+	protocolWithFeatures = 2
+	protocolHeader       = "sledmesh-protocol"
 
 	// maxMessage holds the largest append, or transcript record, with room to spare.
 	maxMessage = 80 << 20
@@ -47,7 +50,8 @@ func tlsConfig(cert tls.Certificate, want ed25519.PublicKey) *tls.Config {
 		VerifyConnection: func(state tls.ConnectionState) error {
 			key, err := keyOf(state)
 			if err == nil && want != nil && !key.Equal(want) {
-				return fmt.Errorf("%w: its key is %s, not %s", errWrongKey, roster.Fingerprint(key), roster.Fingerprint(want))
+				return fmt.Errorf("%w: its key is %s, not %s",
+					errWrongKey, roster.Fingerprint(key), roster.Fingerprint(want))
 			}
 			return err
 		},

@@ -9,11 +9,9 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
@@ -53,28 +51,33 @@ func (r *Replicator) status() (*wire.Status, map[string]heads) {
 	})
 	for sled, h := range held {
 		for _, tip := range h.tips {
-			status.LogsDigest ^= xxhash.Sum64(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte(sled), tip.Run), tip.Seq))
+			head := binary.BigEndian.AppendUint64([]byte(sled), tip.Run)
+			status.LogsDigest ^= xxhash.Sum64(binary.BigEndian.AppendUint64(head, tip.Seq))
 		}
 	}
 	return status, held
 }
 
 func agree(a, b *wire.Status) bool {
-	return a.GetLogsDigest() == b.GetLogsDigest() && a.GetEntitiesDigest() == b.GetEntitiesDigest() && a.GetRosterHash() == b.GetRosterHash()
+	return a.GetLogsDigest() == b.GetLogsDigest() &&
+		a.GetEntitiesDigest() == b.GetEntitiesDigest() &&
+		a.GetRosterHash() == b.GetRosterHash()
 }
 
 func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 	r := l.r
 	ours, held := r.status()
 	l.mu.Lock()
-	if !agree(ours, theirs) && time.Since(l.greeted) > busyInterval {
-		l.repairSoon() // it may be this side that is behind
+	if !agree(ours, theirs) && time.Since(l.lastHello) > busyInterval {
+		l.helloSoon() // it may be this side that is behind
 	}
 	l.mu.Unlock()
-	ours.UnixNanos, ours.Version = r.Now().UnixNano(), version.String()
+	ours.UnixNanos = r.Now().UnixNano()
+	ours.Version = version.String()
+	ours.Features = r.Roster.Supported()
 	if ours.GetLogsDigest() != theirs.GetLogsDigest() {
 		for sled, h := range held {
-			ours.Logs = append(ours.Logs, &wire.Heads{Sled: sled, Tips: store.ToTips(h.tips), Events: h.events})
+			ours.Logs = append(ours.Logs, &wire.Heads{Sled: sled, Tips: wire.ToTips(h.tips), Events: h.events})
 		}
 	}
 	if ours.GetRosterHash() != theirs.GetRosterHash() {
@@ -83,10 +86,11 @@ func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 	return ours
 }
 
-// greetLoop says hello for ever: that is how a member is found to be up, down or ahead.
-func (l *link) greetLoop(ctx context.Context) {
+// helloLoop says hello for ever. That is how a member is found to be up, down or ahead.
+func (l *link) helloLoop(ctx context.Context) {
 	var retry backoff
-	for failures := 0; ; {
+	failures := 0
+	for {
 		compared, _ := l.r.status()
 		same, err := l.hello(ctx)
 		pause := idleInterval - rand.N(idleInterval/4)
@@ -94,37 +98,39 @@ func (l *link) greetLoop(ctx context.Context) {
 		case ctx.Err() != nil:
 			return
 		case errors.Is(err, errNoAnswer):
-			l.r.Transport.Reset(l.peer()) // or TCP would wait out its back-off after a partition has healed
-			if failures++; failures == 1 && l.is(up) && !errors.Is(err, context.DeadlineExceeded) {
+			l.r.Transport.Reset(l.peer()) // TCP would otherwise wait out its back-off after a partition heals
+			failures++
+			if failures == 1 && l.is(up) && !errors.Is(err, context.DeadlineExceeded) {
 				continue // the connection may only have been stale
 			}
 			l.setHealth(down, fault.From(err).Message)
-			if pause = retry.next(); failures%8 == 7 {
+			pause = retry.next()
+			if failures%8 == 7 { // now and then, see whether another member has taken its address
 				address := l.peer().PeerAddress
 				l.r.spawn(func() { l.r.introduce(ctx, address) })
 			}
-		case !same:
-			pause = busyInterval
-			fallthrough
 		default:
 			failures, retry = 0, 0
+			if !same {
+				pause = busyInterval
+			}
 		}
-		if !sleep(ctx, 10*time.Millisecond, nil) || !l.rest(ctx, pause, compared) {
+		if !sleep(ctx, 10*time.Millisecond, nil) || !l.waitForNextHello(ctx, pause, compared) {
 			return
 		}
 	}
 }
 
-// rest waits for the next hello, and reports whether ctx is still live. It ends
-// early if this node no longer holds what it compared: no push may have carried that.
-func (l *link) rest(ctx context.Context, pause time.Duration, compared *wire.Status) bool {
+// waitForNextHello waits for the next hello, and reports whether ctx is still live. It ends
+// early if this node has changed since the last hello, because no push may have carried the change.
+func (l *link) waitForNextHello(ctx context.Context, pause time.Duration, compared *wire.Status) bool {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for ; pause > 0; pause -= busyInterval {
 		timer.Reset(min(pause, busyInterval))
 		select {
 		case <-timer.C:
-		case <-l.greet:
+		case <-l.helloDue:
 			return true
 		case <-ctx.Done():
 			return false
@@ -137,54 +143,76 @@ func (l *link) rest(ctx context.Context, pause time.Duration, compared *wire.Sta
 }
 
 // hello learns what the member holds, exchanges rosters with it, and starts a repair if one is due.
+// It reports whether the two hold the same.
 func (l *link) hello(ctx context.Context) (same bool, err error) {
 	ours, held := l.r.status()
+	ours.Features = l.r.Roster.Supported()
 	sent := l.r.Now()
 	resp, err := l.call(ctx, helloTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Hello{Hello: ours}})
 	if err != nil {
 		return false, err
 	}
 	theirs := resp.GetHello()
+	l.noteFeatures(theirs)
+	if err := l.checkFeatures(); err != nil {
+		return false, noAnswer{err}
+	}
+
+	halfway := sent.Add(l.r.Now().Sub(sent) / 2)
 	rep := report{
-		logs: held, entities: theirs.GetEntitiesDigest(), version: theirs.GetVersion(),
-		skew: time.Unix(0, theirs.GetUnixNanos()).Sub(sent.Add(l.r.Now().Sub(sent) / 2)),
+		logs:     held,
+		entities: theirs.GetEntitiesDigest(),
+		version:  theirs.GetVersion(),
+		skew:     time.Unix(0, theirs.GetUnixNanos()).Sub(halfway),
 	}
 	var missing []wanted
 	if theirs.GetLogsDigest() != ours.GetLogsDigest() {
-		rep.logs = map[string]heads{}
-		for _, h := range theirs.GetLogs() {
-			rep.logs[h.GetSled()] = heads{store.FromTips(h.GetTips()), h.GetEvents()}
-			for _, tip := range rep.logs[h.GetSled()].tips {
-				if !l.r.Store.Holds(h.GetSled(), tip) {
-					missing = append(missing, wanted{h.GetSled(), tip})
-				}
-			}
-		}
+		rep.logs, missing = l.r.readHeads(theirs.GetLogs())
 		for sled, h := range held {
 			rep.lag += h.events - min(h.events, rep.logs[sled].events)
 		}
 	}
 	l.mu.Lock()
-	moved := rep.lag != l.report.lag
-	l.report, l.wanted, l.greeted = rep, missing, time.Now()
+	lagChanged := rep.lag != l.report.lag
+	l.report = rep
+	l.wanted = missing
+	l.lastHello = time.Now()
 	l.mu.Unlock()
 	l.setHealth(up, "")
 	l.r.copied.Fire()
-	if same = agree(ours, theirs); !same {
-		poke(l.repair)
+	same = agree(ours, theirs)
+	if !same {
+		signal(l.repairDue)
 	}
-	if moved || !same {
+	if lagChanged || !same {
 		l.r.changed.Fire()
 	}
 	return same, l.exchangeRosters(ctx, theirs)
 }
 
+// readHeads returns the heads that a member reported, and those of them that this replica lacks.
+func (r *Replicator) readHeads(reported []*wire.Heads) (logs map[string]heads, missing []wanted) {
+	logs = map[string]heads{}
+	for _, h := range reported {
+		sled := h.GetSled()
+		tips := wire.FromTips(h.GetTips())
+		logs[sled] = heads{tips, h.GetEvents()}
+		for _, tip := range tips {
+			if !r.Store.Holds(sled, tip) {
+				missing = append(missing, wanted{sled, tip})
+			}
+		}
+	}
+	return logs, missing
+}
+
 func (l *link) exchangeRosters(ctx context.Context, theirs *wire.Status) error {
 	var err error
 	if theirs.GetRoster() != nil {
-		err = l.r.count(l.r.Roster.Merge(theirs.GetRoster()))
+		err = l.r.countRefused(l.r.Roster.Merge(theirs.GetRoster()))
 	}
-	if l.setBadRoster(err); err != nil {
+	l.setBadRoster(err)
+	if err != nil {
 		return err
 	}
 	v := l.r.Roster.View()
@@ -211,71 +239,4 @@ func (l *link) setBadRoster(err error) {
 		l.r.Logger.Error("a member's roster is refused", "sled", l.member.Name, "error", err)
 	}
 	l.badRoster = why
-}
-
-// introduce exchanges rosters with whichever member is at an address. Members
-// that have swapped addresses, or that all moved and know one seed, find each other so.
-func (r *Replicator) introduce(ctx context.Context, address string) {
-	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
-	defer cancel()
-	key, err := r.Transport.Identify(ctx, address)
-	if err != nil {
-		return
-	}
-	v := r.Roster.View()
-	m, ok := v.WithKey(key)
-	if !ok || !m.Active() || m.ID == v.Self.ID || m.PeerAddress == address {
-		return
-	}
-	m.PeerAddress = address
-	defer r.Transport.Reset(m)
-	if _, err := (&link{r: r, member: m, health: up}).hello(ctx); err != nil {
-		r.Logger.Debug("introduction failed", "address", address, "error", err)
-	}
-}
-
-// AddSeed adds to Options.Seeds.
-func (r *Replicator) AddSeed(address string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.seeds = append(r.seeds[:len(r.seeds):len(r.seeds)], address)
-}
-
-func (r *Replicator) trySeeds() {
-	for sleep(r.ctx, busyInterval, nil) {
-		r.mu.Lock()
-		seeds := r.seeds
-		r.mu.Unlock()
-		if len(seeds) > 0 && len(r.Down()) > 0 {
-			for _, address := range seeds {
-				r.introduce(r.ctx, address)
-			}
-		}
-	}
-}
-
-// Beacon returns this node's digests, for gossip to spread.
-func (r *Replicator) Beacon() []byte {
-	status, _ := r.status()
-	beacon, _ := proto.Marshal(status) // it holds no text
-	return beacon
-}
-
-// Heard is gossip's word that a member is alive, and perhaps its beacon.
-func (r *Replicator) Heard(name string, beacon []byte) {
-	l := r.linkNamed(name)
-	if l == nil {
-		return
-	}
-	var theirs wire.Status
-	if ours, _ := r.status(); !l.is(up) || proto.Unmarshal(beacon, &theirs) != nil || !agree(ours, &theirs) {
-		l.repairSoon()
-	}
-}
-
-// Lost is gossip's word that a member has left or died. A hello has the last word.
-func (r *Replicator) Lost(name string) {
-	if l := r.linkNamed(name); l != nil {
-		l.repairSoon()
-	}
 }

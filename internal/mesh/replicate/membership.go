@@ -11,17 +11,17 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
-	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
-// settleTimeout bounds the catching up that makes a join, a retirement or a stop
-// seamless. Past it, repair finishes the work in the background, and a retirement has to be asked for again.
+// settleTimeout is how long a join, a retirement or a stop waits for members to catch up. After
+// that, repair finishes the work in the background, and a retirement must be asked for again.
 const settleTimeout = 3 * time.Second
 
-// Join has this node adopted, with all that it holds. For a member of that cluster
-// it only exchanges rosters, which is how one that knows nobody who is left gets back in.
+// Join has this node adopted, with all that it holds. If it is a member already, Join only
+// exchanges rosters. That brings back a member whose known peers have all been retired.
 func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 	if r.Roster.View().Self.Key.Equal(t.Key) {
 		return r.Roster.View().CheckActive()
@@ -30,9 +30,10 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 	if err != nil {
 		return err
 	}
-	var deleted []store.Key
+	var deleted []entity.Key
 	if t.Cluster != r.Roster.View().Cluster {
-		if deleted, err = r.tryEntities(ctx, t, req); err != nil {
+		deleted, err = r.checkEntitiesWithInviter(ctx, t, req)
+		if err != nil {
 			return err
 		}
 	}
@@ -41,7 +42,7 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 		return err
 	}
 	for _, key := range deleted {
-		if err := r.Store.ForgetDeletion(ctx, key); err != nil {
+		if err := r.forgetDeletion(ctx, key); err != nil {
 			return err
 		}
 	}
@@ -59,7 +60,7 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 			l.askToCatchUp(ctx)
 		}
 		if m := l.peer(); m.Key.Equal(t.Key) {
-			r.tolerate(l, l.catchUp(ctx))
+			r.leaveToRepair(l, l.catchUp(ctx))
 		}
 	})
 	return nil
@@ -67,18 +68,20 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 
 func (l *link) askToCatchUp(ctx context.Context) {
 	_, err := l.call(ctx, settleTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_CatchUp{CatchUp: true}})
-	l.r.tolerate(l, err)
+	l.r.leaveToRepair(l, err)
 }
 
-// tolerate logs the failure of a step that repair will make up for.
-func (r *Replicator) tolerate(l *link, err error) {
+// leaveToRepair logs the failure of a step that repair will make up for.
+func (r *Replicator) leaveToRepair(l *link, err error) {
 	if err != nil {
 		r.Logger.Debug("left to repair", "sled", l.peer().Name, "error", err)
 	}
 }
 
 // Adopt answers a Join by the node that has proved to hold key.
-func (r *Replicator) Adopt(ctx context.Context, key ed25519.PublicKey, req *wire.AdoptRequest) (*wire.AdoptResponse, error) {
+func (r *Replicator) Adopt(
+	ctx context.Context, key ed25519.PublicKey, req *wire.AdoptRequest,
+) (*wire.AdoptResponse, error) {
 	// Check the invite first: this node dials no address for a stranger.
 	if err := r.Roster.CheckApplication(key, req); err != nil {
 		return nil, err
@@ -94,7 +97,8 @@ func (r *Replicator) Adopt(ctx context.Context, key ed25519.PublicKey, req *wire
 		replacing = holder.ID
 	}
 	if err := r.reach(ctx, req.GetAddress().GetPeer(), key); err != nil {
-		return nil, fault.New(codes.FailedPrecondition, "%q cannot reach this node at %s (%v): set --cluster-host and --advertise to an address that the other members can reach",
+		return nil, fault.New(codes.FailedPrecondition, "%q cannot reach this node at %s (%v): "+
+			"set --cluster-host and --advertise to an address that the other members can reach",
 			v.Self.Name, req.GetAddress().GetPeer(), err)
 	}
 	resp, err := r.Roster.Adopt(key, req, replacing)
@@ -105,6 +109,7 @@ func (r *Replicator) Adopt(ctx context.Context, key ed25519.PublicKey, req *wire
 	return resp, nil
 }
 
+// reach fails unless the node with key answers at an address.
 func (r *Replicator) reach(ctx context.Context, address string, key ed25519.PublicKey) error {
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
@@ -120,7 +125,7 @@ func (r *Replicator) SpreadRoster(ctx context.Context) (unreached []string) {
 	return r.spreadRoster(ctx, "")
 }
 
-// spreadRoster gives the roster to the members that are up, but for one, before it returns.
+// spreadRoster gives the roster to the members that are up, except the one with this id.
 func (r *Replicator) spreadRoster(ctx context.Context, except string) (unreached []string) {
 	r.followRoster()
 	var mu sync.Mutex
@@ -128,7 +133,7 @@ func (r *Replicator) spreadRoster(ctx context.Context, except string) (unreached
 		err := errNoAnswer
 		if l.peer().ID != except && !l.is(down) {
 			_, err = l.hello(ctx)
-			r.tolerate(l, err)
+			r.leaveToRepair(l, err)
 		}
 		if err != nil {
 			mu.Lock()
@@ -148,8 +153,10 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 		err := l.catchUp(settle)
 		cancel()
 		if err != nil {
-			if _, silence := l.hello(ctx); silence == nil {
-				return fault.New(codes.Unavailable, "sled %q is not retired, since %q has not yet copied all that it holds (%v): try again, or stop it first to give the rest up", name, r.Store.Name(), err)
+			if _, helloErr := l.hello(ctx); helloErr == nil {
+				return fault.New(codes.Unavailable,
+					"sled %q is not retired, since %q has not yet copied all that it holds (%v): "+
+						"try again, or stop it first to give the rest up", name, r.Store.Name(), err)
 			}
 		}
 	}
@@ -160,7 +167,7 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 	if l != nil && !l.is(down) {
 		// This makes it call back, and so learn that it is retired.
 		_, err := l.call(ctx, HomeTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_CatchUp{CatchUp: true}})
-		r.tolerate(l, err)
+		r.leaveToRepair(l, err)
 		r.Transport.Reset(l.peer())
 	}
 	return nil

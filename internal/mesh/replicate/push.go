@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
-	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
@@ -23,49 +23,54 @@ const (
 	longestRest   = 20 * time.Millisecond
 )
 
-// pushEvents sends this process's run. One push is in flight at a time, and the
-// next carries whatever was logged meanwhile.
+// pushEvents sends this process's run. One push is in flight at a time, and the next one carries
+// whatever was logged meanwhile.
 func (l *link) pushEvents(ctx context.Context) {
 	log := &wire.Log{Sled: l.r.Store.Name()}
 	var retry backoff
-	for next := uint64(1); ; {
-		wrote, head := l.r.Store.Wrote(), l.r.Store.OwnHead()
+	next := uint64(1) // the first seq that the member is thought to lack
+	for ctx.Err() == nil {
+		wrote := l.r.Store.Wrote()
+		head := l.r.Store.OwnHead()
 		if next > head.Seq {
 			select {
 			case <-wrote:
-				continue
 			case <-ctx.Done():
-				return
 			}
+			continue
 		}
-		changed, start := l.r.Changed(), time.Now()
+		healthChanged, start := l.r.Changed(), time.Now()
 		pushed, first, err := l.pushSegment(ctx, log, head.Run, next)
 		if err == nil {
-			l.mu.Lock()
-			l.acked = crdt.Pos{Run: head.Run, Seq: pushed.GetHead()}
-			l.mu.Unlock()
-			l.r.copied.Fire()
-			if next = pushed.GetHead() + 1; next > first {
-				if retry = 0; next > head.Seq {
-					rest := min(restPerMember*time.Duration(len(*l.r.links.Load())), longestRest)
-					sleep(ctx, rest-time.Since(start), l.hurry)
-				}
-				continue
+			l.noteAcked(crdt.Pos{Run: head.Run, Seq: pushed.GetHead()})
+			next = pushed.GetHead() + 1
+		}
+		if err == nil && next > first { // the member took the events
+			retry = 0
+			if next > head.Seq {
+				rest := min(restPerMember*time.Duration(len(*l.r.links.Load())), longestRest)
+				sleep(ctx, rest-time.Since(start), l.hurry)
 			}
-			if pushed.GetRepairing() {
-				next = head.Seq // until its repair is done, only ask how far it has come
-			}
+			continue
+		}
+		if pushed.GetRepairing() {
+			next = head.Seq // until its repair is done, only ask how far it has come
 		}
 		if !l.is(down) {
-			changed = nil
+			healthChanged = nil
 		}
-		if !sleep(ctx, retry.next(), changed) {
-			return
-		}
+		sleep(ctx, retry.next(), healthChanged)
 	}
 }
 
-// pushSegment also returns the first seq that it sent.
+func (l *link) noteAcked(head crdt.Pos) {
+	l.mu.Lock()
+	l.acked = head
+	l.mu.Unlock()
+	l.r.copied.Fire()
+}
+
+// pushSegment sends a run's events from first on. It also returns the first seq that it sent.
 func (l *link) pushSegment(ctx context.Context, log *wire.Log, run, first uint64) (*wire.Pushed, uint64, error) {
 	if l.is(down) {
 		return nil, 0, errNoAnswer
@@ -74,29 +79,34 @@ func (l *link) pushSegment(ctx context.Context, log *wire.Log, run, first uint64
 	if err != nil {
 		return nil, 0, err
 	}
-	resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: &wire.Push{Segment: seg}}})
-	return resp.GetPushed(), seg.GetFirst(), err
+	pushed, err := l.push(ctx, &wire.Push{Segment: seg})
+	return pushed, seg.GetFirst(), err
+}
+
+func (l *link) push(ctx context.Context, push *wire.Push) (*wire.Pushed, error) {
+	resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: push}})
+	return resp.GetPushed(), err
 }
 
 // offer queues an entity that this node has written.
-func (l *link) offer(key store.Key, docChanged bool) {
+func (l *link) offer(key entity.Key, docChanged bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if _, queued := l.dirty[key]; l.health == down || !queued && len(l.dirty) >= maxKeys {
 		return
 	}
 	if l.dirty == nil {
-		l.dirty = map[store.Key]bool{}
+		l.dirty = map[entity.Key]bool{}
 	}
 	l.dirty[key] = l.dirty[key] || docChanged
-	poke(l.dirtied)
+	signal(l.pushDue)
 }
 
 // pushEntities sends the queued entities. What fails is left to the member's repair.
 func (l *link) pushEntities(ctx context.Context) {
 	for {
 		select {
-		case <-l.dirtied:
+		case <-l.pushDue:
 		case <-ctx.Done():
 			return
 		}
@@ -113,17 +123,21 @@ func (l *link) pushDirty(ctx context.Context) error {
 	dirty := l.dirty
 	l.dirty = nil
 	l.mu.Unlock()
-	push, size, left := &wire.Push{}, 0, len(dirty)
+	push := &wire.Push{}
+	size := 0
+	left := len(dirty)
 	for key, withDoc := range dirty {
-		entity, err := l.r.Store.Export(key, withDoc)
+		exported, err := l.r.Store.Export(key, withDoc)
 		if err != nil {
 			return err
 		}
-		push.Entities, size, left = append(push.Entities, entity), size+proto.Size(entity), left-1
+		push.Entities = append(push.Entities, exported)
+		size += proto.Size(exported)
+		left--
 		if size < 4*minBatch && left > 0 {
 			continue
 		}
-		if _, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: push}}); err != nil {
+		if _, err := l.push(ctx, push); err != nil {
 			return err
 		}
 		push, size = &wire.Push{}, 0
@@ -140,9 +154,9 @@ func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int
 			if l.holds(tips) {
 				copies++
 			} else if !asked && l.willPush(tips) {
-				poke(l.hurry)
+				signal(l.hurry)
 			} else if !asked {
-				l.repairSoon()
+				l.helloSoon()
 			}
 		}
 		if copies >= n {
@@ -158,6 +172,7 @@ func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int
 	}
 }
 
+// willPush reports whether pushes alone will bring the member these events.
 func (l *link) willPush(tips []crdt.Pos) bool {
 	return len(tips) == 1 && tips[0].Run == l.r.Store.OwnHead().Run
 }

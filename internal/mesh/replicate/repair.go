@@ -4,25 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sledmesh/sledmesh/crdt"
-	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
-
-// groupSize is how many buckets share a digest in the first step of a comparison.
-const groupSize = 64
 
 func (l *link) repairLoop(ctx context.Context) {
 	for {
 		select {
-		case <-l.repair:
+		case <-l.repairDue:
 		case <-ctx.Done():
 			return
 		}
@@ -45,7 +40,8 @@ func (l *link) setProblem(err error) {
 	if l.health != up || l.problem == problem {
 		return
 	}
-	if l.problem = problem; err != nil {
+	l.problem = problem
+	if err != nil {
 		l.r.Logger.Error("repair failed", "sled", l.member.Name, "error", err)
 	}
 }
@@ -54,7 +50,8 @@ func (l *link) setProblem(err error) {
 // in one log or entity does not stop the others.
 func (l *link) pull(ctx context.Context) error {
 	l.mu.Lock()
-	missing, digest := slices.Clone(l.wanted), l.report.entities
+	missing := slices.Clone(l.wanted)
+	digest := l.report.entities
 	l.report.entities = 0 // a comparison needs a new hello
 	l.mu.Unlock()
 
@@ -80,11 +77,11 @@ func (l *link) pull(ctx context.Context) error {
 }
 
 func (l *link) pullSled(ctx context.Context, sled string, tip crdt.Pos) error {
-	done, err := l.r.takeTurn(ctx, sled)
+	unlock, err := l.r.lockPull(ctx, sled)
 	if err != nil {
 		return err
 	}
-	defer done()
+	defer unlock()
 	return l.pullLog(ctx, &wire.Log{Sled: sled}, tip)
 }
 
@@ -105,22 +102,23 @@ func (l *link) pullLog(ctx context.Context, log *wire.Log, tip crdt.Pos) error {
 		if seg == nil {
 			return err
 		}
-		parent := store.FromTip(seg.GetParent())
+		parent := wire.FromTip(seg.GetParent())
 		if parent.Seq >= tip.Seq {
-			return l.r.count(fmt.Errorf("%w run %016x: it starts after its end", store.ErrMalformed, tip.Run))
+			return l.r.countRefused(fmt.Errorf("%w run %016x: it starts after its end", wire.ErrMalformed, tip.Run))
 		}
-		missing, tip = append(missing, crdt.Span{Run: tip.Run, First: parent.Seq + 1, Last: tip.Seq}), parent
+		missing = append(missing, crdt.Span{Run: tip.Run, First: parent.Seq + 1, Last: tip.Seq})
+		tip = parent
 	}
 	for _, span := range slices.Backward(missing) {
 		for span.First <= span.Last {
 			seg, err := l.fetch(ctx, log, span.Run, span.First)
 			if len(seg.GetRecords()) == 0 {
-				return err // or it has lost them since its hello
+				return err // err is nil if the member has lost them since its hello
 			}
 			seg.Log = log
 			head, err := l.r.Store.Put(ctx, seg)
 			if err != nil || head < span.First {
-				return l.r.count(err)
+				return l.r.countRefused(err)
 			}
 			span.First = head + 1
 		}
@@ -137,134 +135,49 @@ func (l *link) fetch(ctx context.Context, log *wire.Log, run, first uint64) (*wi
 	return resp.GetSegment(), err
 }
 
-func groupDigests(buckets *[store.Buckets]uint64) []uint64 {
-	groups := make([]uint64, store.Buckets/groupSize)
-	for i, digest := range buckets {
-		groups[i/groupSize] ^= digest
-	}
-	return groups
-}
-
-// pullEntities narrows the difference down from groups to buckets to keys, and merges those.
-func (l *link) pullEntities(ctx context.Context) error {
-	done, err := l.r.takeTurn(ctx, "")
-	if err != nil {
-		return err
-	}
-	defer done()
-	if l.is(down) {
-		return errNoAnswer
-	}
-	ours := l.r.Store.Digests()
-	resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Compare{Compare: &wire.Compare{Groups: groupDigests(ours)}}})
-	if err != nil {
-		return err
-	}
-	var buckets []uint32
-	for _, b := range resp.GetBuckets() {
-		if b.GetIndex() < store.Buckets && ours[b.GetIndex()] != b.GetDigest() {
-			buckets = append(buckets, b.GetIndex())
-		}
-	}
-	var refused error
-	for len(buckets) > 0 {
-		resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_List{List: &wire.List{Buckets: buckets}}})
-		if err != nil {
-			return err
-		}
-		n := answered(resp, len(buckets))
-		keys, err := l.differing(buckets[:n], resp.GetEntities())
-		if err == nil {
-			err = l.pullKeys(ctx, keys)
-		}
-		if err != nil && !errors.Is(err, store.ErrMalformed) {
-			return err
-		}
-		buckets, refused = buckets[n:], errors.Join(refused, err)
-	}
-	return refused
-}
-
-func answered(resp *wire.ExchangeResponse, asked int) int {
-	return min(max(int(resp.GetAnswered()), 1), asked)
-}
-
-// differing returns the keys of those of theirs that this replica does not hold just so.
-func (l *link) differing(buckets []uint32, theirs []*wire.Entity) ([]string, error) {
-	hashes := make(map[string]uint64, len(theirs))
-	for _, e := range theirs {
-		hashes[e.GetKey()] = e.GetHash()
-	}
-	for _, bucket := range buckets {
-		ours, err := l.r.Store.Hashes(bucket)
-		if err != nil {
-			return nil, err
-		}
-		for _, e := range ours {
-			if hashes[e.GetKey()] == e.GetHash() {
-				delete(hashes, e.GetKey())
-			}
-		}
-	}
-	return slices.Sorted(maps.Keys(hashes)), nil
-}
-
 // pullKeys merges the member's copies of some entities, transcripts included.
 func (l *link) pullKeys(ctx context.Context, keys []string) error {
 	var refused error
 	for len(keys) > 0 {
-		resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Get{Get: &wire.Get{Keys: keys[:min(len(keys), 1024)]}}})
+		get := &wire.Get{Keys: keys[:min(len(keys), 1024)]}
+		resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Get{Get: get}})
 		if err != nil {
 			return err
 		}
 		err = l.r.merge(ctx, resp.GetEntities())
 		for _, e := range resp.GetEntities() {
-			for _, tip := range e.GetSession().GetTranscriptHeads() {
-				if key, keyErr := store.CheckKey(e.GetKey()); keyErr == nil {
-					err = errors.Join(err, l.pullLog(ctx, &wire.Log{Session: key.ID(), Generation: e.GetSession().GetGeneration()}, store.FromTip(tip)))
-				}
-			}
+			err = errors.Join(err, l.pullBranches(ctx, e))
 		}
-		if err != nil && !errors.Is(err, store.ErrMalformed) {
+		if err != nil && !errors.Is(err, wire.ErrMalformed) {
 			return err
 		}
-		keys, refused = keys[answered(resp, len(keys)):], errors.Join(refused, err)
+		keys = keys[answered(resp, len(keys)):]
+		refused = errors.Join(refused, err)
 	}
 	return refused
 }
 
-func (l *link) pullTranscript(ctx context.Context, key store.Key) error {
-	return l.pullKeys(ctx, []string{string(key)})
+// pullBranches fetches every branch of the transcript that the member's copy of a session lists.
+func (l *link) pullBranches(ctx context.Context, session *wire.Entity) (err error) {
+	key, keyErr := entity.ParseKey(session.GetKey())
+	if keyErr != nil {
+		return nil // the merge has reported it
+	}
+	log := &wire.Log{Session: key.ID(), Generation: session.GetSession().GetGeneration()}
+	for _, tip := range session.GetSession().GetTranscriptHeads() {
+		err = errors.Join(err, l.pullLog(ctx, log, wire.FromTip(tip)))
+	}
+	return err
 }
 
-// merge imports entities side by side, so that they share syncs. One that is
-// refused does not stop the others.
-func (r *Replicator) merge(ctx context.Context, entities []*wire.Entity) error {
-	var slow []*wire.Entity
-	for part := range slices.Chunk(entities, 256) {
-		left, err := r.Store.ImportFree(part)
-		if err != nil {
-			return err
-		}
-		slow = append(slow, left...)
-	}
-	var group errgroup.Group
-	group.SetLimit(128)
-	for _, e := range slow {
-		group.Go(func() error {
-			if e.GetKey() == rosterKey {
-				return r.count(r.Roster.Merge(e.GetDoc()))
-			}
-			return r.count(r.Store.Import(ctx, e))
-		})
-	}
-	return group.Wait()
+func (l *link) pullTranscript(ctx context.Context, key entity.Key) error {
+	return l.pullKeys(ctx, []string{string(key)})
 }
 
 // PullTranscript fetches a session's transcript from the members that are up,
 // starting with the one named, until this replica holds its longest known branch.
 func (r *Replicator) PullTranscript(ctx context.Context, session, first string) {
-	key := store.SessionKey(session)
+	key := entity.SessionKey(session)
 	for _, l := range append([]*link{r.linkNamed(first)}, r.allLinks()...) {
 		st, err := r.Store.Peek(key)
 		if err != nil || r.holdsTranscript(key, st.Generation, st.TranscriptTip) {
@@ -279,10 +192,11 @@ func (r *Replicator) PullTranscript(ctx context.Context, session, first string) 
 	}
 }
 
-func (r *Replicator) holdsTranscript(key store.Key, generation uint64, tip crdt.Pos) bool {
+func (r *Replicator) holdsTranscript(key entity.Key, generation uint64, tip crdt.Pos) bool {
 	if tip == (crdt.Pos{}) {
 		return true
 	}
-	run, _, _ := r.Store.Run(&wire.Log{Session: key.ID(), Generation: generation}, tip.Run) // unreadable is not held
+	// A run that cannot be read counts as missing.
+	run, _, _ := r.Store.Run(&wire.Log{Session: key.ID(), Generation: generation}, tip.Run)
 	return run.Head >= tip.Seq
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -90,7 +91,8 @@ func New(opts Options) *Replicator {
 		Name: "sledmesh_peer_records_refused_total", Help: "Malformed records and documents that peers sent.",
 	})
 	r.repairs = promauto.With(opts.Metrics).NewHistogram(prometheus.HistogramOpts{
-		Name: "sledmesh_peer_repair_seconds", Help: "Time for one round of fetching what a member has and this node lacks.",
+		Name:    "sledmesh_peer_repair_seconds",
+		Help:    "Time for one round of fetching what a member has and this node lacks.",
 		Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
 	})
 	return r
@@ -99,7 +101,7 @@ func New(opts Options) *Replicator {
 // Start opens a link to each member, and keeps doing so as the roster changes.
 func (r *Replicator) Start(handlers Handlers) {
 	r.handlers = handlers
-	r.Store.OnWrite(func(key store.Key, docChanged bool) {
+	r.Store.OnWrite(func(key entity.Key, docChanged bool) {
 		for _, l := range *r.links.Load() {
 			l.offer(key, docChanged)
 		}
@@ -115,11 +117,11 @@ func (r *Replicator) Start(handlers Handlers) {
 			}
 			changed = r.Roster.Changed()
 			for _, l := range r.followRoster() {
-				l.repairSoon() // which spreads the roster
+				l.helloSoon() // which spreads the roster
 			}
 		}
 	})
-	r.spawn(r.trySeeds)
+	r.spawn(r.seedLoop)
 }
 
 // Close stops every link, and waits for them.
@@ -147,7 +149,8 @@ func (r *Replicator) followRoster() map[string]*link {
 		return old
 	}
 	for _, m := range r.Roster.View().Peers() {
-		if links[m.ID] = old[m.ID]; links[m.ID] == nil {
+		links[m.ID] = old[m.ID]
+		if links[m.ID] == nil {
 			links[m.ID] = r.openLink(m)
 		}
 		links[m.ID].setMember(m)
@@ -188,18 +191,18 @@ func (r *Replicator) eachLink(f func(*link)) {
 	wg.Wait()
 }
 
-// takeTurn keeps two links from pulling the same thing.
-func (r *Replicator) takeTurn(ctx context.Context, what string) (done func(), err error) {
-	turn := r.turn(what)
+// lockPull keeps two links from pulling the same thing.
+func (r *Replicator) lockPull(ctx context.Context, what string) (unlock func(), err error) {
+	lock := r.pullLock(what)
 	select {
-	case turn <- struct{}{}:
-		return func() { <-turn }, nil
+	case lock <- struct{}{}:
+		return func() { <-lock }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
-func (r *Replicator) turn(what string) chan struct{} {
+func (r *Replicator) pullLock(what string) chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.pulls[what] == nil {
@@ -208,9 +211,9 @@ func (r *Replicator) turn(what string) chan struct{} {
 	return r.pulls[what]
 }
 
-// count notes a peer's malformed record, and returns err.
-func (r *Replicator) count(err error) error {
-	if errors.Is(err, store.ErrMalformed) {
+// countRefused counts a peer's malformed record, and returns err.
+func (r *Replicator) countRefused(err error) error {
+	if errors.Is(err, wire.ErrMalformed) {
 		r.refused.Inc()
 	}
 	return err
@@ -228,8 +231,8 @@ func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
 	return ctx.Err() == nil
 }
 
-// poke fills a channel of capacity 1.
-func poke(ch chan struct{}) {
+// signal wakes the reader of a channel of capacity 1, without waiting for it.
+func signal(ch chan struct{}) {
 	select {
 	case ch <- struct{}{}:
 	default:

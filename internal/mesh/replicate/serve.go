@@ -11,14 +11,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
-	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// Admit fails, with UNAUTHENTICATED, unless key is an active member's. If it is
-// retired, the error's field names its adoption, and so the member finds out.
+// Admit fails with UNAUTHENTICATED unless key is an active member's. A retired member learns
+// from the error that it is retired.
 func (r *Replicator) Admit(key ed25519.PublicKey) error {
 	_, err := r.admit(key)
 	return err
@@ -28,7 +28,13 @@ func (r *Replicator) admit(key ed25519.PublicKey) (*link, error) {
 	v := r.Roster.View()
 	m, known := v.WithKey(key)
 	if known && !m.Active() {
-		return nil, &fault.Error{Code: codes.Unauthenticated, Field: m.ID, Message: fmt.Sprintf("sled %q is retired", m.Name)}
+		return nil, &fault.Error{
+			Code:     codes.Unauthenticated,
+			Message:  fmt.Sprintf("sled %q is retired", m.Name),
+			Reason:   fault.Retired,
+			Metadata: map[string]string{"adoption": m.ID},
+			Field:    m.ID, // where the first release looks for the adoption
+		}
 	}
 	if known {
 		if l := r.linkTo(m); l != nil {
@@ -40,10 +46,7 @@ func (r *Replicator) admit(key ed25519.PublicKey) (*link, error) {
 
 // Refusal is the response that carries err.
 func (r *Replicator) Refusal(err error) *wire.ExchangeResponse {
-	refusal := fault.ToProto(err)
-	refusal.Message = string([]rune(refusal.GetMessage())) // valid UTF-8, whatever a peer's bytes put in it
-	raw, _ := proto.Marshal(refusal)
-	return &wire.ExchangeResponse{Instance: r.instance, Error: raw}
+	return &wire.ExchangeResponse{Instance: r.instance, Error: wire.Encode(fault.ToProto(err))}
 }
 
 // Serve answers one call from the node that has proved to hold key. The response must not be changed.
@@ -52,11 +55,32 @@ func (r *Replicator) Serve(ctx context.Context, key ed25519.PublicKey, req *wire
 	if err != nil {
 		return r.Refusal(err)
 	}
-	l.heard(req.GetInstance())
-	if l.is(down) {
-		l.repairSoon()
+	l.noteContact(req.GetInstance())
+	if req.GetHello() != nil {
+		l.noteFeatures(req.GetHello())
 	}
-	resp := &wire.ExchangeResponse{Instance: r.instance}
+	if err := l.checkFeatures(); err != nil {
+		// With this code even the first release counts the link as down, and shows the message.
+		return r.Refusal(fault.New(codes.Unauthenticated, "%v", err))
+	}
+	if l.is(down) {
+		l.helloSoon()
+	}
+	if err := r.followFormat(req.GetUsesFeatures()); err != nil {
+		return r.Refusal(err)
+	}
+	resp, err := l.serve(ctx, req)
+	if err != nil {
+		return r.Refusal(err)
+	}
+	resp.Instance = r.instance
+	resp.UsesFeatures = r.Store.FormatRaised()
+	return resp
+}
+
+func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire.ExchangeResponse, err error) {
+	r := l.r
+	resp = &wire.ExchangeResponse{}
 	switch call := req.GetCall().(type) {
 	case *wire.ExchangeRequest_Hello:
 		resp.Hello = l.serveHello(call.Hello)
@@ -64,7 +88,8 @@ func (r *Replicator) Serve(ctx context.Context, key ed25519.PublicKey, req *wire
 		resp.Pushed, err = l.servePush(ctx, call.Push)
 	case *wire.ExchangeRequest_Fetch:
 		f := call.Fetch
-		resp.Segment, err = r.Store.Fetch(f.GetLog(), f.GetRun(), f.GetFirst(), int(min(max(f.GetMaxBytes(), minBatch), maxBatch)))
+		size := min(max(f.GetMaxBytes(), minBatch), maxBatch)
+		resp.Segment, err = r.Store.Fetch(f.GetLog(), f.GetRun(), f.GetFirst(), int(size))
 	case *wire.ExchangeRequest_Compare:
 		resp.Buckets = r.serveCompare(call.Compare.GetGroups())
 	case *wire.ExchangeRequest_List:
@@ -74,19 +99,17 @@ func (r *Replicator) Serve(ctx context.Context, key ed25519.PublicKey, req *wire
 	case *wire.ExchangeRequest_HandOver:
 		var session *wire.Entity
 		session, err = r.handlers.HandOver(ctx, l.peer().Name, call.HandOver.GetSession())
-		resp.Entities, err = []*wire.Entity{session}, r.count(err)
+		resp.Entities = []*wire.Entity{session}
+		err = r.countRefused(err)
 	case *wire.ExchangeRequest_Append:
 		resp.Appended, err = r.serveAppend(ctx, call.Append, time.Duration(req.GetTimeoutNanos()))
-		poke(l.hurry) // the member waits for the events before it answers its caller
+		signal(l.hurry) // the member waits for the events before it answers its caller
 	case *wire.ExchangeRequest_CatchUp:
 		err = l.catchUp(ctx)
 	default:
 		err = fault.New(codes.Unimplemented, "%q does not know this call: upgrade it", r.Store.Name())
 	}
-	if err != nil {
-		return r.Refusal(err)
-	}
-	return resp
+	return resp, err
 }
 
 func (l *link) servePush(ctx context.Context, push *wire.Push) (*wire.Pushed, error) {
@@ -97,11 +120,11 @@ func (l *link) servePush(ctx context.Context, push *wire.Push) (*wire.Pushed, er
 		switch {
 		case errors.Is(err, crdt.ErrNoParent):
 			pushed.Repairing = true
-			l.repairSoon()
+			l.helloSoon()
 		case err != nil:
-			return nil, r.count(err)
+			return nil, r.countRefused(err)
 		case pushed.GetHead() < seg.GetFirst():
-			pushed.Repairing = len(r.turn(seg.GetLog().GetSled())) > 0
+			pushed.Repairing = len(r.pullLock(seg.GetLog().GetSled())) > 0
 		}
 	}
 	if len(push.GetEntities()) == 0 {
@@ -109,36 +132,25 @@ func (l *link) servePush(ctx context.Context, push *wire.Push) (*wire.Pushed, er
 	}
 	err := r.merge(ctx, push.GetEntities())
 	for _, e := range push.GetEntities() {
-		key, keyErr := store.CheckKey(e.GetKey())
-		if keyErr == nil && !r.holdsTranscript(key, e.GetSession().GetGeneration(), store.FromTip(e.GetSession().GetTranscriptTip())) {
+		key, keyErr := entity.ParseKey(e.GetKey())
+		tip := wire.FromTip(e.GetSession().GetTranscriptTip())
+		if keyErr == nil && !r.holdsTranscript(key, e.GetSession().GetGeneration(), tip) {
 			l.wantTranscript(key)
 		}
 	}
 	return pushed, err
 }
 
-func (l *link) wantTranscript(key store.Key) {
+func (l *link) wantTranscript(key entity.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.transcripts == nil {
-		l.transcripts = map[store.Key]bool{}
+		l.transcripts = map[entity.Key]bool{}
 	}
 	if len(l.transcripts) < maxKeys {
 		l.transcripts[key] = true
 	}
-	poke(l.repair)
-}
-
-// serveCompare returns the buckets that are not empty, in the groups that differ.
-func (r *Replicator) serveCompare(theirs []uint64) (differing []*wire.Bucket) {
-	buckets := r.Store.Digests()
-	groups := groupDigests(buckets)
-	for i, digest := range buckets {
-		if g := i / groupSize; digest != 0 && (g >= len(theirs) || theirs[g] != groups[g]) {
-			differing = append(differing, &wire.Bucket{Index: uint32(i), Digest: digest})
-		}
-	}
-	return differing
+	signal(l.repairDue)
 }
 
 // answer fills resp with the entities for as many of asked as fit in a batch.
@@ -153,7 +165,8 @@ func answer[T any](resp *wire.ExchangeResponse, asked []T, find func(T) ([]*wire
 			size += proto.Size(e)
 		}
 		resp.Entities = append(resp.Entities, entities...)
-		if resp.Answered++; size >= 4*minBatch {
+		resp.Answered++
+		if size >= 4*minBatch {
 			break
 		}
 	}
@@ -161,12 +174,12 @@ func answer[T any](resp *wire.ExchangeResponse, asked []T, find func(T) ([]*wire
 }
 
 func (r *Replicator) export(name string) ([]*wire.Entity, error) {
-	key, err := store.CheckKey(name)
+	key, err := entity.ParseKey(name)
 	if err != nil {
-		return nil, r.count(err)
+		return nil, r.countRefused(err)
 	}
-	entity, err := r.Store.Export(key, true)
-	return []*wire.Entity{entity}, err
+	exported, err := r.Store.Export(key, true)
+	return []*wire.Entity{exported}, err
 }
 
 func (r *Replicator) serveAppend(ctx context.Context, raw []byte, timeout time.Duration) ([]byte, error) {
@@ -177,7 +190,7 @@ func (r *Replicator) serveAppend(ctx context.Context, raw []byte, timeout time.D
 	}
 	var req pb.AppendEventsRequest
 	if err := proto.Unmarshal(raw, &req); err != nil {
-		return nil, r.count(fmt.Errorf("%w append: %w", store.ErrMalformed, err))
+		return nil, r.countRefused(fmt.Errorf("%w append: %w", wire.ErrMalformed, err))
 	}
 	req.Sled = "" // never forward it again
 	resp, err := r.handlers.Append(ctx, &req)
@@ -192,6 +205,7 @@ func (l *link) catchUp(ctx context.Context) error {
 	if _, err := l.hello(ctx); err != nil {
 		return err
 	}
-	// The repair loop may have taken this hello's turn to compare, and not be done.
+	// pull would skip the entities if the repair loop has already begun on this hello. That may not
+	// be done yet, so compare them here in any case.
 	return errors.Join(l.pullEntities(ctx), l.pull(ctx))
 }

@@ -36,7 +36,7 @@ func (r *Replicator) Refresh(ctx context.Context) {
 			return
 		}
 		if _, err := l.hello(ctx); err != nil {
-			l.repairSoon()
+			l.helloSoon()
 		}
 	})
 }
@@ -50,7 +50,13 @@ func (r *Replicator) Status(m roster.Member) PeerStatus {
 	l.mu.Lock()
 	rep := l.report
 	status := PeerStatus{
-		Up: l.health == up, Contact: l.contact, Lag: rep.lag, Skew: rep.skew, Version: rep.version, Problem: cmp.Or(l.problem, l.badRoster), Conflict: l.conflicted(),
+		Up:       l.health == up,
+		Contact:  l.contact,
+		Lag:      rep.lag,
+		Skew:     rep.skew,
+		Version:  rep.version,
+		Problem:  cmp.Or(l.problem, l.badRoster),
+		Conflict: l.conflicted(),
 	}
 	l.mu.Unlock()
 	r.Store.View(func(logs map[string]*crdt.Log) {

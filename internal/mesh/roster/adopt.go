@@ -17,11 +17,16 @@ import (
 func (r *Roster) Application(t Token) (*wire.AdoptRequest, error) {
 	v := r.View()
 	if len(v.Peers()) > 0 && t.Cluster != v.Cluster {
-		return nil, fault.New(codes.FailedPrecondition, "sled %q is already in a cluster, with %s: retire it there first", v.Self.Name, v.ActiveNames())
+		return nil, fault.New(codes.FailedPrecondition,
+			"sled %q is already in a cluster, with %s: retire it there first", v.Self.Name, v.ActiveNames())
 	}
 	req := &wire.AdoptRequest{
-		Secret: t.Secret, Name: v.Self.Name, Gateway: r.opts.Gateway, NeedsTokens: v.NeedsTokens(),
-		Address: signAddress(r.key, v.Self.Name, v.Self.PeerAddress, v.Self.GossipAddress),
+		Secret:        t.Secret,
+		Name:          v.Self.Name,
+		Gateway:       r.opts.Gateway,
+		NeedsTokens:   v.NeedsTokens(),
+		FeaturesInUse: v.FeaturesInUse,
+		Address:       r.ownAddress(v, v.Self.PeerAddress, v.Self.GossipAddress),
 	}
 	if t.Cluster != v.Cluster {
 		req.FormerClusters, req.FormerMembers = v.past()
@@ -35,13 +40,13 @@ func (r *Roster) CheckApplication(key ed25519.PublicKey, req *wire.AdoptRequest)
 	return err
 }
 
-// Adopt admits a key in return for an invite. If a member holds the name, it is
-// retired in the newcomer's favour; the caller has found that member, whose id
-// is replacing, not to be running.
+// Adopt admits a key in return for an invite. replacing is empty, or the id of the member that
+// holds the name. That member is retired, so the caller must have found that it is not running.
 func (r *Roster) Adopt(key ed25519.PublicKey, req *wire.AdoptRequest, replacing string) (*wire.AdoptResponse, error) {
 	var adoption string
 	err := r.Edit(func(v *View, edits Edits) (err error) {
-		if holder, ok := v.Named(req.GetName()); ok && holder.Active() && holder.ID != replacing && !holder.Key.Equal(key) {
+		holder, ok := v.Named(req.GetName())
+		if ok && holder.Active() && holder.ID != replacing && !holder.Key.Equal(key) {
 			return NameTaken(holder)
 		}
 		adoption, err = r.decideAdoption(v, edits, key, req, replacing)
@@ -56,46 +61,47 @@ func (r *Roster) Adopt(key ed25519.PublicKey, req *wire.AdoptRequest, replacing 
 
 // NameTaken is the error for a newcomer with the name of a running member.
 func NameTaken(holder Member) error {
-	return fault.New(codes.AlreadyExists, "the name %q belongs to a running member, at %s: start this node with another --name and a new data directory, or stop that one",
+	return fault.New(codes.AlreadyExists, "the name %q belongs to a running member, at %s: "+
+		"start this node with another --name and a new data directory, or stop that one",
 		holder.Name, holder.PeerAddress)
 }
 
-func (r *Roster) decideAdoption(v *View, edits Edits, key ed25519.PublicKey, req *wire.AdoptRequest, replacing string) (string, error) {
+// decideAdoption checks an application and adds its edits. It returns the id of the adoption.
+func (r *Roster) decideAdoption(
+	v *View, edits Edits, key ed25519.PublicKey, req *wire.AdoptRequest, replacing string,
+) (string, error) {
 	if name, err := scope.SledName(req.GetName()); err != nil || name != req.GetName() {
 		return "", fault.Invalid("name", "%.80q is not a sled name", req.GetName())
 	}
 	if m, ok := v.WithKey(key); ok && m.Active() && m.ID != v.Self.ID {
-		return m.ID, nil // its first reply was lost, or it has lost touch
+		// It is a member already. Its first reply was lost, or it has lost touch.
+		return m.ID, v.CheckFeatures(m.Name, req.GetAddress().GetFeatures())
 	}
-	token, now := Token{Secret: req.GetSecret()}, r.opts.Now()
+	token := Token{Secret: req.GetSecret()}
+	now := r.opts.Now()
 	invite, err := v.invite(token, now)
 	if err != nil {
 		return "", err
 	}
-	if req.GetName() == v.Self.Name {
-		return "", NameTaken(v.Self)
+	if err := v.checkNewcomer(key, req, invite); err != nil {
+		return "", err
 	}
-	if !signedBy(key, req.GetName(), req.GetAddress()) {
-		return "", fault.Invalid("address", "is not signed with the caller's key")
+	if err := edits.useFeatures(v, req.GetFeaturesInUse(), nil); err != nil {
+		return "", err
 	}
-	if req.GetNeedsTokens() && !v.NeedsTokens() {
-		return "", fault.New(codes.FailedPrecondition, "sled %q asks its callers for tokens, and would stop in a cluster that has none: run `sledctl token create --role admin` on %q first", req.GetName(), v.Self.Name)
-	}
-	var rank uint64
-	for _, m := range v.Members {
-		rank = max(rank, m.Rank)
-		same := m.Key.Equal(key) || m.Name == req.GetName() && !m.Retirement.GetReplaced()
-		if same && m.Retirement.GetNumber() > invite.GetRetirements() {
-			return "", fault.New(codes.PermissionDenied, "sled %q was retired after this invite was made: get a new one with `sledctl invite`", m.Name)
-		}
-	}
+
 	invite.Used++
 	edits[fieldInvite+token.ID()] = invite
 	if replacing != "" {
 		edits.retire(v, req.GetName(), true)
 	}
 	id := edits.adopt(&wire.Adoption{
-		Name: req.GetName(), Key: key, Gateway: req.GetGateway(), Rank: rank + 1, Inviter: v.Self.Name, UnixNanos: now.UnixNano(),
+		Name:      req.GetName(),
+		Key:       key,
+		Gateway:   req.GetGateway(),
+		Rank:      v.Members[len(v.Members)-1].Rank + 1,
+		Inviter:   v.Self.Name,
+		UnixNanos: now.UnixNano(),
 	})
 	edits[fieldAddress+id] = req.GetAddress()
 	for _, cluster := range req.GetFormerClusters() {
@@ -105,6 +111,30 @@ func (r *Roster) decideAdoption(v *View, edits Edits, key ed25519.PublicKey, req
 		edits[fieldFormer+name] = &emptypb.Empty{}
 	}
 	return id, nil
+}
+
+// checkNewcomer fails unless the holder of a valid invite may become a member.
+func (v *View) checkNewcomer(key ed25519.PublicKey, req *wire.AdoptRequest, invite *wire.Invite) error {
+	name := req.GetName()
+	if name == v.Self.Name {
+		return NameTaken(v.Self)
+	}
+	if !signedBy(key, name, req.GetAddress()) {
+		return fault.Invalid("address", "is not signed with the caller's key")
+	}
+	if req.GetNeedsTokens() && !v.NeedsTokens() {
+		return fault.New(codes.FailedPrecondition,
+			"sled %q asks its callers for tokens, and would stop in a cluster that has none: "+
+				"run `sledctl token create --role admin` on %q first", name, v.Self.Name)
+	}
+	for _, m := range v.Members {
+		sameSled := m.Key.Equal(key) || m.Name == name && !m.Retirement.GetReplaced()
+		if sameSled && m.Retirement.GetNumber() > invite.GetRetirements() {
+			return fault.New(codes.PermissionDenied,
+				"sled %q was retired after this invite was made: get a new one with `sledctl invite`", m.Name)
+		}
+	}
+	return v.CheckFeatures(name, req.GetAddress().GetFeatures())
 }
 
 // Enter makes this node a member of the cluster that adopted it. That cluster's
@@ -121,6 +151,7 @@ func (r *Roster) Enter(resp *wire.AdoptResponse) error {
 		return err
 	}
 	id := proto.CloneOf(r.id)
-	id.Cluster, id.Adoption = resp.GetCluster(), resp.GetAdoption()
+	id.Cluster = resp.GetCluster()
+	id.Adoption = resp.GetAdoption()
 	return r.install(id, doc)
 }

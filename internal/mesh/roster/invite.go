@@ -61,7 +61,12 @@ func ParseToken(text string) (Token, error) {
 	if !ok || err != nil || end <= secretEnd || crc32.ChecksumIEEE(b[:end]) != binary.BigEndian.Uint32(b[end:]) {
 		return Token{}, errToken
 	}
-	t := Token{Cluster: binary.BigEndian.Uint64(b), Key: b[8:keyEnd], Secret: b[keyEnd:secretEnd], Address: string(b[secretEnd:end])}
+	t := Token{
+		Cluster: binary.BigEndian.Uint64(b),
+		Key:     b[8:keyEnd],
+		Secret:  b[keyEnd:secretEnd],
+		Address: string(b[secretEnd:end]),
+	}
 	if _, _, err := net.SplitHostPort(t.Address); err != nil {
 		return Token{}, errToken
 	}
@@ -77,13 +82,20 @@ func (r *Roster) Invite(ttl time.Duration, uses uint32) (t Token, expires time.T
 	expires = now.Add(ttl + time.Second - 1).Truncate(time.Second)
 	err = r.Edit(func(v *View, edits Edits) error {
 		for id := range v.Doc.Fields(fieldInvite) {
-			if old := (&wire.Invite{}); v.read(fieldInvite+id, old) && old.GetInviter() == v.Self.Name && old.GetExpireUnix() < now.Add(-24*time.Hour).Unix() {
-				edits[fieldInvite+id], edits[fieldRevoked+id] = nil, nil
+			old := &wire.Invite{}
+			own := v.read(fieldInvite+id, old) && old.GetInviter() == v.Self.Name
+			if own && old.GetExpireUnix() < now.Add(-24*time.Hour).Unix() {
+				edits[fieldInvite+id] = nil
+				edits[fieldRevoked+id] = nil
 			}
 		}
 		t = Token{Cluster: v.Cluster, Key: v.Self.Key, Secret: random(secretSize), Address: v.Self.PeerAddress}
 		edits[fieldInvite+t.ID()] = &wire.Invite{
-			SecretHash: t.hash(), Inviter: v.Self.Name, ExpireUnix: expires.Unix(), Uses: uses, Retirements: v.retirements,
+			SecretHash:  t.hash(),
+			Inviter:     v.Self.Name,
+			ExpireUnix:  expires.Unix(),
+			Uses:        uses,
+			Retirements: v.retirements,
 		}
 		return v.CheckActive()
 	})
@@ -102,7 +114,8 @@ func (v *View) invite(t Token, now time.Time) (*wire.Invite, error) {
 		return nil, fault.New(codes.PermissionDenied, "the invite %s: get a new one with `sledctl invite`", why)
 	}
 	invite := &wire.Invite{}
-	if !v.read(fieldInvite+t.ID(), invite) || subtle.ConstantTimeCompare(invite.GetSecretHash(), t.hash()) != 1 || invite.GetInviter() != v.Self.Name {
+	known := v.read(fieldInvite+t.ID(), invite) && subtle.ConstantTimeCompare(invite.GetSecretHash(), t.hash()) == 1
+	if !known || invite.GetInviter() != v.Self.Name {
 		return refuse("is not known to " + v.Self.Name)
 	}
 	if err := v.CheckActive(); err != nil {
@@ -147,7 +160,7 @@ func (v *View) inviteState(id string, invite *wire.Invite, now time.Time) Invite
 	return InviteOpen
 }
 
-// InviteInfo is all of an invite that is no secret.
+// InviteInfo describes an invite, without its secret.
 type InviteInfo struct {
 	ID, Inviter string
 	State       InviteState
@@ -159,22 +172,29 @@ type InviteInfo struct {
 func (v *View) Invites(now time.Time) (invites []InviteInfo) {
 	for id := range v.Doc.Fields(fieldInvite) {
 		if in := (&wire.Invite{}); v.read(fieldInvite+id, in) {
-			invites = append(invites, InviteInfo{id, in.GetInviter(), v.inviteState(id, in, now), in.GetUses(), in.GetUsed(), time.Unix(in.GetExpireUnix(), 0)})
+			invites = append(invites, InviteInfo{
+				ID:      id,
+				Inviter: in.GetInviter(),
+				State:   v.inviteState(id, in, now),
+				Uses:    in.GetUses(),
+				Used:    in.GetUsed(),
+				Expires: time.Unix(in.GetExpireUnix(), 0),
+			})
 		}
 	}
 	slices.SortStableFunc(invites, func(a, b InviteInfo) int { return a.Expires.Compare(b.Expires) })
 	return invites
 }
 
-// RevokeInvite voids an invite of any member, and returns its id. Its errors
-// do not repeat which, in case that is the secret.
+// RevokeInvite cancels an invite of any member, and returns its id. Its errors never quote the
+// argument, in case someone passed the secret by mistake.
 func (r *Roster) RevokeInvite(which string) (id string, err error) {
 	id = strings.TrimSpace(which)
 	return id, r.Edit(func(v *View, edits Edits) error {
 		if _, ok := v.Doc.Get(fieldInvite + id); !ok {
 			return fault.New(codes.NotFound, "no invite has that id; `sledctl invite list` shows them")
 		}
-		// A field of its own, or the inviter's count of a concurrent use could win over it.
+		// This has a field of its own, so that a concurrent use of the invite cannot overwrite it.
 		edits[fieldRevoked+id] = &emptypb.Empty{}
 		return v.CheckActive()
 	})

@@ -18,16 +18,26 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/feature"
 	"github.com/sledmesh/sledmesh/internal/platform/wake"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
+// Store is where the roster is kept.
+type Store interface {
+	Name() string
+	Membership() (*wire.Identity, crdt.Doc, error)
+	SaveMembership(*wire.Identity, crdt.Doc) error
+	RaiseFormat() error
+}
+
 // Options configures Open.
 type Options struct {
-	Store   *store.Store
+	Store   Store
 	Gateway bool
+	// Features are those that this node supports.
+	Features []feature.Name
 	// Now is the wall clock, which dates adoptions and expires invites.
 	Now    func() time.Time
 	Logger *slog.Logger
@@ -58,15 +68,24 @@ func Open(opts Options) (*Roster, error) {
 	if id != nil {
 		r.key = ed25519.NewKeyFromSeed(id.GetSeed())
 		r.view.Store(newView(id, doc))
-		return r, nil
+		return r, r.View().CheckFeatures(id.GetName(), opts.Features)
 	}
-	id = &wire.Identity{Name: opts.Store.Name(), Seed: random(ed25519.SeedSize), Cluster: binary.BigEndian.Uint64(random(8))}
+	id = &wire.Identity{
+		Name:    opts.Store.Name(),
+		Seed:    random(ed25519.SeedSize),
+		Cluster: binary.BigEndian.Uint64(random(8)),
+	}
 	r.key = ed25519.NewKeyFromSeed(id.GetSeed())
 	edits := Edits{fieldGossipKey: &wire.GossipKey{Key: random(32)}}
 	id.Adoption = edits.adopt(&wire.Adoption{
-		Name: id.GetName(), Key: r.key.Public().(ed25519.PublicKey), Gateway: opts.Gateway, Rank: 1, UnixNanos: opts.Now().UnixNano(),
+		Name:      id.GetName(),
+		Key:       r.key.Public().(ed25519.PublicKey),
+		Gateway:   opts.Gateway,
+		Rank:      1,
+		UnixNanos: opts.Now().UnixNano(),
 	})
-	if doc, err = edits.apply(doc); err != nil {
+	doc, err = edits.apply(doc)
+	if err != nil {
 		return nil, err
 	}
 	return r, r.install(id, doc)
@@ -78,13 +97,8 @@ func random(n int) []byte {
 	return b
 }
 
-func encode(m proto.Message) []byte {
-	b, _ := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte{}, m) // its text has been checked
-	return b
-}
-
 func (e Edits) adopt(a *wire.Adoption) (id string) {
-	id = shortHash(encode(a))
+	id = shortHash(wire.Encode(a))
 	e[fieldMember+id] = a
 	return id
 }
@@ -92,8 +106,9 @@ func (e Edits) adopt(a *wire.Adoption) (id string) {
 func (e Edits) apply(doc crdt.Doc) (crdt.Doc, error) {
 	fields := make(map[string][]byte, len(e))
 	for field, m := range e {
-		if fields[field] = nil; m != nil {
-			fields[field] = encode(m)
+		fields[field] = nil
+		if m != nil {
+			fields[field] = wire.Encode(m)
 		}
 	}
 	return doc.Set(fields)
@@ -123,7 +138,7 @@ func (r *Roster) Edit(decide func(*View, Edits) error) error {
 	return r.install(r.id, doc)
 }
 
-// Merge takes in a member's copy. The error for one that is refused wraps store.ErrMalformed.
+// Merge takes in a member's copy. The error for one that is refused wraps wire.ErrMalformed.
 func (r *Roster) Merge(encoded []byte) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -133,12 +148,14 @@ func (r *Roster) Merge(encoded []byte) error {
 	}
 	v := newView(r.id, doc)
 	if err := v.verify(r.View()); err != nil {
-		return fmt.Errorf("%w roster: %w; retire the member that sent it", store.ErrMalformed, err)
+		return fmt.Errorf("%w roster: %w; retire the member that sent it", wire.ErrMalformed, err)
 	}
-	// Two retirements on different nodes each made a gossip key, and each key
-	// reached the member that the other retired. One node makes a third.
+	// If two nodes each retired a member at once, each made a new gossip key, and each key reached
+	// the member that the other retired. The first home then makes a third.
 	if v.gossipKey.GetRetirements() < v.retirements && v.FirstHome() == v.Self.Name {
-		if doc, err = (Edits{fieldGossipKey: &wire.GossipKey{Key: random(32), Retirements: v.retirements}}).apply(doc); err != nil {
+		newKey := Edits{fieldGossipKey: &wire.GossipKey{Key: random(32), Retirements: v.retirements}}
+		doc, err = newKey.apply(doc)
+		if err != nil {
 			return err
 		}
 	}
@@ -151,18 +168,24 @@ func mergeEncoded(doc crdt.Doc, encoded []byte) (crdt.Doc, error) {
 		doc, err = doc.Merge(other)
 	}
 	if err != nil {
-		return doc, fmt.Errorf("%w roster: %w", store.ErrMalformed, err)
+		return doc, fmt.Errorf("%w roster: %w", wire.ErrMalformed, err)
 	}
 	return doc, nil
 }
 
+// install saves a roster, and then makes it the current view.
 func (r *Roster) install(id *wire.Identity, doc crdt.Doc) error {
 	old, next := r.View(), newView(id, doc)
 	if old != nil && old.Hash == next.Hash && old.Self.ID == next.Self.ID {
 		return nil
 	}
 	if !next.Self.Key.Equal(r.key.Public()) {
-		return fmt.Errorf("%w roster: it lacks this node's key", store.ErrMalformed)
+		return fmt.Errorf("%w roster: it lacks this node's key", wire.ErrMalformed)
+	}
+	if len(next.FeaturesInUse) > 0 {
+		if err := r.opts.Store.RaiseFormat(); err != nil {
+			return err
+		}
 	}
 	if err := r.opts.Store.SaveMembership(id, doc); err != nil {
 		return err
@@ -171,21 +194,23 @@ func (r *Roster) install(id *wire.Identity, doc crdt.Doc) error {
 	r.view.Store(next)
 	r.changed.Fire()
 	if old != nil && old.Cluster == next.Cluster {
-		r.report(old, next)
+		r.logChanges(old, next)
 	}
 	return nil
 }
 
-func (r *Roster) report(old, next *View) {
+func (r *Roster) logChanges(old, next *View) {
 	known := map[string]Member{}
 	for _, m := range old.Members {
 		known[m.ID] = m
 	}
 	for _, m := range next.Members {
 		was, seen := known[m.ID]
-		switch holder, named := old.Named(m.Name); {
+		holder, named := old.Named(m.Name)
+		switch {
 		case !seen && named && !holder.Key.Equal(m.Key):
-			r.opts.Logger.Warn("a sled was adopted with a new key", "sled", m.Name, "inviter", m.Inviter, "key", Fingerprint(m.Key), "was", Fingerprint(holder.Key))
+			r.opts.Logger.Warn("a sled was adopted with a new key", "sled", m.Name, "inviter", m.Inviter,
+				"key", Fingerprint(m.Key), "was", Fingerprint(holder.Key))
 		case !seen:
 			r.opts.Logger.Info("sled adopted", "sled", m.Name, "inviter", m.Inviter)
 		case was.Active() && !m.Active():
@@ -194,12 +219,18 @@ func (r *Roster) report(old, next *View) {
 	}
 }
 
-// SetAddress tells the cluster where this node listens.
+// SetAddress tells the cluster where this node listens, and which features it supports.
 func (r *Roster) SetAddress(peer, gossip string) error {
 	return r.Edit(func(v *View, edits Edits) error {
-		edits[fieldAddress+v.Self.ID] = signAddress(r.key, v.Self.Name, peer, gossip)
+		edits[fieldAddress+v.Self.ID] = r.ownAddress(v, peer, gossip)
 		return nil
 	})
+}
+
+func (r *Roster) ownAddress(v *View, peer, gossip string) *wire.Address {
+	address := signAddress(r.key, v.Self.Name, peer, gossip)
+	address.Features = r.opts.Features
+	return address
 }
 
 // Retire ends every adoption under a name, and replaces the gossip key.
@@ -209,7 +240,8 @@ func (r *Roster) Retire(name string) error {
 			return v.NotFound(name)
 		}
 		if name == v.Self.Name {
-			return fault.New(codes.FailedPrecondition, "sled %q cannot retire itself: ask another member, with --addr", name)
+			return fault.New(codes.FailedPrecondition,
+				"sled %q cannot retire itself: ask another member, with --addr", name)
 		}
 		edits.retire(v, name, false)
 		return v.CheckActive()
@@ -218,7 +250,7 @@ func (r *Roster) Retire(name string) error {
 
 func (e Edits) retire(v *View, name string, replaced bool) {
 	count := v.retirements
-	for _, m := range slices.Concat(v.Members, v.doubles) {
+	for _, m := range slices.Concat(v.Members, v.duplicates) {
 		if m.Name == name && m.Active() {
 			count++
 			e[fieldRetired+m.ID] = &wire.Retirement{Number: count, By: v.Self.Name, Replaced: replaced}
@@ -227,7 +259,8 @@ func (e Edits) retire(v *View, name string, replaced bool) {
 	}
 }
 
-// LearnRetired records a member's word that an adoption of this node has ended.
+// LearnRetired records that this node was retired, after the member named by has said so.
+// It ignores any adoption but this node's current one.
 func (r *Roster) LearnRetired(adoption, by string) error {
 	return r.Edit(func(v *View, edits Edits) error {
 		if v.Self.ID == adoption && v.Self.Active() {
@@ -235,17 +268,4 @@ func (r *Roster) LearnRetired(adoption, by string) error {
 		}
 		return nil
 	})
-}
-
-// NotFound is the error for a name that no member has.
-func (v *View) NotFound(name string) error {
-	return fault.New(codes.NotFound, "sled %q is not in this cluster (known: %s)", name, v.ActiveNames())
-}
-
-// CheckActive fails if this node is retired: what it wrote would reach nobody.
-func (v *View) CheckActive() error {
-	if v.Self.Active() {
-		return nil
-	}
-	return fault.New(codes.FailedPrecondition, "sled %q is retired: use another member, or join it again with a new invite", v.Self.Name)
 }

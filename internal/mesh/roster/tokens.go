@@ -32,7 +32,8 @@ func (v *View) APITokens() map[string]*wire.APIToken {
 
 // AddAPIToken stores an API token.
 func (e Edits) AddAPIToken(id string, t *wire.APIToken) {
-	e[fieldToken+id], e[fieldNeedsTokens] = t, &emptypb.Empty{}
+	e[fieldToken+id] = t
+	e[fieldNeedsTokens] = &emptypb.Empty{}
 }
 
 // DeleteAPIToken revokes an API token. Only its maker ever wrote the field, so no merge brings it back.

@@ -18,7 +18,6 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/server/node"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -126,12 +125,12 @@ func TestARetiredSledNeedsANewInviteAndNeverGetsTheNewGossipKey(t *testing.T) {
 	beta.Start()
 	denied(t, beta.Join(ctx, earlier), "was retired after this invite was made")
 	denied(t, c.Alone("beta").Join(ctx, earlier), "was retired after this invite was made") // with a wiped directory
-	if !bytes.Equal(beta.Roster.View().GossipKey(), oldKey) || len(sure(beta.List(ctx, &pb.ListEventsRequest{})).GetEvents()) > 0 {
+	if !bytes.Equal(beta.Roster.View().GossipKey(), oldKey) || len(sure(beta.Events.List(ctx, &pb.ListEventsRequest{})).GetEvents()) > 0 {
 		t.Error("beta still hears from the cluster")
 	}
 
 	succeeds(t, beta.Join(ctx, invite(t, alpha, 1).GetToken()))
-	nodetest.Eventually(t, "beta has caught up", func() bool { return len(sure(beta.List(ctx, &pb.ListEventsRequest{})).GetEvents()) == 1 })
+	nodetest.Eventually(t, "beta has caught up", func() bool { return len(sure(beta.Events.List(ctx, &pb.ListEventsRequest{})).GetEvents()) == 1 })
 	denied(t, c.Alone("delta").Join(ctx, betas), "was revoked")
 }
 
@@ -167,7 +166,7 @@ func TestNoReplicaTakesInAForgedRoster(t *testing.T) {
 	} {
 		forged := sure(doc.Set(edits)).Encode()
 		for _, n := range []*nodetest.Node{alpha, away} {
-			if err := n.Roster.Merge(forged); !errors.Is(err, store.ErrMalformed) {
+			if err := n.Roster.Merge(forged); !errors.Is(err, wire.ErrMalformed) {
 				t.Fatalf("%s, on %s: %v", name, n.Name, err)
 			}
 		}

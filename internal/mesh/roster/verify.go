@@ -9,7 +9,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
-// addressText is what a member signs. With the name in it, nobody can adopt its key under another.
+// addressText is what a member signs. It holds the name, so nobody can adopt the key under another name.
 // Its prefix keeps the signature from meaning anything in TLS, which uses the same key.
 func addressText(name string, a *wire.Address) []byte {
 	return fmt.Appendf(nil, "sledmesh address %q %q %q", name, a.GetPeer(), a.GetGossip())
@@ -25,19 +25,19 @@ func signedBy(key ed25519.PublicKey, name string, a *wire.Address) bool {
 	return ed25519.Verify(key, addressText(name, a), a.GetSignature())
 }
 
-// verify fails if v, the result of a merge into old, has an edit that no member
-// may make. The verdict does not depend on what old had heard of, so a replica that
-// was away cannot be given such an edit to pass on.
+// verify fails if v, the result of a merge into old, has an edit that no member may make. The
+// result does not depend on what old had heard of. So even a replica that was away refuses such
+// an edit, and never passes it on.
 func (v *View) verify(old *View) error {
 	for field := range v.Doc.Deleted() {
-		for _, kept := range []string{fieldMember, fieldRetired, fieldAddress, fieldNeedsTokens} {
+		for _, kept := range []string{fieldMember, fieldRetired, fieldAddress, fieldNeedsTokens, fieldFeature} {
 			if id, ok := strings.CutPrefix(field, kept); ok {
 				return fmt.Errorf("it deletes the field %s%s", kept, old.label(id))
 			}
 		}
 	}
 	members := map[string]Member{}
-	for _, m := range slices.Concat(v.Members, v.doubles) {
+	for _, m := range slices.Concat(v.Members, v.duplicates) {
 		members[m.ID] = m
 	}
 	for id := range v.Doc.Fields(fieldMember) {

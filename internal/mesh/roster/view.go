@@ -11,10 +11,13 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/feature"
 	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
@@ -42,6 +45,8 @@ type Member struct {
 	Adopted time.Time
 	// PeerAddress and GossipAddress are host:port.
 	PeerAddress, GossipAddress string
+	// Features are those that the member supported when it last started.
+	Features []feature.Name
 	// Retirement is nil while the member is active.
 	Retirement *wire.Retirement
 }
@@ -65,10 +70,13 @@ type View struct {
 	Members []Member
 	Doc     crdt.Doc
 	Hash    uint64
+	// FeaturesInUse are those that the cluster has begun to use, in order.
+	FeaturesInUse []feature.Name
 
 	byName map[string]Member
-	// doubles are later adoptions of a key that is active: its join was tried again, through another inviter.
-	doubles     []Member
+	// duplicates are later adoptions of a key that is already active. One arises when a node tries
+	// its join again through another inviter.
+	duplicates  []Member
 	retirements uint64
 	gossipKey   *wire.GossipKey
 }
@@ -77,49 +85,77 @@ type View struct {
 func ClusterName(id uint64) string { return fmt.Sprintf("%016x", id) }
 
 func newView(id *wire.Identity, doc crdt.Doc) *View {
-	v := &View{Cluster: id.GetCluster(), Doc: doc, Hash: doc.Hash(), byName: map[string]Member{}, gossipKey: &wire.GossipKey{}}
+	v := &View{
+		Cluster:   id.GetCluster(),
+		Doc:       doc,
+		Hash:      doc.Hash(),
+		byName:    map[string]Member{},
+		gossipKey: &wire.GossipKey{},
+	}
 	v.read(fieldGossipKey, v.gossipKey)
-	for adoption, record := range doc.Fields(fieldMember) {
-		var a wire.Adoption
-		if proto.Unmarshal([]byte(record), &a) != nil || shortHash([]byte(record)) != adoption || len(a.GetKey()) != ed25519.PublicKeySize {
-			continue
+	for name := range doc.Fields(fieldFeature) {
+		v.FeaturesInUse = append(v.FeaturesInUse, name)
+	}
+	var ownKey ed25519.PublicKey
+	activeKeys := map[string]bool{}
+	for _, m := range v.readAdoptions() {
+		if m.ID == id.GetAdoption() {
+			ownKey = m.Key
 		}
-		if name, err := scope.SledName(a.GetName()); err != nil || name != a.GetName() {
-			continue
-		}
-		var address wire.Address
-		v.read(fieldAddress+adoption, &address)
-		m := Member{
-			ID: adoption, Name: a.GetName(), Key: a.GetKey(), Gateway: a.GetGateway(), Rank: a.GetRank(),
-			Inviter: a.GetInviter(), Adopted: time.Unix(0, a.GetUnixNanos()),
-			PeerAddress: address.GetPeer(), GossipAddress: address.GetGossip(),
-		}
-		if retirement := (&wire.Retirement{}); v.read(fieldRetired+adoption, retirement) {
-			m.Retirement = retirement
+		switch {
+		case !m.Active():
 			v.retirements++
+		case activeKeys[string(m.Key)]:
+			v.duplicates = append(v.duplicates, m)
+			continue
+		default:
+			activeKeys[string(m.Key)] = true
 		}
 		v.Members = append(v.Members, m)
-	}
-	slices.SortFunc(v.Members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), strings.Compare(a.ID, b.ID)) })
-	all, active := v.Members, map[string]bool{}
-	v.Members = nil
-	for _, m := range all {
-		if m.ID == id.GetAdoption() {
-			v.Self = m
-		}
-		if m.Active() && active[string(m.Key)] {
-			v.doubles = append(v.doubles, m)
-			continue
-		}
-		v.Members, active[string(m.Key)] = append(v.Members, m), active[string(m.Key)] || m.Active()
 		if holder, taken := v.byName[m.Name]; !taken || !holder.Active() {
 			v.byName[m.Name] = m
 		}
 	}
-	v.Self, _ = v.WithKey(v.Self.Key) // as the others see it
+	// If this node was adopted twice, go by the adoption that the other members go by.
+	v.Self, _ = v.WithKey(ownKey)
 	return v
 }
 
+// readAdoptions returns every adoption whose record is sound, oldest first.
+func (v *View) readAdoptions() (all []Member) {
+	for id, record := range v.Doc.Fields(fieldMember) {
+		var a wire.Adoption
+		if proto.Unmarshal([]byte(record), &a) != nil || shortHash([]byte(record)) != id {
+			continue
+		}
+		name, err := scope.SledName(a.GetName())
+		if err != nil || name != a.GetName() || len(a.GetKey()) != ed25519.PublicKeySize {
+			continue
+		}
+		var address wire.Address
+		v.read(fieldAddress+id, &address)
+		m := Member{
+			ID:            id,
+			Name:          name,
+			Key:           a.GetKey(),
+			Gateway:       a.GetGateway(),
+			Rank:          a.GetRank(),
+			Inviter:       a.GetInviter(),
+			Adopted:       time.Unix(0, a.GetUnixNanos()),
+			PeerAddress:   address.GetPeer(),
+			GossipAddress: address.GetGossip(),
+			Features:      address.GetFeatures(),
+		}
+		if retirement := (&wire.Retirement{}); v.read(fieldRetired+id, retirement) {
+			m.Retirement = retirement
+		}
+		all = append(all, m)
+	}
+	slices.SortFunc(all, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.ID, b.ID)) })
+	return all
+}
+
+// read decodes a field, and reports whether it is there and sound.
 func (v *View) read(field string, into proto.Message) bool {
 	record, ok := v.Doc.Get(field)
 	return ok && proto.Unmarshal([]byte(record), into) == nil
@@ -190,7 +226,8 @@ func (v *View) Includes(cluster uint64) bool {
 // GossipKey is the key that encrypts gossip.
 func (v *View) GossipKey() []byte { return v.gossipKey.GetKey() }
 
-// past returns what a node that leaves this cluster for another takes along.
+// past returns the clusters that this node has been in, and their other members. A node takes
+// both along to a new cluster, so that its cursors and sessions stay valid there.
 func (v *View) past() (clusters []uint64, names []string) {
 	clusters = append(clusters, v.Cluster)
 	for name := range v.Doc.Fields(fieldCluster) {
@@ -207,4 +244,18 @@ func (v *View) past() (clusters []uint64, names []string) {
 		}
 	}
 	return clusters, names
+}
+
+// NotFound is the error for a name that no member has.
+func (v *View) NotFound(name string) error {
+	return fault.New(codes.NotFound, "sled %q is not in this cluster (known: %s)", name, v.ActiveNames())
+}
+
+// CheckActive fails if this node is retired: what it wrote would reach nobody.
+func (v *View) CheckActive() error {
+	if v.Self.Active() {
+		return nil
+	}
+	return fault.New(codes.FailedPrecondition,
+		"sled %q is retired: use another member, or join it again with a new invite", v.Self.Name)
 }

@@ -56,10 +56,12 @@ func Parse(text string) (Cursor, error) {
 	}
 	c := Cursor{Cluster: binary.BigEndian.Uint64(b), Session: binary.BigEndian.Uint64(b[8:])}
 	var n int
-	if c.Generation, n = binary.Uvarint(b[16:end]); n <= 0 {
+	c.Generation, n = binary.Uvarint(b[16:end])
+	if n <= 0 {
 		return Cursor{}, errMalformed
 	}
-	if c.Marks, err = crdt.DecodeMarks(b[16+n : end]); err != nil {
+	c.Marks, err = crdt.DecodeMarks(b[16+n : end])
+	if err != nil {
 		return Cursor{}, errMalformed
 	}
 	for sled := range c.Marks {

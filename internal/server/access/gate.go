@@ -70,7 +70,8 @@ func (g *Gate) current() *table {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	old, next := g.table.Load(), &table{view: g.roster.View(), byHash: map[string]*grant.Grant{}}
+	old := g.table.Load()
+	next := &table{view: g.roster.View(), byHash: map[string]*grant.Grant{}}
 	if old.view == next.view {
 		return old
 	}
@@ -80,7 +81,8 @@ func (g *Gate) current() *table {
 		old.anyone.End(errNoToken)
 	}
 	for _, t := range next.view.APITokens() {
-		hash, role := string(t.GetSecretHash()), pb.TokenRole(t.GetRole())
+		hash := string(t.GetSecretHash())
+		role := pb.TokenRole(t.GetRole())
 		if kept := old.byHash[hash]; kept != nil {
 			next.byHash[hash] = kept
 		} else if validRole(role) { // a later version's role grants nothing here

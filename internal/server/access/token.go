@@ -56,7 +56,8 @@ func add(r *roster.Roster, secret string, req *pb.CreateTokenRequest, now time.T
 		return nil, err
 	}
 	id, hash := hashOf(secret)
-	record.SecretHash, record.UnixNanos = hash, now.UnixNano()
+	record.SecretHash = hash
+	record.UnixNanos = now.UnixNano()
 	return describe(id, record), r.Edit(func(v *roster.View, edits roster.Edits) error {
 		if !v.NeedsTokens() && req.GetRole() != pb.TokenRole_TOKEN_ROLE_ADMIN {
 			return fault.New(codes.FailedPrecondition, "the first token closes the API to callers without one, so it must be an admin's: run `sledctl token create --role admin` first")
@@ -118,7 +119,8 @@ func List(v *roster.View) (tokens []*pb.Token) {
 
 // Revoke deletes the token with an id or a name. Its errors do not repeat which, in case that is a secret.
 func Revoke(r *roster.Roster, which string) (revoked *pb.Token, err error) {
-	if which = strings.TrimSpace(which); which == "" {
+	which = strings.TrimSpace(which)
+	if which == "" {
 		return nil, fault.Invalid("id", "is empty; `sledctl token list` shows the ids")
 	}
 	err = r.Edit(func(v *roster.View, edits roster.Edits) error {

@@ -24,11 +24,14 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
+	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/server/access"
 	"github.com/sledmesh/sledmesh/internal/server/connlimit"
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -76,13 +79,18 @@ type Config struct {
 // Options configures Serve.
 type Options struct {
 	Config
-	Feed          *feed.Feed
+	Store  *store.Store
+	Roster *roster.Roster
+	Peers  *replicate.Replicator
+
+	Events        *feed.Feed
 	Sessions      *session.Service
 	Conversations *conversation.Service
 	// Join has this node adopted with an invite.
 	Join func(ctx context.Context, token string) error
 	// Notices returns what an operator should know about this node.
 	Notices    func() []string
+	Now        func() time.Time
 	GRPC, HTTP net.Listener
 	Metrics    *prometheus.Registry
 	Logger     *slog.Logger
@@ -112,7 +120,7 @@ type Server struct {
 // Serve starts to answer on both listeners, and closes them at Close.
 func Serve(opts Options) (*Server, error) {
 	opts.MaxConnections, opts.MaxStreams = cmp.Or(opts.MaxConnections, DefaultMaxConnections), cmp.Or(opts.MaxStreams, DefaultMaxStreams)
-	s := &Server{opts: opts, health: health.NewServer(), gate: access.NewGate(opts.Feed.Roster)}
+	s := &Server{opts: opts, health: health.NewServer(), gate: access.NewGate(opts.Roster)}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	outer := []grpc.ServerOption{
 		grpc.ConnectionTimeout(headerTime), grpc.MaxHeaderListSize(maxHeader), grpc.MaxConcurrentStreams(uint32(opts.MaxStreams + callsBesideStreams)),
@@ -145,7 +153,8 @@ func Serve(opts Options) (*Server, error) {
 	if opts.Certificate != nil {
 		s.http.TLSConfig = opts.Certificate.Config()
 	}
-	grpcPort, httpPort := connlimit.Listen(opts.GRPC, opts.MaxConnections, "grpc", opts.Metrics), connlimit.Listen(opts.HTTP, opts.MaxConnections, "http", opts.Metrics)
+	grpcPort := connlimit.Listen(opts.GRPC, opts.MaxConnections, "grpc", opts.Metrics)
+	httpPort := connlimit.Listen(opts.HTTP, opts.MaxConnections, "http", opts.Metrics)
 	s.wg.Go(func() { s.gate.Run(s.stopping.Done()) })
 	s.run(func() error { return s.network.Serve(grpcPort) })
 	s.run(func() error { return s.inner.Serve(pipe) })
@@ -195,7 +204,7 @@ func (s *Server) status(err error) error {
 	}
 	e := fault.From(err)
 	if e.Code == codes.Canceled && s.stopping.Err() != nil {
-		return fault.New(codes.Unavailable, "%q is stopping", s.opts.Feed.Store.Name())
+		return fault.New(codes.Unavailable, "%q is stopping", s.opts.Store.Name())
 	}
 	if e.Code == codes.Internal {
 		s.opts.Logger.Error("a call failed", "error", err)

@@ -55,11 +55,13 @@ func wantCode(t *testing.T, err error, code codes.Code, words string) {
 func begin(ctx context.Context, n *nodetest.Node, request, token, body string, headers ...string) *http.Response {
 	verb, path, _ := strings.Cut(request, " ")
 	req := sure(http.NewRequestWithContext(ctx, verb, "http://"+n.HTTPAddress+path, strings.NewReader(body)))
-	if req.Close = true; token != "" {
+	req.Close = true
+	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
 	for ; len(headers) > 0; headers = headers[2:] {
-		if req.Header.Set(headers[0], headers[1]); headers[0] == "Host" {
+		req.Header.Set(headers[0], headers[1])
+		if headers[0] == "Host" {
 			req.Host = headers[1]
 		}
 	}

@@ -29,15 +29,15 @@ type clusterService struct {
 }
 
 func (s *clusterService) GetNode(context.Context, *pb.GetNodeRequest) (*pb.GetNodeResponse, error) {
-	v := s.opts.Feed.Roster.View()
+	v := s.opts.Roster.View()
 	return &pb.GetNodeResponse{
 		Name: v.Self.Name, Role: roleOf(v.Self), Cluster: roster.ClusterName(v.Cluster), Version: version.String(),
-		Time: timestamppb.New(s.opts.Feed.Now()), HttpAddress: s.opts.HTTP.Addr().String(), Retired: !v.Self.Active(),
+		Time: timestamppb.New(s.opts.Now()), HttpAddress: s.opts.HTTP.Addr().String(), Retired: !v.Self.Active(),
 	}, nil
 }
 
 func (s *clusterService) ListSleds(ctx context.Context, _ *pb.ListSledsRequest) (*pb.ListSledsResponse, error) {
-	s.opts.Feed.Peers.Refresh(ctx)
+	s.opts.Peers.Refresh(ctx)
 	limit := grant.LimitOf(ctx)
 	return &pb.ListSledsResponse{Sleds: visibleSleds(limit, s.sleds()), Limited: limit != nil}, nil
 }
@@ -45,9 +45,10 @@ func (s *clusterService) ListSleds(ctx context.Context, _ *pb.ListSledsRequest) 
 func (s *clusterService) WatchSleds(_ *pb.WatchSledsRequest, stream pb.ClusterService_WatchSledsServer) error {
 	ctx, cancel := s.untilStop(stream.Context())
 	defer cancel()
-	f := s.opts.Feed
+	node := &s.opts
 	for {
-		peers, grown := f.Peers.Changed(), f.Store.Changed()
+		peers := node.Peers.Changed()
+		grown := node.Store.Changed()
 		if err := stream.Send(&pb.WatchSledsResponse{Sleds: visibleSleds(grant.LimitOf(ctx), s.sleds())}); err != nil {
 			return err
 		}
@@ -76,12 +77,12 @@ func (s *clusterService) CreateInvite(ctx context.Context, req *pb.CreateInviteR
 	if req.GetUses() < 0 {
 		return nil, fault.Invalid("uses", "is negative")
 	}
-	token, expires, err := s.opts.Feed.Roster.Invite(ttl, uint32(cmp.Or(req.GetUses(), 1)))
+	token, expires, err := s.opts.Roster.Invite(ttl, uint32(cmp.Or(req.GetUses(), 1)))
 	if err != nil {
 		return nil, err
 	}
 	s.opts.Logger.Info("invite created", "id", token.ID(), "expires", expires)
-	s.opts.Feed.Peers.SpreadRoster(ctx) // so that any member can revoke it
+	s.opts.Peers.SpreadRoster(ctx) // so that any member can revoke it
 	return &pb.CreateInviteResponse{Token: token.Encode(), Id: token.ID(), ExpireTime: timestamppb.New(expires)}, nil
 }
 
@@ -89,8 +90,8 @@ func (s *clusterService) JoinCluster(ctx context.Context, req *pb.JoinClusterReq
 	if err := s.opts.Join(ctx, req.GetToken()); err != nil {
 		return nil, err
 	}
-	s.opts.Feed.Peers.Refresh(ctx)
-	return &pb.JoinClusterResponse{Cluster: roster.ClusterName(s.opts.Feed.Roster.View().Cluster), Sleds: s.sleds()}, nil
+	s.opts.Peers.Refresh(ctx)
+	return &pb.JoinClusterResponse{Cluster: roster.ClusterName(s.opts.Roster.View().Cluster), Sleds: s.sleds()}, nil
 }
 
 func (s *clusterService) RetireSled(ctx context.Context, req *pb.RetireSledRequest) (*pb.RetireSledResponse, error) {
@@ -98,7 +99,7 @@ func (s *clusterService) RetireSled(ctx context.Context, req *pb.RetireSledReque
 	if err != nil {
 		return nil, fault.Invalid("name", "%v", err)
 	}
-	if err := s.opts.Feed.Peers.Retire(ctx, name); err != nil {
+	if err := s.opts.Peers.Retire(ctx, name); err != nil {
 		return nil, err
 	}
 	sleds := s.sleds()
@@ -107,7 +108,7 @@ func (s *clusterService) RetireSled(ctx context.Context, req *pb.RetireSledReque
 
 func (s *clusterService) Backup(_ *pb.BackupRequest, stream pb.ClusterService_BackupServer) error {
 	w := bufio.NewWriterSize(backupWriter{stream}, 256<<10)
-	if err := s.opts.Feed.Store.Backup(w); err != nil {
+	if err := s.opts.Store.Backup(w); err != nil {
 		return err
 	}
 	return w.Flush()

@@ -13,27 +13,27 @@ import (
 )
 
 func (s *clusterService) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (*pb.CreateTokenResponse, error) {
-	resp, err := access.Create(s.opts.Feed.Roster, req, s.opts.Feed.Now())
+	resp, err := access.Create(s.opts.Roster, req, s.opts.Now())
 	if err != nil {
 		return nil, err
 	}
 	t := resp.GetInfo()
 	s.opts.Logger.Info("token created", "id", t.GetId(), "name", t.GetName(), "role", grant.RoleName(t.GetRole()), "sleds", t.GetSleds())
-	s.opts.Feed.Peers.SpreadRoster(ctx)
+	s.opts.Peers.SpreadRoster(ctx)
 	return resp, nil
 }
 
 func (s *clusterService) ListTokens(context.Context, *pb.ListTokensRequest) (*pb.ListTokensResponse, error) {
-	return &pb.ListTokensResponse{Tokens: access.List(s.opts.Feed.Roster.View())}, nil
+	return &pb.ListTokensResponse{Tokens: access.List(s.opts.Roster.View())}, nil
 }
 
 func (s *clusterService) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (*pb.RevokeTokenResponse, error) {
-	t, err := access.Revoke(s.opts.Feed.Roster, req.GetId())
+	t, err := access.Revoke(s.opts.Roster, req.GetId())
 	if err != nil {
 		return nil, err
 	}
 	s.opts.Logger.Info("token revoked", "id", t.GetId(), "name", t.GetName())
-	return &pb.RevokeTokenResponse{Info: t, Unreached: s.opts.Feed.Peers.SpreadRoster(ctx)}, nil
+	return &pb.RevokeTokenResponse{Info: t, Unreached: s.opts.Peers.SpreadRoster(ctx)}, nil
 }
 
 func (s *clusterService) ListInvites(context.Context, *pb.ListInvitesRequest) (*pb.ListInvitesResponse, error) {
@@ -41,21 +41,22 @@ func (s *clusterService) ListInvites(context.Context, *pb.ListInvitesRequest) (*
 }
 
 func (s *clusterService) RevokeInvite(ctx context.Context, req *pb.RevokeInviteRequest) (*pb.RevokeInviteResponse, error) {
-	id, err := s.opts.Feed.Roster.RevokeInvite(req.GetId())
+	id, err := s.opts.Roster.RevokeInvite(req.GetId())
 	if err != nil {
 		return nil, err
 	}
 	s.opts.Logger.Info("invite revoked", "id", id)
-	resp, invites := &pb.RevokeInviteResponse{}, s.invites()
+	resp := &pb.RevokeInviteResponse{}
+	invites := s.invites()
 	if i := slices.IndexFunc(invites, func(invite *pb.Invite) bool { return invite.GetId() == id }); i >= 0 {
 		resp.Invite = invites[i]
 	}
-	resp.Unreached = s.opts.Feed.Peers.SpreadRoster(ctx)
+	resp.Unreached = s.opts.Peers.SpreadRoster(ctx)
 	return resp, nil
 }
 
 func (s *Server) invites() (invites []*pb.Invite) {
-	for _, in := range s.opts.Feed.Roster.View().Invites(s.opts.Feed.Now()) {
+	for _, in := range s.opts.Roster.View().Invites(s.opts.Now()) {
 		invites = append(invites, &pb.Invite{
 			Id: in.ID, Inviter: in.Inviter, Uses: in.Uses, Used: in.Used, ExpireTime: timestamppb.New(in.Expires), State: inviteStates[in.State],
 		})

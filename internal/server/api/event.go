@@ -3,8 +3,8 @@ package api
 import (
 	"context"
 
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -15,7 +15,7 @@ type eventService struct {
 }
 
 func (s *eventService) AppendEvents(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
-	return s.opts.Feed.Append(ctx, req)
+	return s.opts.Events.Append(ctx, req)
 }
 
 func (s *eventService) StreamAppendEvents(stream pb.EventService_StreamAppendEventsServer) error {
@@ -29,13 +29,15 @@ func (s *eventService) appendFrame(stream pb.EventService_StreamAppendEventsServ
 	for _, call := range calls {
 		events += max(len(call.GetEvents()), 1)
 	}
-	if events > store.MaxBatch && len(calls) > 1 {
-		return fault.Invalid("calls", "hold %d events in all; the limit is %d", events, store.MaxBatch)
+	if events > model.MaxBatch && len(calls) > 1 {
+		return fault.Invalid("calls", "hold %d events in all; the limit is %d", events, model.MaxBatch)
 	}
 	resp := &pb.StreamAppendEventsResponse{Outcomes: make([]*pb.AppendOutcome, len(calls))}
-	unary, succeeded := s.methods[pb.EventService_AppendEvents_FullMethodName], 0
-	for i, outcome := range s.opts.Feed.AppendAll(stream.Context(), calls) {
-		if resp.Outcomes[i] = (&pb.AppendOutcome{Response: outcome.Response}); outcome.Err == nil {
+	unary := s.methods[pb.EventService_AppendEvents_FullMethodName]
+	succeeded := 0
+	for i, outcome := range s.opts.Events.AppendAll(stream.Context(), calls) {
+		resp.Outcomes[i] = (&pb.AppendOutcome{Response: outcome.Response})
+		if outcome.Err == nil {
 			succeeded++
 		} else {
 			resp.Outcomes[i].Error = fault.ToProto(s.finish(unary, grant.From(stream.Context()), outcome.Err))
@@ -46,15 +48,15 @@ func (s *eventService) appendFrame(stream pb.EventService_StreamAppendEventsServ
 }
 
 func (s *eventService) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEventsResponse, error) {
-	return s.opts.Feed.List(ctx, req)
+	return s.opts.Events.List(ctx, req)
 }
 
 func (s *eventService) WatchEvents(req *pb.WatchEventsRequest, stream pb.EventService_WatchEventsServer) error {
 	ctx, cancel := s.untilStop(stream.Context())
 	defer cancel()
-	return s.opts.Feed.Watch(ctx, req, stream.Send)
+	return s.opts.Events.Watch(ctx, req, stream.Send)
 }
 
 func (s *eventService) ListStories(_ context.Context, req *pb.ListStoriesRequest) (*pb.ListStoriesResponse, error) {
-	return s.opts.Feed.Stories(req)
+	return s.opts.Events.Stories(req)
 }

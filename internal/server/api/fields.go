@@ -85,11 +85,13 @@ func (j *jsonLimiter) Read(p []byte) (int, error) {
 		case c == '{' || c == '[':
 			j.depth++
 		case c == '}' || c == ']':
-			if j.depth--; j.depth == 0 {
+			j.depth--
+			if j.depth == 0 {
 				j.fields = 0
 			}
 		case c == ',':
-			if j.fields++; j.fields > maxFields {
+			j.fields++
+			if j.fields > maxFields {
 				j.metrics.refuse(tooLarge)
 				return 0, errFields
 			}

@@ -16,7 +16,7 @@ import (
 func (s *Server) admitCall(ctx context.Context, info *tap.Info) (context.Context, error) {
 	m := s.methods[info.FullMethodName]
 	if m == nil {
-		return ctx, fault.New(codes.Unimplemented, "%q has no call %.100q", s.opts.Feed.Store.Name(), info.FullMethodName)
+		return ctx, fault.New(codes.Unimplemented, "%q has no call %.100q", s.opts.Store.Name(), info.FullMethodName)
 	}
 	caller, err := s.admit(m.rule, info.Header["authorization"])
 	if err != nil {
@@ -27,8 +27,11 @@ func (s *Server) admitCall(ctx context.Context, info *tap.Info) (context.Context
 }
 
 func (s *Server) guardUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
-	m, caller, start := s.methods[info.FullMethod], grant.From(ctx), time.Now()
-	switch err = s.checkDecoded(req); {
+	m := s.methods[info.FullMethod]
+	caller := grant.From(ctx)
+	start := time.Now()
+	err = s.checkDecoded(req)
+	switch {
 	case err != nil:
 	case caller.Life.Err() != nil: // while the request was on its way
 		err = context.Cause(caller.Life)
@@ -58,7 +61,8 @@ func (s *Server) confine(ctx context.Context, how confinement, limit grant.Limit
 }
 
 func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	m, caller := s.methods[info.FullMethod], grant.From(stream.Context())
+	m := s.methods[info.FullMethod]
+	caller := grant.From(stream.Context())
 	ctx, release, err := s.hold(stream.Context())
 	if err == nil {
 		defer release()
@@ -74,7 +78,7 @@ func (s *Server) hold(ctx context.Context) (_ context.Context, release func(), e
 		s.held.Add(-1)
 		s.metrics.refuse(tooManyStreams)
 		return nil, nil, fault.New(codes.ResourceExhausted, "%q has %d streams and waiting calls open, which is its limit: use another member, or raise --max-streams",
-			s.opts.Feed.Store.Name(), s.opts.MaxStreams)
+			s.opts.Store.Name(), s.opts.MaxStreams)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	unbind := context.AfterFunc(grant.From(ctx).Life, cancel)

@@ -49,7 +49,7 @@ func (s *Server) routes() (http.Handler, error) {
 	mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, openAPI, "sledmesh.swagger.json")
 	})
-	mux.HandleFunc("GET /healthz", probe(s.opts.Feed.Store.Err))
+	mux.HandleFunc("GET /healthz", probe(s.opts.Store.Err))
 	mux.HandleFunc("GET /readyz", probe(s.ready))
 	if s.opts.Pprof {
 		mux.HandleFunc("/debug/pprof/", profile)
@@ -94,8 +94,8 @@ func (s *Server) ready() error {
 	if s.stopping.Err() != nil {
 		return errors.New("stopping")
 	}
-	f := s.opts.Feed
-	return errors.Join(f.Store.Err(), f.Store.Full(), f.Roster.View().CheckActive())
+	node := &s.opts
+	return errors.Join(node.Store.Err(), node.Store.Full(), node.Roster.View().CheckActive())
 }
 
 func probe(check func() error) http.HandlerFunc {

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"github.com/sledmesh/sledmesh/internal/model/cursor"
-	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -49,7 +49,7 @@ func TestALimitedTokenReadsAndLogsOnlyItsSleds(t *testing.T) {
 		t.Errorf("the outcomes are %v", got)
 	}
 	wantCode(t, failure(beta.EventClient.AppendEvents(ctx, &pb.AppendEventsRequest{Events: events})), codes.PermissionDenied, `the log of "beta"`)
-	if logged := sure(alpha.List(t.Context(), &pb.ListEventsRequest{Scope: "story:mine"})).GetEvents(); len(logged) != 1 {
+	if logged := sure(alpha.Events.List(t.Context(), &pb.ListEventsRequest{Scope: "story:mine"})).GetEvents(); len(logged) != 1 {
 		t.Errorf("logged: %v", logged)
 	}
 }
@@ -102,7 +102,7 @@ func TestATranscriptThatArrivesBeforeItsMarksIsStillWithheld(t *testing.T) {
 	beta.Stop()
 	mint(n, adminRole)
 	ctx, prompts := as(t, mint(n, writeRole, "alpha")), pb.NewPromptServiceClient(n.Conn)
-	x := sure(n.Store.Lock(t.Context(), store.SessionKey("told")))
+	x := sure(n.Store.Lock(t.Context(), entity.SessionKey("told")))
 	x.Marks, x.Doc = nil, sure(x.Doc.Set(map[string][]byte{"scope": []byte("sleds:alpha")}))
 	wantCode(t, x.Commit(), codes.OK, "")
 	x.Unlock()

@@ -67,13 +67,15 @@ func (s *Server) instrument() error {
 	s.methods = map[string]*method{}
 	for service, info := range s.network.GetServiceInfo() {
 		for _, rpc := range info.Methods {
-			full, stream := "/"+service+"/"+rpc.Name, rpc.IsClientStream || rpc.IsServerStream
+			full := "/" + service + "/" + rpc.Name
+			stream := rpc.IsClientStream || rpc.IsServerStream
 			r, ok := rpcRules[full]
 			if !ok || r.role == anyone {
 				return fault.New(codes.Internal, "%s needs a row in rpcRules, with a role", full)
 			}
 			m := &method{rule: r, name: path.Base(full), calls: calls}
-			if m.ok = calls.WithLabelValues(m.name, codeName(codes.OK)); !stream {
+			m.ok = calls.WithLabelValues(m.name, codeName(codes.OK))
+			if !stream {
 				m.seconds = seconds.WithLabelValues(m.name)
 			}
 			s.methods[full] = m
@@ -121,8 +123,8 @@ func (peerMetrics) Describe(to chan<- *prometheus.Desc) {
 }
 
 func (p peerMetrics) Collect(to chan<- prometheus.Metric) {
-	f := p.opts.Feed
-	v, keys := f.Roster.View(), map[string]int{}
+	node := &p.opts
+	v, keys := node.Roster.View(), map[string]int{}
 	for _, m := range v.Members {
 		if m.Active() {
 			keys[m.Name]++
@@ -132,7 +134,7 @@ func (p peerMetrics) Collect(to chan<- prometheus.Metric) {
 		if holder, _ := v.Named(m.Name); holder.ID != m.ID {
 			continue
 		}
-		st := f.Peers.Status(m)
+		st := node.Peers.Status(m)
 		for i, value := range [len(peerGauges)]float64{number(st.Up), float64(st.Lag), float64(st.Ahead), st.Skew.Seconds(), number(st.Conflict || keys[m.Name] > 1)} {
 			to <- prometheus.MustNewConstMetric(peerGauges[i], prometheus.GaugeValue, value, m.Name)
 		}

@@ -20,7 +20,7 @@ func (s *Server) mountIngest(mux *router) {
 		return events.AppendEvents(ctx, req)
 	}, count))
 	mux.Handle("POST /v1/webhooks/github", ingest.GitHub(s.opts.GitHubSecret, func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
-		resp, err := s.opts.Feed.Append(ctx, req)
+		resp, err := s.opts.Events.Append(ctx, req)
 		return resp, s.status(err)
 	}, count))
 }

@@ -104,7 +104,7 @@ func (s *Server) ownHost(host string) bool {
 		return false
 	}
 	machine, _ := os.Hostname()
-	return err == nil || host == hostName(machine) || host == hostName(s.opts.Feed.Roster.View().Self.PeerAddress)
+	return err == nil || host == hostName(machine) || host == hostName(s.opts.Roster.View().Self.PeerAddress)
 }
 
 // OnLoopback reports whether only this machine can reach a listener.

@@ -126,7 +126,8 @@ func (s *Server) admit(r rule, authorization []string) (*grant.Grant, error) {
 		s.metrics.refuse(noToken)
 		return nil, err
 	}
-	if err = caller.Require(r.role); err == nil && caller.Limit != nil && r.limited == refused {
+	err = caller.Require(r.role)
+	if err == nil && caller.Limit != nil && r.limited == refused {
 		err = caller.Limit.Refuse("this call concerns every sled")
 	}
 	if err != nil {

@@ -36,13 +36,16 @@ func (s *sessionService) StreamAssemblePromptContext(stream pb.SessionService_St
 }
 
 func (s *sessionService) contextFrame(stream pb.SessionService_StreamAssemblePromptContextServer, calls []*pb.AssemblePromptContextRequest) error {
-	if len(calls) > session.MaxGroup {
-		return fault.Invalid("calls", "are %d; the limit is %d", len(calls), session.MaxGroup)
+	if len(calls) > session.MaxFrame {
+		return fault.Invalid("calls", "are %d; the limit is %d", len(calls), session.MaxFrame)
 	}
-	resp, all := &pb.StreamAssemblePromptContextResponse{Outcomes: make([]*pb.ContextOutcome, len(calls))}, make([]pb.ContextOutcome, len(calls))
-	unary, succeeded := s.methods[pb.SessionService_AssemblePromptContext_FullMethodName], 0
+	resp := &pb.StreamAssemblePromptContextResponse{Outcomes: make([]*pb.ContextOutcome, len(calls))}
+	all := make([]pb.ContextOutcome, len(calls))
+	unary := s.methods[pb.SessionService_AssemblePromptContext_FullMethodName]
+	succeeded := 0
 	for i, outcome := range s.opts.Sessions.ContextAll(stream.Context(), calls) {
-		switch resp.Outcomes[i] = &all[i]; {
+		resp.Outcomes[i] = &all[i]
+		switch {
 		case outcome.Err == nil:
 			all[i].Response = outcome.Response
 			succeeded++

@@ -23,7 +23,7 @@ func roleOf(m roster.Member) pb.Role {
 
 // sleds describes the holder of each name, by name.
 func (s *Server) sleds() (sleds []*pb.Sled) {
-	v := s.opts.Feed.Roster.View()
+	v := s.opts.Roster.View()
 	for _, m := range v.Members {
 		if holder, _ := v.Named(m.Name); holder.ID == m.ID {
 			sleds = append(sleds, s.describe(v, m))
@@ -34,7 +34,7 @@ func (s *Server) sleds() (sleds []*pb.Sled) {
 }
 
 func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
-	f := s.opts.Feed
+	node := &s.opts
 	sled := &pb.Sled{
 		Name: m.Name, Role: roleOf(m), State: pb.SledState_SLED_STATE_UP, Local: m.ID == v.Self.ID,
 		PeerAddress: m.PeerAddress, AdoptTime: timestamppb.New(m.Adopted), Fingerprint: roster.Fingerprint(m.Key),
@@ -46,12 +46,17 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 	case !m.Active():
 		sled.State = pb.SledState_SLED_STATE_RETIRED
 	case sled.GetLocal():
-		sled.LastContactTime, sled.Version, sled.Notices = timestamppb.New(f.Now()), version.String(), s.opts.Notices()
+		sled.LastContactTime = timestamppb.New(node.Now())
+		sled.Version = version.String()
+		sled.Notices = s.opts.Notices()
 	default:
-		status := f.Peers.Status(m)
-		sled.Lag, sled.Ahead, sled.Version = status.Lag, status.Ahead, status.Version
+		status := node.Peers.Status(m)
+		sled.Lag = status.Lag
+		sled.Ahead = status.Ahead
+		sled.Version = status.Version
 		if !status.Contact.IsZero() {
-			sled.LastContactTime, sled.ClockSkew = timestamppb.New(status.Contact), durationpb.New(status.Skew)
+			sled.LastContactTime = timestamppb.New(status.Contact)
+			sled.ClockSkew = durationpb.New(status.Skew)
 		}
 		if !status.Up {
 			sled.State = pb.SledState_SLED_STATE_DOWN
@@ -63,7 +68,7 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 			notice("conflict: two processes use this sled's identity; stop the one with the copied data directory")
 		}
 	}
-	f.Store.View(func(logs map[string]*crdt.Log) {
+	node.Store.View(func(logs map[string]*crdt.Log) {
 		sled.Events = logs[m.Name].Len()
 		if branches := len(logs[m.Name].Heads()); branches > 1 {
 			notice("its log has %d branches, from a restored, copied or wiped data directory; all are kept", branches)

@@ -21,8 +21,8 @@ import (
 	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/server/httpcall"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -102,8 +102,8 @@ func readBatch(body []byte) ([]*pb.Event, error) {
 	}
 	var events []*pb.Event
 	for _, raw := range batch.ForEach {
-		if len(events) == store.MaxBatch {
-			return nil, fault.Invalid("body", "holds over %d events, the limit of a batch", store.MaxBatch)
+		if len(events) == model.MaxBatch {
+			return nil, fault.Invalid("body", "holds over %d events, the limit of a batch", model.MaxBatch)
 		}
 		e, err := fromJSONEvent(raw)
 		if err != nil {

@@ -1,8 +1,5 @@
 package ingest
 
-// The CloudEvents SDK reads less than the specification allows. This file brings
-// headers and JSON events into the form that the SDK reads correctly.
-
 import (
 	"encoding/json"
 	"errors"
@@ -19,6 +16,9 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
+
+// The CloudEvents SDK reads less than the specification allows. This file brings
+// headers and JSON events into the form that the SDK reads correctly.
 
 // An HTTP quoted string, and a backslash escape within one (RFC 7230, section 3.2.6).
 var (

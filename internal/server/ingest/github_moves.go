@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/model"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -94,7 +94,7 @@ func (m move) event(story string, at time.Time, title, who, link string) *pb.Eve
 		who = "(@" + who + ")"
 	}
 	note := strings.Join(slices.DeleteFunc([]string{title, who, link}, func(s string) bool { return s == "" }), " ")
-	e := &pb.Event{Story: story, FromStage: m.from, ToStage: m.to, Label: m.label, Note: truncate(note, store.MaxNote)}
+	e := &pb.Event{Story: story, FromStage: m.from, ToStage: m.to, Label: m.label, Note: truncate(note, model.MaxNote)}
 	if !at.IsZero() {
 		e.Time = timestamppb.New(at)
 	}

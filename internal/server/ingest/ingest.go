@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/server/httpcall"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -90,12 +90,12 @@ func invalid(field string, err error) error {
 // fitName shortens a name that is too long for an event's field. The result ends
 // in a hash of the whole name, so names that differ stay different.
 func fitName(name string) string {
-	if len(name) <= store.MaxField {
+	if len(name) <= model.MaxField {
 		return name
 	}
 	sum := sha256.Sum256([]byte(name))
 	hash := fmt.Sprintf("~%x", sum[:16])
-	return truncate(name, store.MaxField-len(hash)) + hash
+	return truncate(name, model.MaxField-len(hash)) + hash
 }
 
 // truncate shortens text to at most limit bytes, without splitting a character.

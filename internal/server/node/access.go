@@ -8,7 +8,8 @@ import (
 	"github.com/sledmesh/sledmesh/internal/server/api"
 )
 
-// exposed goes by the addresses that were bound, whatever name APIHost gave them.
+// exposed reports whether the API listens beyond loopback. It goes by the addresses that were
+// bound, since APIHost may be a name.
 func (n *Node) exposed() bool {
 	return !api.OnLoopback(n.listeners.grpc) || !api.OnLoopback(n.listeners.http)
 }
@@ -16,13 +17,15 @@ func (n *Node) exposed() bool {
 // checkTLS comes before the join, so that a start which must fail uses up no invite.
 func (n *Node) checkTLS() error {
 	if c := n.config; n.exposed() && !c.Insecure && c.API.Certificate == nil {
-		return fmt.Errorf("--api-host %s would open the API to the network, which needs TLS and tokens: add --tls-cert-file, --tls-key-file and --admin-token-file, or --insecure if all who can reach it are trusted", c.APIHost)
+		return fmt.Errorf("--api-host %s would open the API to the network, which needs TLS and tokens: "+
+			"add --tls-cert-file, --tls-key-file and --admin-token-file, "+
+			"or --insecure if all who can reach it are trusted", c.APIHost)
 	}
 	return nil
 }
 
-// checkTokens comes after the join, which brings the cluster's tokens. A cluster
-// that asks for tokens never stops, so one check at the start is enough.
+// checkTokens makes the admin token, if one was asked for, and refuses to expose an API without
+// tokens. Once a cluster asks for tokens it always will, so one check at the start is enough.
 func (n *Node) checkTokens(ctx context.Context) error {
 	c := n.config
 	if c.AdminTokenFile != "" {
@@ -38,9 +41,11 @@ func (n *Node) checkTokens(ctx context.Context) error {
 	switch tokens := n.Roster.View().NeedsTokens(); {
 	case !n.exposed() || tokens && c.API.Certificate != nil:
 	case !c.Insecure:
-		return fmt.Errorf("--api-host %s would open the API to the network, and the cluster has no token: add --admin-token-file FILE to make one, or --insecure if all who can reach it are trusted", c.APIHost)
+		return fmt.Errorf("--api-host %s would open the API to the network, and the cluster has no token: "+
+			"add --admin-token-file FILE to make one, or --insecure if all who can reach it are trusted", c.APIHost)
 	default:
-		n.logger.Warn("--insecure: the API is on the network without full protection", "tokens", tokens, "tls", c.API.Certificate != nil)
+		n.logger.Warn("--insecure: the API is on the network without full protection",
+			"tokens", tokens, "tls", c.API.Certificate != nil)
 	}
 	return nil
 }

@@ -52,7 +52,7 @@ func BenchmarkAContextCallByLengthOfLog(b *testing.B) {
 		b.Run(fmt.Sprint(length), func(b *testing.B) {
 			n := nodetest.New(b, "alpha").Node("alpha")
 			for range length / 1000 {
-				must(n.Append(b.Context(), &pb.AppendEventsRequest{Events: slices.Repeat(oneEvent, 1000)}))(b)
+				must(n.Events.Append(b.Context(), &pb.AppendEventsRequest{Events: slices.Repeat(oneEvent, 1000)}))(b)
 			}
 			for i := 0; b.Loop(); i++ {
 				if resp := must(n.SessionClient.AssemblePromptContext(b.Context(), &ask{Session: fmt.Sprint(i), MaxEvents: 10}))(b); len(resp.GetEvents()) != 10 {

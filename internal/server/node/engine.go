@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/model/feature"
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/session"
@@ -23,7 +25,8 @@ import (
 // EngineConfig is the part of a Config that has nothing to do with sockets.
 type EngineConfig struct {
 	Dir string
-	// Name must be the data directory's, if that has one. DefaultName serves if neither does.
+	// Name may be empty. If the data directory has a name, the two must agree. DefaultName is
+	// used if neither gives one.
 	Name, DefaultName string
 	Gateway           bool
 	// MinFree is the free disk space, in bytes, below which writes are refused.
@@ -31,6 +34,9 @@ type EngineConfig struct {
 	// Seeds are peer addresses to try while members are down.
 	Seeds   []string
 	Prompts conversation.Config
+
+	// Features defaults to feature.Supported. Tests set it to stand in for other versions.
+	Features []feature.Name
 
 	// These default to the real disk, the real clock and no log.
 	FS     vfs.FS
@@ -40,10 +46,16 @@ type EngineConfig struct {
 
 // Engine is a member without its sockets: all that a Node decides, over any disk, clock and network.
 type Engine struct {
-	*feed.Feed
+	Store  *store.Store
+	Roster *roster.Roster
+	Peers  *replicate.Replicator
+
+	Events        *feed.Feed
 	Sessions      *session.Service
 	Conversations *conversation.Service
-	Metrics       *prometheus.Registry
+
+	Now     func() time.Time
+	Metrics *prometheus.Registry
 
 	logger *slog.Logger
 	// contested is when another process last took this node's address in the roster, in Unix nanoseconds.
@@ -52,12 +64,16 @@ type Engine struct {
 
 // OpenEngine opens the data directory. connect makes the network for the node's key.
 func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Transport, error)) (_ *Engine, err error) {
-	e := &Engine{Feed: &feed.Feed{Now: c.Now}, Metrics: prometheus.NewRegistry(), logger: cmp.Or(c.Logger, slog.New(slog.DiscardHandler))}
+	e := &Engine{Now: c.Now, Metrics: prometheus.NewRegistry(), logger: cmp.Or(c.Logger, slog.New(slog.DiscardHandler))}
 	if e.Now == nil {
 		e.Now = time.Now
 	}
+	if c.Features == nil {
+		c.Features = feature.Supported
+	}
 	e.Store, err = store.Open(store.Options{
-		Dir: c.Dir, Name: cmp.Or(c.Name, c.DefaultName), MinFree: c.MinFree, FS: c.FS, Logger: e.logger, Metrics: e.Metrics,
+		Dir: c.Dir, Name: cmp.Or(c.Name, c.DefaultName), MinFree: c.MinFree,
+		FS: c.FS, Logger: e.logger, Metrics: e.Metrics,
 	})
 	if err != nil {
 		return nil, err
@@ -68,9 +84,14 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 		}
 	}()
 	if c.Name != "" && c.Name != e.Store.Name() {
-		return nil, fmt.Errorf("data directory %s belongs to %q, not %q: drop --name, or choose another directory with --data", c.Dir, e.Store.Name(), c.Name)
+		return nil, fmt.Errorf(
+			"data directory %s belongs to %q, not %q: drop --name, or choose another directory with --data",
+			c.Dir, e.Store.Name(), c.Name)
 	}
-	if e.Roster, err = roster.Open(roster.Options{Store: e.Store, Gateway: c.Gateway, Now: e.Now, Logger: e.logger}); err != nil {
+	e.Roster, err = roster.Open(roster.Options{
+		Store: e.Store, Gateway: c.Gateway, Features: c.Features, Now: e.Now, Logger: e.logger,
+	})
+	if err != nil {
 		return nil, err
 	}
 	transport, err := connect(e.Roster.Key())
@@ -78,10 +99,17 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 		return nil, err
 	}
 	e.Peers = replicate.New(replicate.Options{
-		Store: e.Store, Roster: e.Roster, Transport: transport, Seeds: c.Seeds, Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
+		Store: e.Store, Roster: e.Roster, Transport: transport, Seeds: c.Seeds,
+		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
 	})
-	e.Sessions = session.New(e.Feed, e.Metrics)
-	e.Conversations = conversation.New(c.Prompts, e.Feed, e.Sessions, e.logger, e.Metrics)
+	e.Events = feed.New(e.Store, e.Roster, e.Peers, e.Now)
+	e.Sessions = session.New(session.Options{
+		Store: e.Store, Events: e.Events, Roster: e.Roster, Peers: e.Peers, Now: e.Now, Metrics: e.Metrics,
+	})
+	e.Conversations = conversation.New(conversation.Options{
+		Config: c.Prompts, Store: e.Store, Sessions: e.Sessions, Roster: e.Roster,
+		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
+	})
 	return e, nil
 }
 
@@ -90,27 +118,34 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 	if err := e.Roster.SetAddress(peerAddress, gossipAddress); err != nil {
 		return err
 	}
-	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.Append})
+	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.Events.Append})
 	e.Peers.Go(e.Conversations.Run)
 	e.Peers.Go(func(stop <-chan struct{}) { e.keepAddress(stop, peerAddress, gossipAddress) })
 	return nil
 }
 
-// keepAddress puts this node's address back when a merge replaces it. That
-// happens once after a restore; if it happens again, a copy of this node is running.
+// keepAddress puts this node's address and features back when a merge replaces them. That happens
+// once after a restore. If the address is replaced again, a copy of this node is running.
 func (e *Engine) keepAddress(stop <-chan struct{}, peerAddress, gossipAddress string) {
-	for times := 0; ; {
+	timesMoved := 0
+	for {
 		changed := e.Roster.Changed()
-		if self := e.Roster.View().Self; self.PeerAddress != peerAddress && self.Active() {
-			if times++; times > 1 {
-				e.contested.Store(time.Now().UnixNano())
-				e.logger.Error("another process uses this sled's identity: stop the one with the copied data directory", "its_address", self.PeerAddress)
-				select { // leave the other reachable for a while, so that its events spread too
-				case <-time.After(3 * time.Second):
-				case <-stop:
-					return
-				}
+		self := e.Roster.View().Self
+		moved := self.Active() && self.PeerAddress != peerAddress
+		if moved {
+			timesMoved++
+		}
+		if moved && timesMoved > 1 {
+			e.contested.Store(time.Now().UnixNano())
+			e.logger.Error("another process uses this sled's identity: stop the one with the copied data directory",
+				"its_address", self.PeerAddress)
+			select { // leave the other one reachable for a while, so that its events spread too
+			case <-time.After(3 * time.Second):
+			case <-stop:
+				return
 			}
+		}
+		if moved || self.Active() && !slices.Equal(self.Features, e.Roster.Supported()) {
 			if err := e.Roster.SetAddress(peerAddress, gossipAddress); err != nil {
 				e.logger.Error("cannot advertise this node's address", "error", err)
 			}
@@ -126,7 +161,8 @@ func (e *Engine) keepAddress(stop <-chan struct{}, peerAddress, gossipAddress st
 // Notices returns what an operator should know about this node.
 func (e *Engine) Notices() (notices []string) {
 	if at := e.contested.Load(); at != 0 && time.Since(time.Unix(0, at)) < time.Minute {
-		notices = append(notices, "conflict: another process uses this sled's identity; stop the one with the copied data directory")
+		notices = append(notices,
+			"conflict: another process uses this sled's identity; stop the one with the copied data directory")
 	}
 	for _, err := range []error{e.Store.Err(), e.Store.Full(), e.Store.Damage()} {
 		if err != nil {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/server/node"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -51,12 +51,12 @@ func FuzzPeerFrame(f *testing.F) {
 	key := b.Roster.View().Self.Key
 	must(a.Roster.Adopt(key, must(b.Roster.Application(invite))(f), ""))(f)
 	batch := &pb.AppendEventsRequest{Events: []*pb.Event{{Story: "x", IdempotencyKey: "k"}, {Story: "y"}}}
-	must(b.Append(f.Context(), batch))(f)
+	must(b.Events.Append(f.Context(), batch))(f)
 	must(b.Sessions.Update(f.Context(), &pb.UpdateSessionRequest{Session: "s", Settings: &pb.SessionSettings{Persona: "qa"}}))(f)
 	must(b.Sessions.Context(f.Context(), &ask{Session: "s", RequestId: "r"}))(f)
 	segment := must(b.Store.Fetch(&wire.Log{Sled: "b"}, b.Store.OwnHead().Run, 1, 1000))(f)
 	transcript := &wire.Segment{Log: &wire.Log{Session: "s"}, Run: 1, First: 1, Records: []byte("\x01x")}
-	session := must(b.Store.Export(store.SessionKey("s"), true))(f)
+	session := must(b.Store.Export(entity.SessionKey("s"), true))(f)
 	for _, req := range []*wire.ExchangeRequest{
 		{Call: &wire.ExchangeRequest_Hello{Hello: &wire.Status{LogsDigest: 1}}},
 		{Call: &wire.ExchangeRequest_Push{Push: &wire.Push{Segment: segment, Entities: []*wire.Entity{session}}}},
@@ -87,8 +87,8 @@ func FuzzPeerFrame(f *testing.F) {
 			cancel()
 			must(proto.Marshal(must(e.Sessions.Context(t.Context(), &ask{Session: "s"}))(t)))(t)
 			must(proto.Marshal(must(e.Sessions.List(t.Context(), &pb.ListSessionsRequest{}))(t)))(t)
-			must(proto.Marshal(must(e.List(t.Context(), &pb.ListEventsRequest{}))(t)))(t)
-			must(proto.Marshal(must(e.Stories(&pb.ListStoriesRequest{}))(t)))(t)
+			must(proto.Marshal(must(e.Events.List(t.Context(), &pb.ListEventsRequest{}))(t)))(t)
+			must(proto.Marshal(must(e.Events.Stories(&pb.ListStoriesRequest{}))(t)))(t)
 			if err := e.Close(); err != nil {
 				t.Fatal(err)
 			}

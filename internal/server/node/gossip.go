@@ -31,7 +31,8 @@ func (n *Node) followCluster(ctx context.Context) (err error) {
 	n.meshFor = v.Cluster
 	n.mesh, err = gossip.Start(ctx, gossip.Config{
 		Name: v.Self.Name, Cluster: roster.ClusterName(v.Cluster), Key: v.GossipKey(),
-		Host: n.meshAt.host, Port: n.meshAt.port, AdvertiseHost: n.meshAt.advertiseHost, AdvertisePort: n.meshAt.advertisePort,
+		Host: n.meshAt.host, Port: n.meshAt.port,
+		AdvertiseHost: n.meshAt.advertiseHost, AdvertisePort: n.meshAt.advertisePort,
 		Observer: n.Peers, Logger: n.logger,
 	})
 	return err

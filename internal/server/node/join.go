@@ -73,20 +73,21 @@ func (n *Node) joinAtStart(ctx context.Context, invite *roster.Token) error {
 		return nil
 	}
 	member := len(n.Roster.View().Peers()) > 0
-	for start, told := time.Now(), false; ; told = true {
+	start := time.Now()
+	for tries := 0; ; tries++ {
 		invite, err := readInvite(file)
 		if err == nil {
 			err = join(*invite)
 		}
-		soon := errors.Is(err, os.ErrNotExist) || err != nil && fault.From(err).Code == codes.Unavailable
+		mayWorkSoon := errors.Is(err, os.ErrNotExist) || err != nil && fault.From(err).Code == codes.Unavailable
 		if member && err != nil {
 			n.logger.Warn("already a member; ignoring --join-file", "cause", err)
 			return nil
 		}
-		if !soon || time.Since(start) > joinFileWait {
+		if !mayWorkSoon || time.Since(start) > joinFileWait {
 			return err
 		}
-		if !told {
+		if tries == 0 {
 			n.logger.Info("waiting to join", "cause", err)
 		}
 		select {
@@ -103,7 +104,8 @@ func readInvite(file string) (*roster.Token, error) {
 		raw, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	}
 	if err == nil && strings.TrimSpace(string(raw)) == "" {
-		err = fmt.Errorf("%s is empty (%w)", file, os.ErrNotExist) // a shell makes the file before the invite is in it
+		// A shell creates the file before the invite is in it, so treat it as not there yet.
+		err = fmt.Errorf("%s is empty (%w)", file, os.ErrNotExist)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--join-file: %w", err)
@@ -111,8 +113,8 @@ func readInvite(file string) (*roster.Token, error) {
 	return parseInvite("--join-file "+file, string(raw))
 }
 
-// writeInviteFile keeps the invite in the file while it is good: a new one
-// would also admit the sleds that were retired since.
+// writeInviteFile puts a reusable invite in the file. It leaves one that is still valid, because
+// a new invite would also admit the sleds that were retired since.
 func (n *Node) writeInviteFile() error {
 	file := n.config.InviteFile
 	if file == "" {

@@ -29,48 +29,32 @@ func (n *Node) listen(ctx context.Context) (peerAddress, gossipAddress string, e
 	if c.Port < 0 || c.Port+gossipPort > 65535 {
 		return "", "", fmt.Errorf("--port %d is out of range: use 0 to %d", c.Port, 65535-gossipPort)
 	}
-	apiHost, clusterHost := cmp.Or(c.APIHost, loopback), cmp.Or(c.ClusterHost, loopback)
+	apiHost := cmp.Or(c.APIHost, loopback)
+	clusterHost := cmp.Or(c.ClusterHost, loopback)
 	host, base, err := advertised(c.Advertise, clusterHost)
 	if err != nil {
 		return "", "", err
 	}
 	// With --port 0, the ports of the last start are tried first: peers remember them.
 	last := n.Roster.View().Self
-	bind := func(what string, offset int, remembered string, try func(port int) error) error {
-		if c.Port == 0 {
-			if port := portOf(remembered); port != 0 && try(port) == nil {
-				return nil
-			}
-			return try(0)
-		}
-		if err := try(c.Port + offset); err != nil {
-			return fmt.Errorf("cannot listen for %s (%w): a node takes four ports from --port on; choose others with --port, or check --api-host and --cluster-host", what, err)
-		}
-		return nil
-	}
-	tcp := func(into *net.Listener, host string) func(int) error {
-		return func(port int) (err error) {
-			*into, err = (&net.ListenConfig{}).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
-			return err
-		}
-	}
-	if err := bind("peers", peerPort, last.PeerAddress, tcp(&n.listeners.peer, clusterHost)); err != nil {
+	err = n.bind("peers", peerPort, last.PeerAddress, listenTCP(ctx, &n.listeners.peer, clusterHost))
+	if err != nil {
 		return "", "", err
 	}
 	n.meshAt = meshAddress{host: clusterHost, advertiseHost: host}
 	if base != 0 {
 		n.meshAt.advertisePort = base + gossipPort
 	}
-	if err := bind("gossip", gossipPort, last.GossipAddress, func(port int) error {
+	if err := n.bind("gossip", gossipPort, last.GossipAddress, func(port int) error {
 		n.meshAt.port = port
 		return n.followCluster(ctx)
 	}); err != nil {
 		return "", "", err
 	}
-	if err := bind("gRPC", grpcPort, "", tcp(&n.listeners.grpc, apiHost)); err != nil {
+	if err := n.bind("gRPC", grpcPort, "", listenTCP(ctx, &n.listeners.grpc, apiHost)); err != nil {
 		return "", "", err
 	}
-	if err := bind("HTTP", httpPort, "", tcp(&n.listeners.http, apiHost)); err != nil {
+	if err := n.bind("HTTP", httpPort, "", listenTCP(ctx, &n.listeners.http, apiHost)); err != nil {
 		return "", "", err
 	}
 	port := portOf(n.listeners.peer.Addr().String())
@@ -81,6 +65,29 @@ func (n *Node) listen(ctx context.Context) (peerAddress, gossipAddress string, e
 	return net.JoinHostPort(host, strconv.Itoa(port)), net.JoinHostPort(host, strconv.Itoa(n.mesh.Port())), nil
 }
 
+// bind calls try with the port at an offset from --port. With --port 0 it tries the port of the
+// remembered address first, and then any free one.
+func (n *Node) bind(what string, offset int, remembered string, try func(port int) error) error {
+	if n.config.Port == 0 {
+		if port := portOf(remembered); port != 0 && try(port) == nil {
+			return nil
+		}
+		return try(0)
+	}
+	if err := try(n.config.Port + offset); err != nil {
+		return fmt.Errorf("cannot listen for %s (%w): a node takes four ports from --port on; "+
+			"choose others with --port, or check --api-host and --cluster-host", what, err)
+	}
+	return nil
+}
+
+func listenTCP(ctx context.Context, into *net.Listener, host string) func(port int) error {
+	return func(port int) (err error) {
+		*into, err = (&net.ListenConfig{}).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+		return err
+	}
+}
+
 func portOf(address string) int {
 	_, port, _ := net.SplitHostPort(address)
 	n, _ := strconv.Atoi(port)
@@ -89,11 +96,11 @@ func portOf(address string) int {
 
 // advertised reads Config.Advertise. base is 0 if the ports are those bound.
 func advertised(advertise, clusterHost string) (host string, base int, err error) {
-	everywhere := func(host string) bool {
+	isWildcard := func(host string) bool {
 		ip, err := netip.ParseAddr(host)
 		return err == nil && ip.IsUnspecified()
 	}
-	if advertise == "" && everywhere(clusterHost) {
+	if advertise == "" && isWildcard(clusterHost) {
 		host, err = os.Hostname()
 		return host, 0, err
 	}
@@ -101,13 +108,15 @@ func advertised(advertise, clusterHost string) (host string, base int, err error
 		return clusterHost, 0, nil
 	}
 	host, _, err = net.SplitHostPort(advertise)
+	base = portOf(advertise)
 	if err != nil {
 		host = strings.Trim(advertise, "[]")
-	} else if base = portOf(advertise); base < 1 || base+gossipPort > 65535 {
+	} else if base < 1 || base+gossipPort > 65535 {
 		host = ""
 	}
-	if host == "" || everywhere(host) {
-		return "", 0, fmt.Errorf("--advertise %q is no address that a peer can dial: give this machine's name or IP address, as HOST or HOST:PORT", advertise)
+	if host == "" || isWildcard(host) {
+		return "", 0, fmt.Errorf("--advertise %q is no address that a peer can dial: "+
+			"give this machine's name or IP address, as HOST or HOST:PORT", advertise)
 	}
 	return host, base, nil
 }

@@ -66,44 +66,58 @@ type Node struct {
 	closing sync.Once
 }
 
-// Start returns once the node answers calls, as a member of the cluster that it
-// was told to join. ctx bounds only the start.
-func Start(ctx context.Context, c Config) (_ *Node, err error) {
+// Start returns once the node answers calls, as a member of the cluster that it was told to join.
+// ctx bounds only the start.
+func Start(ctx context.Context, c Config) (*Node, error) {
 	n := &Node{config: c}
 	invite, err := parseInvite("--join", c.Join)
 	if err != nil {
 		return nil, err
 	}
-	n.Engine, err = OpenEngine(c.EngineConfig, func(key ed25519.PrivateKey) (_ replicate.Transport, err error) {
-		if n.peerClient, err = peer.NewClient(key); c.Intercept != nil {
-			return c.Intercept(n.peerClient), err
-		}
-		return n.peerClient, err
-	})
+	n.Engine, err = OpenEngine(c.EngineConfig, n.connect)
 	if err != nil {
 		return nil, err
 	}
-	var running context.Context
-	running, n.stop = context.WithCancel(context.Background())
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, n.Close())
-		}
-	}()
-	n.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	n.Metrics.MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if err := n.servePeers(ctx); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	if err := n.joinAtStart(ctx, invite); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	if err := n.serveAPI(ctx); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	return n, nil
+}
 
+// connect makes the transport through which the node calls other members.
+func (n *Node) connect(key ed25519.PrivateKey) (_ replicate.Transport, err error) {
+	n.peerClient, err = peer.NewClient(key)
+	if n.config.Intercept != nil {
+		return n.config.Intercept(n.peerClient), err
+	}
+	return n.peerClient, err
+}
+
+// servePeers opens the ports, and starts replication and gossip.
+func (n *Node) servePeers(ctx context.Context) error {
+	running, stop := context.WithCancel(context.Background())
+	n.stop = stop
 	peerAddress, gossipAddress, err := n.listen(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := n.checkTLS(); err != nil {
-		return nil, err
+		return err
 	}
 	if err := n.Start(peerAddress, gossipAddress); err != nil {
-		return nil, err
+		return err
 	}
-	if n.peerServer, err = peer.NewServer(n.Roster.Key(), n.Peers); err != nil {
-		return nil, err
+	n.peerServer, err = peer.NewServer(n.Roster.Key(), n.Peers)
+	if err != nil {
+		return err
 	}
 	n.listeners.peer = connlimit.Listen(n.listeners.peer, peer.MaxConnections, "peer", n.Metrics)
 	n.wg.Go(func() {
@@ -112,26 +126,27 @@ func Start(ctx context.Context, c Config) (_ *Node, err error) {
 		}
 	})
 	n.wg.Go(func() { n.tendGossip(running) })
+	return nil
+}
 
-	if err := n.joinAtStart(ctx, invite); err != nil {
-		return nil, err
-	}
+// serveAPI starts to answer callers. It comes after the join, which brings the cluster's tokens.
+func (n *Node) serveAPI(ctx context.Context) (err error) {
 	if err := n.checkTokens(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	if err := n.writeInviteFile(); err != nil {
-		return nil, err
+		return err
 	}
-	n.GRPCAddress, n.HTTPAddress = n.listeners.grpc.Addr().String(), n.listeners.http.Addr().String()
+	n.GRPCAddress = n.listeners.grpc.Addr().String()
+	n.HTTPAddress = n.listeners.http.Addr().String()
 	n.api, err = api.Serve(api.Options{
-		Config: c.API,
-		Feed:   n.Feed, Sessions: n.Sessions, Conversations: n.Conversations, Join: n.Join, Notices: n.Notices,
+		Config: n.config.API,
+		Store:  n.Store, Roster: n.Roster, Peers: n.Peers,
+		Events: n.Events, Sessions: n.Sessions, Conversations: n.Conversations,
+		Join: n.Join, Notices: n.Notices, Now: n.Now,
 		GRPC: n.listeners.grpc, HTTP: n.listeners.http, Metrics: n.Metrics, Logger: n.logger,
 	})
-	if err != nil {
-		return nil, err
-	}
-	return n, nil
+	return err
 }
 
 // drainTime is how long a stopping node waits for its peers to fetch its last writes.

@@ -33,7 +33,7 @@ func must[T any](v T, err error) func(testing.TB) T {
 func logEvents(t testing.TB, n *nodetest.Node, events ...*pb.Event) {
 	t.Helper()
 	for batch := range slices.Chunk(events, 10_000) {
-		must(n.Append(t.Context(), &pb.AppendEventsRequest{Events: batch}))(t)
+		must(n.Events.Append(t.Context(), &pb.AppendEventsRequest{Events: batch}))(t)
 	}
 }
 

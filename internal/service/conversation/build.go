@@ -11,12 +11,12 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/assemble"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/layout"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 	"github.com/sledmesh/sledmesh/internal/service/session"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -56,7 +56,7 @@ func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.Bu
 		return nil, status(err)
 	}
 	var failure, putOff error
-	paused := s.pauses.cause(pauseKey{req.GetSession(), summarizer.Name}, s.feed.Now())
+	paused := s.pauses.cause(pauseKey{req.GetSession(), summarizer.Name}, s.now())
 	for summaries := 0; ; summaries++ {
 		resp, err := s.build(ctx, req, r, min(max(room, assemble.MinBytes), maxReminder))
 		need, needed := errors.AsType[*prompt.SummaryNeeded](err)
@@ -110,7 +110,7 @@ func (s *Service) build(ctx context.Context, req *pb.BuildPromptRequest, r promp
 		resp.Notes = append(resp.Notes, fmt.Sprintf("model %q has no profile, so its window is taken to be %d tokens", r.Model, r.Profile.Window))
 	}
 	if name := session.Persona(&t.State); name != "" {
-		st, err := s.feed.Store.Peek(store.PersonaKey(name))
+		st, err := s.store.Peek(entity.PersonaKey(name))
 		if err != nil {
 			return nil, err
 		}
@@ -121,7 +121,7 @@ func (s *Service) build(ctx context.Context, req *pb.BuildPromptRequest, r promp
 			resp.Notes = append(resp.Notes, fmt.Sprintf("the session's persona %q has no blocks or tools on this node", name))
 		}
 	}
-	r.Memory, r.At = readBlocks(t.Doc, memoryPrefix), s.feed.Now()
+	r.Memory, r.At = readBlocks(t.Doc, memoryPrefix), s.now()
 	if !req.GetSkipEvents() && !resp.GetAwaitingResults() {
 		news, err := s.news(ctx, t, req, reminderBytes)
 		if err != nil {

@@ -7,11 +7,11 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 	"github.com/sledmesh/sledmesh/internal/service/session"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -37,7 +37,7 @@ func (s *Service) summarizer(name string) (Summarizer, error) {
 // summarize has a model write a summary. The session must not be locked.
 func (s *Service) summarize(ctx context.Context, id string, by Summarizer, plan *compact.Plan) (*prompt.Written, error) {
 	summary, err := by.Model.Summarize(ctx, plan)
-	s.pauses.note(pauseKey{id, by.Name}, s.feed.Now(), err)
+	s.pauses.note(pauseKey{id, by.Name}, s.now(), err)
 	if err != nil {
 		s.metrics.compactions.WithLabelValues("failed").Inc()
 		s.logger.Warn("no summary was stored", "session", id, "error", err)
@@ -55,7 +55,7 @@ func (s *Service) compacted(id string, w *transcript.Window) {
 // Compact answers Compact.
 func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.CompactResponse, error) {
 	by, err := s.summarizer(req.GetSummarizer())
-	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), store.MaxField)); err != nil {
+	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), model.MaxField)); err != nil {
 		return nil, err
 	}
 	if req.Summary != nil {
@@ -85,7 +85,7 @@ func (s *Service) compact(ctx context.Context, req *pb.CompactRequest, ask bool,
 	}
 	defer t.Unlock()
 	if !t.Exists {
-		return nil, nil, noSession(req.GetSession())
+		return nil, nil, session.NotFound(req.GetSession())
 	}
 	w := t.window
 	target := prompt.LastTarget(w, s.config.Profiles, s.target("", req.GetModel(), req.GetSizing()))
@@ -111,7 +111,7 @@ func (s *Service) compact(ctx context.Context, req *pb.CompactRequest, ask bool,
 			}
 		}
 	}
-	if err := written.Plan.Apply(w, written.Summary, s.feed.Now()); err != nil {
+	if err := written.Plan.Apply(w, written.Summary, s.now()); err != nil {
 		return nil, nil, err
 	}
 	if err := s.commit(ctx, t); err != nil {

@@ -15,16 +15,18 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
-	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 const (
@@ -46,21 +48,61 @@ type Config struct {
 	Summarizers []Summarizer
 }
 
+// Store holds the sessions and personas.
+type Store interface {
+	Lock(context.Context, entity.Key) (*store.Entity, error)
+	Peek(entity.Key) (entity.State, error)
+	Each(after entity.Key, visit func(entity.Key, entity.State) bool) error
+}
+
+// Sessions locks sessions at their homes. A *session.Service does.
+type Sessions interface {
+	OpenToEdit(ctx context.Context, id string) (*session.Turn, error)
+	OpenTranscript(ctx context.Context, id string) (*session.Turn, error)
+	Parse(*pb.AssemblePromptContextRequest) (*session.Query, error)
+}
+
+// Roster says who is in the cluster.
+type Roster interface{ View() *roster.View }
+
+// Options configures New. Only Metrics may be nil.
+type Options struct {
+	Config
+	Store    Store
+	Sessions Sessions
+	Roster   Roster
+	Now      func() time.Time
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
 // Service serves the calls of PromptService. It is safe for concurrent use.
 type Service struct {
 	config   Config
-	feed     *feed.Feed
-	sessions *session.Service
+	store    Store
+	sessions Sessions
+	roster   Roster
+	now      func() time.Time
 	windows  *transcript.Cache
 	pauses   pauses
 	logger   *slog.Logger
 	metrics  metrics
 }
 
-// New returns a Service. registry may be nil.
-func New(c Config, f *feed.Feed, sessions *session.Service, logger *slog.Logger, registry prometheus.Registerer) *Service {
+// New returns a Service.
+func New(opts Options) *Service {
 	windows := transcript.NewCache(cacheBytes)
-	return &Service{config: c, feed: f, sessions: sessions, windows: windows, pauses: newPauses(), logger: logger, metrics: newMetrics(registry, windows)}
+	return &Service{
+		config:   opts.Config,
+		store:    opts.Store,
+		sessions: opts.Sessions,
+		roster:   opts.Roster,
+		now:      opts.Now,
+		windows:  windows,
+		pauses:   newPauses(),
+		logger:   opts.Logger,
+		metrics:  newMetrics(opts.Metrics, windows),
+	}
 }
 
 // Run drops idle sessions from memory until stop is closed.
@@ -112,9 +154,6 @@ type turn struct {
 }
 
 func (s *Service) open(ctx context.Context, id string, strict bool) (_ *turn, err error) {
-	if err := s.feed.Roster.View().CheckActive(); err != nil {
-		return nil, err
-	}
 	t, err := s.sessions.OpenTranscript(ctx, id)
 	if err != nil {
 		return nil, err
@@ -124,7 +163,7 @@ func (s *Service) open(ctx context.Context, id string, strict bool) (_ *turn, er
 			t.Unlock()
 		}
 	}()
-	doubt := t.Away
+	doubt := t.HomeErr
 	if doubt == nil && t.Behind() {
 		doubt = errors.New("no member that is up has the end of its transcript")
 	}
@@ -203,5 +242,3 @@ func parseFormat(text string) (message.Format, error) {
 	}
 	return "", fault.Invalid("format", "is %.80q; use openai-chat, openai-responses or anthropic", text)
 }
-
-func noSession(id string) error { return fault.New(codes.NotFound, "there is no session %q", id) }

@@ -15,13 +15,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 	"github.com/sledmesh/sledmesh/internal/server/node"
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -158,7 +158,7 @@ func TestLimitedCallerIsRefusedAReminderThatArrivedBeforeItsMarks(t *testing.T) 
 	must(n.Conversations.List(limited, &pb.ListMessagesRequest{Session: id}))(t)
 
 	// Store a reminder as replication does: without the marks.
-	x := must(n.Store.Lock(t.Context(), store.SessionKey(id)))(t)
+	x := must(n.Store.Lock(t.Context(), entity.SessionKey(id)))(t)
 	var log transcript.Records
 	err := x.ReadTranscript(x.TranscriptTip, 0, func(_ crdt.Pos, record []byte) bool {
 		log = append(log, record)

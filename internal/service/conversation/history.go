@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
-	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/paging"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -18,7 +18,7 @@ const historyStep = 32
 // ListUsage answers ListUsage, from this replica alone. It reads back from the
 // end, so a page costs the same however long the transcript is.
 func (s *Service) ListUsage(ctx context.Context, req *pb.ListUsageRequest) (*pb.ListUsageResponse, error) {
-	size, err := feed.PageSize(req.GetPageSize(), 1000)
+	size, err := paging.Size(req.GetPageSize(), 1000)
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,7 @@ import (
 
 func TestIdleSessionIsDroppedFromMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := New(Config{}, nil, nil, nil, nil)
+		s := New(Options{})
 		go s.Run(t.Context().Done())
 		s.windows.Put("idle", &transcript.Window{}, time.Now())
 		time.Sleep(idleTime / 2)

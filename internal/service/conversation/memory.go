@@ -1,16 +1,15 @@
 package conversation
 
 import (
-	"cmp"
 	"context"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/service/session"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -47,12 +46,12 @@ func (s *Service) Memory(req *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error
 	if err := session.CheckID(req.GetSession()); err != nil {
 		return nil, err
 	}
-	st, err := s.feed.Store.Peek(store.SessionKey(req.GetSession()))
+	st, err := s.store.Peek(entity.SessionKey(req.GetSession()))
 	if err != nil {
 		return nil, err
 	}
 	if !st.Exists {
-		return nil, noSession(req.GetSession())
+		return nil, session.NotFound(req.GetSession())
 	}
 	return &pb.GetMemoryResponse{Blocks: toBlocks(readBlocks(st.Doc, memoryPrefix))}, nil
 }
@@ -68,10 +67,10 @@ func (s *Service) UpdateMemory(ctx context.Context, req *pb.UpdateMemoryRequest)
 			edits[memoryPrefix+b.GetName()], adds = []byte(b.GetText()), true
 		}
 	}
-	if err := cmp.Or(session.CheckID(req.GetSession()), s.feed.Roster.View().CheckActive()); err != nil {
+	if err := session.CheckID(req.GetSession()); err != nil {
 		return nil, err
 	}
-	t, err := s.sessions.Open(ctx, req.GetSession())
+	t, err := s.sessions.OpenToEdit(ctx, req.GetSession())
 	if err != nil {
 		return nil, err
 	}

@@ -11,9 +11,12 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/paging"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -23,7 +26,7 @@ import (
 // Append answers AppendMessages.
 func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*pb.AppendMessagesResponse, error) {
 	format, err := parseFormat(req.GetFormat())
-	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("idempotency_key", req.GetIdempotencyKey(), store.MaxField)); err != nil {
+	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("idempotency_key", req.GetIdempotencyKey(), model.MaxField)); err != nil {
 		return nil, err
 	}
 	label := transcript.Provenance(req.GetProvenance())
@@ -41,7 +44,7 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 		return nil, err
 	}
 	defer t.Unlock()
-	receipt, duplicate, err := t.window.Append(batch, transcript.AppendOptions{Expect: req.Position, Key: req.GetIdempotencyKey(), At: s.feed.Now()})
+	receipt, duplicate, err := t.window.Append(batch, transcript.AppendOptions{Expect: req.Position, Key: req.GetIdempotencyKey(), At: s.now()})
 	if err == nil {
 		err = s.commit(ctx, t)
 	}
@@ -61,7 +64,7 @@ var errPageFull = errors.New("the page is full")
 // List answers ListMessages, from this replica alone. Its pages all come from the branch, and the
 // length of it, that the first one saw.
 func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.ListMessagesResponse, error) {
-	size, err := feed.PageSize(req.GetPageSize(), 1000)
+	size, err := paging.Size(req.GetPageSize(), 1000)
 	if err != nil {
 		return nil, err
 	}
@@ -95,13 +98,13 @@ func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.Li
 }
 
 func (b branch) pageToken(position uint64) string {
-	return feed.PageToken(branchName(b.tip), strconv.FormatUint(position, 10))
+	return paging.Token(branchName(b.tip), strconv.FormatUint(position, 10))
 }
 
 // lockPage returns the branch that a page is read from, whose entity the caller
 // must unlock, and the position that its token names: 0 without one.
 func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log branch, position uint64, err error) {
-	token, err := feed.ParsePageToken(pageToken, 2)
+	token, err := paging.ParseToken(pageToken, 2)
 	if err := cmp.Or(session.CheckID(id), err); err != nil {
 		return log, 0, err
 	}
@@ -110,12 +113,12 @@ func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log
 			return log, 0, fault.Invalid("page_token", "is not the next_page_token of this list")
 		}
 	}
-	x, err := s.feed.Store.Lock(ctx, store.SessionKey(id))
+	x, err := s.store.Lock(ctx, entity.SessionKey(id))
 	if err != nil {
 		return log, 0, err
 	}
 	if log, err = findBranch(x, cmp.Or(token[0], name)); !x.Exists {
-		err = noSession(id)
+		err = session.NotFound(id)
 	}
 	if err != nil {
 		x.Unlock()

@@ -13,9 +13,11 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
-	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/paging"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -80,7 +82,7 @@ func checkPersonaName(name string) error {
 	if name == "" {
 		return fault.Invalid("name", "is empty; give the persona's name")
 	}
-	return fault.Text("name", name, store.MaxField)
+	return fault.Text("name", name, model.MaxField)
 }
 
 func noPersona(name string) error { return fault.New(codes.NotFound, "there is no persona %q", name) }
@@ -90,7 +92,7 @@ func (s *Service) Persona(req *pb.GetPersonaRequest) (*pb.GetPersonaResponse, er
 	if err := checkPersonaName(req.GetName()); err != nil {
 		return nil, err
 	}
-	st, err := s.feed.Store.Peek(store.PersonaKey(req.GetName()))
+	st, err := s.store.Peek(entity.PersonaKey(req.GetName()))
 	if err != nil {
 		return nil, err
 	}
@@ -102,10 +104,10 @@ func (s *Service) Persona(req *pb.GetPersonaRequest) (*pb.GetPersonaResponse, er
 }
 
 func (s *Service) lockPersona(ctx context.Context, name string) (*store.Entity, error) {
-	if err := cmp.Or(checkPersonaName(name), s.feed.Roster.View().CheckActive()); err != nil {
+	if err := cmp.Or(checkPersonaName(name), s.roster.View().CheckActive()); err != nil {
 		return nil, err
 	}
-	return s.feed.Store.Lock(ctx, store.PersonaKey(name))
+	return s.store.Lock(ctx, entity.PersonaKey(name))
 }
 
 // UpdatePersona answers UpdatePersona.
@@ -189,15 +191,15 @@ func parseTools(text string) ([]message.Tool, error) {
 
 // ListPersonas answers ListPersonas.
 func (s *Service) ListPersonas(req *pb.ListPersonasRequest) (*pb.ListPersonasResponse, error) {
-	size, sizeErr := feed.PageSize(req.GetPageSize(), 1000)
-	after, err := feed.ParsePageToken(req.GetPageToken(), 1)
+	size, sizeErr := paging.Size(req.GetPageSize(), 1000)
+	after, err := paging.ParseToken(req.GetPageToken(), 1)
 	if err := cmp.Or(sizeErr, err); err != nil {
 		return nil, err
 	}
 	resp := &pb.ListPersonasResponse{}
-	err = s.feed.Store.Each(store.PersonaKey(after[0]), func(key store.Key, _ store.State) bool {
+	err = s.store.Each(entity.PersonaKey(after[0]), func(key entity.Key, _ entity.State) bool {
 		if len(resp.Names) == size {
-			resp.NextPageToken = feed.PageToken(resp.Names[size-1])
+			resp.NextPageToken = paging.Token(resp.Names[size-1])
 			return false
 		}
 		resp.Names = append(resp.Names, key.ID())
@@ -216,6 +218,6 @@ func (s *Service) DeletePersona(ctx context.Context, req *pb.DeletePersonaReques
 	if !x.Exists {
 		return nil, noPersona(req.GetName())
 	}
-	x.Raise(x.Generation + 1)
+	x.Delete()
 	return &pb.DeletePersonaResponse{}, x.Commit()
 }

@@ -9,11 +9,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/service/session"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -21,20 +21,20 @@ import (
 // readReport checks a request, and returns the monitor's settings and the response that it tells of.
 func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config, r prompt.Response, err error) {
 	format, err := parseFormat(req.GetFormat())
-	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), store.MaxField),
-		fault.Text("run_id", req.GetRunId(), store.MaxField), fault.Text("idempotency_key", req.GetIdempotencyKey(), store.MaxField)); err != nil {
+	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), model.MaxField),
+		fault.Text("run_id", req.GetRunId(), model.MaxField), fault.Text("idempotency_key", req.GetIdempotencyKey(), model.MaxField)); err != nil {
 		return cfg, r, err
 	}
 	if req.GetModel() == "" {
 		return cfg, r, fault.Invalid("model", "is empty; each model has a cache of its own")
 	}
 	target := s.target(format, req.GetModel(), nil)
-	r = prompt.Response{Key: target.Key(), Run: req.GetRunId(), At: s.feed.Now()}
+	r = prompt.Response{Key: target.Key(), Run: req.GetRunId(), At: s.now()}
 	if r.Usage, r.ID, err = cachewatch.ParseUsage(format, []byte(req.GetUsage())); err != nil {
 		return cfg, r, fault.Invalid("usage", "%v", err)
 	}
 	if r.ID != "" { // some servers reuse their ids, so another count makes another response
-		r.ID = fmt.Sprintf("%s %d %d", tokens.Head(r.ID, store.MaxField), r.Usage.Total(), r.Usage.Read)
+		r.ID = fmt.Sprintf("%s %d %d", tokens.Head(r.ID, model.MaxField), r.Usage.Total(), r.Usage.Read)
 	}
 	r.ID = cmp.Or(req.GetIdempotencyKey(), r.ID)
 	if at := req.GetTime(); at != nil {

@@ -1,18 +1,16 @@
 package feed
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
-	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -20,8 +18,12 @@ import (
 	"github.com/sledmesh/sledmesh/scope"
 )
 
-// maxCopiesWait bounds the wait for copies of a call without a deadline.
-const maxCopiesWait = 30 * time.Second
+const (
+	// maxCopiesWait bounds the wait for copies when the call has no deadline.
+	maxCopiesWait = 30 * time.Second
+	// arrivalWait is how long a call waits for an event that is known to be on its way here.
+	arrivalWait = 250 * time.Millisecond
+)
 
 // Outcome is how one append ended.
 type Outcome struct {
@@ -35,136 +37,131 @@ func (f *Feed) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.App
 	return outcome.Response, outcome.Err
 }
 
+// appendCall is a checked request. Its Err is set if it was refused.
+type appendCall struct {
+	store.Append
+	sled string // the sled that is to log it
+}
+
 // AppendAll makes independent appends. Those for this node's log share one sync.
 func (f *Feed) AppendAll(ctx context.Context, reqs []*pb.AppendEventsRequest) []Outcome {
-	outcomes, batches, sleds := make([]Outcome, len(reqs)), make([]store.Append, len(reqs)), make([]string, len(reqs))
+	self, now := f.logs.Name(), f.now().UnixNano()
+	calls := make([]appendCall, len(reqs))
 	local := make([]*store.Append, 0, len(reqs))
-	self, now, limit := f.Store.Name(), f.Now().UnixNano(), grant.LimitOf(ctx)
 	for i, req := range reqs {
-		if sleds[i], outcomes[i].Err = f.check(req, &batches[i], now); outcomes[i].Err == nil {
-			outcomes[i].Err = ctx.Err()
-		}
-		if outcomes[i].Err == nil && !limit.Has(sleds[i]) {
-			outcomes[i].Err = limit.Refuse("these events are for the log of %q: name one of its sleds", sleds[i])
-		}
-		if outcomes[i].Err == nil && sleds[i] == self {
-			local = append(local, &batches[i])
+		call := &calls[i]
+		call.Err = f.check(ctx, req, now, call)
+		if call.Err == nil && call.sled == self {
+			local = append(local, &call.Append)
 		}
 	}
 	if len(local) > 0 {
-		f.Store.Append(local...)
+		f.logs.Append(local...)
 	}
+
+	outcomes := make([]Outcome, len(reqs))
 	for i, req := range reqs {
-		switch o := &outcomes[i]; {
-		case o.Err != nil:
-		case sleds[i] != self:
-			o.Response, o.Err = f.forward(ctx, sleds[i], req)
-		case batches[i].Err != nil:
-			o.Err = batches[i].Err
+		call, o := &calls[i], &outcomes[i]
+		switch {
+		case call.Err != nil:
+			o.Err = call.Err
+		case call.sled != self:
+			o.Response, o.Err = f.forward(ctx, call.sled, req)
 		default:
-			if o.Err = f.waitCopies(ctx, batches[i].Results, int(req.GetCopies())); o.Err == nil {
-				o.Response = response(self, batches[i].Results)
+			o.Err = f.waitForCopies(ctx, call.Results, int(req.GetCopies()))
+			if o.Err == nil {
+				o.Response = response(self, call.Results)
 			}
 		}
 	}
 	return outcomes
 }
 
-// check fills batch from req, and returns the sled that is to log it.
-func (f *Feed) check(req *pb.AppendEventsRequest, batch *store.Append, now int64) (sled string, err error) {
-	if n := len(req.GetEvents()); n == 0 || n > store.MaxBatch {
-		return "", fault.Invalid("events", "a batch holds 1 to %d events, and this one %d", store.MaxBatch, n)
+// check fills call from req, or says why the request is refused.
+func (f *Feed) check(ctx context.Context, req *pb.AppendEventsRequest, now int64, call *appendCall) (err error) {
+	if n := len(req.GetEvents()); n == 0 || n > model.MaxBatch {
+		return fault.Invalid("events", "a batch holds 1 to %d events, and this one %d", model.MaxBatch, n)
 	}
-	if err := fault.Text("request_id", req.GetRequestId(), store.MaxField); err != nil {
-		return "", err
+	if err := fault.Text("request_id", req.GetRequestId(), model.MaxField); err != nil {
+		return err
 	}
-	if sled = f.Store.Name(); req.GetSled() != "" {
-		if sled, err = scope.SledName(req.GetSled()); err != nil {
-			return "", fault.Invalid("sled", "%v", err)
+	call.RequestID = req.GetRequestId()
+	call.sled = f.logs.Name()
+	if req.GetSled() != "" {
+		call.sled, err = scope.SledName(req.GetSled())
+		if err != nil {
+			return fault.Invalid("sled", "%v", err)
 		}
 	}
-	batch.RequestID, batch.Events = req.GetRequestId(), make([]crdt.Event, len(req.GetEvents()))
+	call.Events = make([]crdt.Event, len(req.GetEvents()))
 	for i, e := range req.GetEvents() {
-		if batch.Events[i], err = fromProto(i, e, now); err != nil {
-			return "", err
+		call.Events[i], err = fromProto(i, e, now)
+		if err != nil {
+			return err
 		}
 	}
-	v := f.Roster.View()
-	if req.GetCopies() > 1 {
-		if members := len(v.Peers()) + 1; uint64(req.GetCopies()) > uint64(members) {
-			return "", fault.New(codes.FailedPrecondition, "copies: %d were asked for, and the cluster's members are %s", req.GetCopies(), v.ActiveNames())
-		}
+	v := f.roster.View()
+	if copies := req.GetCopies(); copies > 1 && uint64(copies) > uint64(len(v.Peers())+1) {
+		return fault.New(codes.FailedPrecondition,
+			"copies: %d were asked for, and the cluster's members are %s", copies, v.ActiveNames())
 	}
-	return sled, v.CheckActive()
-}
-
-func fromProto(index int, e *pb.Event, now int64) (crdt.Event, error) {
-	field := func(name string) string { return fmt.Sprintf("events[%d].%s", index, name) }
-	if strings.TrimSpace(e.GetStory()) == "" {
-		return crdt.Event{}, fault.Invalid(field("story"), "is empty; every event needs a story")
+	if err := cmp.Or(v.CheckActive(), ctx.Err()); err != nil {
+		return err
 	}
-	for i, text := range [...]string{e.GetNote(), e.GetProject(), e.GetStory(), e.GetFromStage(), e.GetToStage(), e.GetLabel(), e.GetIdempotencyKey(), e.GetSession()} {
-		limit := store.MaxField
-		if i == 0 {
-			limit = store.MaxNote
-		}
-		if len(text) > limit || !utf8.ValidString(text) {
-			name := [...]string{"note", "project", "story", "from_stage", "to_stage", "label", "idempotency_key", "session"}[i]
-			return crdt.Event{}, fault.Text(field(name), text, limit)
-		}
+	if limit := grant.LimitOf(ctx); !limit.Has(call.sled) {
+		return limit.Refuse("these events are for the log of %q: name one of its sleds", call.sled)
 	}
-	if at := e.GetTime(); at != nil {
-		if year := at.AsTime().Year(); !at.IsValid() || year < 1678 || year > 2261 {
-			return crdt.Event{}, fault.Invalid(field("time"), "is not a time in the years 1678 to 2261")
-		}
-		now = at.AsTime().UnixNano()
-	}
-	return crdt.Event{
-		UnixNano: now, Project: e.GetProject(), Story: e.GetStory(), From: e.GetFromStage(), To: e.GetToStage(),
-		Label: e.GetLabel(), Note: e.GetNote(), Key: e.GetIdempotencyKey(), Session: e.GetSession(),
-	}, nil
+	return nil
 }
 
 func response(sled string, results []store.Result) *pb.AppendEventsResponse {
 	resp := &pb.AppendEventsResponse{Sled: sled, Results: make([]*pb.AppendResult, len(results))}
-	all := make([]pb.AppendResult, len(results))
+	messages := make([]pb.AppendResult, len(results))
 	var run string
 	for i, r := range results {
 		if i == 0 || r.Pos.Run != results[i-1].Pos.Run {
 			run = RunName(r.Pos.Run)
 		}
-		all[i].Run, all[i].Seq, all[i].Duplicate = run, r.Pos.Seq, r.Duplicate
-		resp.Results[i] = &all[i]
+		messages[i] = pb.AppendResult{Run: run, Seq: r.Pos.Seq, Duplicate: r.Duplicate}
+		resp.Results[i] = &messages[i]
 	}
 	return resp
 }
 
-func (f *Feed) waitCopies(ctx context.Context, results []store.Result, wanted int) error {
+// waitForCopies waits until as many members as wanted, this node included, hold the events.
+func (f *Feed) waitForCopies(ctx context.Context, results []store.Result, wanted int) error {
 	if wanted <= 1 {
 		return nil
 	}
-	tips := make([]crdt.Pos, len(results))
+	positions := make([]crdt.Pos, len(results))
 	for i, r := range results {
-		tips[i] = r.Pos
+		positions[i] = r.Pos
 	}
-	// End a little early, so that the caller gets this error and not its own deadline's.
+	lastOfEachRun := new(crdt.Log).Reduce(positions)
+
+	// Stop a little early, so that the caller gets the error below and not that of its own deadline.
 	wait := maxCopiesWait
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline)*9/10)
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	if copies := f.Peers.WaitCopies(ctx, (*crdt.Log)(nil).Reduce(tips), wanted); copies < wanted {
-		down := f.Peers.Down()
+	if copies := f.peers.WaitCopies(ctx, lastOfEachRun, wanted); copies < wanted {
+		down := f.peers.Down()
 		slices.Sort(down)
-		return fault.New(codes.DeadlineExceeded, "the events are logged on %q, but only %d of %d copies were confirmed in time (down: %v)", f.Store.Name(), copies, wanted, down)
+		return fault.New(codes.DeadlineExceeded,
+			"the events are logged on %q, but only %d of %d copies were confirmed in time (down: %v)",
+			f.logs.Name(), copies, wanted, down)
 	}
 	return nil
 }
 
-// forward also waits a moment for the events to arrive here, so that its caller can read what it wrote.
-func (f *Feed) forward(ctx context.Context, sled string, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
-	resp, err := f.Peers.Forward(ctx, sled, req)
+// forward has another sled log a batch. It then waits a moment for the events to arrive here,
+// so that the caller can read what it wrote.
+func (f *Feed) forward(
+	ctx context.Context, sled string, req *pb.AppendEventsRequest,
+) (*pb.AppendEventsResponse, error) {
+	resp, err := f.peers.Forward(ctx, sled, req)
 	if err != nil {
 		return nil, err
 	}
@@ -174,20 +171,20 @@ func (f *Feed) forward(ctx context.Context, sled string, req *pb.AppendEventsReq
 			last = crdt.Pos{Run: run, Seq: r.GetSeq()}
 		}
 	}
-	f.Await(ctx, sled, last)
+	f.await(ctx, sled, last)
 	return resp, nil
 }
 
-// Await waits briefly for an event that is on its way here, and reports whether it has come.
-func (f *Feed) Await(ctx context.Context, sled string, at crdt.Pos) bool {
-	if f.Store.Holds(sled, at) {
+// await waits briefly for an event that is on its way here, and reports whether it has come.
+func (f *Feed) await(ctx context.Context, sled string, at crdt.Pos) bool {
+	if f.logs.Holds(sled, at) {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, replicate.HomeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, arrivalWait)
 	defer cancel()
 	for {
-		changed := f.Store.Changed()
-		if f.Store.Holds(sled, at) {
+		changed := f.logs.Changed()
+		if f.logs.Holds(sled, at) {
 			return true
 		}
 		select {

@@ -3,17 +3,17 @@ package session
 import (
 	"google.golang.org/grpc/codes"
 
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
-// A session's receipts, transcript and summaries all repeat what it was told, and
-// its marks cover all that it was told. So a caller that is limited to some sleds
-// may use only a session whose marks, and whose scope, name no others.
+// within reports whether a caller that is limited to some sleds may use a session. The session's
+// receipts, transcript and summaries repeat what it was told, and its marks cover all of that.
+// So neither its marks nor its scope may name any other sled.
 
-func within(limit grant.Limit, st *store.State) bool {
+func within(limit grant.Limit, st *entity.State) bool {
 	if limit == nil || !st.Exists {
 		return true
 	}
@@ -22,7 +22,7 @@ func within(limit grant.Limit, st *store.State) bool {
 	return err == nil && sc.Sleds() != nil && limit.Covers(st.Marks)
 }
 
-func checkWithin(limit grant.Limit, id string, st *store.State) error {
+func checkWithin(limit grant.Limit, id string, st *entity.State) error {
 	if within(limit, st) {
 		return nil
 	}
@@ -33,7 +33,7 @@ func checkWithin(limit grant.Limit, id string, st *store.State) error {
 // the session was within limit all the while.
 func (s *Service) ReadWithin(limit grant.Limit, id string, read func() error) error {
 	peek := func() (uint64, error) {
-		st, err := s.feed.Store.Peek(store.SessionKey(id))
+		st, err := s.store.Peek(entity.SessionKey(id))
 		if err != nil {
 			return 0, err
 		}
@@ -50,25 +50,13 @@ func (s *Service) ReadWithin(limit grant.Limit, id string, read func() error) er
 		return err
 	}
 	after, err := peek()
-	if err == nil && after != before { // only a deletion takes marks away
+	if err == nil && after != before { // a deletion clears the marks, which could hide what read saw
 		return fault.New(codes.Aborted, "the session %q was deleted during this call", id)
 	}
 	return err
 }
 
-// Commit writes the session.
-func (t *Turn) Commit() error {
-	if err := t.confine(); err != nil {
-		return err
-	}
-	if err := t.Entity.Commit(); err != nil {
-		return err
-	}
-	t.count()
-	return nil
-}
-
-// confine gives a session that a limited caller makes that caller's sleds as its scope.
+// confine narrows the session's scope to the sleds of a limited caller, so that it stays within the limit.
 func (t *Turn) confine() error {
 	if t.limit == nil || !t.Exists {
 		return nil

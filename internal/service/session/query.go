@@ -5,9 +5,10 @@ import (
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/cursor"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
@@ -24,13 +25,13 @@ const (
 // Query is a checked AssemblePromptContextRequest.
 type Query struct {
 	*pb.AssemblePromptContextRequest
-	budget int
-	scope  *scope.Scope   // nil: the session's own
-	cursor *cursor.Cursor // nil without one, and for startCursor
+	budget int            // the most bytes in the block
+	scope  *scope.Scope   // nil means the session's own
+	cursor *cursor.Cursor // nil if the request has none, or has startCursor
 	// skipped covers the events that the filter has dropped while a peek waited.
 	skipped crdt.Marks
-	// grouped says that other calls wait for this one.
-	grouped bool
+	// inFrame says that other calls wait for this one.
+	inFrame bool
 }
 
 // Parse checks a request.
@@ -38,7 +39,7 @@ func (s *Service) Parse(req *pb.AssemblePromptContextRequest) (*Query, error) {
 	if err := CheckID(req.GetSession()); err != nil {
 		return nil, err
 	}
-	if err := fault.Text("request_id", req.GetRequestId(), store.MaxField); err != nil {
+	if err := fault.Text("request_id", req.GetRequestId(), model.MaxField); err != nil {
 		return nil, err
 	}
 	q := &Query{AssemblePromptContextRequest: req, budget: int(req.GetMaxBytes())}
@@ -46,7 +47,8 @@ func (s *Service) Parse(req *pb.AssemblePromptContextRequest) (*Query, error) {
 		q.budget = defaultBytes
 	}
 	_, knownStart := pb.Start_name[int32(req.GetStart())]
-	switch wait := req.GetWait().AsDuration(); {
+	wait := req.GetWait().AsDuration()
+	switch {
 	case q.budget < assemble.MinBytes || q.budget > maxBytes:
 		return nil, fault.Invalid("max_bytes", "is %d; use %d to %d", q.budget, assemble.MinBytes, maxBytes)
 	case req.GetMaxEvents() < 0:
@@ -64,28 +66,61 @@ func (s *Service) Parse(req *pb.AssemblePromptContextRequest) (*Query, error) {
 		q.scope = &sc
 	}
 	if text := req.GetCursor(); text != "" && text != startCursor {
-		c, err := s.feed.ParseCursor("cursor", text, cursor.SessionHash(req.GetSession()))
+		c, err := s.parseCursor(req.GetSession(), text)
 		if err != nil {
 			return nil, err
 		}
-		q.cursor = &c
+		q.cursor = c
 	}
 	return q, nil
 }
 
-// fromCursor reports whether the call is answered from its cursor alone.
-func (q *Query) fromCursor() bool { return q.GetCursor() != "" }
+func (s *Service) parseCursor(id, text string) (*cursor.Cursor, error) {
+	c, err := feed.ParseCursor(s.roster.View(), "cursor", text, cursor.SessionHash(id))
+	return &c, err
+}
+
+// hasCursor reports whether the call is answered from its cursor alone.
+func (q *Query) hasCursor() bool { return q.GetCursor() != "" }
 
 // keepsReceipt reports whether a repeat of the call gets the same block.
-func (q *Query) keepsReceipt() bool { return q.GetRequestId() != "" && !q.fromCursor() && !q.GetPeek() }
+func (q *Query) keepsReceipt() bool { return q.GetRequestId() != "" && !q.hasCursor() && !q.GetPeek() }
 
-// admit checks that a cursor is of the session's generation. One of a later
-// generation proves a deletion that this replica has not heard of.
+// scopeIn returns the scope that q reads, for a session.
+func (q *Query) scopeIn(st *entity.State) scope.Scope {
+	if q.scope != nil {
+		return *q.scope
+	}
+	return scopeOf(st)
+}
+
+// marksFor returns the marks that q is answered from. A call with a cursor must not use the
+// session's marks, because those also cover the events of a reply that was lost.
+func (s *Service) marksFor(q *Query, st *entity.State) crdt.Marks {
+	switch {
+	case q.cursor != nil:
+		return q.cursor.Marks
+	case q.hasCursor():
+		return nil
+	case q.skipped != nil:
+		return s.store.MergeMarks(st.Marks, q.skipped)
+	default:
+		return st.Marks
+	}
+}
+
+// admit checks that the caller may use a cursor, if there is one, and that it is from the
+// session's present generation.
 func (t *Turn) admit(c *cursor.Cursor) error {
+	if c == nil {
+		return nil
+	}
 	if !t.limit.Covers(c.Marks) {
 		return t.limit.Refuse("the cursor has read others")
 	}
-	if c.Cluster == t.service.feed.Roster.View().Cluster || !t.Exists { // a former cluster's says nothing of this one's deletions
+	// A later generation proves a deletion that this replica has not heard of yet. But a cursor
+	// from a former cluster counts that cluster's deletions, and must not erase a session here.
+	if c.Cluster == t.service.roster.View().Cluster || !t.Exists {
 		t.Raise(c.Generation)
 	}
 	if c.Generation != t.Generation {

@@ -18,40 +18,42 @@ import (
 // enough to travel with the marks everywhere: a node that has the marks of a
 // lost reply can also repeat it.
 
-// record completes the receipt of a block, and keeps it as q asks.
-func (t *Turn) record(q *Query, block *assemble.Block, marks crdt.Marks, r *wire.Receipt, cursor string) {
-	s := t.service
-	t.told += len(block.Events)
-	if r.GetMayRepeat() {
+// keepReceipt completes the receipt of a block. It becomes the session's last reply, and can be
+// repeated if the request had an id. A peek's receipt is only kept in memory, for Commit.
+func (t *Turn) keepReceipt(q *Query, r *reading, receipt *wire.Receipt, replyCursor string) {
+	t.told += len(r.block.Events)
+	if receipt.GetMayRepeat() {
 		t.flagged++
 	}
-	r.UnixNanos, r.Spans = s.feed.Now().UnixNano(), spansOf(block.Events)
+	receipt.UnixNanos = t.service.now().UnixNano()
+	receipt.Spans = spansOf(r.block.Events)
 	if q.GetPeek() {
-		s.peeks.Add(cursor, r)
+		t.service.peeks.Add(replyCursor, receipt)
 		return
 	}
-	t.setLast(r)
+	t.setLast(receipt)
 	if q.keepsReceipt() {
 		t.AddReceipts(&wire.Receipt{
-			Number: r.GetNumber(), RequestId: q.GetRequestId(), Marks: marks.Encode(), Spans: r.GetSpans(), MaxBytes: r.GetMaxBytes(),
-			Remaining: r.GetRemaining(), Omitted: r.GetOmitted(), MayRepeat: r.GetMayRepeat(), Snapshot: r.GetSnapshot(),
+			Number:    receipt.GetNumber(),
+			RequestId: q.GetRequestId(),
+			Marks:     r.marks.Encode(),
+			Spans:     receipt.GetSpans(),
+			MaxBytes:  receipt.GetMaxBytes(),
+			Remaining: receipt.GetRemaining(),
+			Omitted:   receipt.GetOmitted(),
+			MayRepeat: receipt.GetMayRepeat(),
+			Snapshot:  receipt.GetSnapshot(),
 		})
 	}
 }
 
-// count adds the turn's blocks to the metrics. Until it is committed, nobody gets them.
-func (t *Turn) count() {
-	t.service.delivered.Add(float64(t.told))
-	t.service.flagged.Add(float64(t.flagged))
-	t.told, t.flagged = 0, 0
-}
-
-// setLast numbers r. No receipt has a higher number than Last, since each was Last once.
+// setLast numbers r and makes it the last reply. Every receipt was the last once, so the number is new.
 func (t *Turn) setLast(r *wire.Receipt) {
 	r.Number = t.Last.GetNumber() + 1
 	t.Last = r
 }
 
+// spansOf names events by as few spans as their order allows.
 func spansOf(events []crdt.Event) (spans []*wire.Span) {
 	open := map[string]*wire.Span{}
 	for i := range events {
@@ -66,6 +68,7 @@ func spansOf(events []crdt.Event) (spans []*wire.Span) {
 	return spans
 }
 
+// receiptFor returns the receipt of an earlier call with the request id of q, or nil.
 func (t *Turn) receiptFor(q *Query) *wire.Receipt {
 	if q.keepsReceipt() {
 		for _, r := range slices.Backward(t.Receipts) {
@@ -78,26 +81,31 @@ func (t *Turn) receiptFor(q *Query) *wire.Receipt {
 }
 
 // repeat gives the reply that a receipt stands for.
-func (t *Turn) repeat(ctx context.Context, q *Query, sc scope.Scope, r *wire.Receipt) (*pb.AssemblePromptContextResponse, error) {
-	marks, err := crdt.DecodeMarks(r.GetMarks())
+func (t *Turn) repeat(
+	ctx context.Context, q *Query, sc scope.Scope, receipt *wire.Receipt,
+) (*pb.AssemblePromptContextResponse, error) {
+	marks, err := crdt.DecodeMarks(receipt.GetMarks())
 	if err != nil {
 		return nil, err
 	}
-	block, err := t.service.rebuild(ctx, r)
+	block, err := t.service.rebuild(ctx, receipt)
 	if err != nil {
 		return nil, err
 	}
-	return t.reply(q, &block, marks, r, t.service.feed.Coverage(sc, nil)), nil
+	return t.reply(q, &reading{scope: sc, block: block, marks: marks}, receipt), nil
 }
 
+// rebuild renders the block of a receipt again, from the logs.
 func (s *Service) rebuild(ctx context.Context, r *wire.Receipt) (assemble.Block, error) {
 	var events []crdt.Event
 	for _, span := range r.GetSpans() {
-		if !s.feed.Await(ctx, span.GetSled(), crdt.Pos{Run: span.GetRun(), Seq: span.GetLast()}) {
+		told := crdt.Span{Run: span.GetRun(), First: span.GetFirst(), Last: span.GetLast()}
+		next, arrived := s.events.Span(ctx, span.GetSled(), told)
+		if !arrived {
 			return assemble.Block{}, fault.New(codes.Unavailable,
-				"this request was answered with events of %q that have not reached %q: try again, or on another node, or go on with a new request_id", span.GetSled(), s.feed.Store.Name())
+				"this request was answered with events of %q that have not reached %q: "+
+					"try again, or on another node, or go on with a new request_id", span.GetSled(), s.self())
 		}
-		next := s.feed.Store.Events(span.GetSled(), []crdt.Span{{Run: span.GetRun(), First: span.GetFirst(), Last: span.GetLast()}})
 		for len(events) < maxBytes/16 { // more than any block holds
 			e, err := next()
 			if err != nil {

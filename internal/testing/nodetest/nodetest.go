@@ -62,7 +62,8 @@ func (c *Cluster) Add(name string, configure ...func(*node.Config)) *Node {
 	c.t.Helper()
 	running := c.running()
 	return c.Alone(name, append([]func(*node.Config){func(config *node.Config) {
-		if config.Gateway = len(running) == 0; len(running) > 0 {
+		config.Gateway = len(running) == 0
+		if len(running) > 0 {
 			config.Join = running[0].Invite()
 		}
 	}}, configure...)...)
@@ -189,7 +190,8 @@ func (n *Node) Start() {
 	t := n.cluster.t
 	t.Helper()
 	var err error
-	if n.Node, err = node.Start(t.Context(), n.Config); err != nil {
+	n.Node, err = node.Start(t.Context(), n.Config)
+	if err != nil {
 		t.Fatalf("start %s: %v", n.Name, err)
 	}
 	n.Conn, err = grpc.NewClient(n.GRPCAddress, grpc.WithTransportCredentials(insecure.NewCredentials()))
@@ -230,7 +232,7 @@ func (n *Node) Log(stories ...string) {
 	for _, story := range stories {
 		req.Events = append(req.Events, &pb.Event{Story: story, FromStage: "backlog", ToStage: "coding", Label: "DepsMet"})
 	}
-	if _, err := n.Append(t.Context(), req); err != nil {
+	if _, err := n.Events.Append(t.Context(), req); err != nil {
 		t.Fatalf("log on %s: %v", n.Name, err)
 	}
 }

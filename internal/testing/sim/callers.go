@@ -11,8 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/cursor"
-	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -98,7 +99,7 @@ func (w *world) write(rng *rand.Rand, on *machine, size int) {
 				e.Session = w.readers[rng.IntN(len(w.readers))].name
 			}
 			if w.plan.bulky {
-				e.Note = strings.Repeat("n", store.MaxNote)
+				e.Note = strings.Repeat("n", model.MaxNote)
 			}
 			req.Events, w.history.submitted[name] = append(req.Events, e), sub
 		}
@@ -113,7 +114,7 @@ func (w *world) write(rng *rand.Rand, on *machine, size int) {
 		}
 		a := &attempt{local: m.name == sled.name}
 		a.outcome = w.call(m, time.Second, func(ctx context.Context, p *process) (err error) {
-			a.resp, err = p.Append(ctx, proto.CloneOf(req))
+			a.resp, err = p.Events.Append(ctx, proto.CloneOf(req))
 			return err
 		})
 		acked := a.err == nil && !a.crashed
@@ -194,7 +195,7 @@ func (w *world) ask(m *machine, timeout time.Duration, r *reader, got *read) *re
 			got.resp, err = p.Sessions.Context(ctx, got.req)
 			return err
 		}
-		page, err := p.List(ctx, &pb.ListEventsRequest{Scope: got.req.GetScope(), PageSize: got.req.GetMaxEvents(), PageToken: r.cursor})
+		page, err := p.Events.List(ctx, &pb.ListEventsRequest{Scope: got.req.GetScope(), PageSize: got.req.GetMaxEvents(), PageToken: r.cursor})
 		got.resp = &pb.AssemblePromptContextResponse{Events: page.GetEvents(), Cursor: page.GetCursor(), MayRepeat: page.GetMayRepeat(), Coverage: page.GetCoverage()}
 		return err
 	})
@@ -266,7 +267,7 @@ func (w *world) delete(rng *rand.Rand, r *reader) {
 		if err := p.Sessions.Delete(ctx, r.name); err != nil {
 			return err
 		}
-		st, err := p.Store.Peek(store.SessionKey(r.name))
+		st, err := p.Store.Peek(entity.SessionKey(r.name))
 		e.generation = st.Generation
 		return err
 	})

@@ -182,7 +182,7 @@ func (w *world) finish() bool {
 	for _, m := range w.members() {
 		// The digests agree. This compares what they stand for.
 		events, eventsErr := listAll(m.process)
-		stories, storiesErr := m.process.Stories(&pb.ListStoriesRequest{})
+		stories, storiesErr := m.process.Events.Stories(&pb.ListStoriesRequest{})
 		sessions, sessionsErr := m.process.Sessions.List(context.Background(), &pb.ListSessionsRequest{})
 		if !w.must("list events", eventsErr) || !w.must("list stories", storiesErr) || !w.must("list sessions", sessionsErr) {
 			return false
@@ -207,7 +207,7 @@ func (w *world) finish() bool {
 func listAll(p *process) (*pb.ListEventsResponse, error) {
 	all := &pb.ListEventsResponse{}
 	for token := ""; ; {
-		page, err := p.List(context.Background(), &pb.ListEventsRequest{PageToken: token})
+		page, err := p.Events.List(context.Background(), &pb.ListEventsRequest{PageToken: token})
 		all.Events = append(all.Events, page.GetEvents()...)
 		if token = page.GetNextPageToken(); token == "" {
 			return all, err

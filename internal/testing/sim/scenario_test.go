@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -40,7 +40,7 @@ func check(t *testing.T, err error) {
 
 func logOne(t *testing.T, m *machine) {
 	t.Helper()
-	_, err := m.process.Append(t.Context(), &pb.AppendEventsRequest{Events: []*pb.Event{{Story: "x"}}})
+	_, err := m.process.Events.Append(t.Context(), &pb.AppendEventsRequest{Events: []*pb.Event{{Story: "x"}}})
 	check(t, err)
 	time.Sleep(beat)
 }
@@ -78,7 +78,7 @@ func TestAHandOverLastsThoughItsCallFails(t *testing.T) {
 			if call(m[1].process, id) == nil {
 				t.Fatalf("the %s call worked", id)
 			}
-			if st, err := m[1].process.Store.Peek(store.SessionKey(id)); err != nil || st.Home != "b" {
+			if st, err := m[1].process.Store.Peek(entity.SessionKey(id)); err != nil || st.Home != "b" {
 				t.Errorf("after the %s call, b takes %q for the home (%v)", id, st.Home, err)
 			}
 		}
@@ -163,7 +163,7 @@ func TestAJoinTriedThroughTwoInvitersMakesOneMember(t *testing.T) {
 		if !w.mustConverge(healLimit) {
 			return
 		}
-		if _, err := m[0].process.Append(t.Context(), &pb.AppendEventsRequest{Events: []*pb.Event{{Story: "x"}}, Copies: 4}); err == nil {
+		if _, err := m[0].process.Events.Append(t.Context(), &pb.AppendEventsRequest{Events: []*pb.Event{{Story: "x"}}, Copies: 4}); err == nil {
 			t.Error("three disks made four copies")
 		}
 		check(t, m[0].process.Peers.Retire(t.Context(), "c"))

@@ -40,7 +40,8 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 	if !ok {
 		return nil, fmt.Errorf("cannot encode a %T: it is no protobuf message", v)
 	}
-	size, sized := proto.Size(m), proto.MarshalOptions{UseCachedSize: true}
+	size := proto.Size(m)
+	sized := proto.MarshalOptions{UseCachedSize: true}
 	if mem.IsBelowBufferPoolingThreshold(size) {
 		b, err := sized.MarshalAppend(make([]byte, 0, size), m)
 		return mem.BufferSlice{mem.SliceBuffer(b)}, err

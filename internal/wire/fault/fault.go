@@ -1,42 +1,65 @@
-// Package fault makes the errors that callers of the API see. Each has a gRPC
-// status code, and bad input names its field, in the message and in the details.
+// Package fault makes the errors that cross the wire. Each has a gRPC status code and a message for
+// people. Whatever a program may act on is in typed details, so no code has to read the message.
 package fault
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/protoadapt"
 
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
+// Reason tells a program more than the status code does. It is sent in a google.rpc.ErrorInfo.
+type Reason string
+
+const (
+	// OutcomeUnknown says that an append may or may not have been logged.
+	OutcomeUnknown Reason = "OUTCOME_UNKNOWN"
+	// UpgradeNeeded says that some members lack a feature. The metadata names them under "members".
+	UpgradeNeeded Reason = "UPGRADE_NEEDED"
+	// Retired tells a member that it was retired. The metadata names its adoption under "adoption".
+	Retired Reason = "RETIRED"
+)
+
+// domain is the ErrorInfo domain of every Reason.
+const domain = "sledmesh"
+
 // Error is a failure with a status code. Its text is the message alone.
 type Error struct {
 	Code    codes.Code
-	Field   string
 	Message string
+	// Field names the field of the request that was refused, if any.
+	Field    string
+	Reason   Reason
+	Metadata map[string]string
 }
 
 func (e *Error) Error() string { return e.Message }
 
-// GRPCStatus lets gRPC send e as it is.
+// GRPCStatus lets gRPC send e with its details.
 func (e *Error) GRPCStatus() *status.Status {
-	s := status.New(e.Code, e.Message)
-	if e.Field == "" {
-		return s
+	var details []protoadapt.MessageV1
+	if e.Field != "" {
+		details = append(details, &errdetails.BadRequest{
+			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: e.Field, Description: e.Message}},
+		})
 	}
-	detailed, err := s.WithDetails(&errdetails.BadRequest{
-		FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: e.Field, Description: e.Message}},
-	})
-	if err != nil {
-		return s
+	if e.Reason != "" {
+		details = append(details, &errdetails.ErrorInfo{Domain: domain, Reason: string(e.Reason), Metadata: e.Metadata})
 	}
-	return detailed
+	plain := status.New(e.Code, e.Message)
+	if detailed, err := plain.WithDetails(details...); err == nil {
+		return detailed
+	}
+	return plain
 }
 
 // New returns an error with a status code.
@@ -60,27 +83,60 @@ func Text(field, value string, limit int) error {
 	return nil
 }
 
-// From gives any error a code: its own, its context's, or INTERNAL.
+// From returns a copy of any error as an Error. One that has no code of its own, and is not the
+// end of a context, gets INTERNAL.
 func From(err error) *Error {
-	if e, ok := errors.AsType[*Error](err); ok {
-		return &Error{Code: e.Code, Field: e.Field, Message: err.Error()}
+	if inner, ok := errors.AsType[*Error](err); ok {
+		e := *inner
+		e.Message = err.Error()
+		return &e
 	}
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return &Error{Code: status.FromContextError(err).Code(), Message: err.Error()}
 	}
 	if s, ok := status.FromError(err); ok {
-		return &Error{Code: s.Code(), Message: s.Message()}
+		return fromStatus(s)
 	}
 	return &Error{Code: codes.Internal, Message: err.Error()}
 }
 
-// ToProto is err as the outcome of a call on a stream.
+// fromStatus reverses GRPCStatus.
+func fromStatus(s *status.Status) *Error {
+	e := &Error{Code: s.Code(), Message: s.Message()}
+	for _, detail := range s.Details() {
+		switch detail := detail.(type) {
+		case *errdetails.BadRequest:
+			for _, violation := range detail.GetFieldViolations() {
+				e.Field = violation.GetField()
+			}
+		case *errdetails.ErrorInfo:
+			if detail.GetDomain() == domain {
+				e.Reason, e.Metadata = Reason(detail.GetReason()), detail.GetMetadata()
+			}
+		}
+	}
+	return e
+}
+
+// ToProto returns err as the outcome of one call in a frame, or of a call between members.
 func ToProto(err error) *pb.CallError {
 	e := From(err)
-	return &pb.CallError{Code: int32(e.Code), Message: e.Message, Field: e.Field}
+	return &pb.CallError{
+		Code:     int32(e.Code),
+		Message:  strings.ToValidUTF8(e.Message, "\uFFFD"), // it may quote bytes that a peer sent
+		Field:    e.Field,
+		Reason:   string(e.Reason),
+		Metadata: e.Metadata,
+	}
 }
 
 // FromProto reverses ToProto.
-func FromProto(e *pb.CallError) error {
-	return &Error{Code: codes.Code(e.GetCode()), Field: e.GetField(), Message: e.GetMessage()}
+func FromProto(e *pb.CallError) *Error {
+	return &Error{
+		Code:     codes.Code(e.GetCode()),
+		Message:  e.GetMessage(),
+		Field:    e.GetField(),
+		Reason:   Reason(e.GetReason()),
+		Metadata: e.GetMetadata(),
+	}
 }

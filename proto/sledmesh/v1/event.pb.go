@@ -591,7 +591,11 @@ type CallError struct {
 	// The status message.
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// For INVALID_ARGUMENT, the field at fault.
-	Field         string `protobuf:"bytes,3,opt,name=field,proto3" json:"field,omitempty"`
+	Field string `protobuf:"bytes,3,opt,name=field,proto3" json:"field,omitempty"`
+	// The reason of the call's google.rpc.ErrorInfo, if it has one, such as OUTCOME_UNKNOWN.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The metadata of that ErrorInfo.
+	Metadata      map[string]string `protobuf:"bytes,5,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -645,6 +649,20 @@ func (x *CallError) GetField() string {
 		return x.Field
 	}
 	return ""
+}
+
+func (x *CallError) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *CallError) GetMetadata() map[string]string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
 }
 
 // ListEventsRequest asks for one page of events.
@@ -1106,11 +1124,16 @@ const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"\boutcomes\x18\x01 \x03(\v2\x1a.sledmesh.v1.AppendOutcomeR\boutcomes\"|\n" +
 	"\rAppendOutcome\x12=\n" +
 	"\bresponse\x18\x01 \x01(\v2!.sledmesh.v1.AppendEventsResponseR\bresponse\x12,\n" +
-	"\x05error\x18\x02 \x01(\v2\x16.sledmesh.v1.CallErrorR\x05error\"O\n" +
+	"\x05error\x18\x02 \x01(\v2\x16.sledmesh.v1.CallErrorR\x05error\"\xe6\x01\n" +
 	"\tCallError\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x14\n" +
-	"\x05field\x18\x03 \x01(\tR\x05field\"e\n" +
+	"\x05field\x18\x03 \x01(\tR\x05field\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12@\n" +
+	"\bmetadata\x18\x05 \x03(\v2$.sledmesh.v1.CallError.MetadataEntryR\bmetadata\x1a;\n" +
+	"\rMetadataEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"e\n" +
 	"\x11ListEventsRequest\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
@@ -1163,7 +1186,7 @@ func file_sledmesh_v1_event_proto_rawDescGZIP() []byte {
 	return file_sledmesh_v1_event_proto_rawDescData
 }
 
-var file_sledmesh_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_sledmesh_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_sledmesh_v1_event_proto_goTypes = []any{
 	(*Event)(nil),                      // 0: sledmesh.v1.Event
 	(*Coverage)(nil),                   // 1: sledmesh.v1.Coverage
@@ -1180,37 +1203,39 @@ var file_sledmesh_v1_event_proto_goTypes = []any{
 	(*WatchEventsResponse)(nil),        // 12: sledmesh.v1.WatchEventsResponse
 	(*ListStoriesRequest)(nil),         // 13: sledmesh.v1.ListStoriesRequest
 	(*ListStoriesResponse)(nil),        // 14: sledmesh.v1.ListStoriesResponse
-	(*timestamppb.Timestamp)(nil),      // 15: google.protobuf.Timestamp
+	nil,                                // 15: sledmesh.v1.CallError.MetadataEntry
+	(*timestamppb.Timestamp)(nil),      // 16: google.protobuf.Timestamp
 }
 var file_sledmesh_v1_event_proto_depIdxs = []int32{
-	15, // 0: sledmesh.v1.Event.time:type_name -> google.protobuf.Timestamp
+	16, // 0: sledmesh.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: sledmesh.v1.AppendEventsRequest.events:type_name -> sledmesh.v1.Event
 	4,  // 2: sledmesh.v1.AppendEventsResponse.results:type_name -> sledmesh.v1.AppendResult
 	2,  // 3: sledmesh.v1.StreamAppendEventsRequest.calls:type_name -> sledmesh.v1.AppendEventsRequest
 	7,  // 4: sledmesh.v1.StreamAppendEventsResponse.outcomes:type_name -> sledmesh.v1.AppendOutcome
 	3,  // 5: sledmesh.v1.AppendOutcome.response:type_name -> sledmesh.v1.AppendEventsResponse
 	8,  // 6: sledmesh.v1.AppendOutcome.error:type_name -> sledmesh.v1.CallError
-	0,  // 7: sledmesh.v1.ListEventsResponse.events:type_name -> sledmesh.v1.Event
-	1,  // 8: sledmesh.v1.ListEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
-	0,  // 9: sledmesh.v1.WatchEventsResponse.events:type_name -> sledmesh.v1.Event
-	1,  // 10: sledmesh.v1.WatchEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
-	0,  // 11: sledmesh.v1.ListStoriesResponse.stories:type_name -> sledmesh.v1.Event
-	1,  // 12: sledmesh.v1.ListStoriesResponse.coverage:type_name -> sledmesh.v1.Coverage
-	2,  // 13: sledmesh.v1.EventService.AppendEvents:input_type -> sledmesh.v1.AppendEventsRequest
-	5,  // 14: sledmesh.v1.EventService.StreamAppendEvents:input_type -> sledmesh.v1.StreamAppendEventsRequest
-	9,  // 15: sledmesh.v1.EventService.ListEvents:input_type -> sledmesh.v1.ListEventsRequest
-	11, // 16: sledmesh.v1.EventService.WatchEvents:input_type -> sledmesh.v1.WatchEventsRequest
-	13, // 17: sledmesh.v1.EventService.ListStories:input_type -> sledmesh.v1.ListStoriesRequest
-	3,  // 18: sledmesh.v1.EventService.AppendEvents:output_type -> sledmesh.v1.AppendEventsResponse
-	6,  // 19: sledmesh.v1.EventService.StreamAppendEvents:output_type -> sledmesh.v1.StreamAppendEventsResponse
-	10, // 20: sledmesh.v1.EventService.ListEvents:output_type -> sledmesh.v1.ListEventsResponse
-	12, // 21: sledmesh.v1.EventService.WatchEvents:output_type -> sledmesh.v1.WatchEventsResponse
-	14, // 22: sledmesh.v1.EventService.ListStories:output_type -> sledmesh.v1.ListStoriesResponse
-	18, // [18:23] is the sub-list for method output_type
-	13, // [13:18] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	15, // 7: sledmesh.v1.CallError.metadata:type_name -> sledmesh.v1.CallError.MetadataEntry
+	0,  // 8: sledmesh.v1.ListEventsResponse.events:type_name -> sledmesh.v1.Event
+	1,  // 9: sledmesh.v1.ListEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
+	0,  // 10: sledmesh.v1.WatchEventsResponse.events:type_name -> sledmesh.v1.Event
+	1,  // 11: sledmesh.v1.WatchEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
+	0,  // 12: sledmesh.v1.ListStoriesResponse.stories:type_name -> sledmesh.v1.Event
+	1,  // 13: sledmesh.v1.ListStoriesResponse.coverage:type_name -> sledmesh.v1.Coverage
+	2,  // 14: sledmesh.v1.EventService.AppendEvents:input_type -> sledmesh.v1.AppendEventsRequest
+	5,  // 15: sledmesh.v1.EventService.StreamAppendEvents:input_type -> sledmesh.v1.StreamAppendEventsRequest
+	9,  // 16: sledmesh.v1.EventService.ListEvents:input_type -> sledmesh.v1.ListEventsRequest
+	11, // 17: sledmesh.v1.EventService.WatchEvents:input_type -> sledmesh.v1.WatchEventsRequest
+	13, // 18: sledmesh.v1.EventService.ListStories:input_type -> sledmesh.v1.ListStoriesRequest
+	3,  // 19: sledmesh.v1.EventService.AppendEvents:output_type -> sledmesh.v1.AppendEventsResponse
+	6,  // 20: sledmesh.v1.EventService.StreamAppendEvents:output_type -> sledmesh.v1.StreamAppendEventsResponse
+	10, // 21: sledmesh.v1.EventService.ListEvents:output_type -> sledmesh.v1.ListEventsResponse
+	12, // 22: sledmesh.v1.EventService.WatchEvents:output_type -> sledmesh.v1.WatchEventsResponse
+	14, // 23: sledmesh.v1.EventService.ListStories:output_type -> sledmesh.v1.ListStoriesResponse
+	19, // [19:24] is the sub-list for method output_type
+	14, // [14:19] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_event_proto_init() }
@@ -1225,7 +1250,7 @@ func file_sledmesh_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_event_proto_rawDesc), len(file_sledmesh_v1_event_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,43 @@
+// Package feature lists the things that a member must understand before a cluster can store them.
+//
+// Each member tells the others which features it supports. A feature can be used once every
+// active member supports it. From its first use on, the cluster refuses members that lack it.
+//
+// To add a feature, declare its name here and add it to Supported. Then call
+// Replicator.UseFeature before each write that an older member could not read.
+package feature
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Name identifies a feature. It is stored and sent, so it can never change.
+type Name = string
+
+// Supported is the features of this version. A cluster that uses none can include members
+// of the first release, and can go back to it.
+var Supported []Name
+
+// Missing returns the features in needed that are not in supported.
+func Missing(needed, supported []Name) (missing []Name) {
+	for _, name := range needed {
+		if !slices.Contains(supported, name) {
+			missing = append(missing, name)
+		}
+	}
+	return missing
+}
+
+// List names some features for a person, as in: the feature "mail".
+func List(names []Name) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = fmt.Sprintf("%.64q", name)
+	}
+	if len(names) == 1 {
+		return "the feature " + quoted[0]
+	}
+	return "the features " + strings.Join(quoted, ", ")
+}

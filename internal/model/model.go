@@ -1,0 +1,12 @@
+// Package model states the limits that every layer holds an event to. The packages below it
+// define the values that members replicate, and how two copies of one merge. None does I/O.
+package model
+
+const (
+	// MaxField is the most bytes in an event's field, other than its note, and in a name or an id.
+	MaxField = 256
+	// MaxNote is the most bytes in an event's note.
+	MaxNote = 4096
+	// MaxBatch is the most events in one append.
+	MaxBatch = 10_000
+)

@@ -1,0 +1,170 @@
+package feed
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sledmesh/sledmesh/assemble"
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/scope"
+)
+
+// searchWait is how long a call waits for the members to say whether they have a run.
+const searchWait = 40 * time.Millisecond
+
+// Backlog is the events of a scope's sleds that a reader has not read.
+type Backlog struct {
+	// Sources yield the events that can be delivered now, one source for each sled, unfiltered.
+	Sources []assemble.Source
+	// Count also includes the events that are held back.
+	Count uint64
+
+	// heldBack names the sleds that have events held back.
+	heldBack []string
+	// mayRepeatThroughSeq is, for each sled, the last seq that the reader may have read in a lost run.
+	mayRepeatThroughSeq map[string]uint64
+}
+
+// MayRepeat reports whether the reader may have been given one of events before.
+func (b *Backlog) MayRepeat(events []crdt.Event) bool {
+	if b.mayRepeatThroughSeq == nil {
+		return false
+	}
+	return slices.ContainsFunc(events, func(e crdt.Event) bool { return e.Pos.Seq <= b.mayRepeatThroughSeq[e.Sled] })
+}
+
+// Backlog finds the events that marks do not cover.
+//
+// A mark may be in a run that this replica lacks, and then there is no telling which events it
+// covers. Those events are held back until the run arrives. If every member says that it lacks
+// the run too, the run is lost, and they are delivered as possible repeats.
+func (f *Feed) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *Backlog {
+	b := &Backlog{}
+	var unknownRuns crdt.Marks
+	f.logs.View(func(logs map[string]*crdt.Log) {
+		for sled, log := range logs {
+			if !sc.HasSled(sled) {
+				continue
+			}
+			unread := log.After(marks[sled], 0)
+			b.Count += count(unread)
+			if tips := tipsInUnknownRuns(log, marks[sled], unread); tips != nil {
+				if unknownRuns == nil {
+					unknownRuns = crdt.Marks{}
+				}
+				unknownRuns[sled] = tips
+			} else if len(unread) > 0 {
+				b.Sources = append(b.Sources, f.logs.Events(sled, unread))
+			}
+		}
+	})
+	if unknownRuns != nil {
+		searchCtx, cancel := context.WithTimeout(ctx, searchWait)
+		defer cancel()
+		for sled, tips := range unknownRuns {
+			f.addAfterSearch(b, sled, marks[sled], f.lostRuns(searchCtx, sled, tips))
+		}
+	}
+	if b.Count > checkEvery || unknownRuns != nil {
+		for i, source := range b.Sources {
+			b.Sources[i] = interruptible(ctx, source)
+		}
+	}
+	return b
+}
+
+// tipsInUnknownRuns returns the tips that are in runs which log lacks, and may cover part of unread.
+func tipsInUnknownRuns(log *crdt.Log, tips []crdt.Pos, unread []crdt.Span) (unknown []crdt.Pos) {
+	for _, tip := range tips {
+		_, known := log.Run(tip.Run)
+		if !known && slices.ContainsFunc(unread, func(s crdt.Span) bool { return s.First <= tip.Seq }) {
+			unknown = append(unknown, tip)
+		}
+	}
+	return unknown
+}
+
+// lostRuns asks the members about the runs of some tips, and returns those that nobody holds.
+func (f *Feed) lostRuns(ctx context.Context, sled string, tips []crdt.Pos) map[uint64]bool {
+	lost := map[uint64]bool{}
+	for _, tip := range tips {
+		lost[tip.Run] = f.peers.RunLost(ctx, sled, tip.Run)
+	}
+	return lost
+}
+
+// addAfterSearch adds the events of a sled for which the reader has a tip in an unknown run.
+// That run may have arrived during the search.
+func (f *Feed) addAfterSearch(b *Backlog, sled string, tips []crdt.Pos, lost map[uint64]bool) {
+	f.logs.View(func(logs map[string]*crdt.Log) {
+		log := logs[sled]
+		var holdThroughSeq uint64
+		for _, tip := range tips {
+			if _, known := log.Run(tip.Run); known {
+				continue
+			}
+			if !lost[tip.Run] {
+				holdThroughSeq = max(holdThroughSeq, tip.Seq)
+				continue
+			}
+			if b.mayRepeatThroughSeq == nil {
+				b.mayRepeatThroughSeq = map[string]uint64{}
+			}
+			b.mayRepeatThroughSeq[sled] = max(b.mayRepeatThroughSeq[sled], tip.Seq)
+		}
+		ready := log.After(tips, holdThroughSeq)
+		b.Sources = append(b.Sources, f.logs.Events(sled, ready))
+		if count(ready) < count(log.After(tips, 0)) {
+			b.heldBack = append(b.heldBack, sled)
+		}
+	})
+}
+
+// KnowsRuns reports whether this replica has every run that marks name. If so, Backlog asks no member.
+func (f *Feed) KnowsRuns(marks crdt.Marks) bool {
+	all := true
+	f.logs.View(func(logs map[string]*crdt.Log) {
+		for sled, tips := range marks {
+			for _, tip := range tips {
+				_, known := logs[sled].Run(tip.Run)
+				all = all && known
+			}
+		}
+	})
+	return all
+}
+
+// Unread counts the events of a scope's sleds that marks do not cover, before any filter.
+func (f *Feed) Unread(sc scope.Scope, marks crdt.Marks) (n uint64) {
+	f.logs.View(func(logs map[string]*crdt.Log) {
+		for sled, log := range logs {
+			if sc.HasSled(sled) {
+				n += count(log.After(marks[sled], 0))
+			}
+		}
+	})
+	return n
+}
+
+func count(spans []crdt.Span) (n uint64) {
+	for _, s := range spans {
+		n += s.Last - s.First + 1
+	}
+	return n
+}
+
+// checkEvery is how many events a scan reads between two looks at its context.
+const checkEvery = 4096
+
+// interruptible makes a source fail once ctx has ended, so that a long scan does not outlive its caller.
+func interruptible(ctx context.Context, source assemble.Source) assemble.Source {
+	n := 0
+	return func() (*crdt.Event, error) {
+		n++
+		if n%checkEvery == 0 && ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		return source()
+	}
+}

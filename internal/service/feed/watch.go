@@ -1,0 +1,85 @@
+package feed
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/service/paging"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// Watch calls send with each new page of events, until that fails or ctx ends. It keeps only
+// marks. So a watcher that stops reading holds one page, and later goes on with no gap.
+func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(*pb.WatchEventsResponse) error) error {
+	sc, err := ParseScope("scope", req.GetScope())
+	if err != nil {
+		return err
+	}
+	marks, err := f.watchStart(ctx, req)
+	if err != nil {
+		return err
+	}
+	var coverage *pb.Coverage // the last that was sent
+	for {
+		logsChanged := f.logs.Changed()
+		peersChanged := f.peers.Changed()
+		var next *pb.ListEventsResponse
+		next, marks, err = f.readPage(ctx, sc, marks, paging.DefaultSize)
+		if err != nil {
+			return err
+		}
+		if len(next.GetEvents()) > 0 || coverage == nil || !proto.Equal(coverage, next.GetCoverage()) {
+			coverage = next.GetCoverage()
+			err := send(&pb.WatchEventsResponse{
+				Events: next.GetEvents(), Cursor: next.GetCursor(), Coverage: coverage, MayRepeat: next.GetMayRepeat(),
+			})
+			if err != nil {
+				return err
+			}
+		}
+		if next.GetNextPageToken() != "" && ctx.Err() == nil {
+			continue
+		}
+		select {
+		case <-logsChanged:
+		case <-peersChanged:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// watchStart returns the marks from which a watch reads.
+func (f *Feed) watchStart(ctx context.Context, req *pb.WatchEventsRequest) (crdt.Marks, error) {
+	switch {
+	case req.GetCursor() != "":
+		from, err := ParseCursor(f.roster.View(), "cursor", req.GetCursor(), 0)
+		return from.Marks, err
+	case req.Tail != nil:
+		return grant.LimitOf(ctx).Trim(f.allButLast(uint64(req.GetTail()))), nil
+	default:
+		return nil, nil
+	}
+}
+
+// allButLast returns marks that cover all but the last n events of each sled's longest branch.
+func (f *Feed) allButLast(n uint64) crdt.Marks {
+	marks := crdt.Marks{}
+	f.logs.View(func(logs map[string]*crdt.Log) {
+		for sled, log := range logs {
+			longest := log.Longest()
+			for _, head := range log.Heads() {
+				if head != longest {
+					marks[sled] = append(marks[sled], head)
+				} else if head.Seq > n {
+					first := log.Path(head, head.Seq-n-1)[0]
+					marks[sled] = append(marks[sled], crdt.Pos{Run: first.Run, Seq: first.First})
+				}
+			}
+		}
+	})
+	return marks
+}

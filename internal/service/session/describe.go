@@ -1,0 +1,102 @@
+package session
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sledmesh/sledmesh/assemble"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/service/paging"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// Get describes a session as this replica holds it.
+func (s *Service) Get(ctx context.Context, id string) (*pb.Session, error) {
+	if err := CheckID(id); err != nil {
+		return nil, err
+	}
+	st, err := s.store.Peek(entity.SessionKey(id))
+	if err != nil {
+		return nil, err
+	}
+	if !st.Exists {
+		return nil, NotFound(id)
+	}
+	session := s.describe(id, &st)
+	block, err := s.rebuild(ctx, st.Last)
+	if err != nil && fault.From(err).Code != codes.Unavailable {
+		return nil, err
+	}
+	session.LastToldLines = block.Lines
+	return session, nil
+}
+
+// List returns a page of sessions.
+func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
+	size, err := paging.Size(req.GetPageSize(), 1000)
+	if err != nil {
+		return nil, err
+	}
+	after, err := paging.ParseToken(req.GetPageToken(), 1)
+	if err != nil {
+		return nil, err
+	}
+	resp := &pb.ListSessionsResponse{}
+	limit := grant.LimitOf(ctx)
+	err = s.store.Each(entity.SessionKey(after[0]), func(key entity.Key, st entity.State) bool {
+		if !within(limit, &st) {
+			return true
+		}
+		if len(resp.Sessions) == size {
+			resp.NextPageToken = paging.Token(resp.Sessions[size-1].GetId())
+			return false
+		}
+		resp.Sessions = append(resp.Sessions, s.describe(key.ID(), &st))
+		return true
+	})
+	return resp, err
+}
+
+func (s *Service) describe(id string, st *entity.State) *pb.Session {
+	sc := scopeOf(st)
+	session := &pb.Session{
+		Id: id, Generation: st.Generation, Home: s.homeOf(st),
+		Waiting: saturate(s.events.Unread(sc, st.Marks)),
+		Settings: &pb.SessionSettings{
+			Persona: Persona(st), Scope: sc.String(), IncludeOwnEvents: includesOwnEvents(st),
+		},
+	}
+	if st.Last != nil {
+		session.LastToldTime = timestamppb.New(time.Unix(0, st.Last.GetUnixNanos()))
+	}
+	for _, sled := range slices.Sorted(maps.Keys(st.Marks)) {
+		for _, tip := range st.Marks[sled] {
+			session.Marks = append(session.Marks, &pb.Mark{Sled: sled, Run: feed.RunName(tip.Run), Seq: tip.Seq})
+		}
+	}
+	return session
+}
+
+// Waiting returns the lines that a plain call would get next from this replica's marks, and how
+// many events would remain. It takes no lock and changes nothing.
+func (s *Service) Waiting(ctx context.Context, id string) (lines []string, remaining uint32, err error) {
+	st, err := s.store.Peek(entity.SessionKey(id))
+	if err != nil {
+		return nil, 0, err
+	}
+	sc, err := grant.LimitOf(ctx).Narrow(scopeOf(&st))
+	if err != nil {
+		return nil, 0, err
+	}
+	backlog := s.events.Backlog(ctx, sc, st.Marks)
+	block, err := assemble.Page(backlog.Sources, assemble.Options{MaxBytes: defaultBytes, Keep: filter(id, &st, sc)})
+	return block.Lines, saturate(remainingAfter(backlog, &block)), err
+}

@@ -1,0 +1,138 @@
+package session
+
+import (
+	"context"
+
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/store"
+)
+
+// Turn is one call's hold on a locked session. Changes last only if they are committed, and
+// every Turn must be unlocked.
+type Turn struct {
+	*store.Entity
+	// HomeErr says why the session could not be brought to this node. It is nil at the home.
+	HomeErr error
+
+	service *Service
+	id      string
+	limit   grant.Limit // the caller's
+	// formerHome is the member that was last asked for the session in this turn, if any.
+	formerHome string
+	// handedOver is the session as it arrived from there.
+	handedOver entity.State
+	// told and flagged count events, and blocks with may_repeat, until the turn is committed.
+	told, flagged int
+}
+
+// lock waits for a session's lock.
+func (s *Service) lock(ctx context.Context, id string) (*Turn, error) {
+	if err := CheckID(id); err != nil {
+		return nil, err
+	}
+	x, err := s.store.Lock(ctx, entity.SessionKey(id))
+	if err != nil {
+		return nil, err
+	}
+	return s.begin(ctx, x)
+}
+
+// tryLock is lock, but fails with ErrDeclined if it would have to wait.
+func (s *Service) tryLock(ctx context.Context, id string) (*Turn, error) {
+	x, err := s.store.TryLock(entity.SessionKey(id))
+	if err != nil {
+		return nil, err
+	}
+	if x == nil {
+		return nil, ErrDeclined
+	}
+	return s.begin(ctx, x)
+}
+
+// begin starts a turn on a locked session. If the caller may not use the session, it unlocks it.
+func (s *Service) begin(ctx context.Context, x *store.Entity) (*Turn, error) {
+	t := &Turn{Entity: x, service: s, id: x.Key().ID(), limit: grant.LimitOf(ctx)}
+	if err := checkWithin(t.limit, t.id, &t.State); err != nil {
+		t.Unlock()
+		return nil, err
+	}
+	return t, nil
+}
+
+// Open locks a session and makes this node its home, if its present home can be reached.
+func (s *Service) Open(ctx context.Context, id string) (*Turn, error) {
+	t, err := s.lock(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.comeHome(ctx); err != nil {
+		t.Unlock()
+		return nil, err
+	}
+	return t, nil
+}
+
+// OpenToEdit is Open, but fails on a retired node, whose edits would reach nobody.
+func (s *Service) OpenToEdit(ctx context.Context, id string) (*Turn, error) {
+	if err := s.roster.View().CheckActive(); err != nil {
+		return nil, err
+	}
+	return s.Open(ctx, id)
+}
+
+// OpenTranscript is OpenToEdit, and also fetches what this replica lacks of the session's
+// transcript. If no member that is up has it, Behind stays true.
+func (s *Service) OpenTranscript(ctx context.Context, id string) (*Turn, error) {
+	const maxPulls = 2
+	for pulls := 0; ; pulls++ {
+		t, err := s.OpenToEdit(ctx, id)
+		if err != nil || !t.Behind() || pulls == maxPulls {
+			return t, err
+		}
+		err = t.Commit()
+		t.Unlock()
+		if err != nil {
+			return nil, err
+		}
+		s.peers.PullTranscript(ctx, id, t.formerHome)
+	}
+}
+
+// Behind reports whether some node has written more of the transcript than this one holds.
+func (t *Turn) Behind() bool {
+	if branches := t.Branches(); len(branches) > 0 {
+		return branches[0].Compare(t.TranscriptTip) < 0
+	}
+	return t.TranscriptTip.Seq > 0
+}
+
+// Commit writes the session.
+func (t *Turn) Commit() error {
+	if err := t.confine(); err != nil {
+		return err
+	}
+	if err := t.Entity.Commit(); err != nil {
+		return err
+	}
+	t.countDelivered()
+	return nil
+}
+
+// countDelivered adds the turn's blocks to the metrics. Call it once they are committed.
+func (t *Turn) countDelivered() {
+	t.service.delivered.Add(float64(t.told))
+	t.service.flagged.Add(float64(t.flagged))
+	t.told, t.flagged = 0, 0
+}
+
+// Unlock ends the turn.
+func (t *Turn) Unlock() {
+	// Save the new home even if the call fails. Otherwise each node thinks that the other has
+	// the session. If this write fails too, repair brings the new term from the former home.
+	if t.handedOver.Term > t.Stored().Term {
+		t.Reset(t.handedOver)
+		_ = t.Entity.Commit()
+	}
+	t.Entity.Unlock()
+}

@@ -1,0 +1,131 @@
+package store
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/wire"
+)
+
+// entities holds the entities that are in use, or were lately. The rest are only on disk.
+type entities struct {
+	mu     sync.Mutex
+	pinned map[entity.Key]*entry // those in use
+	idle   *simplelru.LRU[entity.Key, *entry]
+	// digests holds the XOR of the hashes in each bucket, and digest that of all.
+	digests [Buckets]uint64
+	digest  uint64
+	onWrite atomic.Pointer[func(key entity.Key, docChanged bool)]
+}
+
+const (
+	maxIdleEntries = 4096
+	maxIdleDoc     = 8 << 10 // an entity with a larger document is read again for each use
+)
+
+// entry is one entity in memory.
+type entry struct {
+	key  entity.Key
+	pins int           // how many use it; guarded by entities.mu
+	lock chan struct{} // full while the entity is locked
+
+	mu      sync.Mutex // never held during a commit, so that reads do not wait for one
+	durable *version
+	// transcript is the shape of the session's transcript. It is nil until needed.
+	transcript *crdt.Log
+	// ownRun is the run of the transcript that this entry opened, and so may extend.
+	ownRun uint64
+}
+
+// version is an entity as it is on disk.
+type version struct {
+	entity.State
+	wire    *wire.SessionState
+	hash    uint64 // 0 if the entity was never written
+	docSize int
+}
+
+// pin returns an entity's entry, which stays in memory until unpin.
+func (s *Store) pin(key entity.Key) *entry {
+	es := &s.entities
+	es.mu.Lock()
+	defer es.mu.Unlock()
+	e := es.pinned[key]
+	if e == nil {
+		e, _ = es.idle.Peek(key)
+		if e == nil {
+			e = &entry{key: key, lock: make(chan struct{}, 1)}
+		}
+		es.idle.Remove(key)
+		es.pinned[key] = e
+	}
+	e.pins++
+	return e
+}
+
+func (s *Store) unpin(e *entry) {
+	es := &s.entities
+	es.mu.Lock()
+	defer es.mu.Unlock()
+	e.pins--
+	if e.pins > 0 {
+		return
+	}
+	delete(es.pinned, e.key)
+	if e.durable != nil && e.durable.hash != 0 && e.durable.docSize <= maxIdleDoc {
+		es.idle.Add(e.key, e)
+	}
+}
+
+// load returns a pinned entry's durable version. A writer always loads the entity first, so
+// the read from Pebble here cannot see a write that is not synced yet.
+func (s *Store) load(e *entry) (*version, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.durable != nil {
+		return e.durable, nil
+	}
+	raw, err := s.get(textKey(keyState, string(e.key)))
+	if err != nil {
+		return nil, err
+	}
+	v := &version{wire: &wire.SessionState{}, hash: stateHash(e.key, raw)}
+	if err := proto.Unmarshal(raw, v.wire); err != nil {
+		return nil, damaged(err)
+	}
+	var doc []byte
+	if v.wire.GetDocHash() != 0 {
+		doc, err = s.get(textKey(keyDoc, string(e.key)))
+		if err != nil {
+			return nil, err
+		}
+	}
+	v.docSize = len(doc)
+	v.State, err = entity.FromWire(v.wire, doc)
+	if err != nil {
+		return nil, damaged(err)
+	}
+	e.durable = v
+	return v, nil
+}
+
+func (s *Store) read(key entity.Key) (*version, error) {
+	e := s.pin(key)
+	defer s.unpin(e)
+	return s.load(e)
+}
+
+func stateHash(key entity.Key, encoded []byte) uint64 {
+	if len(encoded) == 0 {
+		return 0
+	}
+	h := xxhash.NewWithSeed(xxhash.Sum64String(string(key)))
+	_, _ = h.Write(encoded) // never fails
+	return h.Sum64()
+}

@@ -1,0 +1,105 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"google.golang.org/grpc/codes"
+
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+)
+
+func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
+	opts := &pebble.Options{
+		FS: fs,
+		// From FormatWALSyncChunks on, Pebble tells a damaged WAL from one cut short by a crash.
+		FormatMajorVersion:    pebble.FormatTableFormatV6,
+		CacheSize:             48 << 20, // the memtables count against it
+		MemTableSize:          8 << 20,
+		L0StopWritesThreshold: 64,
+		Merger:                storyMerger,
+		Logger:                pebbleLogger{logger},
+		EventListener: &pebble.EventListener{
+			BackgroundError: func(err error) { logger.Error("storage", "error", err) },
+		},
+	}
+	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // the deeper levels inherit it
+	// Keep events in files of their own, apart from keys that get rewritten. A compaction can
+	// then move a file of events to the next level without copying it.
+	opts.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
+		for _, end := range []byte{keyChunk, keyChunk + 1, keyRequest, keyRequest + 1} {
+			if len(start) == 0 || start[0] < end {
+				return pebble.SpanPolicy{}, []byte{end}, nil
+			}
+		}
+		return pebble.SpanPolicy{}, nil, nil
+	}
+	return opts
+}
+
+// get returns a copy of a key's value, or nil.
+func (s *Store) get(key []byte) ([]byte, error) {
+	value, closer, err := s.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, readError(err)
+	}
+	defer closer.Close()
+	return append([]byte{}, value...), nil
+}
+
+// scan visits the keys that start with prefix, from start on, until visit
+// returns false or fails. Key and value are valid only during the call.
+func scan(r pebble.Reader, prefix, start []byte, visit func(key, value []byte) (bool, error)) error {
+	it, err := r.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: prefixEnd(prefix)})
+	if err != nil {
+		return readError(err)
+	}
+	for ok := it.SeekGE(start); ok; ok = it.Next() {
+		value, err := it.ValueAndErr()
+		more := false
+		if err == nil {
+			more, err = visit(it.Key(), value)
+		}
+		if err != nil || !more {
+			return readError(errors.Join(err, it.Close()))
+		}
+	}
+	return readError(it.Close())
+}
+
+const rebuildAdvice = "move this node's data directory away and join it again with a new invite, or restore a backup"
+
+// Damage returns DATA_LOSS once any read has found damaged data, and until then nil.
+func (s *Store) Damage() error {
+	if !s.damaged.Load() {
+		return nil
+	}
+	return fault.New(codes.DataLoss, "damaged data on disk: %s", rebuildAdvice)
+}
+
+func readError(err error) error {
+	if err != nil && (pebble.IsCorruptionError(err) || errors.Is(err, errDamaged)) {
+		return fault.New(codes.DataLoss, "damaged data on disk (%.200v): %s", err, rebuildAdvice)
+	}
+	return err
+}
+
+// damaged is the error for a stored value that cannot be decoded.
+func damaged(cause error) error { return readError(fmt.Errorf("%w: %w", errDamaged, cause)) }
+
+var errDamaged = errors.New("a stored record is malformed")
+
+type pebbleLogger struct{ *slog.Logger }
+
+func (l pebbleLogger) Infof(format string, args ...any) { l.Debug(fmt.Sprintf(format, args...)) }
+
+func (l pebbleLogger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
+
+// Fatalf must not return. In a commit the panic becomes that commit's error.
+func (l pebbleLogger) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
