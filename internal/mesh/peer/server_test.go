@@ -47,7 +47,7 @@ func hello(stream wire.PeerService_ExchangeClient, padding int) (*wire.ExchangeR
 func TestAnotherProtocolVersionIsRefusedWithTheRemedy(t *testing.T) {
 	c := nodetest.New(t, "alpha", "beta")
 	member := connect(t, c.Node("alpha"), c.Node("beta").Roster.Key())
-	for theirs, ctx := range map[string]context.Context{`["2"]`: speaking(t, "2"), `[]`: t.Context()} {
+	for theirs, ctx := range map[string]context.Context{`["3"]`: speaking(t, "3"), `[]`: t.Context()} {
 		_, exchangeErr := hello(must(member.Exchange(ctx)), 0)
 		_, adoptErr := member.Adopt(ctx, &wire.AdoptRequest{})
 		for _, err := range []error{exchangeErr, adoptErr} {

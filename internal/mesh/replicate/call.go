@@ -44,7 +44,7 @@ func (l *link) call(
 		defer time.AfterFunc(slowCall, l.helloSoon).Stop()
 	}
 	req.Instance = l.r.instance
-	req.UsesFeatures = l.r.Store.FormatRaised()
+	req.UsesFeatures = !isHello && l.r.Store.FormatRaised() // a hello carries no data
 	resp, err := l.r.Transport.Call(callCtx, l.peer(), req)
 	if err != nil {
 		if ctx.Err() == nil && !isHello && !l.is(down) {

@@ -18,6 +18,8 @@ func scatter(r *rand.Rand, m protoreflect.Message) {
 	for i, all := 0, m.Descriptor().Fields(); i < all.Len(); i++ {
 		switch f := all.Get(i); {
 		case r.IntN(2) == 0:
+		case f.IsMap():
+			m.Mutable(f).Map().Set(protoreflect.ValueOfString("key").MapKey(), protoreflect.ValueOfString("value"))
 		case f.IsList():
 			for range r.IntN(4) {
 				scatter(r, m.Mutable(f).List().AppendMutable().Message())
