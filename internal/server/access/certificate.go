@@ -11,13 +11,14 @@ import (
 	"github.com/sledmesh/sledmesh/internal/platform/secret"
 )
 
-// Certificate is the API's TLS certificate. It follows its files, so a renewal needs no restart.
+// Certificate is the API's TLS certificate. It is read again when its files change, so a renewal
+// needs no restart.
 type Certificate struct {
 	certFile, keyFile string
 	logger            *slog.Logger
 
 	mu    sync.Mutex
-	stamp string // of the files when they were last read
+	stamp string // the files' times and sizes when they were last read
 	pair  *tls.Certificate
 }
 
@@ -48,13 +49,15 @@ func (c *Certificate) load(stamp string) error {
 	}
 	pair, err := tls.X509KeyPair(chain, key)
 	if err != nil {
-		return fmt.Errorf("--tls-cert-file and --tls-key-file must be a PEM certificate and its unencrypted key (%w)", err)
+		return fmt.Errorf("--tls-cert-file and --tls-key-file must be "+
+			"a PEM certificate and its unencrypted key (%w)", err)
 	}
 	if info, err := os.Stat(c.keyFile); err == nil && info.Mode()&0o004 != 0 {
 		c.logger.Warn("every user can read the TLS key: run chmod 600 on --tls-key-file")
 	}
 	if time.Now().After(pair.Leaf.NotAfter) {
-		c.logger.Warn("the TLS certificate has expired, and clients will refuse it: renew it", "file", c.certFile, "expired", pair.Leaf.NotAfter)
+		c.logger.Warn("the TLS certificate has expired, and clients will refuse it: renew it",
+			"file", c.certFile, "expired", pair.Leaf.NotAfter)
 	}
 	c.pair = &pair
 	return nil
@@ -72,7 +75,7 @@ func (c *Certificate) current() *tls.Certificate {
 	return c.pair
 }
 
-// Expiry is when the certificate in use ends.
+// Expiry returns when the certificate in use expires.
 func (c *Certificate) Expiry() time.Time { return c.current().Leaf.NotAfter }
 
 // Config returns a new server configuration.

@@ -14,8 +14,9 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// KeepAdminToken leaves a working admin token in a file, and reports whether it had to make one.
-// It never adopts a secret that it finds there: that one may have been revoked.
+// KeepAdminToken makes sure that a file holds a working admin token, and reports whether it had to
+// make one. If the cluster does not know the token in the file, that token is replaced and not
+// registered, because it may have been revoked.
 func KeepAdminToken(r *roster.Roster, file string, now time.Time) (made bool, err error) {
 	raw, err := secret.ReadFile(file)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
@@ -29,9 +30,10 @@ func KeepAdminToken(r *roster.Roster, file string, now time.Time) (made bool, er
 	case token != nil:
 		return false, fmt.Errorf("%s holds the token %s, which is no admin's: name another file", file, id)
 	case secret != "" && (!strings.HasPrefix(secret, secretPrefix) || len(strings.Fields(secret)) > 1):
-		return false, fmt.Errorf("%s holds something other than one token: name a new file, and the node writes one there", file)
+		return false, fmt.Errorf("%s holds something other than one token: "+
+			"name a new file, and the node writes one there", file)
 	}
-	// The file comes first. A token that nobody has would close the API to all.
+	// Write the file first. Registering a token that nobody has would lock everyone out of the API.
 	secret = newSecret()
 	if err := WriteSecret(file, secret); err != nil {
 		return false, err

@@ -1,8 +1,8 @@
 // Package access decides who a caller of the API is, and gives it a grant.
 //
-// The roster holds a hash of each token, so every member knows them all. A
-// cluster that has never had a token lets every caller do everything; one that
-// has never does again.
+// The roster holds a hash of each token, so every member knows them all. Until a cluster's
+// first token is made, every caller may do everything. From then on a token is always needed,
+// even if all of them are revoked.
 package access
 
 import (
@@ -22,16 +22,17 @@ import (
 var (
 	errNoToken   = fault.New(codes.Unauthenticated, "this API needs a token")
 	errNotBearer = fault.New(codes.Unauthenticated, `the authorization header is not "Bearer TOKEN"`)
-	errInvite    = fault.New(codes.Unauthenticated, "this is an invite, not an API token: make one with `sledctl token create`")
-	errUnknown   = fault.New(codes.Unauthenticated, "the token is not one of this cluster's, or was revoked")
-	errRevoked   = fault.New(codes.Unauthenticated, "the token was revoked")
+	errInvite    = fault.New(codes.Unauthenticated,
+		"this is an invite, not an API token: make one with `sledctl token create`")
+	errUnknown = fault.New(codes.Unauthenticated, "the token is not one of this cluster's, or was revoked")
+	errRevoked = fault.New(codes.Unauthenticated, "the token was revoked")
 )
 
 // Gate turns credentials into grants. It is safe for concurrent use.
 type Gate struct {
 	roster *roster.Roster
 
-	mu    sync.Mutex // orders rebuilds
+	mu    sync.Mutex // held while the table is rebuilt
 	table atomic.Pointer[table]
 }
 
@@ -63,7 +64,8 @@ func (g *Gate) Run(stop <-chan struct{}) {
 	}
 }
 
-// current never lags behind the roster, so a call made after a revocation is refused.
+// current returns the table, after rebuilding it if the roster has changed. A call made after a
+// revocation is therefore refused, even if Run has not yet woken.
 func (g *Gate) current() *table {
 	if t := g.table.Load(); t.view == g.roster.View() {
 		return t
@@ -101,7 +103,8 @@ func (g *Gate) current() *table {
 // Open reports whether callers need no token.
 func (g *Gate) Open() bool { return g.current().anyone != nil }
 
-// Admit returns the grant for the values of a call's authorization header. Its errors never repeat them.
+// Admit returns the grant for the values of a call's authorization header. Its errors
+// never quote those values.
 func (g *Gate) Admit(authorization []string) (*grant.Grant, error) {
 	t := g.current()
 	if t.anyone != nil {

@@ -32,7 +32,7 @@ func validRole(role pb.TokenRole) bool {
 	return role >= pb.TokenRole_TOKEN_ROLE_READ && role <= pb.TokenRole_TOKEN_ROLE_ADMIN
 }
 
-// A secret has 128 random bits, so a slow hash would add nothing.
+// hashOf returns a token's id and hash. A secret has 128 random bits, so a slow hash would add nothing.
 func hashOf(secret string) (id string, hash []byte) {
 	sum := sha256.Sum256([]byte(secret))
 	return hex.EncodeToString(sum[:6]), sum[:]
@@ -51,7 +51,7 @@ func Create(r *roster.Roster, req *pb.CreateTokenRequest, now time.Time) (*pb.Cr
 }
 
 func add(r *roster.Roster, secret string, req *pb.CreateTokenRequest, now time.Time) (*pb.Token, error) {
-	record, err := check(req)
+	record, err := newRecord(req)
 	if err != nil {
 		return nil, err
 	}
@@ -60,15 +60,18 @@ func add(r *roster.Roster, secret string, req *pb.CreateTokenRequest, now time.T
 	record.UnixNanos = now.UnixNano()
 	return describe(id, record), r.Edit(func(v *roster.View, edits roster.Edits) error {
 		if !v.NeedsTokens() && req.GetRole() != pb.TokenRole_TOKEN_ROLE_ADMIN {
-			return fault.New(codes.FailedPrecondition, "the first token closes the API to callers without one, so it must be an admin's: run `sledctl token create --role admin` first")
+			return fault.New(codes.FailedPrecondition, "the first token closes the API to callers without one, "+
+				"so it must be an admin's: run `sledctl token create --role admin` first")
 		}
 		tokens := v.APITokens()
 		if len(tokens) >= maxTokens {
-			return fault.New(codes.ResourceExhausted, "the cluster has %d tokens, which is the limit: revoke one", len(tokens))
+			return fault.New(codes.ResourceExhausted,
+				"the cluster has %d tokens, which is the limit: revoke one", len(tokens))
 		}
 		for other, t := range tokens {
 			if name := record.GetName(); name != "" && (name == t.GetName() || name == other) {
-				return fault.New(codes.AlreadyExists, "the token %s is already called %q: choose another name, or revoke that one", other, name)
+				return fault.New(codes.AlreadyExists,
+					"the token %s is already called %q: choose another name, or revoke that one", other, name)
 			}
 		}
 		edits.AddAPIToken(id, record)
@@ -76,7 +79,8 @@ func add(r *roster.Roster, secret string, req *pb.CreateTokenRequest, now time.T
 	})
 }
 
-func check(req *pb.CreateTokenRequest) (*wire.APIToken, error) {
+// newRecord checks a request, and returns the token's record without its hash and time.
+func newRecord(req *pb.CreateTokenRequest) (*wire.APIToken, error) {
 	if err := fault.Text("name", req.GetName(), maxName); err != nil {
 		return nil, err
 	}
@@ -97,12 +101,15 @@ func check(req *pb.CreateTokenRequest) (*wire.APIToken, error) {
 		sleds = append(sleds, sled)
 	}
 	slices.Sort(sleds)
-	return &wire.APIToken{Name: strings.TrimSpace(req.GetName()), Role: int32(req.GetRole()), Sleds: slices.Compact(sleds)}, nil
+	return &wire.APIToken{
+		Name: strings.TrimSpace(req.GetName()), Role: int32(req.GetRole()), Sleds: slices.Compact(sleds),
+	}, nil
 }
 
 func describe(id string, t *wire.APIToken) *pb.Token {
 	return &pb.Token{
-		Id: id, Name: t.GetName(), Role: pb.TokenRole(t.GetRole()), Sleds: t.GetSleds(), CreateTime: timestamppb.New(time.Unix(0, t.GetUnixNanos())),
+		Id: id, Name: t.GetName(), Role: pb.TokenRole(t.GetRole()), Sleds: t.GetSleds(),
+		CreateTime: timestamppb.New(time.Unix(0, t.GetUnixNanos())),
 	}
 }
 
@@ -112,23 +119,27 @@ func List(v *roster.View) (tokens []*pb.Token) {
 		tokens = append(tokens, describe(id, t))
 	}
 	slices.SortFunc(tokens, func(a, b *pb.Token) int {
-		return cmp.Or(a.GetCreateTime().AsTime().Compare(b.GetCreateTime().AsTime()), strings.Compare(a.GetId(), b.GetId()))
+		byTime := a.GetCreateTime().AsTime().Compare(b.GetCreateTime().AsTime())
+		return cmp.Or(byTime, strings.Compare(a.GetId(), b.GetId()))
 	})
 	return tokens
 }
 
-// Revoke deletes the token with an id or a name. Its errors do not repeat which, in case that is a secret.
-func Revoke(r *roster.Roster, which string) (revoked *pb.Token, err error) {
-	which = strings.TrimSpace(which)
-	if which == "" {
+// Revoke deletes the token that has the given id or name. Its errors do not quote the argument,
+// in case the caller passed a secret by mistake.
+func Revoke(r *roster.Roster, idOrName string) (revoked *pb.Token, err error) {
+	idOrName = strings.TrimSpace(idOrName)
+	if idOrName == "" {
 		return nil, fault.Invalid("id", "is empty; `sledctl token list` shows the ids")
 	}
 	err = r.Edit(func(v *roster.View, edits roster.Edits) error {
-		found := slices.DeleteFunc(List(v), func(t *pb.Token) bool { return t.GetId() != which && t.GetName() != which })
+		found := slices.DeleteFunc(List(v), func(t *pb.Token) bool {
+			return t.GetId() != idOrName && t.GetName() != idOrName
+		})
 		if len(found) == 0 {
 			return fault.New(codes.NotFound, "no token has that id or name; `sledctl token list` shows them")
 		}
-		if len(found) > 1 { // made at once on different members
+		if len(found) > 1 { // they were made at the same time on different members
 			return fault.Invalid("id", "%d tokens have that name: give an id from `sledctl token list`", len(found))
 		}
 		revoked = found[0]

@@ -1,5 +1,5 @@
 // Package api serves package sledmesh.v1 over gRPC, and the same calls as
-// HTTP/JSON. It only carries calls to the packages that answer them.
+// HTTP/JSON. It checks each caller's access, and passes the call to the service that answers it.
 package api
 
 import (
@@ -38,16 +38,17 @@ import (
 )
 
 const (
-	// maxRequest holds the largest batch: 10,000 events with every field full.
+	// maxRequest is large enough for the largest batch: 10,000 events with every field full.
 	maxRequest = 64 << 20
-	// maxHeader holds a cursor of some 2,000 sleds in a URL.
+	// maxHeader is large enough for a URL with a cursor of about 2,000 sleds.
 	maxHeader = 64 << 10
 	// bodyTime is how long an HTTP request has to arrive whole.
 	bodyTime = 2 * time.Minute
 	idleTime = 2 * time.Minute
-	// callsBesideStreams is how many calls one gRPC connection carries beyond the node's limit of streams.
-	callsBesideStreams = 1024
-	// workers are goroutines kept for calls, whose stacks have grown already. A call that finds none free gets a new one.
+	// extraCalls is how many calls one gRPC connection may carry beyond the node's limit of streams.
+	extraCalls = 1024
+	// workers is how many goroutines are kept to serve calls, which saves growing a new stack each
+	// time. A call that finds them all busy gets a new goroutine.
 	workers = 128
 	// drainTime is how long calls in flight have to finish when the node stops.
 	drainTime = 3 * time.Second
@@ -66,7 +67,7 @@ const (
 type Config struct {
 	// Certificate, if set, puts both ports behind TLS.
 	Certificate *access.Certificate
-	// AllowHosts are further names under which an API without tokens answers, and whose pages may call it.
+	// AllowHosts are extra host names that an API without tokens accepts in the Host and Origin headers.
 	AllowHosts []string
 	// MaxConnections bounds each port. MaxStreams bounds the node's streams and waiting calls.
 	MaxConnections, MaxStreams int
@@ -86,7 +87,7 @@ type Options struct {
 	Events        *feed.Feed
 	Sessions      *session.Service
 	Conversations *conversation.Service
-	// Join has this node adopted with an invite.
+	// Join makes this node a member of the cluster that issued an invite.
 	Join func(ctx context.Context, token string) error
 	// Notices returns what an operator should know about this node.
 	Notices    func() []string
@@ -100,18 +101,18 @@ type Options struct {
 type Server struct {
 	opts   Options
 	health *health.Server
-	// network answers gRPC clients. inner answers loopback, through which every
-	// HTTP route makes its calls, so that both ways in pass the same interceptors.
+	// network serves gRPC clients. inner serves loopback, an in-memory connection through which
+	// the HTTP routes make their calls. Both kinds of call therefore pass the same interceptors.
 	network, inner *grpc.Server
 	loopback       *grpc.ClientConn
 	http           *http.Server
 
-	gate    *access.Gate
-	methods map[string]*method // by full name
-	metrics metrics
-	held    atomic.Int64 // streams and waiting calls
+	gate        *access.Gate
+	methods     map[string]*method // by full name
+	metrics     metrics
+	openStreams atomic.Int64 // includes calls that wait for events
 
-	// stopping ends the calls that would otherwise go on: watches, streams and long polls.
+	// stopping is cancelled by Close. It ends watches, streams and long polls.
 	stopping context.Context
 	stop     context.CancelFunc
 	wg       sync.WaitGroup
@@ -119,16 +120,20 @@ type Server struct {
 
 // Serve starts to answer on both listeners, and closes them at Close.
 func Serve(opts Options) (*Server, error) {
-	opts.MaxConnections, opts.MaxStreams = cmp.Or(opts.MaxConnections, DefaultMaxConnections), cmp.Or(opts.MaxStreams, DefaultMaxStreams)
+	opts.MaxConnections = cmp.Or(opts.MaxConnections, DefaultMaxConnections)
+	opts.MaxStreams = cmp.Or(opts.MaxStreams, DefaultMaxStreams)
 	s := &Server{opts: opts, health: health.NewServer(), gate: access.NewGate(opts.Roster)}
 	s.stopping, s.stop = context.WithCancel(context.Background())
-	outer := []grpc.ServerOption{
-		grpc.ConnectionTimeout(headerTime), grpc.MaxHeaderListSize(maxHeader), grpc.MaxConcurrentStreams(uint32(opts.MaxStreams + callsBesideStreams)),
+	networkOptions := []grpc.ServerOption{
+		grpc.ConnectionTimeout(headerTime),
+		grpc.MaxHeaderListSize(maxHeader),
+		grpc.MaxConcurrentStreams(uint32(opts.MaxStreams + extraCalls)),
 	}
 	if opts.Certificate != nil {
-		outer = append(outer, grpc.Creds(credentials.NewTLS(opts.Certificate.Config())))
+		networkOptions = append(networkOptions, grpc.Creds(credentials.NewTLS(opts.Certificate.Config())))
 	}
-	s.network, s.inner = s.newGRPC(outer...), s.newGRPC()
+	s.network = s.newGRPC(networkOptions...)
+	s.inner = s.newGRPC()
 	if err := s.instrument(); err != nil {
 		return nil, err
 	}
@@ -147,7 +152,8 @@ func Serve(opts Options) (*Server, error) {
 		return nil, errors.Join(err, s.loopback.Close())
 	}
 	s.http = &http.Server{
-		Handler: handler, ReadHeaderTimeout: headerTime, ReadTimeout: bodyTime, IdleTimeout: idleTime, MaxHeaderBytes: maxHeader,
+		Handler: handler, MaxHeaderBytes: maxHeader,
+		ReadHeaderTimeout: headerTime, ReadTimeout: bodyTime, IdleTimeout: idleTime,
 		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelDebug),
 	}
 	if opts.Certificate != nil {
@@ -182,7 +188,9 @@ func (s *Server) newGRPC(extra ...grpc.ServerOption) *grpc.Server {
 		grpc.NumStreamWorkers(workers),
 		grpc.StaticStreamWindowSize(codec.Window), grpc.StaticConnWindowSize(4*codec.Window),
 		grpc.ReadBufferSize(codec.Buffer/4), grpc.WriteBufferSize(codec.Buffer),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
+			MinTime: 5 * time.Second, PermitWithoutStream: true,
+		}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, MaxConnectionIdle: idleTime}),
 		grpc.InTapHandle(s.admitCall), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))...)
 	pb.RegisterEventServiceServer(g, &eventService{Server: s})
@@ -197,7 +205,7 @@ func (s *Server) newGRPC(extra ...grpc.ServerOption) *grpc.Server {
 	return g
 }
 
-// status gives every error a code.
+// status converts an error to one with a gRPC code, and logs it if it is internal.
 func (s *Server) status(err error) error {
 	if err == nil {
 		return nil

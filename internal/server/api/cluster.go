@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	defaultInviteTTL = time.Hour
-	watchSledsPace   = 500 * time.Millisecond
+	defaultInviteTTL   = time.Hour
+	watchSledsInterval = 500 * time.Millisecond
 )
 
 type clusterService struct {
@@ -45,28 +45,30 @@ func (s *clusterService) ListSleds(ctx context.Context, _ *pb.ListSledsRequest) 
 func (s *clusterService) WatchSleds(_ *pb.WatchSledsRequest, stream pb.ClusterService_WatchSledsServer) error {
 	ctx, cancel := s.untilStop(stream.Context())
 	defer cancel()
-	node := &s.opts
 	for {
-		peers := node.Peers.Changed()
-		grown := node.Store.Changed()
-		if err := stream.Send(&pb.WatchSledsResponse{Sleds: visibleSleds(grant.LimitOf(ctx), s.sleds())}); err != nil {
+		peersChanged := s.opts.Peers.Changed()
+		storeChanged := s.opts.Store.Changed()
+		sleds := visibleSleds(grant.LimitOf(ctx), s.sleds())
+		if err := stream.Send(&pb.WatchSledsResponse{Sleds: sleds}); err != nil {
 			return err
 		}
-		paced := time.After(watchSledsPace)
+		intervalOver := time.After(watchSledsInterval)
 		select {
-		case <-peers:
-		case <-grown:
+		case <-peersChanged:
+		case <-storeChanged:
 		case <-ctx.Done():
 		}
 		select {
-		case <-paced:
+		case <-intervalOver:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-func (s *clusterService) CreateInvite(ctx context.Context, req *pb.CreateInviteRequest) (*pb.CreateInviteResponse, error) {
+func (s *clusterService) CreateInvite(
+	ctx context.Context, req *pb.CreateInviteRequest,
+) (*pb.CreateInviteResponse, error) {
 	ttl := defaultInviteTTL
 	if req.GetTtl() != nil {
 		ttl = req.GetTtl().AsDuration()
@@ -103,7 +105,8 @@ func (s *clusterService) RetireSled(ctx context.Context, req *pb.RetireSledReque
 		return nil, err
 	}
 	sleds := s.sleds()
-	return &pb.RetireSledResponse{Sled: sleds[slices.IndexFunc(sleds, func(sled *pb.Sled) bool { return sled.GetName() == name })]}, nil
+	i := slices.IndexFunc(sleds, func(sled *pb.Sled) bool { return sled.GetName() == name })
+	return &pb.RetireSledResponse{Sled: sleds[i]}, nil
 }
 
 func (s *clusterService) Backup(_ *pb.BackupRequest, stream pb.ClusterService_BackupServer) error {

@@ -18,7 +18,8 @@ func (s *clusterService) CreateToken(ctx context.Context, req *pb.CreateTokenReq
 		return nil, err
 	}
 	t := resp.GetInfo()
-	s.opts.Logger.Info("token created", "id", t.GetId(), "name", t.GetName(), "role", grant.RoleName(t.GetRole()), "sleds", t.GetSleds())
+	s.opts.Logger.Info("token created",
+		"id", t.GetId(), "name", t.GetName(), "role", grant.RoleName(t.GetRole()), "sleds", t.GetSleds())
 	s.opts.Peers.SpreadRoster(ctx)
 	return resp, nil
 }
@@ -40,7 +41,9 @@ func (s *clusterService) ListInvites(context.Context, *pb.ListInvitesRequest) (*
 	return &pb.ListInvitesResponse{Invites: s.invites()}, nil
 }
 
-func (s *clusterService) RevokeInvite(ctx context.Context, req *pb.RevokeInviteRequest) (*pb.RevokeInviteResponse, error) {
+func (s *clusterService) RevokeInvite(
+	ctx context.Context, req *pb.RevokeInviteRequest,
+) (*pb.RevokeInviteResponse, error) {
 	id, err := s.opts.Roster.RevokeInvite(req.GetId())
 	if err != nil {
 		return nil, err
@@ -58,7 +61,8 @@ func (s *clusterService) RevokeInvite(ctx context.Context, req *pb.RevokeInviteR
 func (s *Server) invites() (invites []*pb.Invite) {
 	for _, in := range s.opts.Roster.View().Invites(s.opts.Now()) {
 		invites = append(invites, &pb.Invite{
-			Id: in.ID, Inviter: in.Inviter, Uses: in.Uses, Used: in.Used, ExpireTime: timestamppb.New(in.Expires), State: inviteStates[in.State],
+			Id: in.ID, Inviter: in.Inviter, Uses: in.Uses, Used: in.Used,
+			ExpireTime: timestamppb.New(in.Expires), State: inviteStates[in.State],
 		})
 	}
 	return invites

@@ -14,7 +14,9 @@ type eventService struct {
 	*Server
 }
 
-func (s *eventService) AppendEvents(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
+func (s *eventService) AppendEvents(
+	ctx context.Context, req *pb.AppendEventsRequest,
+) (*pb.AppendEventsResponse, error) {
 	return s.opts.Events.Append(ctx, req)
 }
 
@@ -24,7 +26,10 @@ func (s *eventService) StreamAppendEvents(stream pb.EventService_StreamAppendEve
 	})
 }
 
-func (s *eventService) appendFrame(stream pb.EventService_StreamAppendEventsServer, calls []*pb.AppendEventsRequest) error {
+// appendFrame answers one message of the stream, which carries several append calls.
+func (s *eventService) appendFrame(
+	stream pb.EventService_StreamAppendEventsServer, calls []*pb.AppendEventsRequest,
+) error {
 	events := 0
 	for _, call := range calls {
 		events += max(len(call.GetEvents()), 1)
@@ -36,7 +41,7 @@ func (s *eventService) appendFrame(stream pb.EventService_StreamAppendEventsServ
 	unary := s.methods[pb.EventService_AppendEvents_FullMethodName]
 	succeeded := 0
 	for i, outcome := range s.opts.Events.AppendAll(stream.Context(), calls) {
-		resp.Outcomes[i] = (&pb.AppendOutcome{Response: outcome.Response})
+		resp.Outcomes[i] = &pb.AppendOutcome{Response: outcome.Response}
 		if outcome.Err == nil {
 			succeeded++
 		} else {

@@ -14,13 +14,16 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
-// maxFields bounds what a request decodes to. Two bytes make an empty event of
-// some 250, so maxRequest alone would allow gigabytes. The fullest batch has 200,000.
+// maxFields limits the memory that a decoded request can take. Two bytes on the wire decode to an
+// empty event of about 250 bytes, so maxRequest alone would allow gigabytes. The largest valid
+// batch has 200,000 fields.
 const maxFields = 250_000
 
-var errFields = fault.New(codes.InvalidArgument, "the request holds more than %d fields and list items: send it in parts", maxFields)
+var errTooManyFields = fault.New(codes.InvalidArgument,
+	"the request holds more than %d fields and list items: send it in parts", maxFields)
 
-// undecoded marks a request that has too many fields. gRPC would turn a codec's own error into INTERNAL.
+// undecoded is an unknown field that marks a request with too many fields. The codec cannot
+// return an error for such a request, because gRPC would report it as INTERNAL.
 var undecoded = protowire.AppendVarint(protowire.AppendTag(nil, protowire.MaxValidNumber, protowire.VarintType), 1)
 
 // checkDecoded refuses a request that fieldLimiter left undecoded.
@@ -29,7 +32,7 @@ func (s *Server) checkDecoded(req any) error {
 		return nil
 	}
 	s.metrics.refuse(tooLarge)
-	return errFields
+	return errTooManyFields
 }
 
 // fieldLimiter is the protobuf codec, but it counts a large request's fields first.
@@ -39,7 +42,8 @@ func (c fieldLimiter) Unmarshal(data mem.BufferSlice, v any) error {
 	if data.Len() <= 2*maxFields {
 		return c.Codec.Unmarshal(data, v)
 	}
-	b, m := data.Materialize(), v.(proto.Message)
+	b := data.Materialize()
+	m := v.(proto.Message)
 	if fieldsLeft(b, m.ProtoReflect().Descriptor(), maxFields) < 0 {
 		m.ProtoReflect().SetUnknown(undecoded)
 		return nil
@@ -47,9 +51,10 @@ func (c fieldLimiter) Unmarshal(data mem.BufferSlice, v any) error {
 	return codec.Decode(b, m)
 }
 
-// fieldsLeft takes the fields in b from budget. Malformed bytes are left for the decoder to name.
-func fieldsLeft(b []byte, of protoreflect.MessageDescriptor, budget int) int {
-	for fields := of.Fields(); len(b) > 0 && budget >= 0; budget-- {
+// fieldsLeft subtracts the number of fields in b, nested ones included, from budget. It stops at
+// malformed bytes, which the decoder will report.
+func fieldsLeft(b []byte, message protoreflect.MessageDescriptor, budget int) int {
+	for fields := message.Fields(); len(b) > 0 && budget >= 0; budget-- {
 		number, kind, size := protowire.ConsumeField(b)
 		if size < 0 {
 			break
@@ -79,7 +84,8 @@ func (j *jsonLimiter) Read(p []byte) (int, error) {
 		case j.escaped:
 			j.escaped = false
 		case j.quoted:
-			j.escaped, j.quoted = c == '\\', c != '"'
+			j.escaped = c == '\\'
+			j.quoted = c != '"'
 		case c == '"':
 			j.quoted = true
 		case c == '{' || c == '[':
@@ -93,7 +99,7 @@ func (j *jsonLimiter) Read(p []byte) (int, error) {
 			j.fields++
 			if j.fields > maxFields {
 				j.metrics.refuse(tooLarge)
-				return 0, errFields
+				return 0, errTooManyFields
 			}
 		}
 	}

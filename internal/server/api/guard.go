@@ -12,7 +12,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
-// admitCall runs when a call's headers arrive, so nothing is read of a request that is refused.
+// admitCall checks the caller as soon as a call's headers arrive, so a refused request is never read.
 func (s *Server) admitCall(ctx context.Context, info *tap.Info) (context.Context, error) {
 	m := s.methods[info.FullMethodName]
 	if m == nil {
@@ -26,14 +26,17 @@ func (s *Server) admitCall(ctx context.Context, info *tap.Info) (context.Context
 	return grant.With(ctx, caller), nil
 }
 
-func (s *Server) guardUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
+// guardUnary surrounds every unary call. It applies the caller's limit, and records the metrics.
+func (s *Server) guardUnary(
+	ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
+) (resp any, err error) {
 	m := s.methods[info.FullMethod]
 	caller := grant.From(ctx)
 	start := time.Now()
 	err = s.checkDecoded(req)
 	switch {
 	case err != nil:
-	case caller.Life.Err() != nil: // while the request was on its way
+	case caller.Life.Err() != nil: // the token was revoked while the request was arriving
 		err = context.Cause(caller.Life)
 	case caller.Limit == nil:
 		resp, err = handle(ctx, req)
@@ -44,14 +47,18 @@ func (s *Server) guardUnary(ctx context.Context, req any, info *grpc.UnaryServer
 	return resp, s.finish(m, caller, err)
 }
 
-func (s *Server) confine(ctx context.Context, how confinement, limit grant.Limit, req any, handle grpc.UnaryHandler) (resp any, err error) {
+// confine runs a unary call for a token that is limited to some sleds.
+func (s *Server) confine(
+	ctx context.Context, how confinement, limit grant.Limit, req any, handle grpc.UnaryHandler,
+) (resp any, err error) {
 	switch how {
 	case byScope:
 		if err := narrowScope(limit, req); err != nil {
 			return nil, err
 		}
 	case bySession:
-		err = s.opts.Sessions.ReadWithin(limit, req.(interface{ GetSession() string }).GetSession(), func() (err error) {
+		id := req.(interface{ GetSession() string }).GetSession()
+		err = s.opts.Sessions.ReadWithin(limit, id, func() (err error) {
 			resp, err = handle(ctx, req)
 			return err
 		})
@@ -60,10 +67,12 @@ func (s *Server) confine(ctx context.Context, how confinement, limit grant.Limit
 	return handle(ctx, req)
 }
 
-func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+func (s *Server) guardStream(
+	srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler,
+) error {
 	m := s.methods[info.FullMethod]
 	caller := grant.From(stream.Context())
-	ctx, release, err := s.hold(stream.Context())
+	ctx, release, err := s.reserveStream(stream.Context())
 	if err == nil {
 		defer release()
 		err = handle(srv, &guardedStream{ServerStream: stream, server: s, ctx: ctx, caller: caller, limited: m.limited})
@@ -71,18 +80,19 @@ func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.Strea
 	return s.finish(m, caller, err)
 }
 
-// hold takes one of the places for calls that go on: streams, and calls that wait for news.
-// Its context also ends with the caller's grant.
-func (s *Server) hold(ctx context.Context) (_ context.Context, release func(), err error) {
-	if s.held.Add(1) > int64(s.opts.MaxStreams) {
-		s.held.Add(-1)
+// reserveStream counts a stream or a waiting call against MaxStreams, until release is called.
+// The context that it returns also ends when the caller's token is revoked.
+func (s *Server) reserveStream(ctx context.Context) (_ context.Context, release func(), err error) {
+	if s.openStreams.Add(1) > int64(s.opts.MaxStreams) {
+		s.openStreams.Add(-1)
 		s.metrics.refuse(tooManyStreams)
-		return nil, nil, fault.New(codes.ResourceExhausted, "%q has %d streams and waiting calls open, which is its limit: use another member, or raise --max-streams",
+		return nil, nil, fault.New(codes.ResourceExhausted,
+			"%q has %d streams and waiting calls open, which is its limit: use another member, or raise --max-streams",
 			s.opts.Store.Name(), s.opts.MaxStreams)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	unbind := context.AfterFunc(grant.From(ctx).Life, cancel)
-	return ctx, func() { unbind(); cancel(); s.held.Add(-1) }, nil
+	return ctx, func() { unbind(); cancel(); s.openStreams.Add(-1) }, nil
 }
 
 // finish counts a call, and returns its status.
@@ -100,7 +110,7 @@ func (s *Server) finish(m *method, caller *grant.Grant, err error) error {
 	return err
 }
 
-// guardedStream carries no message once its grant has ended.
+// guardedStream applies the caller's limit to each request, and fails once the token is revoked.
 type guardedStream struct {
 	grpc.ServerStream
 	server  *Server

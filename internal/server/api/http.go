@@ -62,19 +62,20 @@ func (s *Server) limitBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength > maxRequest {
 			s.metrics.refuse(tooLarge)
-			refuseWith(w, http.StatusRequestEntityTooLarge, fault.New(codes.ResourceExhausted, "the request has %d bytes; the limit is %d", r.ContentLength, maxRequest))
+			refuseWith(w, http.StatusRequestEntityTooLarge, fault.New(codes.ResourceExhausted,
+				"the request has %d bytes; the limit is %d", r.ContentLength, maxRequest))
 			return
 		}
-		if strings.HasSuffix(r.URL.Path, ":stream") { // its body lasts as long as its caller likes
+		if strings.HasSuffix(r.URL.Path, ":stream") { // a stream's body may stay open indefinitely
 			_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // both HTTP versions support it
 		}
-		limited := *r // net/http looks at the type of the original's Body
+		limited := *r // a copy, because net/http inspects the type of the original's Body
 		limited.Body = &jsonLimiter{ReadCloser: r.Body, metrics: s.metrics}
 		next.ServeHTTP(w, &limited)
 	})
 }
 
-// profile serves net/http/pprof, less the command line, which can hold an invite.
+// profile serves net/http/pprof, except for the command line, which can hold an invite.
 func profile(w http.ResponseWriter, r *http.Request) {
 	switch path.Base(r.URL.Path) {
 	case "profile":
@@ -88,14 +89,13 @@ func profile(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// ready says why this node should get no calls, if there is a reason. A node
-// without peers is ready: staying available alone is the point.
+// ready returns the reason why this node should get no calls, or nil. A node that reaches
+// no peers is still ready, because it is meant to keep working alone.
 func (s *Server) ready() error {
 	if s.stopping.Err() != nil {
 		return errors.New("stopping")
 	}
-	node := &s.opts
-	return errors.Join(node.Store.Err(), node.Store.Full(), node.Roster.View().CheckActive())
+	return errors.Join(s.opts.Store.Err(), s.opts.Store.Full(), s.opts.Roster.View().CheckActive())
 }
 
 func probe(check func() error) http.HandlerFunc {

@@ -24,7 +24,7 @@ const (
 	tooLarge       refusal = "size"
 )
 
-// metrics has no label whose values a caller chooses.
+// metrics has no label whose values come from callers, who could otherwise create series without limit.
 type metrics struct{ refusals *prometheus.CounterVec }
 
 func (m metrics) refuse(why refusal) { m.refusals.WithLabelValues(string(why)).Inc() }
@@ -53,16 +53,46 @@ func codeName(code codes.Code) string {
 	return rpccode.Code_UNKNOWN.String()
 }
 
-// instrument makes the metrics, and s.methods. It fails if an RPC has no rule.
+// instrument registers the metrics, and fills s.methods. It fails if an RPC has no rule.
 func (s *Server) instrument() error {
-	with := promauto.With(s.opts.Metrics)
-	s.metrics.refusals = with.NewCounterVec(prometheus.CounterOpts{Name: "sledmesh_refusals_total", Help: "Requests turned away by access control or a limit."}, []string{"reason"})
-	for _, why := range []refusal{noToken, notAllowed, foreignOrigin, tooManyStreams, tooLarge, refusal(ingest.BadSignature), refusal(ingest.TooMany)} {
-		s.metrics.refusals.WithLabelValues(string(why))
+	factory := promauto.With(s.opts.Metrics)
+	s.metrics.refusals = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "sledmesh_refusals_total", Help: "Requests turned away by access control or a limit.",
+	}, []string{"reason"})
+	for _, why := range []refusal{
+		noToken, notAllowed, foreignOrigin, tooManyStreams, tooLarge,
+		refusal(ingest.BadSignature), refusal(ingest.TooMany),
+	} {
+		s.metrics.refusals.WithLabelValues(string(why)) // starts the series at zero
 	}
-	calls := with.NewCounterVec(prometheus.CounterOpts{Name: "sledmesh_calls_total", Help: "API calls that have ended, over gRPC and HTTP."}, []string{"method", "code"})
-	seconds := with.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "sledmesh_call_seconds", Help: "Time to answer a unary call, with any wait that it asked for.", Buckets: prometheus.ExponentialBuckets(0.00025, 4, 9),
+	if err := s.indexMethods(factory); err != nil {
+		return err
+	}
+
+	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
+	}
+	gauge("sledmesh_build_info", "Always 1.", prometheus.Labels{"version": version.String()},
+		func() float64 { return 1 })
+	gauge("sledmesh_ready", "1 while /readyz answers 200.", nil,
+		func() float64 { return oneIf(s.ready() == nil) })
+	gauge("sledmesh_streams", "Open streams and waiting calls.", nil,
+		func() float64 { return float64(s.openStreams.Load()) })
+	if c := s.opts.Certificate; c != nil {
+		gauge("sledmesh_tls_expiry_timestamp_seconds", "When the API's certificate expires.", nil,
+			func() float64 { return float64(c.Expiry().Unix()) })
+	}
+	return s.opts.Metrics.Register(peerMetrics{s})
+}
+
+// indexMethods fills s.methods with the rule and the metrics of each registered RPC.
+func (s *Server) indexMethods(factory promauto.Factory) error {
+	calls := factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "sledmesh_calls_total", Help: "API calls that have ended, over gRPC and HTTP.",
+	}, []string{"method", "code"})
+	seconds := factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "sledmesh_call_seconds", Help: "Time to answer a unary call, with any wait that it asked for.",
+		Buckets: prometheus.ExponentialBuckets(0.00025, 4, 9),
 	}, []string{"method"})
 	s.methods = map[string]*method{}
 	for service, info := range s.network.GetServiceInfo() {
@@ -81,20 +111,10 @@ func (s *Server) instrument() error {
 			s.methods[full] = m
 		}
 	}
-
-	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
-		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
-	}
-	gauge("sledmesh_build_info", "Always 1.", prometheus.Labels{"version": version.String()}, func() float64 { return 1 })
-	gauge("sledmesh_ready", "1 while /readyz answers 200.", nil, func() float64 { return number(s.ready() == nil) })
-	gauge("sledmesh_streams", "Open streams and waiting calls.", nil, func() float64 { return float64(s.held.Load()) })
-	if c := s.opts.Certificate; c != nil {
-		gauge("sledmesh_tls_expiry_timestamp_seconds", "When the API's certificate expires.", nil, func() float64 { return float64(c.Expiry().Unix()) })
-	}
-	return s.opts.Metrics.Register(peerMetrics{s})
+	return nil
 }
 
-func number(b bool) float64 {
+func oneIf(b bool) float64 {
 	if b {
 		return 1
 	}
@@ -123,19 +143,23 @@ func (peerMetrics) Describe(to chan<- *prometheus.Desc) {
 }
 
 func (p peerMetrics) Collect(to chan<- prometheus.Metric) {
-	node := &p.opts
-	v, keys := node.Roster.View(), map[string]int{}
+	v := p.opts.Roster.View()
+	activeKeys := map[string]int{} // by member name
 	for _, m := range v.Members {
 		if m.Active() {
-			keys[m.Name]++
+			activeKeys[m.Name]++
 		}
 	}
 	for _, m := range v.Peers() {
 		if holder, _ := v.Named(m.Name); holder.ID != m.ID {
 			continue
 		}
-		st := node.Peers.Status(m)
-		for i, value := range [len(peerGauges)]float64{number(st.Up), float64(st.Lag), float64(st.Ahead), st.Skew.Seconds(), number(st.Conflict || keys[m.Name] > 1)} {
+		st := p.opts.Peers.Status(m)
+		conflict := st.Conflict || activeKeys[m.Name] > 1
+		values := [len(peerGauges)]float64{
+			oneIf(st.Up), float64(st.Lag), float64(st.Ahead), st.Skew.Seconds(), oneIf(conflict),
+		}
+		for i, value := range values {
 			to <- prometheus.MustNewConstMetric(peerGauges[i], prometheus.GaugeValue, value, m.Name)
 		}
 	}

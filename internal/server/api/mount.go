@@ -10,19 +10,21 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// mountIngest adds the routes that take other systems' events. A CloudEvent is an
-// append like any other, under its caller's token. GitHub can send no token: its
-// signature admits it, so its appends go straight to the feed.
+// mountIngest adds the routes that take other systems' events. A CloudEvent is appended with its
+// caller's token, like any other event. GitHub cannot send a token. Its webhooks are checked by
+// their signature instead, and their events go straight to the feed.
 func (s *Server) mountIngest(mux *router) {
 	events := pb.NewEventServiceClient(s.loopback)
-	count := func(why ingest.Refusal) { s.metrics.refuse(refusal(why)) }
-	mux.Handle("POST /v1/cloudevents", ingest.CloudEvents(func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
+	appendAsCaller := func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
 		return events.AppendEvents(ctx, req)
-	}, count))
-	mux.Handle("POST /v1/webhooks/github", ingest.GitHub(s.opts.GitHubSecret, func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
+	}
+	appendDirectly := func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
 		resp, err := s.opts.Events.Append(ctx, req)
 		return resp, s.status(err)
-	}, count))
+	}
+	countRefusal := func(why ingest.Refusal) { s.metrics.refuse(refusal(why)) }
+	mux.Handle("POST /v1/cloudevents", ingest.CloudEvents(appendAsCaller, countRefusal))
+	mux.Handle("POST /v1/webhooks/github", ingest.GitHub(s.opts.GitHubSecret, appendDirectly, countRefusal))
 }
 
 func (s *Server) mountDashboard(mux *router) {
@@ -31,7 +33,8 @@ func (s *Server) mountDashboard(mux *router) {
 	mux.Handle("GET /dashboard/live", s.asStream(web.Live(s.loopback)))
 }
 
-// asStream counts a route's requests among the node's streams, and ends each with its token or the server.
+// asStream counts a route's requests against MaxStreams. Each request ends when its token is
+// revoked or the server stops.
 func (s *Server) asStream(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := s.gate.Admit(r.Header["Authorization"])
@@ -39,7 +42,7 @@ func (s *Server) asStream(next http.Handler) http.Handler {
 			refuse(w, err)
 			return
 		}
-		ctx, release, err := s.hold(grant.With(r.Context(), caller))
+		ctx, release, err := s.reserveStream(grant.With(r.Context(), caller))
 		if err != nil {
 			refuse(w, err)
 			return

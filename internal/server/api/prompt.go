@@ -11,11 +11,15 @@ type promptService struct {
 	*Server
 }
 
-func (s *promptService) AppendMessages(ctx context.Context, req *pb.AppendMessagesRequest) (*pb.AppendMessagesResponse, error) {
+func (s *promptService) AppendMessages(
+	ctx context.Context, req *pb.AppendMessagesRequest,
+) (*pb.AppendMessagesResponse, error) {
 	return s.opts.Conversations.Append(ctx, req)
 }
 
-func (s *promptService) ListMessages(ctx context.Context, req *pb.ListMessagesRequest) (*pb.ListMessagesResponse, error) {
+func (s *promptService) ListMessages(
+	ctx context.Context, req *pb.ListMessagesRequest,
+) (*pb.ListMessagesResponse, error) {
 	return s.opts.Conversations.List(ctx, req)
 }
 
@@ -39,7 +43,9 @@ func (s *promptService) GetMemory(_ context.Context, req *pb.GetMemoryRequest) (
 	return s.opts.Conversations.Memory(req)
 }
 
-func (s *promptService) UpdateMemory(ctx context.Context, req *pb.UpdateMemoryRequest) (*pb.UpdateMemoryResponse, error) {
+func (s *promptService) UpdateMemory(
+	ctx context.Context, req *pb.UpdateMemoryRequest,
+) (*pb.UpdateMemoryResponse, error) {
 	return s.opts.Conversations.UpdateMemory(ctx, req)
 }
 
@@ -47,7 +53,9 @@ func (s *promptService) GetPersona(_ context.Context, req *pb.GetPersonaRequest)
 	return s.opts.Conversations.Persona(req)
 }
 
-func (s *promptService) UpdatePersona(ctx context.Context, req *pb.UpdatePersonaRequest) (*pb.UpdatePersonaResponse, error) {
+func (s *promptService) UpdatePersona(
+	ctx context.Context, req *pb.UpdatePersonaRequest,
+) (*pb.UpdatePersonaResponse, error) {
 	return s.opts.Conversations.UpdatePersona(ctx, req)
 }
 
@@ -55,6 +63,8 @@ func (s *promptService) ListPersonas(_ context.Context, req *pb.ListPersonasRequ
 	return s.opts.Conversations.ListPersonas(req)
 }
 
-func (s *promptService) DeletePersona(ctx context.Context, req *pb.DeletePersonaRequest) (*pb.DeletePersonaResponse, error) {
+func (s *promptService) DeletePersona(
+	ctx context.Context, req *pb.DeletePersonaRequest,
+) (*pb.DeletePersonaResponse, error) {
 	return s.opts.Conversations.DeletePersona(ctx, req)
 }

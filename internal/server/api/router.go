@@ -18,7 +18,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
-// router is a ServeMux that puts each route behind its row of routeRules.
+// router is a ServeMux that checks each request against its route's row in routeRules.
 type router struct {
 	server *Server
 	mux    *http.ServeMux
@@ -52,13 +52,14 @@ func (rt *router) Handle(pattern string, handler http.Handler) {
 	})
 }
 
-// refuse answers as the routes of the RPCs do.
+// refuse writes an error in the same JSON form as the routes of the RPCs.
 func refuse(w http.ResponseWriter, err error) {
 	refuseWith(w, runtime.HTTPStatusFromCode(fault.From(err).Code), err)
 }
 
 func refuseWith(w http.ResponseWriter, httpStatus int, err error) {
-	body, _ := protojson.MarshalOptions{EmitUnpopulated: true}.Marshal(fault.From(err).GRPCStatus().Proto()) // %q made its text UTF-8
+	// Marshal fails only on text that is not UTF-8, and messages quote the caller's text with %q.
+	body, _ := protojson.MarshalOptions{EmitUnpopulated: true}.Marshal(fault.From(err).GRPCStatus().Proto())
 	if httpStatus == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
@@ -67,24 +68,29 @@ func refuseWith(w http.ResponseWriter, httpStatus int, err error) {
 	_, _ = w.Write(body) // the caller may be gone
 }
 
-// checkOrigin keeps web pages from an API that asks for no token. A page on
-// another site gives itself away in Origin or Sec-Fetch-Site; one whose own name
-// has been pointed at this machine, in Host.
+// checkOrigin stops other sites' web pages from using an API that asks for no token. A browser
+// reveals such a page in the Origin or Sec-Fetch-Site header. A page whose own host name has been
+// pointed at this machine (DNS rebinding) is revealed by the Host header. private is false for
+// routes that anyone may read, which other sites may link to.
 func (s *Server) checkOrigin(r *http.Request, private bool) error {
 	if host := hostName(r.Host); !s.ownHost(host) {
-		return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses the host name %.100q: start the node with --allow-host, or create a token", host)
+		return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses the host name %.100q: "+
+			"start the node with --allow-host, or create a token", host)
 	}
 	origin := r.Header.Get("Origin")
 	if origin == "" {
 		if site := r.Header.Get("Sec-Fetch-Site"); private && (site == "cross-site" || site == "same-site") {
-			return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses requests that another site makes")
+			return fault.New(codes.PermissionDenied,
+				"this API asks for no token, so it refuses requests that another site makes")
 		}
 		return nil
 	}
-	if u, err := url.Parse(origin); err == nil && u.Host != "" && (strings.EqualFold(u.Host, r.Host) || s.allowed(hostName(u.Host))) {
+	u, err := url.Parse(origin)
+	if err == nil && u.Host != "" && (strings.EqualFold(u.Host, r.Host) || s.allowed(hostName(u.Host))) {
 		return nil
 	}
-	return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses pages of %.100q: start the node with --allow-host, or create a token", origin)
+	return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses pages of %.100q: "+
+		"start the node with --allow-host, or create a token", origin)
 }
 
 func hostName(hostPort string) string {
@@ -95,6 +101,7 @@ func (s *Server) allowed(host string) bool {
 	return slices.ContainsFunc(s.opts.AllowHosts, func(name string) bool { return hostName(name) == host })
 }
 
+// ownHost reports whether a Host header names this node in a way that another site cannot forge.
 func (s *Server) ownHost(host string) bool {
 	ip, err := netip.ParseAddr(host)
 	if host == "" || host == "localhost" || ip.IsLoopback() || s.allowed(host) { // no browser leaves Host out

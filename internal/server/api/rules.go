@@ -20,22 +20,23 @@ const (
 	admin  = pb.TokenRole_TOKEN_ROLE_ADMIN
 )
 
-// confinement is what keeps a token that is limited to some sleds from the events of the others.
+// confinement says how a call hides other sleds' events from a token that is limited to some sleds.
 type confinement int
 
 const (
 	// refused: such a token cannot make the call.
 	refused confinement = iota
-	// noEvents: the call tells nothing of any event.
+	// noEvents: the call reveals nothing about any event.
 	noEvents
 	// byScope: the guard narrows the request's scope; see narrowScope.
 	byScope
 	// bySession: the guard checks the request's session before and after the call.
 	bySession
-	// byHandler: what answers the call applies grant.LimitOf(ctx). Feed.Append does, and so
-	// does all that locks a session through session.Service.
+	// byHandler: the service that answers the call applies grant.LimitOf(ctx). Feed.Append does
+	// so, and so does every call that locks a session through session.Service.
 	byHandler
-	// byCalls: the route gets all that it shows through Server.loopback, with the caller's token.
+	// byCalls: the route makes its own calls through Server.loopback with the caller's token,
+	// and those calls are confined.
 	byCalls
 )
 
@@ -45,7 +46,8 @@ type rule struct {
 	limited confinement
 }
 
-// No RPC is open to anyone, since gRPC would read a request of maxRequest bytes for it.
+// rpcRules has a row for each RPC. None may have the role anyone, because gRPC would then read
+// up to maxRequest bytes from a caller without a token.
 var rpcRules = map[string]rule{
 	pb.EventService_AppendEvents_FullMethodName:       {write, byHandler},
 	pb.EventService_StreamAppendEvents_FullMethodName: {write, byHandler},
@@ -97,7 +99,7 @@ var rpcRules = map[string]rule{
 // routeRule is a rule for a pattern of the HTTP port's mux.
 type routeRule struct {
 	rule
-	// signed says that the handler authenticates each request itself, so any Host and Origin will do.
+	// signed says that the handler authenticates each request itself, so Host and Origin are not checked.
 	signed bool
 }
 
@@ -116,7 +118,7 @@ var routeRules = map[string]routeRule{
 	"GET /dashboard/live":      {rule: rule{read, byCalls}},
 }
 
-// admit returns the grant of a caller whom r lets in. It is nil if r lets anyone in.
+// admit checks a caller against a rule, and returns its grant. The grant is nil if the rule lets anyone in.
 func (s *Server) admit(r rule, authorization []string) (*grant.Grant, error) {
 	if r.role == anyone {
 		return nil, nil
@@ -137,7 +139,7 @@ func (s *Server) admit(r rule, authorization []string) (*grant.Grant, error) {
 	return caller, nil
 }
 
-// narrowScope confines a request's field "scope".
+// narrowScope rewrites a request's scope so that it covers only the sleds within limit.
 func narrowScope(limit grant.Limit, req any) error {
 	var text *string
 	switch req := req.(type) {
@@ -156,14 +158,16 @@ func narrowScope(limit grant.Limit, req any) error {
 	return cmp.Or(parseErr, err)
 }
 
-// visibleSleds drops the members outside a limit, whose counts tell of their events.
+// visibleSleds drops the members outside a limit, because their counts reveal their events.
 func visibleSleds(limit grant.Limit, sleds []*pb.Sled) []*pb.Sled {
 	if limit == nil {
 		return sleds
 	}
 	sleds = slices.DeleteFunc(sleds, func(sled *pb.Sled) bool { return !limit.Has(sled.GetName()) })
 	for _, sled := range sleds {
-		sled.Lag, sled.Ahead = 0, 0 // they count every log
+		// These two count the events of every sled's log.
+		sled.Lag = 0
+		sled.Ahead = 0
 	}
 	return sleds
 }

@@ -15,15 +15,17 @@ type sessionService struct {
 	*Server
 }
 
-func (s *sessionService) AssemblePromptContext(ctx context.Context, req *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error) {
+func (s *sessionService) AssemblePromptContext(
+	ctx context.Context, req *pb.AssemblePromptContextRequest,
+) (*pb.AssemblePromptContextResponse, error) {
 	if req.GetWait() != nil {
-		held, release, err := s.hold(ctx)
+		reserved, release, err := s.reserveStream(ctx)
 		if err != nil {
 			return nil, err
 		}
 		defer release()
 		var cancel context.CancelFunc
-		ctx, cancel = s.untilStop(held)
+		ctx, cancel = s.untilStop(reserved)
 		defer cancel()
 	}
 	return s.opts.Sessions.Context(ctx, req)
@@ -35,7 +37,10 @@ func (s *sessionService) StreamAssemblePromptContext(stream pb.SessionService_St
 	})
 }
 
-func (s *sessionService) contextFrame(stream pb.SessionService_StreamAssemblePromptContextServer, calls []*pb.AssemblePromptContextRequest) error {
+// contextFrame answers one message of the stream, which carries several context calls.
+func (s *sessionService) contextFrame(
+	stream pb.SessionService_StreamAssemblePromptContextServer, calls []*pb.AssemblePromptContextRequest,
+) error {
 	if len(calls) > session.MaxFrame {
 		return fault.Invalid("calls", "are %d; the limit is %d", len(calls), session.MaxFrame)
 	}
@@ -49,7 +54,7 @@ func (s *sessionService) contextFrame(stream pb.SessionService_StreamAssemblePro
 		case outcome.Err == nil:
 			all[i].Response = outcome.Response
 			succeeded++
-		case errors.Is(outcome.Err, session.ErrDeclined): // it is counted when it comes again, alone
+		case errors.Is(outcome.Err, session.ErrDeclined): // counted when the client repeats it as a unary call
 			all[i].Declined = true
 		default:
 			all[i].Error = fault.ToProto(s.finish(unary, grant.From(stream.Context()), outcome.Err))
@@ -72,14 +77,20 @@ func (s *sessionService) GetSession(ctx context.Context, req *pb.GetSessionReque
 	return resp, err
 }
 
-func (s *sessionService) UpdateSession(ctx context.Context, req *pb.UpdateSessionRequest) (*pb.UpdateSessionResponse, error) {
+func (s *sessionService) UpdateSession(
+	ctx context.Context, req *pb.UpdateSessionRequest,
+) (*pb.UpdateSessionResponse, error) {
 	return s.opts.Sessions.Update(ctx, req)
 }
 
-func (s *sessionService) ListSessions(ctx context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
+func (s *sessionService) ListSessions(
+	ctx context.Context, req *pb.ListSessionsRequest,
+) (*pb.ListSessionsResponse, error) {
 	return s.opts.Sessions.List(ctx, req)
 }
 
-func (s *sessionService) DeleteSession(ctx context.Context, req *pb.DeleteSessionRequest) (*pb.DeleteSessionResponse, error) {
+func (s *sessionService) DeleteSession(
+	ctx context.Context, req *pb.DeleteSessionRequest,
+) (*pb.DeleteSessionResponse, error) {
 	return &pb.DeleteSessionResponse{}, s.opts.Sessions.Delete(ctx, req.GetSession())
 }

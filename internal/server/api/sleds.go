@@ -21,7 +21,7 @@ func roleOf(m roster.Member) pb.Role {
 	return pb.Role_ROLE_SLED
 }
 
-// sleds describes the holder of each name, by name.
+// sleds describes the members, sorted by name. Of several with one name, it takes the one that holds the name.
 func (s *Server) sleds() (sleds []*pb.Sled) {
 	v := s.opts.Roster.View()
 	for _, m := range v.Members {
@@ -34,7 +34,6 @@ func (s *Server) sleds() (sleds []*pb.Sled) {
 }
 
 func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
-	node := &s.opts
 	sled := &pb.Sled{
 		Name: m.Name, Role: roleOf(m), State: pb.SledState_SLED_STATE_UP, Local: m.ID == v.Self.ID,
 		PeerAddress: m.PeerAddress, AdoptTime: timestamppb.New(m.Adopted), Fingerprint: roster.Fingerprint(m.Key),
@@ -46,11 +45,11 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 	case !m.Active():
 		sled.State = pb.SledState_SLED_STATE_RETIRED
 	case sled.GetLocal():
-		sled.LastContactTime = timestamppb.New(node.Now())
+		sled.LastContactTime = timestamppb.New(s.opts.Now())
 		sled.Version = version.String()
 		sled.Notices = s.opts.Notices()
 	default:
-		status := node.Peers.Status(m)
+		status := s.opts.Peers.Status(m)
 		sled.Lag = status.Lag
 		sled.Ahead = status.Ahead
 		sled.Version = status.Version
@@ -68,7 +67,7 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 			notice("conflict: two processes use this sled's identity; stop the one with the copied data directory")
 		}
 	}
-	node.Store.View(func(logs map[string]*crdt.Log) {
+	s.opts.Store.View(func(logs map[string]*crdt.Log) {
 		sled.Events = logs[m.Name].Len()
 		if branches := len(logs[m.Name].Heads()); branches > 1 {
 			notice("its log has %d branches, from a restored, copied or wiped data directory; all are kept", branches)
@@ -78,7 +77,8 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 		switch {
 		case other.Name != m.Name || other.Key.Equal(m.Key):
 		case other.Active():
-			notice("conflict: %s also adopted the key %s under this name; retire the name, and join the right node again", other.Inviter, roster.Fingerprint(other.Key))
+			notice("conflict: %s also adopted the key %s under this name; "+
+				"retire the name, and join the right node again", other.Inviter, roster.Fingerprint(other.Key))
 		case other.Retirement.GetReplaced():
 			notice("%s replaced its earlier key, %s", other.Retirement.GetBy(), roster.Fingerprint(other.Key))
 		default:

@@ -10,20 +10,20 @@ import (
 	"google.golang.org/grpc"
 )
 
-// eachRequest handles a stream's requests in order, until the client is done,
-// handle fails, its grant ends, or the server stops. A request that is being handled is finished first.
+// eachRequest handles a stream's requests in order. It returns when the client is done, handle
+// fails, the caller's token is revoked or the server stops. It first finishes the current request.
 func eachRequest[Req, Resp any](s *Server, stream grpc.BidiStreamingServer[Req, Resp], handle func(*Req) error) error {
-	// Only the handler's return interrupts Recv, so that runs on another goroutine.
+	// Recv runs on another goroutine, because only the return of the RPC's handler can interrupt it.
 	var (
 		handling sync.Mutex
-		over     bool
+		returned bool
 		ended    = make(chan error, 1)
 	)
 	go func() {
 		for {
 			req, err := stream.Recv()
 			handling.Lock()
-			if err == nil && !over {
+			if err == nil && !returned {
 				err = handle(req)
 			}
 			handling.Unlock()
@@ -44,6 +44,6 @@ func eachRequest[Req, Resp any](s *Server, stream grpc.BidiStreamingServer[Req, 
 	}
 	handling.Lock()
 	defer handling.Unlock()
-	over = true
+	returned = true
 	return cmp.Or(stream.Context().Err(), context.Canceled)
 }

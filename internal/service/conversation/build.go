@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/assemble"
-	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/layout"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
@@ -22,20 +21,23 @@ import (
 )
 
 const (
-	maxReminder = 8000
-	// maxSummaries bounds a call whose conversation keeps outgrowing the summary being written.
+	maxReminderBytes = 8000
+	// maxSummaries is how many summaries one call may ask for. It needs another whenever the
+	// conversation changes while a summary is being written.
 	maxSummaries = 3
 )
 
 func (s *Service) target(format message.Format, model string, sizing *pb.Sizing) prompt.Target {
 	p, _ := s.config.Profiles.Lookup(model)
 	return prompt.Target{
-		Format: format, Model: model, Profile: p, Window: int(sizing.GetWindow()), OutputReserve: int(sizing.GetOutputReserve()),
+		Format: format, Model: model, Profile: p,
+		Window: int(sizing.GetWindow()), OutputReserve: int(sizing.GetOutputReserve()),
 		CompactAt: sizing.GetCompactAt(), KeepTokens: int(sizing.GetKeepTokens()),
 	}
 }
 
-// Build answers BuildPrompt.
+// Build answers BuildPrompt. If a model must first write a summary, Build waits for it without
+// the session's lock, and then tries again.
 func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.BuildPromptResponse, error) {
 	format, formatErr := parseFormat(req.GetFormat())
 	summarizer, err := s.summarizer(req.GetSummarizer())
@@ -47,7 +49,8 @@ func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.Bu
 		Target: s.target(format, req.GetModel(), req.GetSizing()),
 		Setup:  prompt.Setup{Context: fromBlocks(req.GetContext()), Refresh: req.GetRefresh()},
 		Routing: layout.Routing{
-			Key: route.GetKey(), Conversation: req.GetSession(), Shards: route.GetShards(), Rotation: route.GetRotation(), OpenRouter: route.GetOpenrouter(),
+			Key: route.GetKey(), Conversation: req.GetSession(),
+			Shards: route.GetShards(), Rotation: route.GetRotation(), OpenRouter: route.GetOpenrouter(),
 		},
 		Params: []byte(req.GetParams()), AskForSummary: summarizer.Model != nil,
 	}
@@ -55,48 +58,54 @@ func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.Bu
 	if err != nil {
 		return nil, status(err)
 	}
-	var failure, putOff error
-	paused := s.pauses.cause(pauseKey{req.GetSession(), summarizer.Name}, s.now())
+	var summaryErr, postponed error
+	pauseCause := s.pauses.cause(pauseKey{req.GetSession(), summarizer.Name}, s.now())
 	for summaries := 0; ; summaries++ {
-		resp, err := s.build(ctx, req, r, min(max(room, assemble.MinBytes), maxReminder))
+		resp, err := s.build(ctx, req, r, min(max(room, assemble.MinBytes), maxReminderBytes))
 		need, needed := errors.AsType[*prompt.SummaryNeeded](err)
 		switch {
 		case err == nil:
-			if why := cmp.Or(failure, putOff); why != nil && !resp.GetCompacted() {
+			if why := cmp.Or(summaryErr, postponed); why != nil && !resp.GetCompacted() {
 				resp.CompactionError = why.Error()
 			}
 			return resp, nil
 		case !needed:
 			return nil, status(err)
-		case need.Optional && paused != nil:
-			putOff, r.PutOff = fmt.Errorf("%w; it is tried again after a pause, or once the request no longer fits", paused), true
+		case need.Optional && pauseCause != nil:
+			postponed = fmt.Errorf("%w; it is tried again after a pause, or once the request no longer fits",
+				pauseCause)
+			r.PutOff = true
 			continue
 		case req.GetPreview():
 			return nil, fault.New(codes.FailedPrecondition,
-				"a model has to write a summary first, so the request cannot be previewed; compact the session, or build without preview")
-		case failure != nil:
-			return nil, failure
+				"a model has to write a summary first, so the request cannot be previewed; "+
+					"compact the session, or build without preview")
+		case summaryErr != nil:
+			return nil, summaryErr
 		case summaries >= maxSummaries:
-			return nil, fault.New(codes.Aborted, "the conversation changed during each of %d summaries; try again", summaries)
+			return nil, fault.New(codes.Aborted,
+				"the conversation changed during each of %d summaries; try again", summaries)
 		}
-		summaryCtx, cancel := timeFor(ctx, need)
-		r.Written, failure = s.summarize(summaryCtx, req.GetSession(), summarizer, need.Plan)
+		summaryCtx, cancel := summaryContext(ctx, need)
+		r.Written, summaryErr = s.summarize(summaryCtx, req.GetSession(), summarizer, need.Plan)
 		cancel()
-		r.PutOff = failure != nil
+		r.PutOff = summaryErr != nil
 	}
 }
 
-// timeFor bounds a summary that the request can do without, so that a model which does not answer
-// leaves time to reply.
-func timeFor(ctx context.Context, need *prompt.SummaryNeeded) (context.Context, context.CancelFunc) {
+// summaryContext gives an optional summary three quarters of the call's remaining time. If the
+// model does not answer, there is then still time to build the request without it.
+func summaryContext(ctx context.Context, need *prompt.SummaryNeeded) (context.Context, context.CancelFunc) {
 	if deadline, ok := ctx.Deadline(); ok && need.Optional {
 		return context.WithTimeout(ctx, time.Until(deadline)*3/4)
 	}
 	return context.WithCancel(ctx)
 }
 
-// build is one try, under the session's lock.
-func (s *Service) build(ctx context.Context, req *pb.BuildPromptRequest, r prompt.Request, reminderBytes int) (*pb.BuildPromptResponse, error) {
+// build makes one attempt, under the session's lock.
+func (s *Service) build(
+	ctx context.Context, req *pb.BuildPromptRequest, r prompt.Request, reminderBytes int,
+) (*pb.BuildPromptResponse, error) {
 	t, err := s.open(ctx, req.GetSession(), req.GetStrict())
 	if err != nil {
 		return nil, err
@@ -105,31 +114,30 @@ func (s *Service) build(ctx context.Context, req *pb.BuildPromptRequest, r promp
 	if t.window.Appended < req.GetPosition() {
 		return nil, &transcript.PositionError{Expected: req.GetPosition(), Have: t.window.Appended}
 	}
-	resp := &pb.BuildPromptResponse{AwaitingResults: t.window.Waiting(), MayDiverge: t.doubt}
+	resp := &pb.BuildPromptResponse{AwaitingResults: t.window.Waiting(), MayDiverge: t.mayDiverge}
 	if _, known := s.config.Profiles.Lookup(r.Model); !known && r.Window == 0 {
-		resp.Notes = append(resp.Notes, fmt.Sprintf("model %q has no profile, so its window is taken to be %d tokens", r.Model, r.Profile.Window))
+		resp.Notes = append(resp.Notes, fmt.Sprintf("model %q has no profile, so its window is taken to be %d tokens",
+			r.Model, r.Profile.Window))
 	}
 	if name := session.Persona(&t.State); name != "" {
-		st, err := s.store.Peek(entity.PersonaKey(name))
+		var exists bool
+		r.Persona, exists, err = s.loadPersona(name)
 		if err != nil {
 			return nil, err
 		}
-		if r.Persona, err = readPersona(name, st.Doc); err != nil {
-			return nil, err
-		}
-		if !st.Exists {
-			resp.Notes = append(resp.Notes, fmt.Sprintf("the session's persona %q has no blocks or tools on this node", name))
+		if !exists {
+			note := fmt.Sprintf("the session's persona %q has no blocks or tools on this node", name)
+			resp.Notes = append(resp.Notes, note)
 		}
 	}
-	r.Memory, r.At = readBlocks(t.Doc, memoryPrefix), s.now()
+	r.Memory = readBlocks(t.Doc, memoryPrefix)
+	r.At = s.now()
 	if !req.GetSkipEvents() && !resp.GetAwaitingResults() {
-		news, err := s.news(ctx, t, req, reminderBytes)
+		news, err := s.newEvents(ctx, t, req, reminderBytes)
 		if err != nil {
 			return nil, err
 		}
-		r.Reminder, r.Sleds, r.Cursor = news.GetText(), sledsOf(news), news.GetCursor()
-		resp.NewEvents, resp.RemainingEvents, resp.Coverage = uint32(len(news.GetEvents())), news.GetRemaining(), news.GetCoverage()
-		resp.MayDiverge = resp.GetMayDiverge() || news.GetMayRepeat()
+		addReminder(&r, resp, news)
 	}
 	built, err := prompt.Build(t.window, r)
 	if err != nil {
@@ -139,23 +147,43 @@ func (s *Service) build(ctx context.Context, req *pb.BuildPromptRequest, r promp
 		if err := s.commit(ctx, t); err != nil {
 			return nil, err
 		}
-		if s.metrics.builds.WithLabelValues(req.GetFormat()).Inc(); built.Compacted {
-			s.compacted(req.GetSession(), t.window)
+		s.metrics.builds.WithLabelValues(req.GetFormat()).Inc()
+		if built.Compacted {
+			s.noteCompaction(req.GetSession(), t.window)
 		}
 	}
-	resp.Body, resp.Tokens, resp.TokenLimit = built.Body, uint32(built.Tokens), uint32(built.Limit)
-	resp.Layout, resp.RoutingKey, resp.Notes = string(built.Layout), built.RoutingKey, append(resp.Notes, built.Notes...)
-	resp.Compacted, resp.Difference = built.Compacted, built.Difference
+	resp.Body = built.Body
+	resp.Tokens = uint32(built.Tokens)
+	resp.TokenLimit = uint32(built.Limit)
+	resp.Layout = string(built.Layout)
+	resp.RoutingKey = built.RoutingKey
+	resp.Notes = append(resp.Notes, built.Notes...)
+	resp.Compacted = built.Compacted
+	resp.Difference = built.Difference
 	return resp, nil
 }
 
-// news returns the events for a reminder, and advances the turn's marks over them.
-func (s *Service) news(ctx context.Context, t *turn, req *pb.BuildPromptRequest, maxBytes int) (*pb.AssemblePromptContextResponse, error) {
+// addReminder puts new events in the request to be built, and reports them in the response.
+func addReminder(r *prompt.Request, resp *pb.BuildPromptResponse, news *pb.AssemblePromptContextResponse) {
+	r.Reminder = news.GetText()
+	r.Sleds = sledsOf(news)
+	r.Cursor = news.GetCursor()
+	resp.NewEvents = uint32(len(news.GetEvents()))
+	resp.RemainingEvents = news.GetRemaining()
+	resp.Coverage = news.GetCoverage()
+	resp.MayDiverge = resp.GetMayDiverge() || news.GetMayRepeat()
+}
+
+// newEvents returns the events for a reminder, and advances the turn's marks over them.
+func (s *Service) newEvents(
+	ctx context.Context, t *turn, req *pb.BuildPromptRequest, maxBytes int,
+) (*pb.AssemblePromptContextResponse, error) {
 	ask := &pb.AssemblePromptContextRequest{
-		Session: req.GetSession(), Peek: req.GetPreview(), MaxBytes: int32(maxBytes), Digest: req.GetDigest(), Strict: req.GetStrict(), Start: req.GetStart(),
+		Session: req.GetSession(), Peek: req.GetPreview(), MaxBytes: int32(maxBytes),
+		Digest: req.GetDigest(), Strict: req.GetStrict(), Start: req.GetStart(),
 	}
-	// Marks merge across branches, so they may cover a reminder that this branch does not have.
-	// The branch's own cursor skips nothing.
+	// The session's marks are merged from all branches of the transcript, so they may cover events
+	// that only another branch was told. Read from this branch's own cursor, which skips nothing.
 	if t.Behind() || len(t.Branches()) > 1 {
 		ask.Cursor = cmp.Or(t.window.Cursor, "start")
 	}

@@ -16,8 +16,8 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// summarizer returns the one that a request names. Callers cannot name just any model, since the
-// operator's key pays for it.
+// summarizer returns the summarizer that a request names. Callers can choose only among those
+// that the operator offers, because the operator's key pays for the model.
 func (s *Service) summarizer(name string) (Summarizer, error) {
 	offered := []string{compact.Extractive}
 	for _, each := range s.config.Summarizers {
@@ -31,31 +31,39 @@ func (s *Service) summarizer(name string) (Summarizer, error) {
 	if name == "" || name == compact.Extractive {
 		return Summarizer{}, nil
 	}
-	return Summarizer{}, fault.Invalid("summarizer", "this node does not offer %.80q (it offers %s); start it with --summarizer to add one", name, strings.Join(offered, ", "))
+	return Summarizer{}, fault.Invalid("summarizer",
+		"this node does not offer %.80q (it offers %s); start it with --summarizer to add one",
+		name, strings.Join(offered, ", "))
 }
 
 // summarize has a model write a summary. The session must not be locked.
-func (s *Service) summarize(ctx context.Context, id string, by Summarizer, plan *compact.Plan) (*prompt.Written, error) {
+func (s *Service) summarize(
+	ctx context.Context, id string, by Summarizer, plan *compact.Plan,
+) (*prompt.Written, error) {
 	summary, err := by.Model.Summarize(ctx, plan)
 	s.pauses.note(pauseKey{id, by.Name}, s.now(), err)
 	if err != nil {
 		s.metrics.compactions.WithLabelValues("failed").Inc()
 		s.logger.Warn("no summary was stored", "session", id, "error", err)
-		// Not UNAVAILABLE, on which clients would pay for one try after another.
-		return nil, fault.New(codes.Aborted, "%v; no summary was stored: try again, or use the summarizer %q", err, compact.Extractive)
+		// The code is not UNAVAILABLE, because clients retry that, and each try costs money.
+		return nil, fault.New(codes.Aborted,
+			"%v; no summary was stored: try again, or use the summarizer %q", err, compact.Extractive)
 	}
 	return &prompt.Written{Plan: plan, Summary: summary}, nil
 }
 
-func (s *Service) compacted(id string, w *transcript.Window) {
+// noteCompaction counts and logs a summary that has been stored.
+func (s *Service) noteCompaction(id string, w *transcript.Window) {
 	s.metrics.compactions.WithLabelValues("stored").Inc()
-	s.logger.Info("conversation compacted", "session", id, "through", w.Compaction.Through, "summarizer", w.Compaction.Summarizer)
+	s.logger.Info("conversation compacted",
+		"session", id, "through", w.Compaction.Through, "summarizer", w.Compaction.Summarizer)
 }
 
 // Compact answers Compact.
 func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.CompactResponse, error) {
 	by, err := s.summarizer(req.GetSummarizer())
-	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), model.MaxField)); err != nil {
+	modelErr := fault.Text("model", req.GetModel(), model.MaxField)
+	if err := cmp.Or(session.CheckID(req.GetSession()), err, modelErr); err != nil {
 		return nil, err
 	}
 	if req.Summary != nil {
@@ -70,15 +78,19 @@ func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.Comp
 	resp, plan, err := s.compact(ctx, req, by.Model != nil, nil)
 	if plan != nil {
 		var written *prompt.Written
-		if written, err = s.summarize(ctx, req.GetSession(), by, plan); err == nil {
+		written, err = s.summarize(ctx, req.GetSession(), by, plan)
+		if err == nil {
 			resp, _, err = s.compact(ctx, req, false, written)
 		}
 	}
 	return resp, status(err)
 }
 
-// compact is one step under the session's lock. If ask is set, it returns the plan to summarise.
-func (s *Service) compact(ctx context.Context, req *pb.CompactRequest, ask bool, written *prompt.Written) (*pb.CompactResponse, *compact.Plan, error) {
+// compact does the part of Compact that needs the session's lock. If useModel is set, it changes
+// nothing and returns the plan for a model to summarise. Compact then calls it again with written.
+func (s *Service) compact(
+	ctx context.Context, req *pb.CompactRequest, useModel bool, written *prompt.Written,
+) (*pb.CompactResponse, *compact.Plan, error) {
 	t, err := s.open(ctx, req.GetSession(), req.GetStrict())
 	if err != nil {
 		return nil, nil, err
@@ -90,7 +102,7 @@ func (s *Service) compact(ctx context.Context, req *pb.CompactRequest, ask bool,
 	w := t.window
 	target := prompt.LastTarget(w, s.config.Profiles, s.target("", req.GetModel(), req.GetSizing()))
 	size := uint32(prompt.Size(w, target))
-	resp := &pb.CompactResponse{TokensBefore: size, TokensAfter: size, MayDiverge: t.doubt}
+	resp := &pb.CompactResponse{TokensBefore: size, TokensAfter: size, MayDiverge: t.mayDiverge}
 	if written == nil {
 		plan, err := prompt.Plan(w, target, req.GetThrough())
 		written = &prompt.Written{Plan: plan}
@@ -98,9 +110,10 @@ func (s *Service) compact(ctx context.Context, req *pb.CompactRequest, ask bool,
 		case err != nil || plan == nil:
 			return resp, nil, err
 		case req.GetPreview():
-			resp.Compaction, resp.History = &pb.Compaction{Through: plan.Through}, plan.History(cmp.Or(target.Window, target.Profile.Window)*3/4)
+			resp.Compaction = &pb.Compaction{Through: plan.Through}
+			resp.History = plan.History(cmp.Or(target.Window, target.Profile.Window) * 3 / 4)
 			return resp, nil, nil
-		case ask:
+		case useModel:
 			return nil, plan, nil
 		case req.Summary == nil:
 			written.Summary = compact.Extract(plan)
@@ -117,9 +130,12 @@ func (s *Service) compact(ctx context.Context, req *pb.CompactRequest, ask bool,
 	if err := s.commit(ctx, t); err != nil {
 		return nil, nil, err
 	}
-	s.compacted(req.GetSession(), w)
-	resp.Compacted, resp.TokensAfter = true, uint32(prompt.Size(w, target))
-	resp.Compaction = &pb.Compaction{Through: w.Compaction.Through, Summarizer: w.Compaction.Summarizer, Summary: w.Summary}
+	s.noteCompaction(req.GetSession(), w)
+	resp.Compacted = true
+	resp.TokensAfter = uint32(prompt.Size(w, target))
+	resp.Compaction = &pb.Compaction{
+		Through: w.Compaction.Through, Summarizer: w.Compaction.Summarizer, Summary: w.Summary,
+	}
 	if w.Task != nil {
 		resp.Compaction.Restated = w.Task.Number
 	}

@@ -1,8 +1,9 @@
 // Package conversation serves PromptService: it runs the prompt engine over the store.
 //
-// A call that changes a transcript locks the session at its home, adds records to a fork of its
-// window, and commits them in one write with the marks. The slow work, which is counting tokens
-// and waiting for a model's summary, is done without the lock.
+// A call that changes a transcript first locks the session at its home, the member that serves it.
+// It adds records to a copy of the session's window, which is the part of the transcript that the
+// next prompt needs. It then commits the records and the session's marks in one write. Slow work
+// (counting tokens, and waiting for a model's summary) is done without the lock.
 package conversation
 
 import (
@@ -34,7 +35,7 @@ const (
 	idleTime   = 5 * time.Minute
 )
 
-// Summarizer is one that callers can choose by name.
+// Summarizer is a way to write summaries, which callers choose by name.
 type Summarizer struct {
 	Name string
 	// Model is nil for the built-in one.
@@ -55,7 +56,7 @@ type Store interface {
 	Each(after entity.Key, visit func(entity.Key, entity.State) bool) error
 }
 
-// Sessions locks sessions at their homes. A *session.Service does.
+// Sessions locks sessions at their homes. *session.Service implements it.
 type Sessions interface {
 	OpenToEdit(ctx context.Context, id string) (*session.Turn, error)
 	OpenTranscript(ctx context.Context, id string) (*session.Turn, error)
@@ -125,7 +126,7 @@ type branch struct {
 	tip    crdt.Pos
 }
 
-func longest(x *store.Entity) branch {
+func longestBranch(x *store.Entity) branch {
 	if tips := x.Branches(); len(tips) > 0 {
 		return branch{x, tips[0]}
 	}
@@ -149,10 +150,11 @@ func (b branch) Read(from, to uint64, fn func(uint64, []byte) error) (err error)
 type turn struct {
 	*session.Turn
 	window *transcript.Window
-	// doubt says that another node may be continuing the conversation, or may have done so.
-	doubt bool
+	// mayDiverge says that another node may be continuing the conversation, or may have done so.
+	mayDiverge bool
 }
 
+// open locks a session and loads its window. With strict, it fails if the conversation may diverge.
 func (s *Service) open(ctx context.Context, id string, strict bool) (_ *turn, err error) {
 	t, err := s.sessions.OpenTranscript(ctx, id)
 	if err != nil {
@@ -163,34 +165,38 @@ func (s *Service) open(ctx context.Context, id string, strict bool) (_ *turn, er
 			t.Unlock()
 		}
 	}()
-	doubt := t.HomeErr
-	if doubt == nil && t.Behind() {
-		doubt = errors.New("no member that is up has the end of its transcript")
+	divergence := t.HomeErr
+	if divergence == nil && t.Behind() {
+		divergence = errors.New("no member that is up has the end of its transcript")
 	}
-	if doubt != nil && strict {
-		return nil, fault.New(codes.Unavailable, "cannot rule out that the conversation branches: %v; try again, or call without strict", doubt)
+	if divergence != nil && strict {
+		return nil, fault.New(codes.Unavailable,
+			"cannot rule out that the conversation branches: %v; try again, or call without strict", divergence)
 	}
-	if t.Exists { // a hand-over stands even if the call then fails
+	// Save the new home even if the call then fails. Otherwise each node would think that the
+	// other has the session.
+	if t.Exists {
 		if err := t.Commit(); err != nil {
 			return nil, err
 		}
 	}
-	w, err := transcript.Load(longest(t.Entity), s.windows.Get(id))
+	w, err := transcript.Load(longestBranch(t.Entity), s.windows.Get(id))
 	if err != nil {
 		return nil, status(err)
 	}
-	if err := checkTold(ctx, w.Sleds); err != nil {
+	if err := checkSledsAllowed(ctx, w.Sleds); err != nil {
 		return nil, err
 	}
 	if w.Position > 0 {
 		s.windows.Put(id, w, time.Now())
 	}
-	return &turn{Turn: t, window: w.Fork(), doubt: doubt != nil}, nil
+	return &turn{Turn: t, window: w.Fork(), mayDiverge: divergence != nil}, nil
 }
 
-// checkTold keeps a caller that is limited to some sleds from a transcript that tells of others.
-// The session's marks say so too, but a replica can get a reminder before the marks that cover it.
-func checkTold(ctx context.Context, sleds []string) error {
+// checkSledsAllowed refuses a transcript that holds events of sleds outside the caller's limit.
+// Checking the session's marks is not enough, because a replica can receive a reminder before
+// the marks that cover it.
+func checkSledsAllowed(ctx context.Context, sleds []string) error {
 	limit := grant.LimitOf(ctx)
 	for _, sled := range sleds {
 		if !limit.Has(sled) {
@@ -217,7 +223,7 @@ func (s *Service) commit(ctx context.Context, t *turn) error {
 	return nil
 }
 
-// status gives the engine's errors their codes.
+// status gives the prompt engine's errors their gRPC codes.
 func status(err error) error {
 	_, invalid := errors.AsType[*prompt.InvalidError](err)
 	position, misplaced := errors.AsType[*transcript.PositionError](err)
@@ -228,7 +234,8 @@ func status(err error) error {
 		return fault.New(codes.AlreadyExists, "%v", err)
 	case misplaced && position.Have > position.Expected:
 		return fault.New(codes.Aborted, "%v", err)
-	case misplaced, errors.Is(err, prompt.ErrEmpty), errors.Is(err, prompt.ErrTooLarge), errors.Is(err, compact.ErrStale):
+	case misplaced, errors.Is(err, prompt.ErrEmpty), errors.Is(err, prompt.ErrTooLarge),
+		errors.Is(err, compact.ErrStale):
 		return fault.New(codes.FailedPrecondition, "%v", err)
 	case errors.Is(err, transcript.ErrDamaged):
 		return fault.New(codes.DataLoss, "%v", err)

@@ -168,7 +168,8 @@ func TestLimitedCallerIsRefusedAReminderThatArrivedBeforeItsMarks(t *testing.T) 
 	err = errors.Join(err, w.Tell("beta's news", transcript.Stored{Provenance: transcript.FromReminder, Sleds: []string{"beta"}}, time.Now()))
 	must(x.AppendTranscript(w.TakeStaged()...))(t)
 	err = errors.Join(err, x.Commit())
-	if x.Unlock(); err != nil {
+	x.Unlock()
+	if err != nil {
 		t.Fatal(err)
 	}
 

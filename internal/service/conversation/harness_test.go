@@ -80,7 +80,9 @@ func (c caller) list(branch string) (messages []*pb.Message, branches []string) 
 	c.t.Helper()
 	for token := ""; ; {
 		page := must(c.ListMessages(c.t.Context(), &pb.ListMessagesRequest{Session: id, Branch: branch, PageSize: 3, PageToken: token}))(c.t)
-		if messages, token = append(messages, page.GetMessages()...), page.GetNextPageToken(); token == "" {
+		messages = append(messages, page.GetMessages()...)
+		token = page.GetNextPageToken()
+		if token == "" {
 			return messages, page.GetBranches()
 		}
 	}

@@ -12,7 +12,8 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// historyStep is how many records are read at a time: a log reads only forwards.
+// historyStep is how many records are read at a time. A log can be read only forwards, so
+// ListUsage goes back in steps.
 const historyStep = 32
 
 // ListUsage answers ListUsage, from this replica alone. It reads back from the
@@ -35,7 +36,8 @@ func (s *Service) ListUsage(ctx context.Context, req *pb.ListUsageRequest) (*pb.
 		var entries []*pb.UsageEntry // one for each record; nil for the other kinds
 		if err := log.Read(end-min(end, historyStep)+1, end, func(_ uint64, data []byte) error {
 			entry, err := describeUsage(ctx, log, data)
-			entries, bytes = append(entries, entry), bytes+len(data)
+			entries = append(entries, entry)
+			bytes += len(data)
 			return err
 		}); err != nil {
 			return nil, status(err)
@@ -47,7 +49,8 @@ func (s *Service) ListUsage(ctx context.Context, req *pb.ListUsageRequest) (*pb.
 			if len(resp.Entries) == size {
 				break
 			}
-			if end--; entry != nil {
+			end--
+			if entry != nil {
 				resp.Entries = append(resp.Entries, entry)
 			}
 		}
@@ -66,7 +69,10 @@ func describeUsage(ctx context.Context, log transcript.Log, data []byte) (*pb.Us
 		return nil, err
 	case r.Usage != nil:
 		u := r.Usage
-		return &pb.UsageEntry{Time: timestamppb.New(time.UnixMilli(u.UnixMilli)), Model: u.Model, Report: describeVerdict(u.Usage, u.Verdict, u.Watch)}, nil
+		return &pb.UsageEntry{
+			Time: timestamppb.New(time.UnixMilli(u.UnixMilli)), Model: u.Model,
+			Report: describeVerdict(u.Usage, u.Verdict, u.Watch),
+		}, nil
 	case r.Compaction != nil:
 		m, err := describe(ctx, log, data)
 		return &pb.UsageEntry{Time: m.GetTime(), Compaction: m.GetCompaction()}, err

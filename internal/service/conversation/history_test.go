@@ -35,7 +35,9 @@ func TestAnyNodeListsTheVerdictsAndCompactionsNewestFirst(t *testing.T) {
 		var got []*pb.UsageEntry
 		for req := (&pb.ListUsageRequest{Session: id, PageSize: size}); ; {
 			page := must(b.ListUsage(t.Context(), req))(t)
-			if got, req.PageToken = append(got, page.GetEntries()...), page.GetNextPageToken(); req.GetPageToken() == "" {
+			got = append(got, page.GetEntries()...)
+			req.PageToken = page.GetNextPageToken()
+			if req.GetPageToken() == "" {
 				break
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// memoryPrefix leads the name of each memory block's field in a session's document.
+// memoryPrefix starts the name of each memory block's field in a session's document.
 const memoryPrefix = "memory/"
 
 func readBlocks(doc crdt.Doc, prefix string) []prompt.Block {
@@ -61,10 +61,15 @@ func (s *Service) UpdateMemory(ctx context.Context, req *pb.UpdateMemoryRequest)
 	if err := prompt.CheckBlocks("blocks", fromBlocks(req.GetBlocks())); err != nil {
 		return nil, fault.New(codes.InvalidArgument, "%v", err)
 	}
-	edits, adds := map[string][]byte{}, false
+	edits := map[string][]byte{}
+	adds := false
 	for _, b := range req.GetBlocks() {
-		if edits[memoryPrefix+b.GetName()] = nil; strings.TrimSpace(b.GetText()) != "" {
-			edits[memoryPrefix+b.GetName()], adds = []byte(b.GetText()), true
+		field := memoryPrefix + b.GetName()
+		if strings.TrimSpace(b.GetText()) == "" {
+			edits[field] = nil // deletes the block
+		} else {
+			edits[field] = []byte(b.GetText())
+			adds = true
 		}
 	}
 	if err := session.CheckID(req.GetSession()); err != nil {
@@ -75,7 +80,8 @@ func (s *Service) UpdateMemory(ctx context.Context, req *pb.UpdateMemoryRequest)
 		return nil, err
 	}
 	defer t.Unlock()
-	if t.Doc, err = t.Doc.Set(edits); err != nil {
+	t.Doc, err = t.Doc.Set(edits)
+	if err != nil {
 		return nil, err
 	}
 	// Concurrent edits can merge to more than the limit, so deleting is always allowed.

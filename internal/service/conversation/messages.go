@@ -26,7 +26,8 @@ import (
 // Append answers AppendMessages.
 func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*pb.AppendMessagesResponse, error) {
 	format, err := parseFormat(req.GetFormat())
-	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("idempotency_key", req.GetIdempotencyKey(), model.MaxField)); err != nil {
+	keyErr := fault.Text("idempotency_key", req.GetIdempotencyKey(), model.MaxField)
+	if err := cmp.Or(session.CheckID(req.GetSession()), err, keyErr); err != nil {
 		return nil, err
 	}
 	label := transcript.Provenance(req.GetProvenance())
@@ -44,7 +45,9 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 		return nil, err
 	}
 	defer t.Unlock()
-	receipt, duplicate, err := t.window.Append(batch, transcript.AppendOptions{Expect: req.Position, Key: req.GetIdempotencyKey(), At: s.now()})
+	receipt, duplicate, err := t.window.Append(batch, transcript.AppendOptions{
+		Expect: req.Position, Key: req.GetIdempotencyKey(), At: s.now(),
+	})
 	if err == nil {
 		err = s.commit(ctx, t)
 	}
@@ -53,7 +56,7 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 	}
 	return &pb.AppendMessagesResponse{
 		FirstNumber: receipt.First, Count: uint32(receipt.Last + 1 - receipt.First), Position: receipt.Appended,
-		Duplicate: duplicate, MayDiverge: t.doubt,
+		Duplicate: duplicate, MayDiverge: t.mayDiverge,
 	}, nil
 }
 
@@ -61,8 +64,8 @@ const pageBytes = 1 << 20
 
 var errPageFull = errors.New("the page is full")
 
-// List answers ListMessages, from this replica alone. Its pages all come from the branch, and the
-// length of it, that the first one saw.
+// List answers ListMessages, from this replica alone. Later pages read the same branch as the
+// first, and stop where it ended at that time.
 func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.ListMessagesResponse, error) {
 	size, err := paging.Size(req.GetPageSize(), 1000)
 	if err != nil {
@@ -74,7 +77,7 @@ func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.Li
 	}
 	x := log.entity
 	defer x.Unlock()
-	resp := &pb.ListMessagesResponse{Behind: longest(x).tip.Compare(x.TranscriptTip) < 0}
+	resp := &pb.ListMessagesResponse{Behind: longestBranch(x).tip.Compare(x.TranscriptTip) < 0}
 	for _, tip := range x.Branches() {
 		resp.Branches = append(resp.Branches, branchName(tip))
 	}
@@ -84,7 +87,8 @@ func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.Li
 		if m == nil || err != nil {
 			return err
 		}
-		if bytes += len(m.GetJson()); len(resp.Messages) == size || len(resp.Messages) > 0 && bytes > pageBytes {
+		bytes += len(m.GetJson())
+		if len(resp.Messages) == size || len(resp.Messages) > 0 && bytes > pageBytes {
 			resp.NextPageToken = log.pageToken(position)
 			return errPageFull
 		}
@@ -101,15 +105,16 @@ func (b branch) pageToken(position uint64) string {
 	return paging.Token(branchName(b.tip), strconv.FormatUint(position, 10))
 }
 
-// lockPage returns the branch that a page is read from, whose entity the caller
-// must unlock, and the position that its token names: 0 without one.
+// lockPage locks a session to read a page. It returns the branch to read, and the position in the
+// page token, or 0 without a token. The caller must unlock the branch's entity.
 func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log branch, position uint64, err error) {
 	token, err := paging.ParseToken(pageToken, 2)
 	if err := cmp.Or(session.CheckID(id), err); err != nil {
 		return log, 0, err
 	}
 	if pageToken != "" {
-		if position, err = strconv.ParseUint(token[1], 10, 64); err != nil || position == 0 {
+		position, err = strconv.ParseUint(token[1], 10, 64)
+		if err != nil || position == 0 {
 			return log, 0, fault.Invalid("page_token", "is not the next_page_token of this list")
 		}
 	}
@@ -117,7 +122,8 @@ func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log
 	if err != nil {
 		return log, 0, err
 	}
-	if log, err = findBranch(x, cmp.Or(token[0], name)); !x.Exists {
+	log, err = findBranch(x, cmp.Or(token[0], name))
+	if !x.Exists {
 		err = session.NotFound(id)
 	}
 	if err != nil {
@@ -128,10 +134,11 @@ func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log
 
 func branchName(tip crdt.Pos) string { return fmt.Sprintf("%s-%d", feed.RunName(tip.Run), tip.Seq) }
 
-// findBranch accepts the name that a branch had at any time: it may have grown since.
+// findBranch returns the branch with a name, or the longest one for "". A branch's name changes as
+// it grows, so earlier names are accepted too.
 func findBranch(x *store.Entity, name string) (branch, error) {
 	if name == "" {
-		return longest(x), nil
+		return longestBranch(x), nil
 	}
 	var at crdt.Pos
 	if _, err := fmt.Sscanf(name, "%16x-%d", &at.Run, &at.Seq); err == nil && branchName(at) == name && at.Seq > 0 {
@@ -155,14 +162,15 @@ func describe(ctx context.Context, log transcript.Log, data []byte) (*pb.Message
 		return &pb.Message{
 			Number: m.Number, Format: string(m.Format), Json: r.Body, Provenance: string(m.Provenance),
 			Tokens: uint32(m.Tokens), Time: timestamppb.New(time.UnixMilli(m.UnixMilli)),
-		}, checkTold(ctx, m.Sleds)
+		}, checkSledsAllowed(ctx, m.Sleds)
 	case r.Compaction == nil:
 		return nil, nil
 	}
 	c := r.Compaction
 	m := &pb.Message{
 		Format: string(message.Chat), Json: `{"role":"user","content":` + message.Quote(r.Body) + `}`,
-		Provenance: string(transcript.FromSummary), Tokens: uint32(c.Tokens), Time: timestamppb.New(time.UnixMilli(c.UnixMilli)),
+		Provenance: string(transcript.FromSummary), Tokens: uint32(c.Tokens),
+		Time:       timestamppb.New(time.UnixMilli(c.UnixMilli)),
 		Compaction: &pb.Compaction{Through: c.Through, Summarizer: c.Summarizer, Summary: r.Body},
 	}
 	if c.Task != 0 {
@@ -172,5 +180,5 @@ func describe(ctx context.Context, log transcript.Log, data []byte) (*pb.Message
 		}
 		m.Compaction.Restated = task.Message.Number
 	}
-	return m, checkTold(ctx, c.State.Sleds)
+	return m, checkSledsAllowed(ctx, c.State.Sleds)
 }

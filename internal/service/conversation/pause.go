@@ -12,9 +12,9 @@ const (
 	maxPauses    = 4096
 )
 
-// pauses remembers the summaries that failed, so that a request which fits without one does not
-// pay and wait for another try at every turn. A failure may be down to one conversation, so it
-// pauses that one alone.
+// pauses remembers which summaries have failed. A request that fits without a summary then skips
+// it for a while, instead of paying and waiting for another try at every turn. The cause may lie
+// in one conversation, so only that conversation is paused.
 type pauses struct{ failed *lru.Cache[pauseKey, pause] }
 
 type pauseKey struct{ session, summarizer string }
@@ -40,7 +40,7 @@ func (p pauses) note(key pauseKey, now time.Time, failure error) {
 	p.failed.Add(key, pause{now, min(max(2*last.length, firstPause), longestPause), failure})
 }
 
-// cause returns the failure whose pause is not over, or nil.
+// cause returns the failure that started the current pause, or nil if there is no pause.
 func (p pauses) cause(key pauseKey, now time.Time) error {
 	if last, ok := p.failed.Get(key); ok && now.Sub(last.since) < last.length {
 		return last.cause

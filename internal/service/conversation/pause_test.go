@@ -23,7 +23,8 @@ func TestFailedSummarizerIsPausedWhileTheRequestFits(t *testing.T) {
 	c := on(t, nodetest.New(t).Add("alpha", func(c *node.Config) {
 		c.Now = func() time.Time { return start.Add(time.Duration(seconds.Load()) * time.Second) }
 		c.Prompts.Summarizers = []conversation.Summarizer{{Name: "test:model", Model: summarizerFunc(func() (string, error) {
-			if calls.Add(1); !healthy.Load() {
+			calls.Add(1)
+			if !healthy.Load() {
 				return "", errors.New("429")
 			}
 			return "so far", nil
@@ -71,7 +72,8 @@ func TestOptionalSummaryLeavesTimeToReply(t *testing.T) {
 		t.Errorf("the summary leaves %v of an hour", left)
 	}
 	_, err := n.Conversations.Build(ctx, request(window(4000)))
-	if refused(t, err, codes.Aborted, "no summary"); !given.Equal(deadline) {
+	refused(t, err, codes.Aborted, "no summary")
+	if !given.Equal(deadline) {
 		t.Errorf("a summary that is needed has until %v, not %v", given, deadline)
 	}
 }

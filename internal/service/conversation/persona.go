@@ -33,8 +33,18 @@ const (
 
 const maxToolBytes = 1 << 20
 
-// readPersona puts any block that a concurrent edit left out of the order last, and never among
-// the stable ones.
+// loadPersona returns this replica's copy of a persona, which is empty if it does not exist.
+func (s *Service) loadPersona(name string) (p prompt.Persona, exists bool, err error) {
+	st, err := s.store.Peek(entity.PersonaKey(name))
+	if err != nil {
+		return p, false, err
+	}
+	p, err = readPersona(name, st.Doc)
+	return p, st.Exists, err
+}
+
+// readPersona decodes a persona's document. After concurrent edits, a block may be missing from
+// the order. Such a block goes last, and is never one of the stable blocks.
 func readPersona(name string, doc crdt.Doc) (p prompt.Persona, err error) {
 	p = prompt.Persona{Name: name}
 	var order []string
@@ -53,7 +63,8 @@ func readPersona(name string, doc crdt.Doc) (p prompt.Persona, err error) {
 	}
 	for i, block := range order {
 		if text, ok := doc.Get(blockPrefix + block); ok {
-			if p.Blocks = append(p.Blocks, prompt.Block{Name: block, Text: text}); i < stable {
+			p.Blocks = append(p.Blocks, prompt.Block{Name: block, Text: text})
+			if i < stable {
 				p.Stable++
 			}
 		}
@@ -121,48 +132,55 @@ func (s *Service) UpdatePersona(ctx context.Context, req *pb.UpdatePersonaReques
 	if err != nil {
 		return nil, err
 	}
-	p, err := updated(before, req)
+	p, err := applyUpdate(before, req)
 	if err != nil {
 		return nil, err
 	}
-	edits, order := map[string][]byte{fieldTools: nil, fieldStable: []byte(strconv.Itoa(p.Stable))}, []string{}
+	edits := map[string][]byte{fieldTools: nil, fieldStable: []byte(strconv.Itoa(p.Stable))}
+	order := []string{}
 	for _, b := range before.Blocks {
 		edits[blockPrefix+b.Name] = nil
 	}
 	for _, b := range p.Blocks {
-		edits[blockPrefix+b.Name], order = []byte(b.Text), append(order, message.Quote(b.Name))
+		edits[blockPrefix+b.Name] = []byte(b.Text)
+		order = append(order, message.Quote(b.Name))
 	}
 	edits[fieldOrder] = []byte(message.List(order))
 	out := toPersona(p)
 	if out.GetTools() != "" {
 		edits[fieldTools] = []byte(out.GetTools())
 	}
-	if x.Doc, err = x.Doc.Set(edits); err != nil {
+	x.Doc, err = x.Doc.Set(edits)
+	if err != nil {
 		return nil, err
 	}
 	x.Exists = true
 	return &pb.UpdatePersonaResponse{Persona: out}, x.Commit()
 }
 
-// updated returns p with the request's changes, if the result can be laid out.
-func updated(p prompt.Persona, req *pb.UpdatePersonaRequest) (_ prompt.Persona, err error) {
-	in, paths := req.GetPersona(), req.GetUpdateMask().GetPaths()
+// applyUpdate returns p with the request's changes, or an error if the result is not a valid persona.
+func applyUpdate(p prompt.Persona, req *pb.UpdatePersonaRequest) (_ prompt.Persona, err error) {
+	in := req.GetPersona()
+	paths := req.GetUpdateMask().GetPaths()
 	for _, path := range paths {
 		if !slices.Contains([]string{"*", "name", "blocks", "stable_blocks", "tools"}, path) {
-			return p, fault.Invalid("update_mask", "%.80q is not a field of a persona (known: blocks, stable_blocks, tools)", path)
+			return p, fault.Invalid("update_mask",
+				"%.80q is not a field of a persona (known: blocks, stable_blocks, tools)", path)
 		}
 	}
-	named := func(field string, set bool) bool {
+	// Without a mask, the request changes the fields that it sets.
+	changes := func(field string, set bool) bool {
 		return len(paths) == 0 && set || slices.Contains(paths, field) || slices.Contains(paths, "*")
 	}
-	if named("blocks", len(in.GetBlocks()) > 0) {
+	if changes("blocks", len(in.GetBlocks()) > 0) {
 		p.Blocks = fromBlocks(in.GetBlocks())
 	}
-	if named("stable_blocks", in.GetStableBlocks() > 0) {
+	if changes("stable_blocks", in.GetStableBlocks() > 0) {
 		p.Stable = int(in.GetStableBlocks())
 	}
-	if named("tools", in.GetTools() != "") {
-		if p.Tools, err = parseTools(in.GetTools()); err != nil {
+	if changes("tools", in.GetTools() != "") {
+		p.Tools, err = parseTools(in.GetTools())
+		if err != nil {
 			return p, fault.Invalid("persona.tools", "%v", err)
 		}
 	}
@@ -208,7 +226,8 @@ func (s *Service) ListPersonas(req *pb.ListPersonasRequest) (*pb.ListPersonasRes
 	return resp, err
 }
 
-// DeletePersona answers DeletePersona. Edits made elsewhere before it is heard of are dropped.
+// DeletePersona answers DeletePersona. It also drops edits that other members make before they
+// hear of the deletion.
 func (s *Service) DeletePersona(ctx context.Context, req *pb.DeletePersonaRequest) (*pb.DeletePersonaResponse, error) {
 	x, err := s.lockPersona(ctx, req.GetName())
 	if err != nil {

@@ -18,11 +18,15 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// readReport checks a request, and returns the monitor's settings and the response that it tells of.
+// readReport checks a request, and returns the monitor's settings and the model's response that
+// the request reports.
 func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config, r prompt.Response, err error) {
 	format, err := parseFormat(req.GetFormat())
-	if err := cmp.Or(session.CheckID(req.GetSession()), err, fault.Text("model", req.GetModel(), model.MaxField),
-		fault.Text("run_id", req.GetRunId(), model.MaxField), fault.Text("idempotency_key", req.GetIdempotencyKey(), model.MaxField)); err != nil {
+	err = cmp.Or(session.CheckID(req.GetSession()), err,
+		fault.Text("model", req.GetModel(), model.MaxField),
+		fault.Text("run_id", req.GetRunId(), model.MaxField),
+		fault.Text("idempotency_key", req.GetIdempotencyKey(), model.MaxField))
+	if err != nil {
 		return cfg, r, err
 	}
 	if req.GetModel() == "" {
@@ -30,20 +34,24 @@ func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config,
 	}
 	target := s.target(format, req.GetModel(), nil)
 	r = prompt.Response{Key: target.Key(), Run: req.GetRunId(), At: s.now()}
-	if r.Usage, r.ID, err = cachewatch.ParseUsage(format, []byte(req.GetUsage())); err != nil {
+	r.Usage, r.ID, err = cachewatch.ParseUsage(format, []byte(req.GetUsage()))
+	if err != nil {
 		return cfg, r, fault.Invalid("usage", "%v", err)
 	}
-	if r.ID != "" { // some servers reuse their ids, so another count makes another response
+	// Some providers reuse response ids, so add the token counts to tell their responses apart.
+	if r.ID != "" {
 		r.ID = fmt.Sprintf("%s %d %d", tokens.Head(r.ID, model.MaxField), r.Usage.Total(), r.Usage.Read)
 	}
 	r.ID = cmp.Or(req.GetIdempotencyKey(), r.ID)
 	if at := req.GetTime(); at != nil {
-		if r.At = at.AsTime(); !at.IsValid() {
+		r.At = at.AsTime()
+		if !at.IsValid() {
 			return cfg, r, fault.Invalid("time", "is not a time")
 		}
 	}
 	cfg = cachewatch.Defaults()
-	cfg.MinPrefixTokens, cfg.TTL = target.Profile.MinPrefixTokens, time.Duration(target.Profile.CacheTTLSeconds)*time.Second
+	cfg.MinPrefixTokens = target.Profile.MinPrefixTokens
+	cfg.TTL = time.Duration(target.Profile.CacheTTLSeconds) * time.Second
 	if req.CollapseRatio != nil {
 		cfg.CollapseRatio = req.GetCollapseRatio()
 	}
@@ -76,7 +84,8 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.R
 	}
 	u := r.Usage
 	resp := describeVerdict(u, v, t.window.Watch)
-	resp.Duplicate, resp.MayDiverge = duplicate, t.doubt
+	resp.Duplicate = duplicate
+	resp.MayDiverge = t.mayDiverge
 	if duplicate {
 		return resp, nil
 	}
@@ -86,7 +95,8 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.R
 	s.metrics.wasted.Add(float64(v.Wasted))
 	if w := v.Warning; w != nil {
 		s.metrics.warnings.WithLabelValues(string(w.Cause)).Inc()
-		s.logger.Warn("prompt cache missed", "session", req.GetSession(), "model", req.GetModel(), "cause", string(w.Cause), "detail", w.Text)
+		s.logger.Warn("prompt cache missed",
+			"session", req.GetSession(), "model", req.GetModel(), "cause", string(w.Cause), "detail", w.Text)
 		if req.GetFailOnWarning() {
 			return nil, fault.New(codes.FailedPrecondition, "%s", w.Text)
 		}
@@ -96,11 +106,14 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.R
 
 func describeVerdict(u cachewatch.Usage, v cachewatch.Verdict, after cachewatch.State) *pb.ReportUsageResponse {
 	resp := &pb.ReportUsageResponse{
-		RequestNumber: uint32(v.Request), UncachedTokens: uint32(u.Input), ReadTokens: uint32(u.Read), WrittenTokens: uint32(u.Write),
-		MarkTokens: uint32(v.Mark), WastedTokens: uint32(v.Wasted), TotalWastedTokens: uint64(after.Wasted), Skipped: v.Skipped,
+		RequestNumber: uint32(v.Request), Skipped: v.Skipped,
+		UncachedTokens: uint32(u.Input), ReadTokens: uint32(u.Read), WrittenTokens: uint32(u.Write),
+		MarkTokens: uint32(v.Mark), WastedTokens: uint32(v.Wasted), TotalWastedTokens: uint64(after.Wasted),
 	}
 	if w := v.Warning; w != nil {
-		resp.Warnings = []*pb.CacheWarning{{Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap)}}
+		resp.Warnings = []*pb.CacheWarning{{
+			Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap),
+		}}
 	}
 	return resp
 }

@@ -20,7 +20,7 @@ import (
 type Grant struct {
 	Role  pb.TokenRole
 	Limit Limit
-	// Life ends when the grant does. Its cause is the error to give the caller.
+	// Life is cancelled when the grant is revoked. Its cause is the error to give the caller.
 	Life context.Context
 
 	end context.CancelCauseFunc
@@ -33,10 +33,10 @@ func New(role pb.TokenRole, limit Limit) *Grant {
 	return g
 }
 
-// End takes the grant back. Calls that are still running fail with cause.
+// End revokes the grant. Calls that are still running fail with cause.
 func (g *Grant) End(cause error) { g.end(cause) }
 
-// RoleName is a role as people write it.
+// RoleName returns a role as people write it, such as "admin".
 func RoleName(role pb.TokenRole) string {
 	return strings.ToLower(strings.TrimPrefix(role.String(), "TOKEN_ROLE_"))
 }
@@ -46,7 +46,8 @@ func (g *Grant) Require(role pb.TokenRole) error {
 	if g.Role >= role {
 		return nil
 	}
-	return fault.New(codes.PermissionDenied, "this call needs the role %s, and the token's is %s", RoleName(role), RoleName(g.Role))
+	return fault.New(codes.PermissionDenied, "this call needs the role %s, and the token's is %s",
+		RoleName(role), RoleName(g.Role))
 }
 
 type grantKey struct{}
@@ -62,7 +63,7 @@ func From(ctx context.Context) *Grant {
 	return g
 }
 
-// Limit is the only sleds whose events a caller may read and log, in order. Nil is no limit.
+// Limit is the sorted list of sleds whose events a caller may read and log. Nil means no limit.
 type Limit []string
 
 // LimitOf returns the caller's limit.
@@ -76,9 +77,10 @@ func LimitOf(ctx context.Context) Limit {
 // Has reports whether a sled is within l.
 func (l Limit) Has(sled string) bool { return l == nil || slices.Contains(l, sled) }
 
-// Refuse is the error for what lies outside l.
+// Refuse returns the error for a request that goes outside l.
 func (l Limit) Refuse(format string, args ...any) error {
-	return fault.New(codes.PermissionDenied, "the token is limited to sleds:%s, and "+format, append([]any{strings.Join(l, ",")}, args...)...)
+	return fault.New(codes.PermissionDenied, "the token is limited to sleds:%s, and "+format,
+		append([]any{strings.Join(l, ",")}, args...)...)
 }
 
 // Narrow makes "all" mean the sleds of l, and refuses a scope that names another.
