@@ -29,7 +29,7 @@ func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.A
 		call.RequestId = c.newRequestID()
 	}
 	var resp *pb.AppendEventsResponse
-	var reached bool
+	var reached bool // whether any attempt may have reached the sled
 	err := c.retry(ctx, func(t target) (again bool, err error) {
 		// The sled is always named, in case another node has taken over the address.
 		if !reached {
@@ -62,8 +62,8 @@ func withUnknownOutcome(err error, sled string) error {
 	return e.GRPCStatus().Err()
 }
 
-// append makes one attempt. The stream is answered in order, so a call that
-// would keep the others waiting goes alone.
+// append makes one attempt. Calls on the shared stream are answered in order, so a call that is
+// large or waits for another member goes as a unary call instead.
 func (t target) append(
 	ctx context.Context, call *pb.AppendEventsRequest,
 ) (resp *pb.AppendEventsResponse, sent bool, err error) {

@@ -105,7 +105,7 @@ func dialOptions(token string) ([]grpc.DialOption, error) {
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage), grpc.MaxCallSendMsgSize(maxMessage)),
 		grpc.WithStaticStreamWindowSize(4 * codec.Window), grpc.WithStaticConnWindowSize(16 * codec.Window),
 		grpc.WithReadBufferSize(codec.Buffer), grpc.WithWriteBufferSize(codec.Buffer),
-		// A node that freezes or loses its network closes no connection.
+		// Pings detect a node that freezes or loses its network, which does not close its connections.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{
@@ -136,7 +136,8 @@ func (c *Client) Close() error {
 	return errors.Join(errs...)
 }
 
-// newRequestID returns ids that sort in the order made, so that a sled stores them side by side.
+// newRequestID returns a new id. Ids sort in the order that they were made, so a sled stores
+// them next to each other.
 func (c *Client) newRequestID() string {
 	var count [8]byte
 	binary.BigEndian.PutUint64(count[:], c.idCount.Add(1))

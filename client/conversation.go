@@ -27,10 +27,10 @@ const (
 // Prompts returns the PromptService stub over [Client.Conn].
 func (c *Client) Prompts() pb.PromptServiceClient { return pb.NewPromptServiceClient(c.Conn()) }
 
-// Conversation is the three calls of an agent loop, made safe to retry. If the
-// node in use dies before its latest messages have been replicated, the handle
-// sends them again to the node that takes its place. It must be the only one that
-// appends to its session: after another has, Append fails with ABORTED.
+// Conversation offers the three calls of an agent loop (Append, Build and Report), and makes them
+// safe to retry. If the node in use dies before its latest messages have been replicated, the
+// handle sends them again to the node that takes its place. Only one handle may append to a
+// session: after another has appended, Append fails with ABORTED.
 //
 // Requests are not changed, and their Session is ignored. Calls run one at a time.
 type Conversation struct {
@@ -50,7 +50,9 @@ func (c *Client) Conversation(session string) *Conversation {
 
 // Append stores messages once, however often it has to send them. If it fails for
 // lack of time they may be stored all the same: to call it again safely, set IdempotencyKey.
-func (c *Conversation) Append(ctx context.Context, req *pb.AppendMessagesRequest) (resp *pb.AppendMessagesResponse, err error) {
+func (c *Conversation) Append(
+	ctx context.Context, req *pb.AppendMessagesRequest,
+) (resp *pb.AppendMessagesResponse, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	call := &pb.AppendMessagesRequest{}
@@ -73,6 +75,7 @@ func (c *Conversation) Append(ctx context.Context, req *pb.AppendMessagesRequest
 	return resp, err
 }
 
+// keep adds an append to c.recent, and drops the oldest ones that exceed the limits.
 func (c *Conversation) keep(call *pb.AppendMessagesRequest) {
 	c.recent = append(c.recent, call)
 	size := 0
@@ -81,17 +84,21 @@ func (c *Conversation) keep(call *pb.AppendMessagesRequest) {
 	}
 	for len(c.recent) > 1 && (len(c.recent) > keptAppends || size > keptBytes) {
 		size -= len(c.recent[0].GetMessages())
-		c.recent[0], c.recent = nil, c.recent[1:]
+		c.recent[0] = nil // lets it be collected
+		c.recent = c.recent[1:]
 	}
 }
 
 // Build returns the next request, which holds every message that this handle has appended.
-func (c *Conversation) Build(ctx context.Context, req *pb.BuildPromptRequest) (resp *pb.BuildPromptResponse, err error) {
+func (c *Conversation) Build(
+	ctx context.Context, req *pb.BuildPromptRequest,
+) (resp *pb.BuildPromptResponse, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	call := &pb.BuildPromptRequest{}
 	proto.Merge(call, req)
-	call.Session, call.Position = c.id, max(call.GetPosition(), c.position)
+	call.Session = c.id
+	call.Position = max(call.GetPosition(), c.position)
 	err = c.call(ctx, call.Strict, func(node pb.PromptServiceClient) (err error) {
 		resp, err = node.BuildPrompt(ctx, call)
 		return err
@@ -100,7 +107,9 @@ func (c *Conversation) Build(ctx context.Context, req *pb.BuildPromptRequest) (r
 }
 
 // Report hands a response's usage to the cache monitor, which counts it once.
-func (c *Conversation) Report(ctx context.Context, req *pb.ReportUsageRequest) (resp *pb.ReportUsageResponse, err error) {
+func (c *Conversation) Report(
+	ctx context.Context, req *pb.ReportUsageRequest,
+) (resp *pb.ReportUsageResponse, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	call := &pb.ReportUsageRequest{}
@@ -137,13 +146,15 @@ func (c *Conversation) call(ctx context.Context, strict bool, do func(pb.PromptS
 	})
 }
 
-// resend goes back to the newest append that the node has or can take, and sends the rest from there.
+// resend repeats the recent appends. It steps back from the newest until the node accepts one,
+// and then sends the later ones in order. It reports whether the node stored anything new.
 func (c *Conversation) resend(ctx context.Context, node pb.PromptServiceClient) (stored bool, err error) {
-	for i, forward := len(c.recent)-1, false; i >= 0 && i < len(c.recent); {
+	forward := false
+	for i := len(c.recent) - 1; i >= 0 && i < len(c.recent); {
 		resp, err := node.AppendMessages(ctx, c.recent[i])
 		switch {
 		case err == nil:
-			i = i + 1
+			i++
 			forward = true
 			stored = stored || !resp.GetDuplicate()
 		case status.Code(err) == codes.FailedPrecondition && !forward:

@@ -21,23 +21,23 @@ import (
 )
 
 const (
-	// greetTimeout is how long a silent address keeps the next one waiting.
-	greetTimeout = 2 * time.Second
-	firstPause   = 20 * time.Millisecond
-	longestPause = 500 * time.Millisecond
+	// identifyTimeout is how long to wait for a silent address before trying the next one.
+	identifyTimeout = 2 * time.Second
+	firstPause      = 20 * time.Millisecond
+	longestPause    = 500 * time.Millisecond
 )
 
 var errClosed = status.Error(codes.Canceled, "the client is closed")
 
-// node is one address.
+// node is the client's connection to one address.
 type node struct {
 	addr              string
 	conn              *dial.Conn
 	appends, contexts *sharedStream
-	// greeting is who answers at addr. It is dropped at any sign of trouble,
-	// since another node may be there next.
-	greeting atomic.Pointer[pb.GetNodeResponse]
-	// down is how many sleds its last answer could not cover.
+	// identity caches what the node at addr said about itself. It is dropped at any sign of
+	// trouble, because a different node may answer at that address next.
+	identity atomic.Pointer[pb.GetNodeResponse]
+	// down is how many sleds were down in the node's last answer.
 	down atomic.Int64
 }
 
@@ -47,30 +47,31 @@ type target struct {
 	info *pb.GetNodeResponse
 }
 
-func (n *node) greet(ctx context.Context) (*pb.GetNodeResponse, error) {
-	if info := n.greeting.Load(); info != nil && n.conn.GetState() == connectivity.Ready {
+// identify returns the node's description of itself, and asks for it unless it is cached.
+func (n *node) identify(ctx context.Context) (*pb.GetNodeResponse, error) {
+	if info := n.identity.Load(); info != nil && n.conn.GetState() == connectivity.Ready {
 		return info, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, greetTimeout)
+	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
 	defer cancel()
 	info, err := pb.NewClusterServiceClient(n.conn).GetNode(ctx, &pb.GetNodeRequest{})
-	n.greeting.Store(info)
+	n.identity.Store(info)
 	return info, err
 }
 
-// answers reports whether the node is still there. If so, its UNAVAILABLE was
-// the refusal that a strict call asks for.
+// answers reports whether the node is still reachable. After a strict call has failed with
+// UNAVAILABLE, this tells the node's own refusal from a broken connection.
 func (n *node) answers(ctx context.Context) bool {
-	n.greeting.Store(nil)
-	_, err := n.greet(ctx)
+	n.identity.Store(nil)
+	_, err := n.identify(ctx)
 	return err == nil
 }
 
-// noteCoverage asks for a new greeting when more sleds are down than before. A node that has been
-// retired sees every sled as down, and only its greeting says that it is retired.
+// noteCoverage drops the cached identity when more sleds are down than before. A retired node
+// sees every sled as down, and only its identity says that it is retired.
 func (n *node) noteCoverage(coverage *pb.Coverage) {
 	if down := int64(len(coverage.GetDown())); down != n.down.Load() && down > n.down.Swap(down) {
-		n.greeting.Store(nil)
+		n.identity.Store(nil)
 	}
 }
 
@@ -79,8 +80,8 @@ func (c *Client) leaveIfRetired(ctx context.Context, t target) bool {
 	if len(c.nodes) == 1 {
 		return false
 	}
-	t.greeting.Store(nil)
-	if info, _ := t.greet(ctx); !info.GetRetired() {
+	t.identity.Store(nil)
+	if info, _ := t.identify(ctx); !info.GetRetired() {
 		return false
 	}
 	next, err := c.reach(ctx, 0)
@@ -115,7 +116,7 @@ func (c *Client) reach(ctx context.Context, skip int) (target, error) {
 	for i := range c.nodes {
 		at := (first + skip + i) % len(c.nodes)
 		n := c.nodes[at]
-		info, err := n.greet(ctx)
+		info, err := n.identify(ctx)
 		switch {
 		case err == nil && info.GetRetired():
 			retired = target{n, info}
@@ -152,14 +153,15 @@ func (c *Client) Node(ctx context.Context) (*pb.GetNodeResponse, error) {
 	}
 }
 
-// interrupted reports whether err may be the connection's doing, or a passing
-// state of the cluster. A node that stops cancels the calls that it is serving.
+// interrupted reports whether err may come from a broken connection or a temporary state of the
+// cluster. That includes CANCELLED, because a node that stops cancels the calls that it is serving.
 func interrupted(err error) bool {
 	code := status.Code(err)
 	return code == codes.Unavailable || code == codes.Canceled
 }
 
-// expired is ctx.Err, which can lag behind a deadline that gRPC has already acted on.
+// expired is like ctx.Err, but also reads the clock. gRPC can act on a deadline a moment before
+// ctx.Err reports it.
 func expired(ctx context.Context) error {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		return context.DeadlineExceeded
@@ -172,13 +174,14 @@ func expired(ctx context.Context) error {
 // sled that the call needs.
 func (c *Client) retry(ctx context.Context, attempt func(target) (again bool, err error)) error {
 	var cause error // the last failure before ctx ended
-	for failures, pause := 0, time.Duration(0); ; failures++ {
+	var pause time.Duration
+	for failures := 0; ; failures++ {
 		t, err := c.reach(ctx, max(failures-1, 0)%len(c.nodes))
 		again := interrupted(err)
 		if err == nil {
 			again, err = attempt(t)
 			if interrupted(err) && expired(ctx) == nil {
-				t.greeting.Store(nil)
+				t.identity.Store(nil)
 			}
 		}
 		switch {

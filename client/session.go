@@ -12,10 +12,10 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// Session reads what is new for one LLM conversation. Its first call resumes from
-// the marks that the cluster keeps; once the session's home has answered, it carries its own
-// cursor, and gets each event exactly once through any node. Keep one Session for each
-// conversation: two that read the same id at once are each told everything.
+// Session reads the events that are new to one LLM conversation. Its first call resumes from the
+// read positions (marks) that the cluster keeps. Once the session's home node has answered, the
+// Session carries its own cursor, and gets each event exactly once through any node. Keep one
+// Session for each conversation: two that read the same id at once each get every event.
 //
 // Its calls run one at a time.
 type Session struct {
@@ -82,16 +82,17 @@ func (s *Session) Next(
 	return resp, err
 }
 
-// moveTo carries a reply's cursor from now on. A provisional reply's cursor may be behind what
-// the session was told elsewhere, so the next call then goes by the cluster's marks again.
+// moveTo sets the cursor for the next call. The cursor of a provisional reply may be behind what
+// the session has read elsewhere. It is dropped, so that the next call uses the cluster's marks.
 func (s *Session) moveTo(cursor string) {
 	s.cursor = cursor
 	if s.provisional {
-		s.cursor, s.requestID = "", s.client.newRequestID()
+		s.cursor = ""
+		s.requestID = s.client.newRequestID()
 	}
 }
 
-// context makes one attempt: on the shared stream, or alone if it would keep others waiting there.
+// context makes one attempt. It uses the shared stream, unless the call would hold up others there.
 func (t target) context(
 	ctx context.Context, call *pb.AssemblePromptContextRequest,
 ) (*pb.AssemblePromptContextResponse, error) {
@@ -101,7 +102,7 @@ func (t target) context(
 		switch {
 		case outcome.GetDeclined():
 		case status.Code(err) == codes.ResourceExhausted, status.Code(err) == codes.Unimplemented:
-			// The node has no room for another stream, or has no frames.
+			// The node has no room for another stream, or is too old to have this one.
 		case err != nil:
 			return nil, err
 		default:

@@ -27,8 +27,8 @@ const (
 	frameBytes    = 4 << 20
 )
 
-// A frame, each way, is a message whose field 1 repeats: the calls, or their outcomes.
-// Each caller encodes and decodes its own.
+// A frame is one message of a shared stream, and carries several calls or their outcomes. In both
+// directions they are the repeated field 1. Each caller encodes and decodes its own item.
 const frameField = 1
 
 // sharedStream carries concurrent calls of one kind to one node. One frame is in
@@ -36,7 +36,8 @@ const frameField = 1
 type sharedStream struct {
 	conn   grpc.ClientConnInterface
 	method string
-	// limit bounds the sum of the weights of a frame's calls.
+	// limit is the most that a frame's calls may weigh together. An append weighs its number of
+	// events, and a context call weighs 1.
 	limit int
 	wake  chan struct{}
 
@@ -57,16 +58,16 @@ type queuedCall struct {
 	outcome []byte
 	sent    bool
 	err     error
-	// waking counts the frame's callers that have not come for their outcomes.
-	waking   *sync.WaitGroup
-	released atomic.Bool
+	// uncollected counts the frame's callers that have not yet taken their outcomes.
+	uncollected *sync.WaitGroup
+	released    atomic.Bool
 }
 
 // release is called twice: by the stream once it has set the outcome, and by the caller when it
-// wakes or gives up. Whichever comes second takes the call off waking.
+// wakes or gives up. Whichever comes second subtracts the call from uncollected.
 func (c *queuedCall) release() {
 	if c.released.Swap(true) {
-		c.waking.Done()
+		c.uncollected.Done()
 	}
 }
 
@@ -125,7 +126,8 @@ func (s *sharedStream) run(ctx context.Context) {
 		case <-s.wake:
 		case <-ctx.Done():
 			s.mu.Lock()
-			s.closed, open = true, false
+			s.closed = true
+			open = false
 			s.mu.Unlock()
 		}
 		for calls := s.nextFrame(); len(calls) > 0; calls = s.nextFrame() {
@@ -134,19 +136,21 @@ func (s *sharedStream) run(ctx context.Context) {
 				s.cancel()
 				s.stream = nil
 			}
-			waiting, waking := s.queued(), &sync.WaitGroup{}
-			waking.Add(len(calls))
+			waiting := s.queued()
+			uncollected := &sync.WaitGroup{}
+			uncollected.Add(len(calls))
 			for i, call := range calls {
-				call.sent, call.err = sent, err
+				call.sent = sent
+				call.err = err
 				if err == nil {
 					call.outcome = outcomes[i]
 				}
-				call.waking = waking
+				call.uncollected = uncollected
 				call.release()
 				close(call.done)
 			}
 			if waiting+len(calls) > 1 {
-				waking.Wait()
+				uncollected.Wait()
 				s.gather(waiting + len(calls))
 			}
 		}
@@ -159,8 +163,9 @@ func (s *sharedStream) queued() int {
 	return len(s.queue)
 }
 
-// gather lets the callers that were just answered run, for as long as they keep
-// coming back. Without it busy callers split into two groups, with a sync each.
+// gather gives the callers that were just answered a moment to queue their next calls, and stops
+// when no more arrive. Without it, busy callers split into two groups that take turns, and each
+// group costs the node a disk sync.
 func (s *sharedStream) gather(callers int) {
 	for before, idle := s.queued(), 0; before < callers && idle < 2; {
 		runtime.Gosched()
@@ -178,8 +183,8 @@ func (s *sharedStream) nextFrame() []*queuedCall {
 	defer s.mu.Unlock()
 	n, weight, size := 0, 0, 0
 	for _, call := range s.queue {
-		weight = weight + call.weight
-		size = size + len(call.encoded)
+		weight += call.weight
+		size += len(call.encoded)
 		if weight > s.limit || size > frameBytes {
 			break
 		}
@@ -210,7 +215,7 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outco
 		encoded = protowire.AppendBytes(protowire.AppendTag(encoded, frameField, protowire.BytesType), call.encoded)
 	}
 
-	// Send fails only before it queues anything, and Recv then says why.
+	// If SendMsg fails, nothing was sent, and RecvMsg returns the reason.
 	sent = s.stream.SendMsg(codec.Raw(encoded)) == nil
 	if !sent && reused {
 		s.cancel()
@@ -229,7 +234,7 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outco
 	return outcomes, sent, err
 }
 
-// split returns the outcomes in a frame, up to any damage.
+// split returns the outcomes in a frame. It stops at malformed bytes.
 func split(frame []byte, expected int) [][]byte {
 	outcomes := make([][]byte, 0, expected)
 	for len(frame) > 0 {

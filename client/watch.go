@@ -21,7 +21,7 @@ func (c *Client) Watch(ctx context.Context, req *pb.WatchEventsRequest) iter.Seq
 		w := &watch{client: c, next: &pb.WatchEventsRequest{}, yield: yield}
 		proto.Merge(w.next, req)
 		for !w.stopped {
-			// A stream that has worked ends one retry, so that the next starts with no pause.
+			// retry returns nil when a stream breaks after it has worked. Calling it anew resets its pause.
 			if err := c.retry(ctx, func(t target) (bool, error) { return w.follow(ctx, t) }); err != nil {
 				yield(nil, err)
 				return

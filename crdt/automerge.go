@@ -12,8 +12,8 @@ import (
 	"github.com/automerge/automerge-go"
 )
 
-// apply returns d merged with a saved document of its epoch, if any, and
-// holding the values in newer.
+// apply returns d with the values in newer. If other is not nil, it is a saved Automerge document
+// of the same epoch, and its history is merged in too.
 func (d Doc) apply(other []byte, newer map[string]value) (Doc, error) {
 	next := Doc{epoch: d.epoch, fields: make(map[string]value, len(d.fields)+len(newer))}
 	maps.Copy(next.fields, d.fields)
@@ -24,6 +24,7 @@ func (d Doc) apply(other []byte, newer map[string]value) (Doc, error) {
 		content += len(field) + len(v)
 	}
 	histories := [][]byte{d.saved, other}
+	// Start a new epoch, without history, once the history has outgrown the content.
 	if len(d.saved)+len(other) > 2*content+1024 {
 		next.epoch++
 		histories = nil
@@ -65,7 +66,7 @@ func (d Doc) apply(other []byte, newer map[string]value) (Doc, error) {
 		}
 	}
 	next.saved = doc.Save()
-	account(content)
+	noteGarbage(content)
 	return next, nil
 }
 
@@ -101,7 +102,7 @@ func readFields(doc *automerge.Doc) (map[string]value, error) {
 }
 
 func newAutomerge() *automerge.Doc {
-	account(0)
+	noteGarbage(0)
 	return automerge.New()
 }
 
@@ -115,7 +116,7 @@ func loadAutomerge(saved []byte) (*automerge.Doc, error) {
 	if sum := sha256.Sum256(saved[8:]); !bytes.Equal(sum[:4], saved[4:8]) {
 		return nil, errDoc
 	}
-	account(len(saved))
+	noteGarbage(len(saved))
 	doc, err := automerge.Load(saved)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errDoc, err)
@@ -123,11 +124,12 @@ func loadAutomerge(saved []byte) (*automerge.Doc, error) {
 	return doc, nil
 }
 
-// garbage estimates the C memory of dropped Automerge documents. Only Go's
-// collector frees it, and cannot see it, so account runs the collector.
+// garbage estimates the C memory of dropped Automerge documents. That memory is freed only when
+// Go's collector runs, but the collector cannot see it, and so may not run in time.
 var garbage atomic.Int64
 
-func account(size int) {
+// noteGarbage counts one more Automerge document, and runs the collector when enough have built up.
+func noteGarbage(size int) {
 	const perDocument, perByte, limit = 16 << 10, 16, 32 << 20
 	if garbage.Add(perDocument+perByte*int64(size)) > limit && garbage.Swap(0) > limit {
 		runtime.GC()

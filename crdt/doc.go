@@ -15,13 +15,13 @@ import (
 )
 
 // Doc is an Automerge document of named fields. Concurrent edits of different
-// fields all survive; of one field, an edit wins over those that it had seen,
-// and otherwise the same one wins everywhere.
+// fields all survive. When two edits change the same field, the one made with
+// knowledge of the other wins. If they were concurrent, every replica picks the same one.
 //
-// Automerge keeps history for ever, and every edit costs all of it. So a Doc
-// whose history outgrows its content is folded into a new Automerge document,
-// of the next epoch. Each value carries a logical stamp, which is how an edit
-// made to an older epoch still finds its place.
+// Automerge keeps history for ever, and each edit takes time in proportion to it.
+// So when a Doc's history outgrows its content, the content is copied into a new
+// Automerge document, which starts the next epoch. Each value carries a logical
+// stamp, so that edits made in different epochs can still be compared.
 //
 // A Doc is immutable and the zero Doc is empty. Reading one never calls Automerge.
 type Doc struct {
@@ -30,7 +30,7 @@ type Doc struct {
 	saved  []byte
 }
 
-// value is a field's content behind its stamp: a counter (8 bytes), a random
+// value is a stamp followed by a field's content. The stamp is a counter (8 bytes), a random
 // number (8 bytes), and 1, or 0 if the field is deleted. The greater string wins.
 type value string
 
@@ -43,6 +43,7 @@ func (v value) content() (string, bool) {
 	return string(v[stampSize:]), true
 }
 
+// next returns a value that wins over v. Nil content marks the field as deleted.
 func (v value) next(content []byte) value {
 	var counter uint64
 	if v != "" {

@@ -6,7 +6,7 @@ import "cmp"
 type Event struct {
 	Sled string
 	Pos  Pos
-	// UnixNano is when it happened. It orders events for reading, and no log or marks depend on it.
+	// UnixNano is when it happened. It orders events for display. Logs and marks do not depend on it.
 	UnixNano int64
 	// Revision is one more than the highest that the sled had seen for the story.
 	Revision uint64
@@ -23,5 +23,6 @@ func (e *Event) Supersedes(other *Event) bool {
 	if e.Revision != other.Revision {
 		return e.Revision > other.Revision
 	}
-	return cmp.Or(cmp.Compare(e.UnixNano, other.UnixNano), cmp.Compare(e.Sled, other.Sled), e.Pos.Compare(other.Pos)) > 0
+	byTime := cmp.Compare(e.UnixNano, other.UnixNano)
+	return cmp.Or(byTime, cmp.Compare(e.Sled, other.Sled), e.Pos.Compare(other.Pos)) > 0
 }

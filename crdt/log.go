@@ -37,11 +37,12 @@ type Span struct {
 	First, Last uint64
 }
 
-// Log is the shape of one writer's history: which records a replica holds, and
-// what comes before each. It is a chain of runs, unless the writer's disk was
-// restored or copied (a branch) or wiped (a second root). A Log holds the
-// ancestors of all that it holds. The zero Log is empty, and a nil one can be
-// read. It is not safe for concurrent use.
+// Log describes one writer's history: which records a replica holds, and what
+// comes before each. It does not hold the records themselves. Usually it is a chain
+// of runs. Restoring or copying the writer's disk makes a branch, and wiping it makes
+// a second root. If a Log has a record, it has all the records before that one.
+//
+// The zero Log is empty, and a nil one can be read. It is not safe for concurrent use.
 type Log struct {
 	runs map[uint64]*run
 	ends []*run // the runs whose last record nothing follows, by ID
@@ -99,7 +100,8 @@ func (l *Log) Add(r Run) error {
 	if r.Head > n.Head {
 		l.size += r.Head - n.Head
 		n.Head = r.Head
-		if i, found := slices.BinarySearchFunc(l.ends, n.ID, func(e *run, id uint64) int { return cmp.Compare(e.ID, id) }); !found {
+		i, found := slices.BinarySearchFunc(l.ends, n.ID, func(e *run, id uint64) int { return cmp.Compare(e.ID, id) })
+		if !found {
 			l.ends = slices.Insert(l.ends, i, n)
 		}
 	}
@@ -135,7 +137,7 @@ func (l *Log) Len() uint64 {
 	return l.size
 }
 
-// Heads returns the last record of each branch, by run. Two logs of one writer
+// Heads returns the last record of each branch, sorted by run. Two logs of one writer
 // are equal if their heads are.
 func (l *Log) Heads() []Pos {
 	if l == nil {
@@ -148,12 +150,12 @@ func (l *Log) Heads() []Pos {
 	return heads
 }
 
-// Longest returns the head of the longest branch; of equals, the highest run's.
+// Longest returns the head of the longest branch. The higher run id breaks a tie.
 func (l *Log) Longest() Pos {
 	return slices.MaxFunc(append(l.Heads(), Pos{}), Pos.Compare)
 }
 
-// Path returns the records after seq that lead up to tip, oldest first.
+// Path returns the records that lead up to tip and have a seq above after, oldest first.
 func (l *Log) Path(tip Pos, after uint64) []Span {
 	var spans []Span
 	for n, last := l.find(tip.Run), tip.Seq; n != nil && last > after; n, last = n.parent, n.Parent.Seq {
@@ -163,8 +165,8 @@ func (l *Log) Path(tip Pos, after uint64) []Span {
 	return spans
 }
 
-// reach is the highest seq of run n that one of tips is, or descends from; 0 if none.
-func (l *Log) reach(tips []Pos, n *run) (seq uint64) {
+// coveredThrough returns the highest seq in run n that is one of tips or an ancestor of one, or 0.
+func (l *Log) coveredThrough(tips []Pos, n *run) (seq uint64) {
 	for _, tip := range tips {
 		at, last := l.find(tip.Run), tip.Seq
 		for at != nil && at.depth > n.depth {
@@ -180,12 +182,12 @@ func (l *Log) reach(tips []Pos, n *run) (seq uint64) {
 // Covers reports whether p is one of tips, or known to be an ancestor of one.
 func (l *Log) Covers(tips []Pos, p Pos) bool {
 	if n := l.find(p.Run); n != nil {
-		return l.reach(tips, n) >= p.Seq
+		return l.coveredThrough(tips, n) >= p.Seq
 	}
 	return slices.ContainsFunc(tips, func(t Pos) bool { return t.Run == p.Run && t.Seq >= p.Seq })
 }
 
-// Reduce returns tips, by run, without those that another covers. Tips in runs
+// Reduce returns tips, sorted by run, without those that another covers. Tips in runs
 // that the log lacks are kept.
 func (l *Log) Reduce(tips []Pos) []Pos {
 	tips = slices.Clone(tips)
@@ -205,10 +207,11 @@ func (l *Log) Reduce(tips []Pos) []Pos {
 
 // After returns the records that tips do not cover, each after its ancestors.
 //
-// A tip in a run that the log lacks may cover any record up to its seq. After
-// leaves out every record up to doubt, with its descendants; pass the highest
-// seq of such tips, or 0 to have them anyway.
-func (l *Log) After(tips []Pos, doubt uint64) []Span {
+// If a tip is in a run that the log lacks, it may cover any record up to its seq.
+// To avoid repeating those, pass the highest seq of such tips as holdThroughSeq.
+// After then leaves out the records up to that seq, and their descendants. Pass 0
+// to leave out nothing.
+func (l *Log) After(tips []Pos, holdThroughSeq uint64) []Span {
 	if l == nil {
 		return nil
 	}
@@ -222,14 +225,15 @@ func (l *Log) After(tips []Pos, doubt uint64) []Span {
 		first uint64
 	}
 	for _, end := range l.ends {
+		// Walk back from the branch's end to a run that is covered, or that another branch shares.
 		var path []step
 		held := false
 		for n := end; n != nil; n = n.parent {
 			if h, ok := seen[n]; ok {
-				held = h && len(path) > 0 && l.reach(tips, n) < path[len(path)-1].Parent.Seq
+				held = h && len(path) > 0 && l.coveredThrough(tips, n) < path[len(path)-1].Parent.Seq
 				break
 			}
-			covered := l.reach(tips, n)
+			covered := l.coveredThrough(tips, n)
 			if len(path) > 0 && covered >= path[len(path)-1].Parent.Seq {
 				break
 			}
@@ -239,7 +243,7 @@ func (l *Log) After(tips []Pos, doubt uint64) []Span {
 			}
 		}
 		for _, s := range slices.Backward(path) {
-			held = held || s.first <= doubt
+			held = held || s.first <= holdThroughSeq
 			if seen != nil {
 				seen[s.run] = held
 			}

@@ -7,9 +7,10 @@ import (
 	"unicode/utf8"
 )
 
-// Marks is how far a reader has come: for each sled, the last record read on
-// each branch of its log. A tip stands for its ancestors too, so there is one a
-// sled however often it restarts. Marks are never changed in place.
+// Marks is a reader's position. For each sled it holds the tips: the last record
+// read on each branch of that sled's log. A tip implies that all earlier records
+// were read, so one tip for each branch is enough, even across restarts. Marks are
+// never changed in place.
 type Marks map[string][]Pos
 
 // Merge returns all that m or other covers. Without the logs it cannot tell
@@ -33,8 +34,8 @@ func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
 	return merged
 }
 
-// plainlyCovers reports whether m has one tip a sled, and is earlier with some
-// tips moved on in their runs and some sleds added. That is the usual merge.
+// plainlyCovers detects the usual merge, which needs no logs. It reports whether m has one tip
+// for each sled, and differs from earlier only by later seqs in the same runs and by added sleds.
 func (m Marks) plainlyCovers(earlier Marks) bool {
 	shared := 0
 	for sled, tips := range m {
@@ -61,7 +62,7 @@ func (m Marks) Encode() []byte {
 		for _, tip := range m[sled] {
 			b = append(binary.AppendUvarint(b, uint64(len(sled))), sled...)
 			b = binary.AppendUvarint(binary.BigEndian.AppendUint64(b, tip.Run), tip.Seq)
-			sled = "" // the sled of the tip before
+			sled = "" // an empty name means the same sled as the previous tip
 		}
 	}
 	return b

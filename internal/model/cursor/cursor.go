@@ -1,5 +1,5 @@
-// Package cursor writes marks as a string that a client can carry, and reads
-// them back. Clients store cursors, so the format is kept for ever.
+// Package cursor encodes a reader's marks (its read positions) as a string that a client can
+// carry, and decodes them. Clients store cursors, so the format must never change.
 package cursor
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/sledmesh/sledmesh/scope"
 )
 
-// Cursor is marks, and whose they are.
+// Cursor is a reader's marks, with the cluster and the session that they belong to.
 type Cursor struct {
 	Cluster uint64
 	// Session is SessionHash of the session's id; 0 for a list or a watch.
@@ -31,12 +31,15 @@ const (
 	maxSize = 256 << 10
 )
 
-// SessionHash stands for a session's id in its cursors.
+// SessionHash returns the number that identifies a session in its cursors. It is never 0.
 func SessionHash(id string) uint64 { return max(xxhash.Sum64String(id), 1) }
 
 func (c Cursor) String() string {
-	b := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 128), c.Cluster), c.Session)
-	b = append(binary.AppendUvarint(b, c.Generation), c.Marks.Encode()...)
+	b := make([]byte, 0, 128)
+	b = binary.BigEndian.AppendUint64(b, c.Cluster)
+	b = binary.BigEndian.AppendUint64(b, c.Session)
+	b = binary.AppendUvarint(b, c.Generation)
+	b = append(b, c.Marks.Encode()...)
 	b = binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
 	return prefix + base64.RawURLEncoding.EncodeToString(b)
 }

@@ -73,7 +73,8 @@ func (c *Cluster) Add(name string, configure ...func(*node.Config)) *Node {
 func (c *Cluster) Alone(name string, configure ...func(*node.Config)) *Node {
 	c.t.Helper()
 	n := &Node{Name: name, cluster: c, stopped: true}
-	n.Config.Name, n.Config.Dir = name, c.t.TempDir()
+	n.Config.Name = name
+	n.Config.Dir = c.t.TempDir()
 	n.Config.Intercept = func(t replicate.Transport) replicate.Transport { return cuttable{t, c, name} }
 	if os.Getenv("SLEDMESH_TEST_LOG") != "" {
 		n.Config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil)).With("node", name)
@@ -132,13 +133,16 @@ func (c *Cluster) Heal() {
 	clear(c.cut)
 }
 
+// cuttable is a node's transport, which fails every call across a Cut.
 type cuttable struct {
 	replicate.Transport
 	cluster *Cluster
 	name    string
 }
 
-func (t cuttable) Call(ctx context.Context, to roster.Member, req *wire.ExchangeRequest) (*wire.ExchangeResponse, error) {
+func (t cuttable) Call(
+	ctx context.Context, to roster.Member, req *wire.ExchangeRequest,
+) (*wire.ExchangeResponse, error) {
 	t.cluster.mu.Lock()
 	cut := t.cluster.cut[t.name] != t.cluster.cut[to.Name]
 	t.cluster.mu.Unlock()
@@ -148,12 +152,13 @@ func (t cuttable) Call(ctx context.Context, to roster.Member, req *wire.Exchange
 	return t.Transport.Call(ctx, to, req)
 }
 
-// Converge waits until the running members of each cluster see each other up, and hold the same.
+// Converge waits until the running members of each cluster see each other up, and hold the same data.
 func (c *Cluster) Converge() {
 	c.t.Helper()
 	Eventually(c.t, "the nodes converge", func() bool {
 		all := c.running()
-		nodes := slices.DeleteFunc(slices.Clone(all), func(n *Node) bool { // a retired node may not know it yet
+		// Leave out every node that any other knows to be retired. It may not know so itself yet.
+		nodes := slices.DeleteFunc(slices.Clone(all), func(n *Node) bool {
 			return slices.ContainsFunc(all, func(other *Node) bool {
 				m, known := other.Roster.View().WithKey(n.Roster.View().Self.Key)
 				return known && m.ID == n.Roster.View().Self.ID && !m.Active()
@@ -198,11 +203,14 @@ func (n *Node) Start() {
 	if err != nil {
 		t.Fatal(err)
 	}
-	n.EventClient, n.SessionClient, n.ClusterClient = pb.NewEventServiceClient(n.Conn), pb.NewSessionServiceClient(n.Conn), pb.NewClusterServiceClient(n.Conn)
+	n.EventClient = pb.NewEventServiceClient(n.Conn)
+	n.SessionClient = pb.NewSessionServiceClient(n.Conn)
+	n.ClusterClient = pb.NewClusterServiceClient(n.Conn)
 	n.stopped = false
 }
 
-// Stop stops the node cleanly, if it is running. Cut it first, and it hands nothing over, as in a crash.
+// Stop stops the node cleanly, if it is running. To imitate a crash, Cut it first, so that it
+// cannot hand its sessions over.
 func (n *Node) Stop() {
 	if n.stopped {
 		return
@@ -230,7 +238,9 @@ func (n *Node) Log(stories ...string) {
 	t.Helper()
 	req := &pb.AppendEventsRequest{}
 	for _, story := range stories {
-		req.Events = append(req.Events, &pb.Event{Story: story, FromStage: "backlog", ToStage: "coding", Label: "DepsMet"})
+		req.Events = append(req.Events, &pb.Event{
+			Story: story, FromStage: "backlog", ToStage: "coding", Label: "DepsMet",
+		})
 	}
 	if _, err := n.Events.Append(t.Context(), req); err != nil {
 		t.Fatalf("log on %s: %v", n.Name, err)
