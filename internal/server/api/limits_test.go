@@ -179,7 +179,9 @@ func TestAnAPIWithoutTokensKnowsItsOwnNames(t *testing.T) {
 // serveAgain starts a second API over a node's data.
 func serveAgain(t testing.TB, n *nodetest.Node, httpPort net.Listener) *api.Server {
 	server := sure(api.Serve(api.Options{
-		Feed: n.Events, GRPC: sure(net.Listen("tcp", "127.0.0.1:0")), HTTP: httpPort, Metrics: prometheus.NewRegistry(), Logger: slog.New(slog.DiscardHandler),
+		Store: n.Store, Roster: n.Roster, Peers: n.Peers, Now: n.Now,
+		Events: n.Events, Sessions: n.Sessions, Conversations: n.Conversations,
+		GRPC: sure(net.Listen("tcp", "127.0.0.1:0")), HTTP: httpPort, Metrics: prometheus.NewRegistry(), Logger: slog.New(slog.DiscardHandler),
 	}))
 	t.Cleanup(server.Close)
 	return server
