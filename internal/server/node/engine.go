@@ -16,6 +16,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/model/feature"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/session"
@@ -34,6 +35,8 @@ type EngineConfig struct {
 	// Seeds are peer addresses to try while members are down.
 	Seeds   []string
 	Prompts conversation.Config
+	// Memory is shared by calls and caches. Nil means no limit.
+	Memory *budget.Budget
 
 	// Features defaults to feature.Supported. Tests set it to stand in for other versions.
 	Features []feature.Name
