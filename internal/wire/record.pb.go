@@ -833,11 +833,13 @@ type APIToken struct {
 	SecretHash []byte                 `protobuf:"bytes,1,opt,name=secret_hash,json=secretHash,proto3" json:"secret_hash,omitempty"`
 	Name       string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// A sledmesh.v1.TokenRole.
-	Role          int32    `protobuf:"varint,3,opt,name=role,proto3" json:"role,omitempty"`
-	Sleds         []string `protobuf:"bytes,4,rep,name=sleds,proto3" json:"sleds,omitempty"`
-	UnixNanos     int64    `protobuf:"varint,5,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Role      int32    `protobuf:"varint,3,opt,name=role,proto3" json:"role,omitempty"`
+	Sleds     []string `protobuf:"bytes,4,rep,name=sleds,proto3" json:"sleds,omitempty"`
+	UnixNanos int64    `protobuf:"varint,5,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	// 0 means no limit. The first release keeps this field, and does not apply it.
+	CallsPerSecond uint32 `protobuf:"varint,6,opt,name=calls_per_second,json=callsPerSecond,proto3" json:"calls_per_second,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *APIToken) Reset() {
@@ -901,6 +903,13 @@ func (x *APIToken) GetSleds() []string {
 func (x *APIToken) GetUnixNanos() int64 {
 	if x != nil {
 		return x.UnixNanos
+	}
+	return 0
+}
+
+func (x *APIToken) GetCallsPerSecond() uint32 {
+	if x != nil {
+		return x.CallsPerSecond
 	}
 	return 0
 }
@@ -982,7 +991,7 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"expireUnix\x12\x12\n" +
 	"\x04uses\x18\x04 \x01(\rR\x04uses\x12\x12\n" +
 	"\x04used\x18\x05 \x01(\rR\x04used\x12 \n" +
-	"\vretirements\x18\x06 \x01(\x04R\vretirements\"\x88\x01\n" +
+	"\vretirements\x18\x06 \x01(\x04R\vretirements\"\xb2\x01\n" +
 	"\bAPIToken\x12\x1f\n" +
 	"\vsecret_hash\x18\x01 \x01(\fR\n" +
 	"secretHash\x12\x12\n" +
@@ -990,7 +999,8 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x04role\x18\x03 \x01(\x05R\x04role\x12\x14\n" +
 	"\x05sleds\x18\x04 \x03(\tR\x05sleds\x12\x1d\n" +
 	"\n" +
-	"unix_nanos\x18\x05 \x01(\x03R\tunixNanosB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
+	"unix_nanos\x18\x05 \x01(\x03R\tunixNanos\x12(\n" +
+	"\x10calls_per_second\x18\x06 \x01(\rR\x0ecallsPerSecondB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
 
 var (
 	file_sledmesh_peer_v1_record_proto_rawDescOnce sync.Once

@@ -59,6 +59,10 @@ func (a *Account) Take(ctx context.Context, n int) error {
 	if refusal == nil {
 		return nil
 	}
+	if !refusal.Temporary() {
+		a.count(&a.budget.stats.Refusals)
+		return refusal
+	}
 	a.count(&a.budget.stats.Shortages)
 	// Waiters poll. A queue would make every Give, on every call's path, pay for thousands of them.
 	deadline := time.Now().Add(MaxWait)
@@ -84,7 +88,9 @@ func (a *Account) TakeNow(n int) error {
 	if refusal == nil {
 		return nil
 	}
-	a.count(&a.budget.stats.Shortages)
+	if refusal.Temporary() {
+		a.count(&a.budget.stats.Shortages)
+	}
 	a.count(&a.budget.stats.Refusals)
 	return refusal
 }

@@ -85,7 +85,7 @@ func TestTakeWaitsBrieflyAndIsThenRefused(t *testing.T) {
 		if err := second.Take(t.Context(), 40*mib); err != nil {
 			t.Fatal(err)
 		}
-		if got, want := b.Stats(), (Stats{Limit: 64 * mib, Used: 40 * mib, Shortages: 4, Refusals: 2}); got != want {
+		if got, want := b.Stats(), (Stats{Limit: 64 * mib, Used: 40 * mib, Shortages: 3, Refusals: 2}); got != want {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
 	})

@@ -7,13 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -27,6 +30,10 @@ const (
 	UpgradeNeeded Reason = "UPGRADE_NEEDED"
 	// Retired tells a member that it was retired. The metadata names its adoption under "adoption".
 	Retired Reason = "RETIRED"
+	// NoMemory says that the node's memory budget has no room for the call.
+	NoMemory Reason = "NO_MEMORY"
+	// RateLimited says that the call's token has used up its rate.
+	RateLimited Reason = "RATE_LIMITED"
 )
 
 // domain is the ErrorInfo domain of every Reason.
@@ -40,6 +47,9 @@ type Error struct {
 	Field    string
 	Reason   Reason
 	Metadata map[string]string
+	// RetryDelay, if positive, says that the call was refused and may be repeated after that long.
+	// It is sent in a google.rpc.RetryInfo.
+	RetryDelay time.Duration
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -54,6 +64,9 @@ func (e *Error) GRPCStatus() *status.Status {
 	}
 	if e.Reason != "" {
 		details = append(details, &errdetails.ErrorInfo{Domain: domain, Reason: string(e.Reason), Metadata: e.Metadata})
+	}
+	if e.RetryDelay > 0 {
+		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(e.RetryDelay)})
 	}
 	plain := status.New(e.Code, e.Message)
 	if detailed, err := plain.WithDetails(details...); err == nil {
@@ -91,6 +104,15 @@ func From(err error) *Error {
 		e.Message = err.Error()
 		return &e
 	}
+	if refusal, ok := errors.AsType[*budget.Exhausted](err); ok {
+		e := &Error{Code: codes.ResourceExhausted, Reason: NoMemory, Message: err.Error()}
+		if refusal.Temporary() {
+			e.RetryDelay = budget.MaxWait / 2
+		} else {
+			e.Message += ": send it in parts, or raise the node's --max-memory"
+		}
+		return e
+	}
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return &Error{Code: status.FromContextError(err).Code(), Message: err.Error()}
 	}
@@ -109,6 +131,8 @@ func fromStatus(s *status.Status) *Error {
 			for _, violation := range detail.GetFieldViolations() {
 				e.Field = violation.GetField()
 			}
+		case *errdetails.RetryInfo:
+			e.RetryDelay = detail.GetRetryDelay().AsDuration()
 		case *errdetails.ErrorInfo:
 			if detail.GetDomain() == domain {
 				e.Reason, e.Metadata = Reason(detail.GetReason()), detail.GetMetadata()
@@ -121,22 +145,27 @@ func fromStatus(s *status.Status) *Error {
 // ToProto returns err as the outcome of one call in a frame, or of a call between members.
 func ToProto(err error) *pb.CallError {
 	e := From(err)
-	return &pb.CallError{
+	out := &pb.CallError{
 		Code:     int32(e.Code),
 		Message:  strings.ToValidUTF8(e.Message, "\uFFFD"), // it may quote bytes that a peer sent
 		Field:    e.Field,
 		Reason:   string(e.Reason),
 		Metadata: e.Metadata,
 	}
+	if e.RetryDelay > 0 {
+		out.RetryDelay = durationpb.New(e.RetryDelay)
+	}
+	return out
 }
 
 // FromProto reverses ToProto.
 func FromProto(e *pb.CallError) *Error {
 	return &Error{
-		Code:     codes.Code(e.GetCode()),
-		Message:  e.GetMessage(),
-		Field:    e.GetField(),
-		Reason:   Reason(e.GetReason()),
-		Metadata: e.GetMetadata(),
+		Code:       codes.Code(e.GetCode()),
+		Message:    e.GetMessage(),
+		Field:      e.GetField(),
+		Reason:     Reason(e.GetReason()),
+		Metadata:   e.GetMetadata(),
+		RetryDelay: e.GetRetryDelay().AsDuration(),
 	}
 }

@@ -3,6 +3,7 @@ package fault
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc/codes"
@@ -12,6 +13,7 @@ import (
 func TestDetailsSurviveAStatusAFrameAndWrapping(t *testing.T) {
 	for _, sent := range []*Error{
 		{Code: codes.NotFound, Message: "plain"},
+		{Code: codes.ResourceExhausted, Message: "later", Reason: RateLimited, RetryDelay: 1500 * time.Millisecond},
 		{Code: codes.InvalidArgument, Message: "scope: is wrong", Field: "scope"},
 		{Code: codes.FailedPrecondition, Message: "upgrade", Reason: UpgradeNeeded, Metadata: map[string]string{"members": "a,b"}},
 	} {

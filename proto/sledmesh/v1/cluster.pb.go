@@ -1408,9 +1408,11 @@ type Token struct {
 	// The only sleds whose events it reads and logs. Empty: all.
 	Sleds []string `protobuf:"bytes,4,rep,name=sleds,proto3" json:"sleds,omitempty"`
 	// When it was made.
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// The most calls a second that each member answers for it. 0: no limit.
+	CallsPerSecond uint32 `protobuf:"varint,6,opt,name=calls_per_second,json=callsPerSecond,proto3" json:"calls_per_second,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
@@ -1478,6 +1480,13 @@ func (x *Token) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Token) GetCallsPerSecond() uint32 {
+	if x != nil {
+		return x.CallsPerSecond
+	}
+	return 0
+}
+
 // CreateTokenRequest describes a new token.
 type CreateTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1486,9 +1495,11 @@ type CreateTokenRequest struct {
 	// Required. Its role.
 	Role TokenRole `protobuf:"varint,2,opt,name=role,proto3,enum=sledmesh.v1.TokenRole" json:"role,omitempty"`
 	// Limits it to at most 32 sleds, which need not be adopted yet. An admin cannot be limited.
-	Sleds         []string `protobuf:"bytes,3,rep,name=sleds,proto3" json:"sleds,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Sleds []string `protobuf:"bytes,3,rep,name=sleds,proto3" json:"sleds,omitempty"`
+	// The most calls a second that each member answers for it. 0: no limit.
+	CallsPerSecond uint32 `protobuf:"varint,4,opt,name=calls_per_second,json=callsPerSecond,proto3" json:"calls_per_second,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *CreateTokenRequest) Reset() {
@@ -1540,6 +1551,13 @@ func (x *CreateTokenRequest) GetSleds() []string {
 		return x.Sleds
 	}
 	return nil
+}
+
+func (x *CreateTokenRequest) GetCallsPerSecond() uint32 {
+	if x != nil {
+		return x.CallsPerSecond
+	}
+	return 0
 }
 
 // CreateTokenResponse holds a new token.
@@ -1855,18 +1873,20 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x04sled\x18\x01 \x01(\v2\x11.sledmesh.v1.SledR\x04sled\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\xaa\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xd4\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12*\n" +
 	"\x04role\x18\x03 \x01(\x0e2\x16.sledmesh.v1.TokenRoleR\x04role\x12\x14\n" +
 	"\x05sleds\x18\x04 \x03(\tR\x05sleds\x12;\n" +
 	"\vcreate_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"j\n" +
+	"createTime\x12(\n" +
+	"\x10calls_per_second\x18\x06 \x01(\rR\x0ecallsPerSecond\"\x94\x01\n" +
 	"\x12CreateTokenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x16.sledmesh.v1.TokenRoleR\x04role\x12\x14\n" +
-	"\x05sleds\x18\x03 \x03(\tR\x05sleds\"U\n" +
+	"\x05sleds\x18\x03 \x03(\tR\x05sleds\x12(\n" +
+	"\x10calls_per_second\x18\x04 \x01(\rR\x0ecallsPerSecond\"U\n" +
 	"\x13CreateTokenResponse\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\tR\x06secret\x12&\n" +
 	"\x04info\x18\x02 \x01(\v2\x12.sledmesh.v1.TokenR\x04info\"\x13\n" +

@@ -9,6 +9,7 @@ package sledmeshv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -595,7 +596,9 @@ type CallError struct {
 	// The reason of the call's google.rpc.ErrorInfo, if it has one, such as OUTCOME_UNKNOWN.
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The metadata of that ErrorInfo.
-	Metadata      map[string]string `protobuf:"bytes,5,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Metadata map[string]string `protobuf:"bytes,5,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The delay of the call's google.rpc.RetryInfo, if it has one. The call was refused, and may be repeated after it.
+	RetryDelay    *durationpb.Duration `protobuf:"bytes,6,opt,name=retry_delay,json=retryDelay,proto3" json:"retry_delay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -661,6 +664,13 @@ func (x *CallError) GetReason() string {
 func (x *CallError) GetMetadata() map[string]string {
 	if x != nil {
 		return x.Metadata
+	}
+	return nil
+}
+
+func (x *CallError) GetRetryDelay() *durationpb.Duration {
+	if x != nil {
+		return x.RetryDelay
 	}
 	return nil
 }
@@ -1084,7 +1094,7 @@ var File_sledmesh_v1_event_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17sledmesh/v1/event.proto\x12\vsledmesh.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe2\x02\n" +
+	"\x17sledmesh/v1/event.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe2\x02\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x10\n" +
@@ -1124,13 +1134,15 @@ const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"\boutcomes\x18\x01 \x03(\v2\x1a.sledmesh.v1.AppendOutcomeR\boutcomes\"|\n" +
 	"\rAppendOutcome\x12=\n" +
 	"\bresponse\x18\x01 \x01(\v2!.sledmesh.v1.AppendEventsResponseR\bresponse\x12,\n" +
-	"\x05error\x18\x02 \x01(\v2\x16.sledmesh.v1.CallErrorR\x05error\"\xe6\x01\n" +
+	"\x05error\x18\x02 \x01(\v2\x16.sledmesh.v1.CallErrorR\x05error\"\xa2\x02\n" +
 	"\tCallError\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x14\n" +
 	"\x05field\x18\x03 \x01(\tR\x05field\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12@\n" +
-	"\bmetadata\x18\x05 \x03(\v2$.sledmesh.v1.CallError.MetadataEntryR\bmetadata\x1a;\n" +
+	"\bmetadata\x18\x05 \x03(\v2$.sledmesh.v1.CallError.MetadataEntryR\bmetadata\x12:\n" +
+	"\vretry_delay\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryDelay\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"e\n" +
@@ -1205,6 +1217,7 @@ var file_sledmesh_v1_event_proto_goTypes = []any{
 	(*ListStoriesResponse)(nil),        // 14: sledmesh.v1.ListStoriesResponse
 	nil,                                // 15: sledmesh.v1.CallError.MetadataEntry
 	(*timestamppb.Timestamp)(nil),      // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),        // 17: google.protobuf.Duration
 }
 var file_sledmesh_v1_event_proto_depIdxs = []int32{
 	16, // 0: sledmesh.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -1215,27 +1228,28 @@ var file_sledmesh_v1_event_proto_depIdxs = []int32{
 	3,  // 5: sledmesh.v1.AppendOutcome.response:type_name -> sledmesh.v1.AppendEventsResponse
 	8,  // 6: sledmesh.v1.AppendOutcome.error:type_name -> sledmesh.v1.CallError
 	15, // 7: sledmesh.v1.CallError.metadata:type_name -> sledmesh.v1.CallError.MetadataEntry
-	0,  // 8: sledmesh.v1.ListEventsResponse.events:type_name -> sledmesh.v1.Event
-	1,  // 9: sledmesh.v1.ListEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
-	0,  // 10: sledmesh.v1.WatchEventsResponse.events:type_name -> sledmesh.v1.Event
-	1,  // 11: sledmesh.v1.WatchEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
-	0,  // 12: sledmesh.v1.ListStoriesResponse.stories:type_name -> sledmesh.v1.Event
-	1,  // 13: sledmesh.v1.ListStoriesResponse.coverage:type_name -> sledmesh.v1.Coverage
-	2,  // 14: sledmesh.v1.EventService.AppendEvents:input_type -> sledmesh.v1.AppendEventsRequest
-	5,  // 15: sledmesh.v1.EventService.StreamAppendEvents:input_type -> sledmesh.v1.StreamAppendEventsRequest
-	9,  // 16: sledmesh.v1.EventService.ListEvents:input_type -> sledmesh.v1.ListEventsRequest
-	11, // 17: sledmesh.v1.EventService.WatchEvents:input_type -> sledmesh.v1.WatchEventsRequest
-	13, // 18: sledmesh.v1.EventService.ListStories:input_type -> sledmesh.v1.ListStoriesRequest
-	3,  // 19: sledmesh.v1.EventService.AppendEvents:output_type -> sledmesh.v1.AppendEventsResponse
-	6,  // 20: sledmesh.v1.EventService.StreamAppendEvents:output_type -> sledmesh.v1.StreamAppendEventsResponse
-	10, // 21: sledmesh.v1.EventService.ListEvents:output_type -> sledmesh.v1.ListEventsResponse
-	12, // 22: sledmesh.v1.EventService.WatchEvents:output_type -> sledmesh.v1.WatchEventsResponse
-	14, // 23: sledmesh.v1.EventService.ListStories:output_type -> sledmesh.v1.ListStoriesResponse
-	19, // [19:24] is the sub-list for method output_type
-	14, // [14:19] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	17, // 8: sledmesh.v1.CallError.retry_delay:type_name -> google.protobuf.Duration
+	0,  // 9: sledmesh.v1.ListEventsResponse.events:type_name -> sledmesh.v1.Event
+	1,  // 10: sledmesh.v1.ListEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
+	0,  // 11: sledmesh.v1.WatchEventsResponse.events:type_name -> sledmesh.v1.Event
+	1,  // 12: sledmesh.v1.WatchEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
+	0,  // 13: sledmesh.v1.ListStoriesResponse.stories:type_name -> sledmesh.v1.Event
+	1,  // 14: sledmesh.v1.ListStoriesResponse.coverage:type_name -> sledmesh.v1.Coverage
+	2,  // 15: sledmesh.v1.EventService.AppendEvents:input_type -> sledmesh.v1.AppendEventsRequest
+	5,  // 16: sledmesh.v1.EventService.StreamAppendEvents:input_type -> sledmesh.v1.StreamAppendEventsRequest
+	9,  // 17: sledmesh.v1.EventService.ListEvents:input_type -> sledmesh.v1.ListEventsRequest
+	11, // 18: sledmesh.v1.EventService.WatchEvents:input_type -> sledmesh.v1.WatchEventsRequest
+	13, // 19: sledmesh.v1.EventService.ListStories:input_type -> sledmesh.v1.ListStoriesRequest
+	3,  // 20: sledmesh.v1.EventService.AppendEvents:output_type -> sledmesh.v1.AppendEventsResponse
+	6,  // 21: sledmesh.v1.EventService.StreamAppendEvents:output_type -> sledmesh.v1.StreamAppendEventsResponse
+	10, // 22: sledmesh.v1.EventService.ListEvents:output_type -> sledmesh.v1.ListEventsResponse
+	12, // 23: sledmesh.v1.EventService.WatchEvents:output_type -> sledmesh.v1.WatchEventsResponse
+	14, // 24: sledmesh.v1.EventService.ListStories:output_type -> sledmesh.v1.ListStoriesResponse
+	20, // [20:25] is the sub-list for method output_type
+	15, // [15:20] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_event_proto_init() }
