@@ -251,11 +251,11 @@ func Build(w *transcript.Window, r Request) (*Built, error) {
 	fingerprint.Tokens = w.Tokens()
 	fingerprint.Window = t.Window
 	fingerprint.Reserve = t.OutputReserve
-	if r.Reminder != "" || w.Cursor == "" {
+	if r.Cursor != w.Cursor {
 		fingerprint.Cursor = r.Cursor
 	}
-	// Building the same request twice stores nothing, unless its response was reported in between.
-	if changed || w.Sent != w.Messages || !w.Model(t.Key()).AwaitsUsage {
+	// Building the same request twice stores nothing, unless the cursor moved or a response was reported.
+	if changed || fingerprint.Cursor != "" || w.Sent != w.Messages || !w.Model(t.Key()).AwaitsUsage {
 		err = w.Stage(transcript.Record{Request: &fingerprint})
 	}
 	return built, err

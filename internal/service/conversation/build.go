@@ -184,14 +184,15 @@ func (s *Service) newEvents(
 	}
 	// The session's marks are merged from all branches of the transcript, so they may cover events
 	// that only another branch was told. Read from this branch's own cursor, which skips nothing.
-	if t.Behind() || len(t.Branches()) > 1 {
+	// The marks are used only to catch up with a context call.
+	if t.RemindedLast() || t.Behind() || len(t.Branches()) > 1 {
 		ask.Cursor = cmp.Or(t.window.Cursor, "start")
 	}
 	q, err := s.sessions.Parse(ask)
 	if err != nil {
 		return nil, err
 	}
-	return t.Tell(ctx, q)
+	return t.Remind(ctx, q)
 }
 
 func sledsOf(news *pb.AssemblePromptContextResponse) []string {

@@ -32,6 +32,8 @@ type Query struct {
 	skipped crdt.Marks
 	// inFrame says that other calls wait for this one.
 	inFrame bool
+	// forReminder says that the block goes into the transcript.
+	forReminder bool
 }
 
 // Parse checks a request.

@@ -31,6 +31,9 @@ func (t *Turn) keepReceipt(q *Query, r *reading, receipt *wire.Receipt, replyCur
 		t.service.peeks.Add(replyCursor, receipt)
 		return
 	}
+	if q.forReminder {
+		receipt.RequestId = reminderID
+	}
 	t.setLast(receipt)
 	if q.keepsReceipt() {
 		t.AddReceipts(&wire.Receipt{

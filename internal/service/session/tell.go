@@ -125,7 +125,7 @@ func (t *Turn) record(q *Query, r *reading, receipt *wire.Receipt, replyCursor s
 	// Even a peek fixes the starting point of a new session. Otherwise it would start again at each peek.
 	starting := !t.Started && (r.start == pb.Start_START_NOW || r.start == pb.Start_START_SNAPSHOT)
 	if !q.GetPeek() || starting && empty {
-		t.advance(r.marks)
+		t.advance(r.marks, q.forReminder)
 	}
 	switch {
 	case !empty:
@@ -138,9 +138,13 @@ func (t *Turn) record(q *Query, r *reading, receipt *wire.Receipt, replyCursor s
 }
 
 // advance adds marks to the session's.
-func (t *Turn) advance(marks crdt.Marks) {
-	t.Marks = t.service.store.MergeMarks(t.Marks, marks)
+func (t *Turn) advance(marks crdt.Marks, forReminder bool) {
+	before := t.Marks
+	t.Marks = t.service.store.MergeMarks(before, marks)
 	t.Exists, t.Started = true, true
+	if !forReminder {
+		t.noteOtherReader(before)
+	}
 }
 
 func (t *Turn) reply(q *Query, r *reading, receipt *wire.Receipt) *pb.AssemblePromptContextResponse {
@@ -197,7 +201,7 @@ func (s *Service) Commit(ctx context.Context, req *pb.CommitRequest) error {
 	if err := t.admit(c); err != nil {
 		return err
 	}
-	t.advance(c.Marks)
+	t.advance(c.Marks, false)
 	if shown, ok := s.peeks.Get(req.GetCursor()); ok && s.peeks.Remove(req.GetCursor()) {
 		t.setLast(shown)
 	}
