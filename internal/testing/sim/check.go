@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,27 +12,31 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// The checks. Those of the disks and of convergence are made as the run goes.
+// The names of the checks. Those that look at disks, frames and convergence are made as the simulation goes.
 const (
-	checkOnce      = "exactly-once"  // in the calm, nothing is told twice, or flagged
-	checkRetry     = "same-block"    // in the calm, a retry gets the block that was lost
-	checkCursor    = "cursor"        // a cursor's caller gets each event once, under any fault
-	checkFlagged   = "flagged"       // of two replies with one event, one says may_repeat
-	checkSkipped   = "never-skipped" // every event is in some reply
-	checkOrder     = "parent-first"  // no event is told before its parent
-	checkAvailable = "calls-work"    // a call fails only for a cause that the docs name
-	checkDurable   = "durable"       // a disk keeps all that its node has shown
-	checkCopies    = "copies"        // an append has its copies when it is acknowledged
-	checkIdentity  = "identity"      // an identity is one submitted event, for ever
-	checkAppends   = "append-once"   // a batch is logged whole and once, or not at all
-	checkEdits     = "edits"         // deletions and settings last
-	checkConverges = "converges"     // a healed cluster agrees, soon
+	checkOnce       = "exactly-once"  // in the calm, nothing is told twice, or flagged
+	checkRetry      = "same-block"    // in the calm, a retry gets the block that was lost
+	checkCursor     = "cursor"        // a caller with a cursor gets each event once, under any fault
+	checkFlagged    = "flagged"       // of two replies with one event, one says may_repeat
+	checkSkipped    = "never-skipped" // every event is in some reply
+	checkOrder      = "parent-first"  // no event is told before the one that it follows
+	checkWaits      = "waits"         // a reply is empty only if nothing is new, and a call waits only as asked
+	checkAvailable  = "calls-work"    // a call fails only for a cause that the docs name
+	checkDurable    = "durable"       // a disk keeps all that its node has served or acknowledged
+	checkCopies     = "copies"        // an append has its copies when it is acknowledged
+	checkIdentity   = "identity"      // a sled, run and seq name one submitted event, for ever
+	checkAppends    = "append-once"   // a batch is logged whole and once, or not at all
+	checkEdits      = "edits"         // deletions and settings last
+	checkTranscript = "transcript"    // messages are stored whole, once and in order, and never move
+	checkDiverges   = "may-diverge"   // a conversation branches only with may_diverge, which only a fault sets
+	checkReminders  = "reminders"     // the transcript tells of every event, once and in order
+	checkConverges  = "converges"     // a healed cluster agrees, soon
 )
 
 type checker struct {
 	*history
 	// known is every event whose identity some caller has learnt.
-	known      map[id]*pb.Event
+	known      map[eventID]*pb.Event
 	violations []Violation
 }
 
@@ -38,60 +44,80 @@ func (c *checker) fail(check, format string, args ...any) {
 	c.violations = append(c.violations, Violation{check, fmt.Sprintf(format, args...)})
 }
 
+// check returns the promises that a whole history breaks.
 func (h *history) check() []Violation {
-	c := &checker{history: h, known: map[id]*pb.Event{}}
-	c.identities()
-	c.appends()
-	c.errors()
-	c.lastingEdits()
+	c := &checker{history: h, known: map[eventID]*pb.Event{}}
+	c.checkIdentities()
+	for _, sub := range h.submissions() {
+		c.checkAppendErrors(sub)
+	}
+	c.checkLoggedOnce()
+	for _, e := range h.edits {
+		c.checkEdit(e)
+	}
 	bySession := map[session][]*read{}
 	for _, r := range h.reads {
 		bySession[r.session] = append(bySession[r.session], r)
 	}
 	for s, reads := range bySession {
-		c.replies(reads)
-		if s.style == byCursor || s.style == byList {
-			c.cursorReader(s, reads)
-		} else {
-			c.repeats(reads)
-			c.retries(reads)
-			c.skips(s, reads)
-		}
+		c.checkSession(s, reads)
 	}
+	c.checkConversation()
 	return c.violations
 }
 
-// forgotten reports whether the cluster may have lost what a call did, by the time of a later tick.
-func (c *checker) forgotten(call outcome, tick int) bool {
-	return c.amnesia > 0 && c.amnesia < tick && call.phase != after
+// dataLossBefore reports whether any sled was restored, copied, wiped or retired before a tick.
+func (c *checker) dataLossBefore(tick int) bool {
+	for _, at := range c.dataLossAt {
+		if at < tick {
+			return true
+		}
+	}
+	return false
 }
 
-func (c *checker) identities() {
-	learn := func(at id, e *pb.Event) {
-		sub := c.submitted[e.GetFromStage()]
-		if sub == nil || sub.req.GetSled() != at.sled || !slices.ContainsFunc(sub.req.GetEvents(), func(sent *pb.Event) bool { return sameEvent(sent, e) }) {
-			c.fail(checkIdentity, "%v is %q, which nobody submitted so", at, e.GetFromStage())
-		}
-		if old := c.known[at]; old != nil && !sameEvent(old, e) {
-			c.fail(checkIdentity, "%v is both %q and %q", at, old.GetFromStage(), e.GetFromStage())
-		}
-		c.known[at] = e
-	}
+// mayBeForgotten reports whether a later call can have been answered as if an earlier one had not been made.
+// That takes a data loss. During the storm any node may then answer from an old state. But once the
+// cluster has healed, the earlier call is forgotten only if the disk that it was written to is gone.
+func (c *checker) mayBeForgotten(earlier, later outcome) bool {
+	return c.dataLossBefore(later.end) && (later.phase == storm || !earlier.disk.survived)
+}
+
+// sledMayHaveForgotten reports whether the sled of an append can have lost it, or its keys, by a tick.
+func (c *checker) sledMayHaveForgotten(sub *submission, call outcome, tick int) bool {
+	at, ok := c.dataLossAt[sub.req.GetSled()]
+	return ok && at <= tick && call.phase != calmAfter
+}
+
+func (c *checker) checkIdentities() {
 	for _, e := range c.events {
-		learn(idOf(e), e)
+		c.learn(idOf(e), e)
 	}
 	for _, r := range c.reads {
 		for _, e := range r.resp.GetEvents() {
-			learn(idOf(e), e)
+			c.learn(idOf(e), e)
 		}
 	}
 	for _, sub := range c.submissions() {
 		for _, a := range sub.attempts {
-			for i, at := range idsOf(a.resp) {
-				learn(at, sub.req.GetEvents()[i])
+			for i, id := range idsOf(a.resp) {
+				c.learn(id, sub.req.GetEvents()[i])
 			}
 		}
 	}
+}
+
+// learn adds an event to c.known, and checks it against what was submitted and what id was before.
+func (c *checker) learn(id eventID, e *pb.Event) {
+	sub := c.submitted[e.GetFromStage()]
+	isSame := func(other *pb.Event) bool { return sameEvent(other, e) }
+	if sub == nil || sub.req.GetSled() != id.sled || !slices.ContainsFunc(sub.req.GetEvents(), isSame) {
+		c.fail(checkIdentity, "%v is %q, which was not submitted with this sled and content", id, e.GetFromStage())
+	}
+	if old := c.known[id]; old != nil && !isSame(old) {
+		c.fail(checkIdentity, "%v is both %q and %q", id, old.GetFromStage(), e.GetFromStage())
+	}
+	c.known[id] = e
 }
 
 func sameEvent(a, b *pb.Event) bool {
@@ -101,64 +127,66 @@ func sameEvent(a, b *pb.Event) bool {
 
 func (h *history) submissions() (all []*submission) {
 	for name, sub := range h.submitted {
-		if sub.req.GetEvents()[0].GetFromStage() == name {
+		if sub.name() == name {
 			all = append(all, sub)
 		}
 	}
 	return all
 }
 
-func (c *checker) appends() {
-	logged := map[string][]id{}
+// checkLoggedOnce compares each append with the logs at the end.
+func (c *checker) checkLoggedOnce() {
+	logged := map[string][]eventID{}
 	for _, e := range c.events {
 		logged[e.GetFromStage()] = append(logged[e.GetFromStage()], idOf(e))
 	}
+	mayHaveLogged := func(a *attempt) bool { return status.Code(a.err) != codes.ResourceExhausted }
 	for _, sub := range c.submissions() {
-		first, last := sub.attempts[0], sub.attempts[len(sub.attempts)-1]
-		refused := !slices.ContainsFunc(sub.attempts, func(a *attempt) bool { return status.Code(a.err) != codes.ResourceExhausted })
+		first := sub.attempts[0].outcome
+		lastEnd := slices.MaxFunc(sub.attempts, func(a, b *attempt) int { return a.end - b.end }).end
 		for i, e := range sub.req.GetEvents() {
-			at := logged[e.GetFromStage()]
+			name := e.GetFromStage()
+			ids := logged[name]
 			switch {
-			case refused && len(at) > 0:
-				c.fail(checkAppends, "%s was refused, and is %v", e.GetFromStage(), at)
-			case len(at) > 1 && !c.forgotten(first.outcome, last.end):
-				c.fail(checkAppends, "%s is logged as %v", e.GetFromStage(), at)
-			case len(at) != len(logged[sub.req.GetEvents()[0].GetFromStage()]) && !c.forgotten(first.outcome, c.clock):
-				c.fail(checkAppends, "only part of the batch with %s is logged", e.GetFromStage())
+			case len(ids) > 0 && !slices.ContainsFunc(sub.attempts, mayHaveLogged):
+				c.fail(checkAppends, "%s was refused, and is logged as %v", name, ids)
+			case len(ids) > 1 && !c.sledMayHaveForgotten(sub, first, lastEnd):
+				c.fail(checkAppends, "%s is logged as %v", name, ids)
+			case len(ids) != len(logged[sub.name()]) && !c.sledMayHaveForgotten(sub, first, c.clock):
+				c.fail(checkAppends, "only part of the batch with %s is logged", name)
 			}
 			for _, a := range sub.attempts {
-				if a.err == nil && !a.crashed && !slices.Contains(at, idsOf(a.resp)[i]) && !c.forgotten(a.outcome, c.clock) {
-					c.fail(checkDurable, "%s was acknowledged as %v, and is %v", e.GetFromStage(), idsOf(a.resp)[i], at)
+				if !a.answered() || slices.Contains(ids, idsOf(a.resp)[i]) {
+					continue
+				}
+				if !c.sledMayHaveForgotten(sub, a.outcome, c.clock) {
+					c.fail(checkDurable, "%s was acknowledged as %v, and is logged as %v", name, idsOf(a.resp)[i], ids)
 				}
 			}
 		}
 	}
 }
 
-// excused reports whether a call worked, or its node or its caller was in trouble.
-func (o outcome) excused() bool {
-	code := status.Code(o.err)
-	return o.err == nil || o.crashed || o.diskFailed || o.diskFull && code == codes.ResourceExhausted || o.retired && code == codes.FailedPrecondition
+// workedOrExcused reports whether a call worked, or failed because of the state of its node or its caller.
+func (o outcome) workedOrExcused() bool {
+	switch code := status.Code(o.err); {
+	case o.err == nil, o.crashed, o.diskFailed, errors.Is(o.err, errStreamClosed):
+		return true
+	case code == codes.ResourceExhausted:
+		return o.diskFull
+	case code == codes.FailedPrecondition:
+		return o.retired
+	default:
+		return o.abandoned && errors.Is(o.err, context.DeadlineExceeded)
+	}
 }
 
-func (c *checker) errors() {
-	for _, sub := range c.submissions() {
-		for _, a := range sub.attempts {
-			if needsOthers := !a.local || sub.req.GetCopies() > 1; !a.excused() && (a.phase != storm || !needsOthers) {
-				c.fail(checkAvailable, "the append of %s: %v", sub.req.GetEvents()[0].GetFromStage(), a.err)
-			}
-		}
-	}
-	for _, r := range c.reads {
-		// A strict call is refused in place of a flag, and a retry if its block's events are not on the node.
-		mayRefuse := r.req.GetStrict() && (r.phase == storm || len(c.lostRuns) > 0) || r.retry && r.phase == storm && r.session.style == byMarks
-		if !r.excused() && !r.abandoned && (!mayRefuse || status.Code(r.err) != codes.Unavailable) {
-			c.fail(checkAvailable, "%v", r)
-		}
-	}
-	for _, e := range c.edits {
-		if !e.excused() && (e.what != "delete" || status.Code(e.err) != codes.NotFound) {
-			c.fail(checkAvailable, "%s of %s: %v", e.what, e.session, e.err)
+// checkAppendErrors lets an append fail only in the storm, and only if it needs another node.
+func (c *checker) checkAppendErrors(sub *submission) {
+	for _, a := range sub.attempts {
+		needsOthers := a.forwarded || sub.req.GetCopies() > 1
+		if !a.workedOrExcused() && (a.phase != storm || !needsOthers) {
+			c.fail(checkAvailable, "the append of %s: %v", sub.name(), a.err)
 		}
 	}
 }
@@ -170,26 +198,43 @@ func (c *checker) finalSession(name string) *pb.Session {
 	return nil
 }
 
-func (c *checker) lastingEdits() {
-	for _, e := range c.edits {
-		if e.err != nil || e.crashed {
-			continue
+func (c *checker) checkEdit(e *edit) {
+	switch {
+	case e.answered() && e.what == "delete":
+		c.checkDeletionLasts(e)
+	case e.answered() && e.value != "":
+		c.checkSettingLasts(e)
+	case e.what == "delete" && status.Code(e.err) == codes.NotFound:
+	case !e.workedOrExcused():
+		c.fail(checkAvailable, "%s of %s: %v", e.what, e.session, e.err)
+	}
+}
+
+// checkDeletionLasts checks that no later call in the calm is answered from the deleted session.
+func (c *checker) checkDeletionLasts(e *edit) {
+	for _, r := range c.reads {
+		isLater := r.session.name == e.session && r.answered() && r.start > e.end && r.phase != storm
+		if isLater && r.after.Generation < e.generation && !c.mayBeForgotten(e.outcome, r.outcome) {
+			c.fail(checkEdits, "%v came after the deletion that began generation %d", r, e.generation)
 		}
-		for _, r := range c.reads {
-			if r.session.name == e.session && r.answered() && r.start > e.end && r.phase != storm && r.after.Generation < e.generation && !c.forgotten(e.outcome, r.end) {
-				c.fail(checkEdits, "%v came after the deletion that began generation %d", r, e.generation)
-			}
-		}
-		if e.value == "" || c.forgotten(e.outcome, c.clock) {
-			continue
-		}
-		// A setting gives way only to an edit that may not have come before it. Edits in one storm may not have seen each other.
-		settings := c.finalSession(e.session).GetSettings()
-		final := map[string]string{"persona": settings.GetPersona(), "scope": settings.GetScope()}[e.what]
-		if !slices.ContainsFunc(c.edits, func(winner *edit) bool {
-			return winner.what == e.what && winner.value == final && (winner.end > e.start || e.phase == storm)
-		}) {
-			c.fail(checkEdits, "the %s was set to %q, and is the older %q", e.what, e.value, final)
-		}
+	}
+}
+
+// checkSettingLasts checks that the final value of a setting is e's, or that of an edit which e may not have seen.
+func (c *checker) checkSettingLasts(e *edit) {
+	if !e.disk.survived {
+		return
+	}
+	settings := c.finalSession(e.session).GetSettings()
+	final := settings.GetPersona()
+	if e.what == "scope" {
+		final = settings.GetScope()
+	}
+	mayWin := func(other *edit) bool {
+		unseen := other.end > e.start || e.phase == storm && other.disk != e.disk
+		return other.what == e.what && other.value == final && unseen
+	}
+	if !slices.ContainsFunc(c.edits, mayWin) {
+		c.fail(checkEdits, "the %s was set to %q, and is the older %q", e.what, e.value, final)
 	}
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -21,11 +22,38 @@ const healLimit = 5 * time.Second
 // heal ends every fault, and waits for the cluster to converge.
 func (w *world) heal() bool {
 	w.logf("== healing")
+	w.endFaults()
+	// If a data loss meets a second change to the roster, one change may be forgotten, or
+	// a sled may know no member that is left. Only then may the cluster need an operator.
+	mayNeedOperator := len(w.history.dataLossAt) > 0 && w.rosterChanges > 1
+	if problem := w.stopCopy(); problem != "" && !mayNeedOperator {
+		w.locked(func() { w.fail(checkConverges, "%s", problem) })
+		return false
+	}
+	healed := time.Now()
+	for round := 0; mayNeedOperator && round < 2*maxMachines && w.converge() != ""; round++ {
+		w.repairRoster(round)
+		healed = time.Now()
+	}
+	if !w.mustConverge() {
+		return false
+	}
+	w.healing = time.Since(healed)
+	for _, m := range w.machines {
+		if m.retired {
+			w.kill(m, 100)
+		}
+	}
+	time.Sleep(time.Second) // until the slowest messages of the storm have arrived
+	return w.mustConverge()
+}
+
+func (w *world) endFaults() {
 	w.split(0, open)
 	for _, m := range w.machines {
 		m.disk.full.Store(false)
-		if m.process.trap.Swap(nil) != nil {
-			time.Sleep(beat) // in case it has sprung, and the process is about to end
+		if m.process.diskFault.Swap(nil) != nil {
+			time.Sleep(beat) // the fault may just have happened, and then the process is about to end
 		}
 	}
 	for _, m := range w.machines {
@@ -36,89 +64,58 @@ func (w *world) heal() bool {
 			w.tryJoin(m, i)
 		}
 	}
-	// With a second change to the roster or a disk, the first may be forgotten, or a
-	// sled may know no member that is left. Only then may an operator have to help.
-	tangled := w.history.amnesia > 0 && w.reshapes > 1
-	if !w.stopCopy(tangled) {
-		return false
-	}
-	healed := time.Now()
-	for round := 0; tangled && round < 2*maxMachines && w.converge(healLimit) != ""; round++ {
-		w.mend(round)
-		healed = time.Now()
-	}
-	if !w.mustConverge(healLimit) {
-		return false
-	}
-	w.healing = time.Since(healed)
-	for _, m := range w.machines {
-		if m.retired {
-			w.kill(m, 100)
-		}
-	}
-	time.Sleep(time.Second) // the slowest messages of the storm arrive
-	w.locked(w.noteLostRuns)
-	return w.mustConverge(healLimit)
 }
 
-// stopCopy waits until the copy is reported and both histories have spread, as an operator would, and stops it.
-func (w *world) stopCopy(tangled bool) bool {
-	m := w.pick(0, func(m *machine) bool { return m.copied })
+// stopCopy stops the machine that runs a copied disk, if there is one. Like an operator, it first waits
+// until the conflict is reported and the copy's events have spread. It returns what did not happen.
+func (w *world) stopCopy() (problem string) {
+	m := w.copyMachine()
 	if m == nil {
-		return true
+		return ""
 	}
-	problem := until(30*time.Second, func() string {
+	problem = until(30*time.Second, func() string {
 		if len(m.process.Notices())+len(m.twin.process.Notices()) == 0 {
 			return fmt.Sprintf("neither %v nor its copy reports the conflict", m.twin)
 		}
-		w.locked(w.observeAll)
-		if lost, ok := m.disk.shown.beyond(m.twin.disk.shown); ok {
-			return fmt.Sprintf("%v has not reached %v from its copy", lost, m.twin)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.observeAll()
+		if missing, ok := m.disk.held.missingFrom(m.twin.disk.held); ok {
+			return fmt.Sprintf("%v has not reached %v from its copy", missing, m.twin)
 		}
 		return ""
 	})
 	w.kill(m, 100)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.noteLostRuns()
-	m.retired, m.twin.twin = true, nil
-	if problem != "" && !tangled {
-		w.fail(checkConverges, "%s", problem)
-		return false
-	}
-	return true
+	w.locked(func() {
+		m.retired = true
+		m.twin.twin = nil
+	})
+	return problem
 }
 
-// mend does what docs/guarantees.md tells an operator to: retire what is listed and
-// should not be, and join again each sled that is not listed as up.
-func (w *world) mend(round int) {
-	via := w.pick(round, func(m *machine) bool { return w.serving(m) && m.process.Roster.View().Self.Active() })
+// repairRoster does what docs/guarantees.md tells an operator to do. It retires
+// each member that is listed and should not be, and has the other sleds join again.
+func (w *world) repairRoster(round int) {
+	via := w.pick(round, func(m *machine) bool { return m.serving() && m.process.Roster.View().Self.Active() })
 	if via == nil {
 		return
 	}
-	w.logf("-- the operator mends the roster, through %v", via)
-	w.locked(func() {
-		w.seen["an operator mended the roster"]++
-		for run := range w.history.parents {
-			w.history.lostRuns[run] = true // the cluster has been in pieces that did not know of each other
-		}
-	})
+	w.logf("-- the operator repairs the roster, through %v", via)
+	w.count("an operator repaired the roster")
 	for _, listed := range via.process.Roster.View().Peers() {
 		if w.machineOf(listed) == nil {
-			w.call(via, patience, func(ctx context.Context, p *process) error { return p.Peers.Retire(ctx, listed.Name) })
+			w.retireThrough(via, listed.Name)
 		}
 	}
-	for _, m := range w.machines {
-		if m != via && !m.retired {
+	for _, m := range w.members() {
+		if m != via {
 			_ = w.join(m, via) // the next round tries again
 		}
 	}
 }
 
 func (w *world) machineOf(listed roster.Member) *machine {
-	return w.pick(0, func(m *machine) bool {
-		return !m.retired && m.running() && m.process.Roster.View().Self.Key.Equal(listed.Key)
-	})
+	return w.pick(0, func(m *machine) bool { return !m.retired && m.running() && m.disk.key.Equal(listed.Key) })
 }
 
 func (w *world) members() []*machine {
@@ -134,17 +131,18 @@ func until(limit time.Duration, problem func() string) string {
 	}
 }
 
-func (w *world) converge(limit time.Duration) (problem string) {
+// converge waits for the members to agree. If they do not in time, it says how they differ.
+func (w *world) converge() (problem string) {
 	members := w.members()
-	return until(limit, func() string {
+	return until(healLimit, func() string {
 		for _, m := range members {
-			if w.pick(0, func(other *machine) bool { return other == m && w.serving(m) }) == nil {
+			if w.pick(0, func(other *machine) bool { return other == m && m.serving() }) == nil {
 				return fmt.Sprintf("%v is not a running member", m)
 			}
 			v := m.process.Roster.View()
 			switch down := m.process.Peers.Down(); {
 			case !v.Self.Active() || len(v.Peers()) != len(members)-1:
-				return fmt.Sprintf("%v has %d peers (%s), and the members are %v", m, len(v.Peers()), v.ActiveNames(), members)
+				return fmt.Sprintf("%v lists %s, with %d peers; want %v", m, v.ActiveNames(), len(v.Peers()), members)
 			case v.Self.PeerAddress != m.address():
 				return fmt.Sprintf("%v is listed at %s", m, v.Self.PeerAddress)
 			case len(down) > 0:
@@ -157,59 +155,105 @@ func (w *world) converge(limit time.Duration) (problem string) {
 	})
 }
 
-func (w *world) mustConverge(limit time.Duration) bool {
-	problem := w.converge(limit)
+func (w *world) mustConverge() bool {
+	problem := w.converge()
 	if problem != "" {
-		w.locked(func() { w.fail(checkConverges, "after %v, %s", limit, problem) })
+		w.locked(func() { w.fail(checkConverges, "after %v, %s", healLimit, problem) })
 	}
 	return problem == ""
 }
 
-// finish has every reader read to the end, and compares what the members then show.
+// finish has every caller read to the end, and then records what the members hold.
 func (w *world) finish() bool {
 	w.logf("== reading to the end")
-	if !w.mustConverge(healLimit) {
+	if !w.mustConverge() {
 		return false
 	}
 	rng := rand.New(rand.NewPCG(w.plan.seed, 2))
 	for _, r := range w.readers {
-		w.drain(rng, r)
+		w.readToEnd(rng, r)
 	}
-	if !w.mustConverge(healLimit) {
-		return false
+	for _, a := range w.agents {
+		w.buildToEnd(rng, a)
 	}
-	var first []proto.Message
-	for _, m := range w.members() {
-		// The digests agree. This compares what they stand for.
-		events, eventsErr := listAll(m.process)
-		stories, storiesErr := m.process.Events.Stories(&pb.ListStoriesRequest{})
-		sessions, sessionsErr := m.process.Sessions.List(context.Background(), &pb.ListSessionsRequest{})
-		if !w.must("list events", eventsErr) || !w.must("list stories", storiesErr) || !w.must("list sessions", sessionsErr) {
+	return w.mustConverge() && w.compareMembers()
+}
+
+// compareMembers checks that the members, whose digests agree, really list the same things.
+func (w *world) compareMembers() bool {
+	members := w.members()
+	var first *listing
+	for _, m := range members {
+		listed, err := m.process.listEverything(len(w.agents) > 0)
+		if !w.must("list what "+m.String()+" holds", err) {
 			return false
 		}
-		shown := []proto.Message{events, stories, sessions}
 		if first == nil {
-			first, w.history.events, w.history.sessions = shown, events.GetEvents(), sessions.GetSessions()
+			first = listed
 		}
 		w.locked(func() {
 			w.observe(m.process)
-			if !slices.EqualFunc(first, shown, proto.Equal) {
-				w.fail(checkConverges, "%v shows other events, stories or sessions than %v", m, w.members()[0])
+			m.disk.survived = true
+			if !slices.EqualFunc(first.replies(), listed.replies(), proto.Equal) {
+				w.fail(checkConverges, "%v and %v list different events, stories, sessions or messages", m, members[0])
 			}
-			if listed := holdingsIn(events.GetEvents()); !maps.Equal(listed, m.disk.shown) {
-				w.fail(checkDurable, "%v has held %v, and lists %v", m, m.disk.shown, listed)
+			if events := holdingsIn(listed.events.GetEvents()); !maps.Equal(events, m.disk.held) {
+				w.fail(checkDurable, "%v has held %v, and lists %v", m, m.disk.held, events)
 			}
 		})
+	}
+	w.history.events = first.events.GetEvents()
+	w.history.sessions = first.sessions.GetSessions()
+	for _, branch := range first.branches {
+		w.history.branches = append(w.history.branches, textsOf(branch))
+	}
+	if len(first.branches) > 1 {
+		w.count("the conversation branched")
 	}
 	return true
 }
 
-func listAll(p *process) (*pb.ListEventsResponse, error) {
+// listing is all that a node can be asked to list.
+type listing struct {
+	events   *pb.ListEventsResponse
+	stories  *pb.ListStoriesResponse
+	sessions *pb.ListSessionsResponse
+	branches []*pb.ListMessagesResponse
+}
+
+func (l *listing) replies() []proto.Message {
+	all := []proto.Message{l.events, l.stories, l.sessions}
+	for _, branch := range l.branches {
+		all = append(all, branch)
+	}
+	return all
+}
+
+func (p *process) listEverything(withConversation bool) (*listing, error) {
+	ctx := context.Background()
+	events, eventsErr := p.listEvents(ctx)
+	stories, storiesErr := p.Events.Stories(&pb.ListStoriesRequest{})
+	sessions, sessionsErr := p.Sessions.List(ctx, &pb.ListSessionsRequest{})
+	l := &listing{events: events, stories: stories, sessions: sessions}
+	if err := errors.Join(eventsErr, storiesErr, sessionsErr); err != nil || !withConversation {
+		return l, err
+	}
+	transcript, err := p.listBranch(ctx, "")
+	for _, name := range transcript.GetBranches() {
+		branch, branchErr := p.listBranch(ctx, name)
+		l.branches = append(l.branches, branch)
+		err = errors.Join(err, branchErr)
+	}
+	return l, err
+}
+
+func (p *process) listEvents(ctx context.Context) (*pb.ListEventsResponse, error) {
 	all := &pb.ListEventsResponse{}
 	for token := ""; ; {
-		page, err := p.Events.List(context.Background(), &pb.ListEventsRequest{PageToken: token})
+		page, err := p.Events.List(ctx, &pb.ListEventsRequest{PageToken: token})
 		all.Events = append(all.Events, page.GetEvents()...)
-		if token = page.GetNextPageToken(); token == "" {
+		token = page.GetNextPageToken()
+		if token == "" {
 			return all, err
 		}
 	}

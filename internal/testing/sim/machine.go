@@ -5,24 +5,21 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
-	"runtime"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
-	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/server/node"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 const (
-	dataDir = "/data"
-	// patience is the deadline of a call that is meant to be answered.
-	patience = 10 * time.Second
+	dataDir     = "/data"
+	maxMachines = 5
 )
 
 // machine is a host. Only the goroutine that applies the schedule changes it.
@@ -31,18 +28,18 @@ type machine struct {
 	host, port int
 	skew       atomic.Int64
 	disk       *disk
-	backup     []byte
+	backup     *backup
 	process    *process // the last one started
 
-	// What the operator knows: its join has returned; it is meant to be retired, or once was.
+	// These are what the operator believes, which the nodes' rosters may not show yet.
 	joined, retired, everRetired bool
-	// twin has the same identity, and copied says which of the two is the copy.
+	// twin is set on a machine whose disk was copied, and on the machine that runs the copy. Each names the other.
 	twin   *machine
-	copied bool
+	isCopy bool
 }
 
 func (m *machine) String() string {
-	if m.copied {
+	if m.isCopy {
 		return m.name + "'"
 	}
 	return m.name
@@ -50,24 +47,11 @@ func (m *machine) String() string {
 
 func (m *machine) address() string { return fmt.Sprintf("%d:%d", m.host, m.port) }
 
+// running reports whether m answers calls. w.mu is held.
 func (m *machine) running() bool { return m.process != nil && m.process.ready && !m.process.dead }
 
 // serving reports whether m is a member that runs. w.mu is held.
-func (w *world) serving(m *machine) bool { return m.running() && m.joined && !m.retired }
-
-// disk outlives processes, until it is wiped or restored over.
-type disk struct {
-	fs   *vfs.MemFS
-	full atomic.Bool
-	// shown is all that a process on it has been seen to hold.
-	shown holdings
-}
-
-func (w *world) newDisk() *disk {
-	d := &disk{fs: vfs.NewCrashableMem(), shown: holdings{}}
-	w.locked(func() { w.disks = append(w.disks, d) })
-	return d
-}
+func (m *machine) serving() bool { return m.running() && m.joined && !m.retired }
 
 func (w *world) addMachine(name string, d *disk) *machine {
 	m := &machine{name: name, host: len(w.machines), disk: d, joined: len(w.machines) == 0}
@@ -75,92 +59,50 @@ func (w *world) addMachine(name string, d *disk) *machine {
 	return m
 }
 
-// afterCrash is called with w.mu held.
-func (w *world) afterCrash(fs *vfs.MemFS, unsyncedPercent int) *vfs.MemFS {
-	return fs.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: unsyncedPercent, RNG: w.rng})
+// pick returns the n-th of the machines that qualify, counting round and round, or nil if none does.
+func (w *world) pick(n int, qualifies func(*machine) bool) *machine {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	found := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return !qualifies(m) })
+	if len(found) == 0 {
+		return nil
+	}
+	return found[n%len(found)]
 }
 
-// process is one start of a machine. Once dead it still runs to its end, on a
-// disk that nobody will read, and nothing that it says gets out.
+// process is one start of a machine. Once it is dead its goroutines still run to their
+// end, but they write to a disk that nobody will read, and none of their messages is sent.
 type process struct {
 	*node.Engine
-	machine *machine
-	disk    *disk
-	address string
-	ctx     context.Context
-	cancel  context.CancelFunc
-	calls   sync.WaitGroup
-	trap    atomic.Pointer[trap]
+	machine   *machine
+	disk      *disk
+	address   string
+	ctx       context.Context
+	cancel    context.CancelFunc
+	calls     sync.WaitGroup
+	diskFault atomic.Pointer[diskFault]
 
-	ready, dead bool // guarded by world.mu
+	contextFrames frames[*pb.AssemblePromptContextRequest, *pb.AssemblePromptContextResponse]
+	appendFrames  frames[*pb.AppendEventsRequest, *pb.AppendEventsResponse]
+
+	// world.mu guards these.
+	ready, dead bool
+	lostRuns    map[runID]lossRecord
 }
 
-// trap springs at a later change to the disk.
-type trap struct {
-	left atomic.Int64
-	// fails makes that operation return an error; otherwise the machine crashes just before it.
-	fails           bool
-	unsyncedPercent int
-}
-
-func newTrap(operations int, fails bool, unsyncedPercent int) *trap {
-	t := &trap{fails: fails, unsyncedPercent: unsyncedPercent}
-	t.left.Store(int64(operations))
-	return t
-}
-
-func (w *world) beforeDiskOperation(p *process, op errorfs.Op) error {
-	if op.Kind.ReadOrWrite() == errorfs.OpIsRead {
-		return nil
-	}
-	runtime.Gosched() // a chance for others to see what is not on disk yet
-	t := p.trap.Load()
-	// Pebble answers a failed write to its manifest by ending the process, which is the crash.
-	if t == nil || t.fails && !strings.HasSuffix(op.Path, ".log") && !strings.HasSuffix(op.Path, ".sst") || t.left.Add(-1) != 0 {
-		return nil
-	}
-	if t.fails {
-		w.logf("   %v: a write to %s fails", p.machine, op.Path)
-		return errorfs.ErrInjected
-	}
-	w.end(p, t.unsyncedPercent)
-	return nil
-}
-
-type sizedFS struct {
-	vfs.FS
-	disk *disk
-}
-
-func (fs sizedFS) GetDiskUsage(string) (vfs.DiskUsage, error) {
-	if fs.disk.full.Load() {
-		return vfs.DiskUsage{}, nil
-	}
-	return vfs.DiskUsage{AvailBytes: 1 << 40}, nil
-}
-
-// start starts m, unless it runs. It reports whether m got through its start, which t may end.
-func (w *world) start(m *machine, t *trap) bool {
-	p := &process{machine: m, disk: m.disk, address: m.address()}
-	config := node.EngineConfig{
-		Dir: dataDir, Name: m.name, MinFree: 1 << 20, Logger: w.logger(m),
-		Now: func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) },
-	}
+// start starts m, unless it runs. It reports whether m got through its start, which f may cut short.
+func (w *world) start(m *machine, f *diskFault) bool {
+	p := &process{machine: m, disk: m.disk, address: m.address(), lostRuns: map[runID]lossRecord{}}
 	w.mu.Lock()
 	if m.running() {
 		w.mu.Unlock()
 		return true
 	}
 	m.process = p
-	config.FS = errorfs.Wrap(sizedFS{m.disk.fs, m.disk}, errorfs.InjectorFunc(func(op errorfs.Op) error { return w.beforeDiskOperation(p, op) }))
-	for _, other := range w.machines {
-		if w.plan.moves && other != m {
-			config.Seeds = append(config.Seeds, other.address())
-		}
-	}
+	config := w.configOf(p)
 	w.mu.Unlock()
 	p.ctx, p.cancel = context.WithCancel(context.Background())
-	p.trap.Store(t)
+	p.diskFault.Store(f)
 
 	engine, err := node.OpenEngine(config, func(key ed25519.PrivateKey) (replicate.Transport, error) {
 		return &transport{w: w, from: p, key: key.Public().(ed25519.PublicKey), conns: map[string]*conn{}}, nil
@@ -178,20 +120,40 @@ func (w *world) start(m *machine, t *trap) bool {
 		return false
 	}
 	p.Engine, p.ready = engine, true
-	if lost, ok := p.disk.shown.beyond(holdingsOf(engine.Store, w.history.parents)); ok {
+	p.disk.key = engine.Roster.View().Self.Key
+	if lost, ok := p.disk.held.missingFrom(holdingsOf(engine.Store, w.history.parents)); ok {
 		w.fail(checkDurable, "%v held %v before it stopped, and has started without it", m, lost)
 	}
 	w.observe(p)
 	return true
 }
 
-// supervise ends a process whose disk has failed, as the daemon does, and closes a dead one.
+// configOf returns the configuration of p's engine. w.mu is held.
+func (w *world) configOf(p *process) node.EngineConfig {
+	m := p.machine
+	config := node.EngineConfig{
+		Dir: dataDir, Name: m.name, MinFree: 1 << 20, FS: w.filesOf(p), Logger: w.logger(m),
+		Now: func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) },
+	}
+	for _, other := range w.machines {
+		if w.plan.moves && other != m {
+			config.Seeds = append(config.Seeds, other.address())
+		}
+	}
+	return config
+}
+
+// supervise ends a process whose disk has failed, as the daemon does, and closes the engine of a dead one.
 func (w *world) supervise(p *process, engine *node.Engine) {
 	select {
 	case <-engine.Store.Failed():
 		time.Sleep(beat / 2)
-		w.locked(func() { w.seen["a write failed"]++ })
-		w.end(p, p.trap.Load().survivors())
+		w.count("a write failed")
+		unsyncedPercent := 100
+		if f := p.diskFault.Load(); f != nil {
+			unsyncedPercent = f.unsyncedPercent
+		}
+		w.end(p, unsyncedPercent)
 	case <-p.ctx.Done():
 	}
 	p.calls.Wait()
@@ -200,13 +162,7 @@ func (w *world) supervise(p *process, engine *node.Engine) {
 	}
 }
 
-func (t *trap) survivors() int {
-	if t == nil {
-		return 100
-	}
-	return t.unsyncedPercent
-}
-
+// kill ends m's process. unsyncedPercent is how much of what it had not synced stays on its disk.
 func (w *world) kill(m *machine, unsyncedPercent int) {
 	if m.process != nil {
 		w.end(m.process, unsyncedPercent)
@@ -226,10 +182,10 @@ func (w *world) end(p *process, unsyncedPercent int) {
 	w.logf("   %v is down, with %d%% of its unsynced writes", p.machine, unsyncedPercent)
 }
 
-// observe records what a process shows to its callers and peers. w.mu is held.
+// observe records the events that a process would serve now. Its disk must keep them from then on. w.mu is held.
 func (w *world) observe(p *process) {
 	if p != nil && p.ready && !p.dead {
-		p.disk.shown.add(holdingsOf(p.Store, w.history.parents))
+		p.disk.held.add(holdingsOf(p.Store, w.history.parents))
 	}
 }
 
@@ -237,90 +193,4 @@ func (w *world) observeAll() {
 	for _, m := range w.machines {
 		w.observe(m.process)
 	}
-}
-
-// noteLostRuns records the runs that no member holds. Of two machines with one
-// identity, the others can ask only one, so neither counts. w.mu is held.
-func (w *world) noteLostRuns() {
-	w.observeAll()
-	for run := range w.history.parents {
-		held := false
-		for _, m := range w.machines {
-			held = held || m.joined && !m.retired && m.twin == nil && m.disk.shown[run] > 0
-		}
-		if !held {
-			w.history.lostRuns[run] = true
-		}
-	}
-}
-
-// strangersTo returns the members that m's roster lacks. w.mu is held.
-func (w *world) strangersTo(m *machine) (strangers []*machine) {
-	for _, other := range w.machines {
-		if m.process.ready && other.joined && !other.retired {
-			if listed, ok := m.process.Roster.View().Named(other.name); !ok || !listed.Active() {
-				strangers = append(strangers, other)
-			}
-		}
-	}
-	return strangers
-}
-
-// outcome is how a call on a machine went.
-type outcome struct {
-	err error
-	// start and end are ticks of the history.
-	start, end int
-	phase      phase
-	// crashed says that the process was dead before it could answer.
-	crashed bool
-	// The troubles of the node that excuse an error.
-	diskFailed, diskFull, retired bool
-	// abandoned says that the caller gave up early.
-	abandoned bool
-}
-
-var errDown = errors.New("connection refused")
-
-// call runs f on m's process, as its API server would.
-func (w *world) call(m *machine, timeout time.Duration, f func(context.Context, *process) error) (out outcome) {
-	w.mu.Lock()
-	p := m.process
-	out = outcome{start: w.history.tick(), phase: w.phase, diskFull: m.disk.full.Load()}
-	if !m.running() {
-		w.mu.Unlock()
-		out.err, out.crashed, out.end = errDown, true, out.start
-		return out
-	}
-	p.calls.Add(1)
-	defer p.calls.Done()
-	w.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(p.ctx, timeout)
-	defer cancel()
-	out.err = f(ctx, p)
-	out.abandoned = timeout < patience && ctx.Err() != nil
-	out.diskFailed, out.diskFull, out.retired = p.Store.Err() != nil, out.diskFull || p.disk.full.Load(), !p.Roster.View().Self.Active()
-	w.locked(func() { out.end, out.crashed = w.history.tick(), p.dead })
-	return out
-}
-
-// join has m adopted, with a new invite from via.
-func (w *world) join(m, via *machine) error {
-	var token roster.Token
-	out := w.call(via, patience, func(_ context.Context, p *process) (err error) {
-		token, _, err = p.Roster.Invite(time.Hour, 1)
-		return err
-	})
-	if out.err == nil && !out.crashed {
-		out = w.call(m, 4*time.Second, func(ctx context.Context, p *process) error { return p.Peers.Join(ctx, token) })
-	}
-	if out.crashed {
-		out.err = errDown
-	}
-	w.logf("   %v joins through %v: %v", m, via, out.err)
-	if out.err == nil {
-		w.locked(func() { m.joined = true })
-	}
-	return out.err
 }

@@ -30,6 +30,7 @@ type condition struct {
 	delay time.Duration
 }
 
+// cut is the way in which a link is down, if it is.
 type cut string
 
 const (
@@ -46,12 +47,13 @@ func (w *world) setLink(from, to int, c condition) {
 	w.network.changed.Fire()
 }
 
-// split cuts the hosts whose bits are set in side from the others, and mends every other link.
+// split cuts the hosts whose bits are set in side from the others, and makes every other link work.
 func (w *world) split(side int, how cut) {
 	w.locked(func() {
 		for from := range maxMachines {
 			for to := range maxMachines {
-				if w.network.links[from][to] = (condition{}); side>>from&1 != side>>to&1 {
+				w.network.links[from][to] = condition{}
+				if side>>from&1 != side>>to&1 {
 					w.network.links[from][to].cut = how
 				}
 			}
@@ -60,17 +62,19 @@ func (w *world) split(side int, how cut) {
 	w.network.changed.Fire()
 }
 
-// travel takes one message across.
+// travel takes one message from one host to another, or fails as its connection would.
 func (w *world) travel(c *conn, from, to int) error {
 	for {
 		changed := w.network.changed.Next()
 		w.mu.Lock()
 		link := w.network.links[from][to]
 		lost := chance(w.rng, link.lossPercent)
-		takes := time.Duration(1+w.rng.IntN(4))*250*time.Microsecond + time.Duration(w.rng.Int64N(int64(link.delay)+1))
+		takes := time.Duration(1+w.rng.IntN(4)) * 250 * time.Microsecond
+		takes += time.Duration(w.rng.Int64N(int64(link.delay) + 1))
 		w.mu.Unlock()
 		if link.cut != silent {
-			if time.Sleep(takes); lost || link.cut == refused {
+			time.Sleep(takes)
+			if lost || link.cut == refused {
 				return errReset
 			}
 			return nil
@@ -98,7 +102,7 @@ type conn struct {
 	drop context.CancelFunc
 }
 
-// dial returns a connection that Reset does not drop, as peer.Client uses for Identify and Adopt.
+// dial returns a new connection. As in peer.Client, Identify and Adopt each use their own, which Reset does not drop.
 func (t *transport) dial() *conn {
 	ctx, drop := context.WithCancel(t.from.ctx)
 	return &conn{ctx, drop}
@@ -122,69 +126,99 @@ func (t *transport) Reset(to roster.Member) {
 	}
 }
 
-func (t *transport) Call(ctx context.Context, to roster.Member, req *wire.ExchangeRequest) (*wire.ExchangeResponse, error) {
+func (t *transport) Call(
+	ctx context.Context, to roster.Member, req *wire.ExchangeRequest,
+) (*wire.ExchangeResponse, error) {
 	req = proto.CloneOf(req)
-	return roundTrip(ctx, t, t.conn(to.PeerAddress+string(to.Key)), to.PeerAddress, to.Key, func(ctx context.Context, far *process) (*wire.ExchangeResponse, error) {
-		return proto.CloneOf(far.Peers.Serve(ctx, t.key, req)), nil
-	})
+	var resp *wire.ExchangeResponse
+	serve := func(ctx context.Context, far *process) error {
+		// This may be the question from which the caller concludes that a run is lost.
+		if fetch := req.GetFetch(); fetch.GetLog().GetSled() != "" {
+			t.w.locked(func() { t.w.noteIfLost(t.from, runID{fetch.GetLog().GetSled(), fetch.GetRun()}) })
+		}
+		resp = proto.CloneOf(far.Peers.Serve(ctx, t.key, req))
+		return nil
+	}
+	if err := t.roundTrip(ctx, t.conn(to.PeerAddress+string(to.Key)), to.PeerAddress, to.Key, serve); err != nil {
+		return nil, err
+	}
+	return resp, nil
 }
 
 func (t *transport) Identify(ctx context.Context, address string) (ed25519.PublicKey, error) {
-	return roundTrip(ctx, t, t.dial(), address, nil, func(_ context.Context, far *process) (ed25519.PublicKey, error) {
-		return far.Roster.View().Self.Key, nil
-	})
+	var key ed25519.PublicKey
+	serve := func(_ context.Context, far *process) error {
+		key = far.Roster.View().Self.Key
+		return nil
+	}
+	if err := t.roundTrip(ctx, t.dial(), address, nil, serve); err != nil {
+		return nil, err
+	}
+	return key, nil
 }
 
-func (t *transport) Adopt(ctx context.Context, invite roster.Token, req *wire.AdoptRequest) (*wire.AdoptResponse, error) {
-	return roundTrip(ctx, t, t.dial(), invite.Address, invite.Key, func(ctx context.Context, far *process) (*wire.AdoptResponse, error) {
-		return far.Peers.Adopt(ctx, t.key, req)
-	})
+func (t *transport) Adopt(ctx context.Context, to roster.Token, req *wire.AdoptRequest) (*wire.AdoptResponse, error) {
+	var resp *wire.AdoptResponse
+	serve := func(ctx context.Context, far *process) (err error) {
+		resp, err = far.Peers.Adopt(ctx, t.key, req)
+		return err
+	}
+	if err := t.roundTrip(ctx, t.dial(), to.Address, to.Key, serve); err != nil {
+		return nil, err
+	}
+	return resp, nil
 }
 
-// roundTrip runs serve on the process at an address, if it has key. A request
-// that has left is served even if its caller has given up, or died.
-func roundTrip[T any](ctx context.Context, t *transport, c *conn, address string, key ed25519.PublicKey, serve func(context.Context, *process) (T, error)) (T, error) {
-	var answer, none T
-	w := t.w
-	hostText, _, _ := strings.Cut(address, ":")
-	host, err := strconv.Atoi(hostText)
-	w.locked(func() {
+// hostOf returns the index of the machine that an address belongs to.
+func hostOf(address string) (int, error) {
+	host, _, _ := strings.Cut(address, ":")
+	return strconv.Atoi(host)
+}
+
+// roundTrip runs serve on the process at an address, if that has key or key is nil. A request that has left is served
+// even if its caller has given up, or died. So after an error, serve may still be running.
+func (t *transport) roundTrip(
+	ctx context.Context, c *conn, address string, key ed25519.PublicKey, serve func(context.Context, *process) error,
+) error {
+	host, err := hostOf(address)
+	t.w.locked(func() {
 		if t.from.dead {
 			err = errReset
 		}
 	})
-	if err = errors.Join(err, ctx.Err()); err != nil {
-		return none, err
+	if err := errors.Join(err, ctx.Err()); err != nil {
+		return err
 	}
 	done := make(chan error, 1)
-	exchange := func() error {
-		if err := w.travel(c, t.from.machine.host, host); err != nil {
-			return err
-		}
-		var m *machine
-		w.locked(func() { m = w.machines[host] })
-		out := w.call(m, time.Hour, func(ctx context.Context, far *process) (err error) {
+	t.w.wg.Go(func() {
+		done <- t.exchange(c, host, func(ctx context.Context, far *process) error {
 			if far.address != address || key != nil && !key.Equal(far.Roster.View().Self.Key) {
 				return errDown
 			}
-			answer, err = serve(ctx, far)
-			return err
+			return serve(ctx, far)
 		})
-		if err := w.travel(c, host, t.from.machine.host); err != nil || out.crashed {
-			return errReset
-		}
-		return out.err
-	}
-	w.wg.Go(func() { done <- exchange() })
+	})
 	select {
 	case err := <-done:
-		if err != nil {
-			return none, err
-		}
-		return answer, nil
+		return err
 	case <-ctx.Done():
-		return none, ctx.Err()
+		return ctx.Err()
 	case <-c.ctx.Done():
-		return none, errReset
+		return errReset
 	}
+}
+
+// exchange takes a request to a host, runs serve there, and brings the answer back.
+func (t *transport) exchange(c *conn, host int, serve func(context.Context, *process) error) error {
+	w := t.w
+	if err := w.travel(c, t.from.machine.host, host); err != nil {
+		return err
+	}
+	var m *machine
+	w.locked(func() { m = w.machines[host] })
+	out := w.call(m, time.Hour, serve)
+	if err := w.travel(c, host, t.from.machine.host); err != nil || out.crashed {
+		return errReset
+	}
+	return out.err
 }

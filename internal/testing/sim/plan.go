@@ -8,24 +8,29 @@ import (
 	"time"
 )
 
-// plan is all that a seed decides before the run.
+// plan is all that a seed decides in advance.
 type plan struct {
 	seed     uint64
 	members  int
 	sessions []session
-	steps    [3][]step // by phase
-	// moves says that members change address, and so are given seeds.
+	// agents is how many callers write to the conversation: none, one or two.
+	agents int
+	steps  [3][]step // by phase
+	// moves says that members change address, and so are given seed addresses.
 	moves bool
-	// bulky says that some events are large, so that Pebble changes logs and flushes.
-	bulky bool
+	// largeEvents makes Pebble fill its write-ahead logs and flush.
+	largeEvents bool
 }
 
-// step is one fault. Its numbers choose among the machines that it can apply to, and set its strength.
+// step is one fault.
 type step struct {
-	beats   int
-	jitter  time.Duration
-	fault   *fault
-	a, b, n int
+	// beats and jitter are the pause before it.
+	beats  int
+	jitter time.Duration
+	fault  *fault
+	// These are random numbers below 60. The first chooses among the machines that the fault can
+	// apply to, the second a second machine or a variant of the fault, and the third its strength.
+	target, variant, strength int
 }
 
 // style is how a session's callers read.
@@ -33,55 +38,69 @@ type style string
 
 const (
 	byMarks  style = "marks"  // several callers at once, without cursors
-	byCursor style = "cursor" // one caller that carries its cursor
+	byCursor style = "cursor" // one caller that passes "start", and then each reply's cursor
+	byClient style = "client" // one caller that begins without a cursor and then carries one, as the Go client does
 	byPeek   style = "peek"   // one caller that peeks, then commits
-	byList   style = "list"   // one caller that pages through the aggregate view
+	byList   style = "list"   // one caller that pages through ListEvents
 )
 
 type session struct {
-	name                       string
-	style                      style
-	filtered, digests, deleted bool
+	name  string
+	style style
+	// filtered sessions ask only for the events with keptLabel.
+	filtered bool
+	// digests says that some calls ask for a digest, and deleted that a caller keeps deleting the session.
+	digests, deleted bool
 }
 
-// newPlan leaves some kinds of fault out of each run: those that remain then meet more often.
 func newPlan(seed uint64) plan {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	p := plan{seed: seed, members: 2 + rng.IntN(3), bulky: chance(rng, 5)}
-	for i, s := range []style{byMarks, byCursor, []style{byMarks, byCursor, byPeek, byList}[rng.IntN(4)]} {
+	p := plan{seed: seed, members: 2 + rng.IntN(3), largeEvents: chance(rng, 5)}
+	for i, s := range []style{byMarks, byCursor, oneOf(rng, byClient, byCursor, byPeek, byList)} {
 		p.sessions = append(p.sessions, session{
 			name: fmt.Sprintf("%s%d", s, i), style: s, filtered: chance(rng, 30),
-			digests: s != byList && s != byPeek && chance(rng, 25), deleted: s == byMarks && chance(rng, 25),
+			digests: (s == byMarks || s == byCursor) && chance(rng, 25), deleted: s == byMarks && chance(rng, 25),
 		})
 	}
-	forgetful := chance(rng, 50)
+	p.chooseFaults(rng)
+	if !p.largeEvents { // counting the tokens of large events is slow
+		p.agents = oneOf(rng, 0, 0, 1, 2)
+	}
+	return p
+}
+
+// chooseFaults leaves some kinds of fault out of each plan, so that the others coincide more often.
+func (p *plan) chooseFaults(rng *rand.Rand) {
+	losesData := chance(rng, 50)
 	var calm, stormy []*fault
 	for _, f := range faults {
 		if f.class == harmless {
 			calm = append(calm, slices.Repeat([]*fault{f}, f.weight)...)
 		}
-		if f.class == relief || (f.class != amnesia || forgetful) && chance(rng, 60) {
+		if f.class == recovery || (f.class != dataLoss || losesData) && chance(rng, 60) {
 			stormy = append(stormy, slices.Repeat([]*fault{f}, f.weight)...)
 			p.moves = p.moves || f.name == "move"
 		}
 	}
 	draw := func(from []*fault, n int) (steps []step) {
 		for range n {
-			steps = append(steps, step{rng.IntN(2), jitter(rng), from[rng.IntN(len(from))], rng.IntN(60), rng.IntN(60), rng.IntN(60)})
+			steps = append(steps, step{
+				beats: rng.IntN(2), jitter: jitter(rng), fault: oneOf(rng, from...),
+				target: rng.IntN(60), variant: rng.IntN(60), strength: rng.IntN(60),
+			})
 		}
 		return steps
 	}
 	p.steps = [3][]step{draw(calm, 2), draw(stormy, 8+rng.IntN(12)), draw(calm, 2)}
-	return p
 }
 
-func (p plan) String() string {
+func (p *plan) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d members, sessions %+v\n", p.members, p.sessions)
+	fmt.Fprintf(&b, "%d members, %d agents, sessions %+v\n", p.members, p.agents, p.sessions)
 	for ph, steps := range p.steps {
 		fmt.Fprintf(&b, "%v:", phase(ph))
 		for _, s := range steps {
-			fmt.Fprintf(&b, " %s(%d,%d,%d)", s.fault.name, s.a, s.b, s.n)
+			fmt.Fprintf(&b, " %s(%d,%d,%d)", s.fault.name, s.target, s.variant, s.strength)
 		}
 		b.WriteByte('\n')
 	}

@@ -13,18 +13,17 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-type ask = pb.AssemblePromptContextRequest
-
 // scenario runs a script on a converged cluster, whose members are a, b and so on.
 func scenario(t *testing.T, members int, script func(t *testing.T, w *world, m []*machine)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(plan{members: members}, true)
+		w := newWorld(plan{members: members, sessions: []session{{name: "other"}}}, true)
 		defer func() {
-			if w.close(); len(w.violations) > 0 || t.Failed() {
+			w.close()
+			if len(w.violations) > 0 || t.Failed() {
 				t.Errorf("%v\n%s", w.violations, w.trace.String())
 			}
 		}()
-		if w.found() {
+		if w.startCluster() {
 			time.Sleep(2 * time.Second) // until the links are idle
 			script(t, w, w.machines)
 		}
@@ -45,7 +44,7 @@ func logOne(t *testing.T, m *machine) {
 	time.Sleep(beat)
 }
 
-func tell(t *testing.T, m *machine, req *ask) *pb.AssemblePromptContextResponse {
+func tell(t *testing.T, m *machine, req *contextRequest) *contextResponse {
 	t.Helper()
 	resp, err := m.process.Sessions.Context(t.Context(), req)
 	check(t, err)
@@ -70,7 +69,7 @@ func TestAHandOverLastsThoughItsCallFails(t *testing.T) {
 			"abandoned": func(p *process, id string) error {
 				ctx, cancel := context.WithTimeout(t.Context(), time.Microsecond)
 				defer cancel()
-				_, err := p.Sessions.Context(ctx, &ask{Session: id})
+				_, err := p.Sessions.Context(ctx, &contextRequest{Session: id})
 				return err
 			},
 			"refused": func(p *process, id string) error { return p.Sessions.Delete(t.Context(), id) },
@@ -91,7 +90,7 @@ func unknownRun(t *testing.T, w *world, writer *machine, cutOff int) string {
 	w.split(1<<cutOff, refused)
 	w.restartNow(writer)
 	logOne(t, writer)
-	return tell(t, writer, &ask{Session: "s", Cursor: "start"}).GetCursor()
+	return tell(t, writer, &contextRequest{Session: "s", Cursor: "start"}).GetCursor()
 }
 
 func TestARetiredSledNeverTakesARunForLost(t *testing.T) {
@@ -103,10 +102,27 @@ func TestARetiredSledNeverTakesARunForLost(t *testing.T) {
 		if m[1].process.Roster.View().Self.Active() {
 			t.Fatal("b has not learnt that it is retired")
 		}
-		if resp := tell(t, m[1], &ask{Session: "s", Cursor: cursor}); resp.GetText() != "" {
+		if resp := tell(t, m[1], &contextRequest{Session: "s", Cursor: cursor}); resp.GetText() != "" {
 			t.Errorf("b repeats %q", resp.GetText())
 		}
 	})
+}
+
+// readFrom makes a call with a cursor as the simulated readers do, so that the checker can judge it.
+func readFrom(w *world, m *machine, cursor string, strict bool) *read {
+	r := w.newRead(&reader{session: session{name: "s", style: byCursor}, cursor: cursor}, "")
+	r.req.Strict = strict
+	w.tryRead(m, longTimeout, &r)
+	return &r
+}
+
+// flagIsAllowed reports whether the checker would let r's reply say may_repeat.
+func flagIsAllowed(w *world, r *read) bool {
+	flagged := *r
+	flagged.resp = &contextResponse{Events: r.resp.GetEvents(), MayRepeat: true}
+	c := &checker{history: &w.history}
+	c.checkFlag(&flagged)
+	return len(c.violations) == 0
 }
 
 func TestANodeRestoredFromBeforeAnAdoptionFlagsRepeatsUntilItMeetsThatMember(t *testing.T) {
@@ -115,21 +131,37 @@ func TestANodeRestoredFromBeforeAnAdoptionFlagsRepeatsUntilItMeetsThatMember(t *
 		logOne(t, a)
 		w.backUp(step{}) // and logs a second event, in a new run
 		check(t, w.join(w.newSled("b"), a))
-		cursor := tell(t, a, &ask{Session: "s", Cursor: "start"}).GetCursor()
-		w.mustConverge(healLimit)
-		w.restore(step{b: 1, n: 1}) // cut off from b, and logs two more
+		cursor := readFrom(w, a, "start", false).resp.GetCursor()
+		w.mustConverge()
+		w.restore(step{variant: 1, strength: 1}) // cut off from b, and logs two more
 
-		if _, err := a.process.Sessions.Context(t.Context(), &ask{Session: "s", Cursor: cursor, Strict: true}); status.Code(err) != codes.Unavailable {
-			t.Errorf("a strict call got %v", err)
+		// b holds the second run, but b is not on a's roster.
+		if r := readFrom(w, a, cursor, true); status.Code(r.err) != codes.Unavailable || !r.mayBeRefused() {
+			t.Errorf("want a refusal that the checker allows; got %v", r)
 		}
-		if resp := tell(t, a, &ask{Session: "s", Cursor: cursor}); len(resp.GetEvents()) != 3 || !resp.GetMayRepeat() {
-			t.Errorf("want the first event again and two new ones, flagged; got %v", resp)
+		if r := readFrom(w, a, cursor, false); len(r.ids()) != 3 || !r.resp.GetMayRepeat() || !flagIsAllowed(w, r) {
+			t.Errorf("want the first event again and two new ones, with a flag that the checker allows; got %v", r)
 		}
 		w.split(0, open)
 		check(t, w.join(a, w.machines[1]))
-		w.mustConverge(healLimit)
-		if resp := tell(t, a, &ask{Session: "s", Cursor: cursor}); len(resp.GetEvents()) != 2 || resp.GetMayRepeat() {
-			t.Errorf("want the two new events, unflagged; got %v", resp)
+		w.mustConverge()
+		if r := readFrom(w, a, cursor, false); len(r.ids()) != 2 || r.resp.GetMayRepeat() || flagIsAllowed(w, r) {
+			t.Errorf("want the two new events, with no flag given or allowed; got %v", r)
+		}
+	})
+}
+
+func TestARunIsNotLostWhileAMemberThatIsDownHoldsIt(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, w *world, m []*machine) {
+		cursor := unknownRun(t, w, m[0], 1)
+		w.kill(m[0], 0)
+		if r := readFrom(w, m[1], cursor, false); len(r.ids()) > 0 || len(r.lostTips()) > 0 {
+			t.Errorf("want the events held back, and no run lost; got %v, and %v lost", r, r.lostTips())
+		}
+		check(t, m[1].process.Peers.Retire(t.Context(), "a"))
+		time.Sleep(time.Second)
+		if r := readFrom(w, m[1], cursor, false); !r.resp.GetMayRepeat() || !flagIsAllowed(w, r) {
+			t.Errorf("want a flag that the checker allows, now that a is retired; got %v", r)
 		}
 	})
 }
@@ -160,7 +192,7 @@ func TestAJoinTriedThroughTwoInvitersMakesOneMember(t *testing.T) {
 		w.setLink(0, 2, condition{cut: refused})
 		check(t, w.join(c, m[1]))
 		w.split(0, open)
-		if !w.mustConverge(healLimit) {
+		if !w.mustConverge() {
 			return
 		}
 		if _, err := m[0].process.Events.Append(t.Context(), &pb.AppendEventsRequest{Events: []*pb.Event{{Story: "x"}}, Copies: 4}); err == nil {
@@ -168,7 +200,7 @@ func TestAJoinTriedThroughTwoInvitersMakesOneMember(t *testing.T) {
 		}
 		check(t, m[0].process.Peers.Retire(t.Context(), "c"))
 		c.retired = true
-		w.mustConverge(healLimit)
+		w.mustConverge()
 	})
 }
 
@@ -183,7 +215,7 @@ func TestASledThatSleptThroughAChangeOfEveryMemberJoinsAgainWithItsEvents(t *tes
 		m[0].retired = true
 		w.split(0, open)
 		check(t, w.join(m[1], c))
-		if w.mustConverge(healLimit) && len(tell(t, c, &ask{Session: "s"}).GetEvents()) != 1 {
+		if w.mustConverge() && len(tell(t, c, &contextRequest{Session: "s"}).GetEvents()) != 1 {
 			t.Error("c lacks b's event")
 		}
 	})
@@ -202,8 +234,8 @@ func TestAPowerCutAtAnyStepOfAStartLosesNothing(t *testing.T) {
 			for at := 1; len(w.violations) == 0; at += 1 + at/everyStep {
 				logOne(t, m[0])
 				w.kill(m[0], 0)
-				if w.start(m[0], newTrap(at, false, 50)) {
-					m[0].process.trap.Store(nil)
+				if w.start(m[0], crashAfter(at, 50)) {
+					m[0].process.diskFault.Store(nil)
 					w.restartNow(m[0])
 					break
 				}

@@ -1,10 +1,12 @@
 // Package sim runs real engines over a simulated disk, network and clock, and
-// holds what their callers saw against the promises in docs/guarantees.md.
+// checks what their callers saw against the promises in docs/guarantees.md.
 //
-// A run has three phases: calm, a storm of faults, and calm again once the
+// A simulation has three phases: calm, a storm of faults, and calm again once the
 // cluster has healed. The seed fixes the schedule of faults and each caller's
-// choices. It does not fix how goroutines interleave, nor keys and run ids, so a
-// failure also carries its history, and its seed may need several tries.
+// choices. It does not fix how goroutines interleave, nor keys and run ids. So a
+// failure comes with a trace of all that happened, and may take several tries to repeat.
+//
+// The word "run" always means what one start of a sled logged, as in the rest of sledmesh.
 package sim
 
 import (
@@ -16,10 +18,10 @@ import (
 	"time"
 )
 
-// Result is how a run went.
+// Result is how a simulation went.
 type Result struct {
 	Violations []Violation
-	// Schedule is the seed's plan, and Trace all that happened.
+	// Schedule is the seed's plan, and Trace is all that happened.
 	Schedule, Trace string
 	// Seen counts the faults that took effect, and the rarer answers.
 	Seen map[string]int
@@ -30,57 +32,43 @@ type Result struct {
 // Violation is a broken promise.
 type Violation struct{ Check, Detail string }
 
-// Run plays one seed. Call it in a synctest bubble. With verbose, the trace has the nodes' logs too.
+// Run simulates one seed. Call it in a synctest bubble. With verbose, the trace has the nodes' logs too.
 func Run(seed uint64, verbose bool) Result {
 	w := newWorld(newPlan(seed), verbose)
-	finished := w.found() && w.play(before) && w.play(storm) && w.heal() && w.play(after) && w.finish()
-	if w.close(); finished {
+	finished := w.playAllPhases()
+	w.close()
+	if finished {
 		w.violations = append(w.violations, w.history.check()...)
 	}
-	return Result{Violations: w.violations, Schedule: w.plan.String(), Trace: w.trace.String(), Seen: w.seen, Healing: w.healing}
-}
-
-func newWorld(p plan, verbose bool) *world {
-	w := &world{
-		plan: p, verbose: verbose, began: time.Now(), rng: rand.New(rand.NewPCG(p.seed, 1)), seen: map[string]int{},
-		history: history{parents: map[runID]id{}, submitted: map[string]*submission{}, lostRuns: map[runID]bool{}},
+	return Result{
+		Violations: w.violations, Schedule: w.plan.String(), Trace: w.trace.String(), Seen: w.seen, Healing: w.healing,
 	}
-	for _, s := range p.sessions {
-		w.readers = append(w.readers, &reader{session: s})
-	}
-	return w
-}
-
-func (w *world) close() {
-	for _, m := range w.machines {
-		w.kill(m, 100)
-	}
-	w.wg.Wait()
 }
 
 type phase int
 
 const (
-	before phase = iota
+	calmBefore phase = iota
 	storm
-	after
+	calmAfter
 )
 
 func (p phase) String() string { return [...]string{"calm", "storm", "calm again"}[p] }
 
-// world is one run. One goroutine applies the schedule, while callers and nodes run beside it.
+// world is one simulation. One goroutine applies the schedule, while callers and nodes run beside it.
 type world struct {
 	plan    plan
 	verbose bool
 	began   time.Time
 	wg      sync.WaitGroup
 	readers []*reader
-	cluster uint64
+	agents  []*agent
 	healing time.Duration
-	// reshapes counts the adoptions, retirements and replaced disks of the storm, and the moves beside a copy.
-	reshapes int
+	// rosterChanges counts what the storm did that changes a roster or sets one back:
+	// adoptions, retirements, replaced disks, and new addresses while a copied disk runs.
+	rosterChanges int
 
-	// mu guards all below, and the machines. Nothing waits while holding it: simulated time would stop.
+	// mu guards all below, and the machines. Nothing may wait while holding it, or simulated time would stop.
 	mu         sync.Mutex
 	rng        *rand.Rand
 	phase      phase
@@ -95,11 +83,49 @@ type world struct {
 	trace   strings.Builder
 }
 
+func newWorld(p plan, verbose bool) *world {
+	w := &world{
+		plan: p, verbose: verbose, began: time.Now(), rng: rand.New(rand.NewPCG(p.seed, 1)),
+		seen: map[string]int{}, history: newHistory(),
+	}
+	for _, s := range p.sessions {
+		w.readers = append(w.readers, &reader{session: s})
+	}
+	for i := range p.agents {
+		w.agents = append(w.agents, &agent{name: fmt.Sprint("agent", i), alone: p.agents == 1})
+	}
+	return w
+}
+
+// playAllPhases reports whether the simulation reached its end, and so has a history to check.
+func (w *world) playAllPhases() bool {
+	if !w.startCluster() {
+		return false
+	}
+	w.play(calmBefore)
+	w.play(storm)
+	if !w.heal() {
+		return false
+	}
+	w.play(calmAfter)
+	return w.finish()
+}
+
+func (w *world) close() {
+	for _, m := range w.machines {
+		w.kill(m, 100)
+	}
+	w.wg.Wait()
+}
+
 func (w *world) locked(f func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	f()
 }
+
+// count adds one to Result.Seen.
+func (w *world) count(what string) { w.locked(func() { w.seen[what]++ }) }
 
 // Write adds a line to the trace.
 func (w *world) Write(line []byte) (int, error) {
@@ -117,14 +143,14 @@ func (w *world) logger(m *machine) *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, nil)).With("node", m.String())
 }
 
-// fail is called with w.mu held.
+// fail records a violation. w.mu is held.
 func (w *world) fail(check, format string, args ...any) {
 	v := Violation{check, fmt.Sprintf(format, args...)}
 	w.violations = append(w.violations, v)
 	w.logf("VIOLATION %s: %s", v.Check, v.Detail)
 }
 
-// must reports whether a step that no fault excuses has worked.
+// must records a violation if a step failed that has to work under any fault. It reports whether the step worked.
 func (w *world) must(what string, err error) bool {
 	if err != nil {
 		w.locked(func() { w.fail(checkAvailable, "%s: %v", what, err) })
@@ -132,26 +158,24 @@ func (w *world) must(what string, err error) bool {
 	return err == nil
 }
 
-// found starts the first members.
-func (w *world) found() bool {
+// startCluster starts the first members and joins them.
+func (w *world) startCluster() bool {
 	for i := range w.plan.members {
 		m := w.addMachine(sledName(i), w.newDisk())
 		if !w.start(m, nil) {
 			return false
 		}
-		if i == 0 {
-			w.cluster = m.process.Roster.View().Cluster
-		} else if !w.must("join", w.join(m, w.machines[0])) {
+		if i > 0 && !w.must("join", w.join(m, w.machines[0])) {
 			return false
 		}
 	}
-	return w.mustConverge(healLimit)
+	return w.mustConverge()
 }
 
 func sledName(i int) string { return string(rune('a' + i)) }
 
-// play applies a phase's steps while the callers call, and waits for their last calls.
-func (w *world) play(p phase) bool {
+// play applies a phase's faults while the callers call, and waits for their last calls.
+func (w *world) play(p phase) {
 	w.locked(func() { w.phase = p })
 	w.logf("== %v", p)
 	stop := make(chan struct{})
@@ -176,10 +200,28 @@ func (w *world) play(p phase) bool {
 	time.Sleep(2 * beat)
 	close(stop)
 	callers.Wait()
-	return true
 }
 
-// Calls and faults all come just after a beat, so that few of them make many races.
+// callers returns a function for each caller, which makes its next call and any retries.
+func (w *world) callers() []func(*rand.Rand) {
+	all := []func(*rand.Rand){w.writeAnywhere, w.writeAnywhere, w.changeSetting}
+	for _, r := range w.readers {
+		read := func(rng *rand.Rand) { w.read(rng, r) }
+		all = append(all, read)
+		if r.style == byMarks {
+			all = append(all, read, read)
+		}
+		if r.deleted {
+			all = append(all, func(rng *rand.Rand) { w.deleteSession(rng, r.name) })
+		}
+	}
+	for _, a := range w.agents {
+		all = append(all, func(rng *rand.Rand) { w.converse(rng, a) })
+	}
+	return all
+}
+
+// Calls and faults all come within a few milliseconds after a beat, so that even a few of them race often.
 const beat = 150 * time.Millisecond
 
 func untilBeat(skipped int, jitter time.Duration) time.Duration {
@@ -190,3 +232,5 @@ func untilBeat(skipped int, jitter time.Duration) time.Duration {
 func jitter(rng *rand.Rand) time.Duration { return time.Duration(rng.IntN(5)) * time.Millisecond }
 
 func chance(rng *rand.Rand, percent int) bool { return rng.IntN(100) < percent }
+
+func oneOf[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }

@@ -4,67 +4,113 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"runtime"
+	"runtime/debug"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
+const defaultSeeds = 300
+
 var (
 	seeds     = flag.Int("seeds", 0, "how many seeds to run (default 300; 20 with -short)")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	nodeLogs  = flag.Bool("logs", false, "put the nodes' logs in a failure's history")
+	nodeLogs  = flag.Bool("logs", false, "put the nodes' logs in a failure's trace")
 )
+
+// rareCases must each occur in defaultSeeds seeds. A simulation that no longer reached them would pass for ever.
+var rareCases = []string{
+	"a write failed", "may_repeat, by marks", "may_repeat, by cursor", "events held back or on their way",
+	"a frame of several appends", "a frame answered several reads", "a call was declined in a frame",
+	"a wait ran out", "a wait ended with news", "a client passed over a provisional cursor",
+	"may_diverge", "the conversation branched", "messages were sent again",
+}
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
 	n := *seeds
-	if n == 0 {
-		if n = 300; testing.Short() {
-			n = 20
-		}
+	if n == 0 && testing.Short() {
+		n = 20
+	} else if n == 0 {
+		n = defaultSeeds
 	}
-	seen, broken, failures := map[string]int{}, map[string]int{}, 0
-	var healing []time.Duration
-	for seed := *firstSeed; seed < *firstSeed+uint64(n); seed++ {
-		var result Result
-		synctest.Test(t, func(*testing.T) { result = Run(seed, *nodeLogs) })
-		for what, times := range result.Seen {
-			seen[what] += times
-		}
-		healing = append(healing, result.Healing)
-		if len(result.Violations) == 0 {
-			continue
-		}
-		report, checks := "", map[string]bool{}
-		for _, v := range result.Violations {
-			if !checks[v.Check] {
-				checks[v.Check] = true
-				broken[v.Check]++
-				report += fmt.Sprintf("\nseed %d breaks %s: %s", seed, v.Check, v.Detail)
-			}
-		}
-		report += fmt.Sprintf("\nagain: go test ./internal/testing/sim -run Promises -count 20 -failfast -seeds 1 -seed %d -logs\n%s", seed, result.Schedule)
-		if failures++; failures <= 3 {
-			report += result.Trace
-		}
-		t.Error(report)
+	// A seed makes much garbage and keeps little, so collecting less often saves time.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+
+	total := &tally{seen: map[string]int{}, broken: map[string]int{}}
+	var started atomic.Int64
+	var workers sync.WaitGroup
+	for worker := range min(runtime.GOMAXPROCS(0), n) {
+		workers.Go(func() {
+			t.Run(fmt.Sprint("worker", worker), func(t *testing.T) {
+				for i := started.Add(1); i <= int64(n); i = started.Add(1) {
+					seed := *firstSeed + uint64(i) - 1
+					total.add(t, seed, simulate(t, seed))
+				}
+			})
+		})
 	}
-	slices.Sort(healing)
-	t.Logf("%d of %d seeds failed %v; healing took %v at the median and %v at most", failures, n, broken, healing[n/2], healing[n-1])
-	for _, what := range slices.Sorted(maps.Keys(seen)) {
-		t.Logf("%7d %s", seen[what], what)
+	workers.Wait()
+
+	slices.Sort(total.healing)
+	t.Logf("%d of %d seeds failed %v; healing took %v at the median and %v at most",
+		total.failures, n, total.broken, total.healing[n/2], total.healing[n-1])
+	for _, what := range slices.Sorted(maps.Keys(total.seen)) {
+		t.Logf("%7d %s", total.seen[what], what)
 	}
-	if n < 300 {
-		return
-	}
-	// A simulation that has stopped reaching the hard cases would pass for ever.
-	rare := []string{"a write failed", "may_repeat, by marks", "may_repeat, by cursor", "events held back or on their way"}
+	wanted := slices.Clone(rareCases)
 	for _, f := range faults {
-		rare = append(rare, f.name)
+		wanted = append(wanted, f.name)
 	}
-	for _, what := range rare {
-		if seen[what] == 0 {
+	for _, what := range wanted {
+		if n >= defaultSeeds && total.seen[what] == 0 {
 			t.Errorf("no seed reached %q", what)
 		}
 	}
+}
+
+func simulate(t *testing.T, seed uint64) (result Result) {
+	synctest.Test(t, func(*testing.T) { result = Run(seed, *nodeLogs) })
+	return result
+}
+
+// tally sums the results of many seeds.
+type tally struct {
+	mu       sync.Mutex
+	seen     map[string]int
+	broken   map[string]int // how many seeds broke each check
+	failures int
+	healing  []time.Duration
+}
+
+// add counts a result, and fails t if it has violations. Only the first few failures print their traces.
+func (s *tally) add(t *testing.T, seed uint64, result Result) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for what, times := range result.Seen {
+		s.seen[what] += times
+	}
+	s.healing = append(s.healing, result.Healing)
+	if len(result.Violations) == 0 {
+		return
+	}
+	report := ""
+	reported := map[string]bool{}
+	for _, v := range result.Violations {
+		if !reported[v.Check] {
+			reported[v.Check] = true
+			s.broken[v.Check]++
+			report += fmt.Sprintf("\nseed %d breaks %s: %s", seed, v.Check, v.Detail)
+		}
+	}
+	const again = "go test ./internal/testing/sim -run Promises -count 20 -failfast -logs -seeds 1 -seed"
+	report += fmt.Sprintf("\nagain: %s %d\n%s", again, seed, result.Schedule)
+	s.failures++
+	if s.failures <= 3 {
+		report += result.Trace
+	}
+	t.Error(report)
 }
