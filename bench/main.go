@@ -56,6 +56,8 @@ var rows = []row{
 	{"catch-up", (*lab).catchUpRow},
 	{"scale", (*lab).scaleRow},
 	{"selective", (*lab).selectiveRow},
+	{"waiters", (*lab).waitersRow},
+	{"busy", (*lab).busyRow},
 	{"churn", (*lab).churnRow},
 	{"idle", (*lab).idleRow},
 }

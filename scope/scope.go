@@ -161,6 +161,15 @@ func (s Scope) String() string {
 // Sleds returns the sleds that s names, in order. For "all" it returns nil.
 func (s Scope) Sleds() []string { return slices.Clone(s.sleds) }
 
+// Projects returns the values of the project clause, as they are written in a scope. Without one it returns nil.
+func (s Scope) Projects() []string { return slices.Clone(s.projects) }
+
+// Stories returns the globs of the story clause, as they are written in a scope. Without one it returns nil.
+func (s Scope) Stories() []string { return slices.Clone(s.stories) }
+
+// Labels returns the values of the label clause, as they are written in a scope. Without one it returns nil.
+func (s Scope) Labels() []string { return slices.Clone(s.labels) }
+
 // HasSled reports whether s covers a sled.
 func (s Scope) HasSled(name string) bool {
 	return !s.sledsListed || slices.Contains(s.sleds, name)

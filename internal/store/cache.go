@@ -10,6 +10,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
@@ -22,6 +23,7 @@ type entities struct {
 	digests [Buckets]uint64
 	digest  uint64
 	onWrite atomic.Pointer[func(key entity.Key, docChanged bool)]
+	edited  wake.Keyed[entity.Key]
 }
 
 const (
@@ -34,6 +36,8 @@ type entry struct {
 	key  entity.Key
 	pins int           // how many use it; guarded by entities.mu
 	lock chan struct{} // full while the entity is locked
+	// next is full while a caller of Lock waits for lock. The others queue here, so that peers can pass them.
+	next chan struct{}
 
 	mu      sync.Mutex // never held during a commit, so that reads do not wait for one
 	durable *version
@@ -60,7 +64,7 @@ func (s *Store) pin(key entity.Key) *entry {
 	if e == nil {
 		e, _ = es.idle.Peek(key)
 		if e == nil {
-			e = &entry{key: key, lock: make(chan struct{}, 1)}
+			e = &entry{key: key, lock: make(chan struct{}, 1), next: make(chan struct{}, 1)}
 		}
 		es.idle.Remove(key)
 		es.pinned[key] = e

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -27,6 +28,23 @@ type Entity struct {
 // Lock waits for an entity's lock. An entity that was never written is empty.
 func (s *Store) Lock(ctx context.Context, key entity.Key) (*Entity, error) {
 	e := s.pin(key)
+	select {
+	case e.next <- struct{}{}:
+		defer func() { <-e.next }()
+		return s.waitForLock(ctx, e)
+	case <-ctx.Done():
+		s.unpin(e)
+		return nil, ctx.Err()
+	}
+}
+
+// LockForPeer is Lock, but goes ahead of all but one of the callers that wait. So however many
+// calls queue for a session here, they cannot hold up another member.
+func (s *Store) LockForPeer(ctx context.Context, key entity.Key) (*Entity, error) {
+	return s.waitForLock(ctx, s.pin(key))
+}
+
+func (s *Store) waitForLock(ctx context.Context, e *entry) (*Entity, error) {
 	select {
 	case e.lock <- struct{}{}:
 		return s.locked(e)
@@ -93,23 +111,40 @@ func (s *Store) Peek(key entity.Key) (entity.State, error) {
 }
 
 // Each visits, in order, the entities that exist, are of the same kind as after, and come
-// after it. It stops when visit returns false.
-func (s *Store) Each(after entity.Key, visit func(entity.Key, entity.State) bool) error {
+// after it. It stops when visit returns false, or ctx ends.
+func (s *Store) Each(ctx context.Context, after entity.Key, visit func(entity.Key, entity.State) bool) error {
 	kind := textKey(keyState, string(after[:1]))
 	start := append(textKey(keyState, string(after)), 0)
-	return scan(s.db, kind, start, func(raw, _ []byte) (bool, error) {
+	var record wire.SessionState
+	return scan(s.db, kind, start, func(raw, value []byte) (bool, error) {
+		if err := cmp.Or(ctx.Err(), decodeState(value, &record)); err != nil || !record.GetExists() {
+			return true, err
+		}
+		// The scan may see a write that is not on disk yet, and Peek does not.
 		key := entity.Key(raw[1:])
 		st, err := s.Peek(key)
 		return err == nil && (!st.Exists || visit(key, st)), err
 	})
 }
 
+// Edited is closed when an entity's document or generation next changes. Call release when done with it.
+func (s *Store) Edited(key entity.Key) (edited <-chan struct{}, release func()) {
+	return s.entities.edited.Next(key)
+}
+
+func decodeState(value []byte, into *wire.SessionState) error {
+	if err := proto.Unmarshal(value, into); err != nil {
+		return fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	return nil
+}
+
 // EachRecord visits the stored record of every entity, the deleted ones too. It loads no documents.
 func (s *Store) EachRecord(visit func(entity.Key, *wire.SessionState)) error {
 	return scan(s.db, []byte{keyState}, []byte{keyState}, func(key, value []byte) (bool, error) {
 		record := &wire.SessionState{}
-		if err := proto.Unmarshal(value, record); err != nil {
-			return false, fmt.Errorf("%w: %w", errDamaged, err)
+		if err := decodeState(value, record); err != nil {
+			return false, err
 		}
 		visit(entity.Key(key[1:]), record)
 		return true, nil

@@ -116,6 +116,6 @@ func (c *change) publish() {
 	x.store.entities.rehash(x.Key(), x.base.hash^c.next.hash)
 	x.base, x.fresh = c.next, chunk{}
 	if c.docChanged || c.newGeneration {
-		x.store.changed.Fire()
+		x.store.entities.edited.Fire(x.Key())
 	}
 }

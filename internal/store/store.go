@@ -206,6 +206,5 @@ func newRunID() uint64 {
 	return max(binary.BigEndian.Uint64(b[:]), 1)
 }
 
-// Changed is closed when any log next grows, or a session's settings or
-// generation change. Take it before reading the state that it guards.
+// Changed is closed when any log next grows. Take it before reading the state that it guards.
 func (s *Store) Changed() <-chan struct{} { return s.changed.Next() }

@@ -76,7 +76,7 @@ func stages(t testing.TB, s *Store, text string) (stages []string) {
 	stories, err := s.Stories()
 	check(t, err)
 	defer stories.Close()
-	for _, e := range drain(t, stories.Current(sc, "", "")) {
+	for _, e := range drain(t, stories.Current(sc, "", "", t.Context().Err)) {
 		stages = append(stages, fmt.Sprintf("%s/%s=%s", e.Project, e.Story, e.To))
 	}
 	return stages

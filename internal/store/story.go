@@ -171,8 +171,11 @@ func (s *Store) Stories() (*Stories, error) {
 func (v *Stories) Close() { _ = v.snapshot.Close() } // it fails only if closed twice
 
 // Current returns a function that yields the current event of each story in sc,
-// by project and story, and then nil. It starts after the story named.
-func (v *Stories) Current(sc scope.Scope, afterProject, afterStory string) func() (*crdt.Event, error) {
+// by project and story, and then nil. It starts after the story named. It calls step for each
+// story that it looks at, in sc or not, and fails if that does.
+func (v *Stories) Current(
+	sc scope.Scope, afterProject, afterStory string, step func() error,
+) func() (*crdt.Event, error) {
 	var page []crdt.Event
 	next := append(storyKey(nil, afterProject, afterStory), 0)
 	done := false
@@ -183,6 +186,9 @@ func (v *Stories) Current(sc scope.Scope, afterProject, afterStory string) func(
 				if len(page) == 256 {
 					next, done = bytes.Clone(key), false
 					return false, nil
+				}
+				if err := step(); err != nil {
+					return false, err
 				}
 				var all currents
 				err := all.merge(bytes.Clone(value))

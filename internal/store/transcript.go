@@ -129,7 +129,7 @@ func (s *Store) putTranscript(ctx context.Context, seg *wire.Segment) (uint64, e
 	if err != nil {
 		return 0, err
 	}
-	x, err := s.Lock(ctx, key)
+	x, err := s.LockForPeer(ctx, key)
 	if err != nil {
 		return 0, err
 	}

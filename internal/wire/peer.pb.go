@@ -21,6 +21,58 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Kept says why a member that may be a session's home has not given it away.
+type Kept int32
+
+const (
+	Kept_KEPT_UNSPECIFIED Kept = 0
+	// The session is locked. The answer holds it as it is on disk, and the caller should ask again.
+	Kept_KEPT_BUSY Kept = 1
+	// The session does not exist, and the caller asked for it only if it does.
+	Kept_KEPT_ABSENT Kept = 2
+)
+
+// Enum value maps for Kept.
+var (
+	Kept_name = map[int32]string{
+		0: "KEPT_UNSPECIFIED",
+		1: "KEPT_BUSY",
+		2: "KEPT_ABSENT",
+	}
+	Kept_value = map[string]int32{
+		"KEPT_UNSPECIFIED": 0,
+		"KEPT_BUSY":        1,
+		"KEPT_ABSENT":      2,
+	}
+)
+
+func (x Kept) Enum() *Kept {
+	p := new(Kept)
+	*p = x
+	return p
+}
+
+func (x Kept) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Kept) Descriptor() protoreflect.EnumDescriptor {
+	return file_sledmesh_peer_v1_peer_proto_enumTypes[0].Descriptor()
+}
+
+func (Kept) Type() protoreflect.EnumType {
+	return &file_sledmesh_peer_v1_peer_proto_enumTypes[0]
+}
+
+func (x Kept) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Kept.Descriptor instead.
+func (Kept) EnumDescriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{0}
+}
+
 // ExchangeRequest is one call from a member.
 type ExchangeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -264,7 +316,9 @@ type ExchangeResponse struct {
 	// A sledmesh.v1.AppendEventsResponse.
 	Appended []byte `protobuf:"bytes,9,opt,name=appended,proto3" json:"appended,omitempty"`
 	// As in the request.
-	UsesFeatures  bool `protobuf:"varint,10,opt,name=uses_features,json=usesFeatures,proto3" json:"uses_features,omitempty"`
+	UsesFeatures bool `protobuf:"varint,10,opt,name=uses_features,json=usesFeatures,proto3" json:"uses_features,omitempty"`
+	// For HandOver.
+	Kept          Kept `protobuf:"varint,11,opt,name=kept,proto3,enum=sledmesh.peer.v1.Kept" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +421,13 @@ func (x *ExchangeResponse) GetUsesFeatures() bool {
 		return x.UsesFeatures
 	}
 	return false
+}
+
+func (x *ExchangeResponse) GetKept() Kept {
+	if x != nil {
+		return x.Kept
+	}
+	return Kept_KEPT_UNSPECIFIED
 }
 
 // Status says what a member holds. Without logs and roster it is small enough to gossip.
@@ -1113,7 +1174,9 @@ func (x *Entity) GetSession() *SessionState {
 type HandOver struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The caller's copy.
-	Session       *Entity `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Session *Entity `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// The caller may write nothing, so moving a session that does not exist would leave a useless record.
+	OnlyIfExists  bool `protobuf:"varint,2,opt,name=only_if_exists,json=onlyIfExists,proto3" json:"only_if_exists,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1153,6 +1216,13 @@ func (x *HandOver) GetSession() *Entity {
 		return x.Session
 	}
 	return nil
+}
+
+func (x *HandOver) GetOnlyIfExists() bool {
+	if x != nil {
+		return x.OnlyIfExists
+	}
+	return false
 }
 
 // AdoptRequest describes a node that wants to join. Its key is its TLS client key.
@@ -1402,7 +1472,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	" \x01(\bH\x00R\acatchUp\x12#\n" +
 	"\rtimeout_nanos\x18\v \x01(\x03R\ftimeoutNanos\x12#\n" +
 	"\ruses_features\x18\f \x01(\bR\fusesFeaturesB\x06\n" +
-	"\x04call\"\xa2\x03\n" +
+	"\x04call\"\xce\x03\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\fR\x05error\x12.\n" +
@@ -1414,7 +1484,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\banswered\x18\b \x01(\rR\banswered\x12\x1a\n" +
 	"\bappended\x18\t \x01(\fR\bappended\x12#\n" +
 	"\ruses_features\x18\n" +
-	" \x01(\bR\fusesFeatures\"\x8d\x02\n" +
+	" \x01(\bR\fusesFeatures\x12*\n" +
+	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\"\x8d\x02\n" +
 	"\x06Status\x12\x1f\n" +
 	"\vlogs_digest\x18\x01 \x01(\x06R\n" +
 	"logsDigest\x12'\n" +
@@ -1467,9 +1538,10 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\x06R\x04hash\x12\x10\n" +
 	"\x03doc\x18\x03 \x01(\fR\x03doc\x128\n" +
-	"\asession\x18\x04 \x01(\v2\x1e.sledmesh.peer.v1.SessionStateR\asession\">\n" +
+	"\asession\x18\x04 \x01(\v2\x1e.sledmesh.peer.v1.SessionStateR\asession\"d\n" +
 	"\bHandOver\x122\n" +
-	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\"\xd8\x02\n" +
+	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\x12$\n" +
+	"\x0eonly_if_exists\x18\x02 \x01(\bR\fonlyIfExists\"\xd8\x02\n" +
 	"\fAdoptRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1489,7 +1561,11 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\rAdoptResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\x06R\acluster\x12\x1a\n" +
 	"\badoption\x18\x02 \x01(\tR\badoption\x12\x16\n" +
-	"\x06roster\x18\x03 \x01(\fR\x06roster2\xae\x01\n" +
+	"\x06roster\x18\x03 \x01(\fR\x06roster*<\n" +
+	"\x04Kept\x12\x14\n" +
+	"\x10KEPT_UNSPECIFIED\x10\x00\x12\r\n" +
+	"\tKEPT_BUSY\x10\x01\x12\x0f\n" +
+	"\vKEPT_ABSENT\x10\x022\xae\x01\n" +
 	"\vPeerService\x12U\n" +
 	"\bExchange\x12!.sledmesh.peer.v1.ExchangeRequest\x1a\".sledmesh.peer.v1.ExchangeResponse(\x010\x01\x12H\n" +
 	"\x05Adopt\x12\x1e.sledmesh.peer.v1.AdoptRequest\x1a\x1f.sledmesh.peer.v1.AdoptResponseB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
@@ -1506,63 +1582,66 @@ func file_sledmesh_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_sledmesh_peer_v1_peer_proto_rawDescData
 }
 
+var file_sledmesh_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
-	(*ExchangeRequest)(nil),  // 0: sledmesh.peer.v1.ExchangeRequest
-	(*ExchangeResponse)(nil), // 1: sledmesh.peer.v1.ExchangeResponse
-	(*Status)(nil),           // 2: sledmesh.peer.v1.Status
-	(*Heads)(nil),            // 3: sledmesh.peer.v1.Heads
-	(*Log)(nil),              // 4: sledmesh.peer.v1.Log
-	(*Segment)(nil),          // 5: sledmesh.peer.v1.Segment
-	(*Push)(nil),             // 6: sledmesh.peer.v1.Push
-	(*Pushed)(nil),           // 7: sledmesh.peer.v1.Pushed
-	(*Fetch)(nil),            // 8: sledmesh.peer.v1.Fetch
-	(*Compare)(nil),          // 9: sledmesh.peer.v1.Compare
-	(*Bucket)(nil),           // 10: sledmesh.peer.v1.Bucket
-	(*List)(nil),             // 11: sledmesh.peer.v1.List
-	(*Get)(nil),              // 12: sledmesh.peer.v1.Get
-	(*Entity)(nil),           // 13: sledmesh.peer.v1.Entity
-	(*HandOver)(nil),         // 14: sledmesh.peer.v1.HandOver
-	(*AdoptRequest)(nil),     // 15: sledmesh.peer.v1.AdoptRequest
-	(*Generation)(nil),       // 16: sledmesh.peer.v1.Generation
-	(*AdoptResponse)(nil),    // 17: sledmesh.peer.v1.AdoptResponse
-	(*Tip)(nil),              // 18: sledmesh.peer.v1.Tip
-	(*SessionState)(nil),     // 19: sledmesh.peer.v1.SessionState
-	(*Address)(nil),          // 20: sledmesh.peer.v1.Address
+	(Kept)(0),                // 0: sledmesh.peer.v1.Kept
+	(*ExchangeRequest)(nil),  // 1: sledmesh.peer.v1.ExchangeRequest
+	(*ExchangeResponse)(nil), // 2: sledmesh.peer.v1.ExchangeResponse
+	(*Status)(nil),           // 3: sledmesh.peer.v1.Status
+	(*Heads)(nil),            // 4: sledmesh.peer.v1.Heads
+	(*Log)(nil),              // 5: sledmesh.peer.v1.Log
+	(*Segment)(nil),          // 6: sledmesh.peer.v1.Segment
+	(*Push)(nil),             // 7: sledmesh.peer.v1.Push
+	(*Pushed)(nil),           // 8: sledmesh.peer.v1.Pushed
+	(*Fetch)(nil),            // 9: sledmesh.peer.v1.Fetch
+	(*Compare)(nil),          // 10: sledmesh.peer.v1.Compare
+	(*Bucket)(nil),           // 11: sledmesh.peer.v1.Bucket
+	(*List)(nil),             // 12: sledmesh.peer.v1.List
+	(*Get)(nil),              // 13: sledmesh.peer.v1.Get
+	(*Entity)(nil),           // 14: sledmesh.peer.v1.Entity
+	(*HandOver)(nil),         // 15: sledmesh.peer.v1.HandOver
+	(*AdoptRequest)(nil),     // 16: sledmesh.peer.v1.AdoptRequest
+	(*Generation)(nil),       // 17: sledmesh.peer.v1.Generation
+	(*AdoptResponse)(nil),    // 18: sledmesh.peer.v1.AdoptResponse
+	(*Tip)(nil),              // 19: sledmesh.peer.v1.Tip
+	(*SessionState)(nil),     // 20: sledmesh.peer.v1.SessionState
+	(*Address)(nil),          // 21: sledmesh.peer.v1.Address
 }
 var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
-	2,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
-	6,  // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
-	8,  // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
-	9,  // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
-	11, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
-	12, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
-	14, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
-	2,  // 7: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
-	7,  // 8: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
-	5,  // 9: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
-	10, // 10: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
-	13, // 11: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
-	3,  // 12: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
-	18, // 13: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
-	4,  // 14: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
-	18, // 15: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
-	5,  // 16: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
-	13, // 17: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
-	4,  // 18: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
-	19, // 19: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
-	13, // 20: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
-	20, // 21: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
-	16, // 22: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
-	0,  // 23: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
-	15, // 24: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
-	1,  // 25: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
-	17, // 26: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
-	25, // [25:27] is the sub-list for method output_type
-	23, // [23:25] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	3,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
+	7,  // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
+	9,  // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
+	10, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
+	12, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
+	13, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
+	15, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
+	3,  // 7: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
+	8,  // 8: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
+	6,  // 9: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
+	11, // 10: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
+	14, // 11: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
+	0,  // 12: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
+	4,  // 13: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
+	19, // 14: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
+	5,  // 15: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
+	19, // 16: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
+	6,  // 17: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
+	14, // 18: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
+	5,  // 19: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
+	20, // 20: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
+	14, // 21: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
+	21, // 22: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
+	17, // 23: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
+	1,  // 24: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
+	16, // 25: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
+	2,  // 26: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
+	18, // 27: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
+	26, // [26:28] is the sub-list for method output_type
+	24, // [24:26] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_peer_proto_init() }
@@ -1587,13 +1666,14 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_peer_proto_rawDesc), len(file_sledmesh_peer_v1_peer_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_sledmesh_peer_v1_peer_proto_goTypes,
 		DependencyIndexes: file_sledmesh_peer_v1_peer_proto_depIdxs,
+		EnumInfos:         file_sledmesh_peer_v1_peer_proto_enumTypes,
 		MessageInfos:      file_sledmesh_peer_v1_peer_proto_msgTypes,
 	}.Build()
 	File_sledmesh_peer_v1_peer_proto = out.File

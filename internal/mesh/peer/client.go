@@ -83,7 +83,7 @@ func (c *Client) Call(
 	if err != nil {
 		return nil, err
 	}
-	s, err := cn.take(ctx)
+	s, err := cn.take(ctx, req.GetUsesFeatures())
 	if err != nil {
 		return nil, cn.cause(ctx, err)
 	}
@@ -108,7 +108,7 @@ func (c *Client) Call(
 }
 
 // take returns an idle stream, or opens a new one.
-func (cn *conn) take(ctx context.Context) (*stream, error) {
+func (cn *conn) take(ctx context.Context, usesFeatures bool) (*stream, error) {
 	for len(cn.idle) > 0 {
 		select {
 		case s := <-cn.idle:
@@ -119,7 +119,7 @@ func (cn *conn) take(ctx context.Context) (*stream, error) {
 		default:
 		}
 	}
-	streamCtx, cancel := context.WithCancel(withProtocol(context.Background(), protocol))
+	streamCtx, cancel := context.WithCancel(withProtocol(context.Background(), usesFeatures))
 	defer context.AfterFunc(ctx, cancel)()
 	s, err := wire.NewPeerServiceClient(cn).Exchange(streamCtx)
 	if err != nil {
@@ -129,7 +129,11 @@ func (cn *conn) take(ctx context.Context) (*stream, error) {
 	return &stream{s, cancel}, nil
 }
 
-func withProtocol(ctx context.Context, version int) context.Context {
+func withProtocol(ctx context.Context, usesFeatures bool) context.Context {
+	version := protocol
+	if usesFeatures {
+		version = protocolWithFeatures
+	}
 	return metadata.AppendToOutgoingContext(ctx, protocolHeader, strconv.Itoa(version))
 }
 
@@ -191,11 +195,7 @@ func (c *Client) Adopt(ctx context.Context, invite roster.Token, req *wire.Adopt
 		return nil, err
 	}
 	defer cc.Close()
-	version := protocol
-	if len(req.GetFeaturesInUse()) > 0 {
-		version = protocolWithFeatures
-	}
-	resp, err := wire.NewPeerServiceClient(cc).Adopt(withProtocol(ctx, version), req)
+	resp, err := wire.NewPeerServiceClient(cc).Adopt(withProtocol(ctx, len(req.GetFeaturesInUse()) > 0), req)
 	if err != nil {
 		return nil, fault.From(err)
 	}

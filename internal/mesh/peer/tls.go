@@ -19,8 +19,8 @@ const (
 	// protocol is the version of internal/wire that this node speaks. Added
 	// fields and calls do not change it.
 	protocol = 1
-	// protocolWithFeatures is what a joiner claims if its data uses a feature. The first release
-	// would adopt it without noticing the features, but refuses a protocol that it does not know.
+	// protocolWithFeatures is what a caller claims if it may send the data of a feature. The first
+	// release would take that data without noticing, but refuses a protocol that it does not know.
 	protocolWithFeatures = 2
 	protocolHeader       = "sledmesh-protocol"
 

@@ -20,7 +20,7 @@ type noAnswer struct{ cause error }
 
 func (e noAnswer) Error() string {
 	if errors.Is(e.cause, context.DeadlineExceeded) {
-		return "no answer in time: it is frozen, overloaded or cut off"
+		return errSilent.Error()
 	}
 	return e.cause.Error()
 }
@@ -52,6 +52,7 @@ func (l *link) call(
 		}
 		return nil, noAnswer{err}
 	}
+	l.answers.Add(1)
 	l.noteContact(resp.GetInstance())
 	if resp.GetError() != nil {
 		return nil, l.readRefusal(resp.GetError())

@@ -92,11 +92,14 @@ func (l *link) helloLoop(ctx context.Context) {
 	failures := 0
 	for {
 		compared, _ := l.r.status()
+		answers := l.answers.Load()
 		same, err := l.hello(ctx)
 		pause := idleInterval - rand.N(idleInterval/4)
 		switch {
 		case ctx.Err() != nil:
 			return
+		case errors.Is(err, context.DeadlineExceeded) && l.answers.Load() != answers:
+			pause = 0 // it is busy or the line is slow, so ask again
 		case errors.Is(err, errNoAnswer):
 			l.r.Transport.Reset(l.peer()) // TCP would otherwise wait out its back-off after a partition heals
 			failures++
@@ -177,9 +180,9 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 	l.report = rep
 	l.wanted = missing
 	l.lastHello = time.Now()
+	l.signalCopyWaiters()
 	l.mu.Unlock()
 	l.setHealth(up, "")
-	l.r.copied.Fire()
 	same = agree(ours, theirs)
 	if !same {
 		signal(l.repairDue)

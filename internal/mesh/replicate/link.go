@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// A member that does not answer a hello in this time is down.
+	// A member that answers neither a hello nor any other call in this time is down.
 	helloTimeout = 2 * time.Second
 	// A call that carries data has longer: one record can be tens of MiB. If the
 	// member is down, the failed hello ends the call.
@@ -46,6 +46,8 @@ type link struct {
 	// batch is how many bytes a call carries. It grows while calls are quick, so
 	// that on a slow line data does not keep a hello waiting.
 	batch atomic.Int64
+	// answers counts the calls that the member has answered. While that grows, the member is not down.
+	answers atomic.Uint64
 
 	mu      sync.Mutex
 	member  roster.Member
@@ -63,9 +65,11 @@ type link struct {
 	earlierInstances []uint64
 	lastConflict     time.Time
 
-	report      report
-	wanted      []wanted
-	acked       crdt.Pos            // how far the member holds this process's run
+	report report
+	wanted []wanted
+	acked  crdt.Pos // how far the member holds this process's run
+	// copyWaiters are signalled when the member may hold more of this node's log.
+	copyWaiters map[chan struct{}]bool
 	dirty       map[entity.Key]bool // to push; true if its document changed too
 	transcripts map[entity.Key]bool // to pull
 }
@@ -79,6 +83,8 @@ func (r *Replicator) openLink(m roster.Member) *link {
 		repairDue: make(chan struct{}, 1),
 		pushDue:   make(chan struct{}, 1),
 		hurry:     make(chan struct{}, 1),
+
+		copyWaiters: map[chan struct{}]bool{},
 	}
 	l.batch.Store(minBatch)
 	var ctx context.Context

@@ -70,7 +70,7 @@ func (r *Replicator) mergeOne(ctx context.Context, in *wire.Entity) error {
 	if err != nil {
 		return err
 	}
-	x, err := r.Store.Lock(ctx, key)
+	x, err := r.Store.LockForPeer(ctx, key)
 	if err != nil {
 		return err
 	}

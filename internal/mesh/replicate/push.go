@@ -63,13 +63,6 @@ func (l *link) pushEvents(ctx context.Context) {
 	}
 }
 
-func (l *link) noteAcked(head crdt.Pos) {
-	l.mu.Lock()
-	l.acked = head
-	l.mu.Unlock()
-	l.r.copied.Fire()
-}
-
 // pushSegment sends a run's events from first on. It also returns the first seq that it sent.
 func (l *link) pushSegment(ctx context.Context, log *wire.Log, run, first uint64) (*wire.Pushed, uint64, error) {
 	if l.is(down) {
@@ -143,54 +136,4 @@ func (l *link) pushDirty(ctx context.Context) error {
 		push, size = &wire.Push{}, 0
 	}
 	return nil
-}
-
-// WaitCopies waits until n members, this node included, hold its log up to each
-// of tips, or until ctx ends. It returns how many do.
-func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int {
-	for asked := false; ; asked = true {
-		copied, copies := r.copied.Next(), 1
-		for _, l := range *r.links.Load() {
-			if l.holds(tips) {
-				copies++
-			} else if !asked && l.willPush(tips) {
-				signal(l.hurry)
-			} else if !asked {
-				l.helloSoon()
-			}
-		}
-		if copies >= n {
-			return copies
-		}
-		select {
-		case <-copied:
-		case <-ctx.Done():
-			return copies
-		case <-r.ctx.Done():
-			return copies
-		}
-	}
-}
-
-// willPush reports whether pushes alone will bring the member these events.
-func (l *link) willPush(tips []crdt.Pos) bool {
-	return len(tips) == 1 && tips[0].Run == l.r.Store.OwnHead().Run
-}
-
-// holds reports whether the member is known to hold these events of this node's log.
-func (l *link) holds(events []crdt.Pos) bool {
-	sled := l.r.Store.Name()
-	l.mu.Lock()
-	tips := append([]crdt.Pos{l.acked}, l.report.logs[sled].tips...)
-	if l.acked.Seq == 0 {
-		tips = tips[1:]
-	}
-	l.mu.Unlock()
-	all := true
-	l.r.Store.View(func(logs map[string]*crdt.Log) {
-		for _, at := range events {
-			all = all && logs[sled].Covers(tips, at)
-		}
-	})
-	return all
 }

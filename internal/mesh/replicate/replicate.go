@@ -44,7 +44,7 @@ type Transport interface {
 
 // Handlers answer the calls that belong to higher layers.
 type Handlers struct {
-	HandOver func(ctx context.Context, asker string, session *wire.Entity) (*wire.Entity, error)
+	HandOver func(ctx context.Context, asker string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error)
 	Append   func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error)
 }
 
@@ -68,7 +68,6 @@ type Replicator struct {
 	instance uint64
 	links    atomic.Pointer[map[string]*link] // by adoption id; never changed in place
 	changed  wake.Signal                      // what is known of the peers
-	copied   wake.Signal                      // a peer may hold more of this node's log
 	refused  prometheus.Counter
 	repairs  prometheus.Histogram
 

@@ -259,3 +259,22 @@ func TestAFieldOfALaterVersionSpreadsAndThenNeedsNoRepair(t *testing.T) {
 		wantOnlyIdleHellos(t, c)
 	})
 }
+
+func TestAMemberThatAnswersOtherCallsIsNotDownWhileItsHellosAreSlow(t *testing.T) {
+	enginetest.Run(t, two, func(t *testing.T, c *enginetest.Cluster) {
+		a := c.Member("a")
+		c.SetFilter(func(ctx context.Context, _, _ string, req *wire.ExchangeRequest) error {
+			if req.GetHello() != nil {
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		})
+		for range 60 {
+			a.Log("x")
+			time.Sleep(500 * time.Millisecond)
+			if down := a.Peers.Down(); down != nil {
+				t.Fatalf("%v is down", down)
+			}
+		}
+	})
+}

@@ -98,7 +98,7 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 		err = answer(resp, call.Get.GetKeys(), r.export)
 	case *wire.ExchangeRequest_HandOver:
 		var session *wire.Entity
-		session, err = r.handlers.HandOver(ctx, l.peer().Name, call.HandOver.GetSession())
+		session, resp.Kept, err = r.handlers.HandOver(ctx, l.peer().Name, call.HandOver)
 		resp.Entities = []*wire.Entity{session}
 		err = r.countRefused(err)
 	case *wire.ExchangeRequest_Append:

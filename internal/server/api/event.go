@@ -62,6 +62,6 @@ func (s *eventService) WatchEvents(req *pb.WatchEventsRequest, stream pb.EventSe
 	return s.opts.Events.Watch(ctx, req, stream.Send)
 }
 
-func (s *eventService) ListStories(_ context.Context, req *pb.ListStoriesRequest) (*pb.ListStoriesResponse, error) {
-	return s.opts.Events.Stories(req)
+func (s *eventService) ListStories(ctx context.Context, req *pb.ListStoriesRequest) (*pb.ListStoriesResponse, error) {
+	return s.opts.Events.Stories(ctx, req)
 }

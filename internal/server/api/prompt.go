@@ -59,8 +59,8 @@ func (s *promptService) UpdatePersona(
 	return s.opts.Conversations.UpdatePersona(ctx, req)
 }
 
-func (s *promptService) ListPersonas(_ context.Context, req *pb.ListPersonasRequest) (*pb.ListPersonasResponse, error) {
-	return s.opts.Conversations.ListPersonas(req)
+func (s *promptService) ListPersonas(ctx context.Context, req *pb.ListPersonasRequest) (*pb.ListPersonasResponse, error) {
+	return s.opts.Conversations.ListPersonas(ctx, req)
 }
 
 func (s *promptService) DeletePersona(

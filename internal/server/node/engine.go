@@ -122,6 +122,7 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 		return err
 	}
 	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.Events.Append})
+	e.Peers.Go(e.Events.Run)
 	e.Peers.Go(e.Conversations.Run)
 	e.Peers.Go(func(stop <-chan struct{}) { e.keepAddress(stop, peerAddress, gossipAddress) })
 	return nil

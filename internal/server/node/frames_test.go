@@ -88,7 +88,7 @@ func FuzzPeerFrame(f *testing.F) {
 			must(proto.Marshal(must(e.Sessions.Context(t.Context(), &ask{Session: "s"}))(t)))(t)
 			must(proto.Marshal(must(e.Sessions.List(t.Context(), &pb.ListSessionsRequest{}))(t)))(t)
 			must(proto.Marshal(must(e.Events.List(t.Context(), &pb.ListEventsRequest{}))(t)))(t)
-			must(proto.Marshal(must(e.Events.Stories(&pb.ListStoriesRequest{}))(t)))(t)
+			must(proto.Marshal(must(e.Events.Stories(t.Context(), &pb.ListStoriesRequest{}))(t)))(t)
 			if err := e.Close(); err != nil {
 				t.Fatal(err)
 			}

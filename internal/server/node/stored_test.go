@@ -58,7 +58,7 @@ func opensWhole(t *testing.T, fixture string) {
 	setup, started := "2026-03-01T08:00:00Z|gone|1||1_setup||done|Merged||", "2026-03-02T09:14:07Z|alpha|1|web|42_login|backlog|coding|DepsMet|first try|k1"
 	search, merged := "2026-03-02T10:00:00Z|beta|1||43_search|coding|qa|GatesPassed||", "2026-03-03T12:00:00Z|alpha|2|web|42_login|coding|done|Merged||"
 	same("events", spell(must(e.Events.List(ctx, &pb.ListEventsRequest{}))(t).GetEvents()), setup, started, search, merged)
-	same("stories", spell(must(e.Events.Stories(&pb.ListStoriesRequest{}))(t).GetStories()), setup, search, merged)
+	same("stories", spell(must(e.Events.Stories(t.Context(), &pb.ListStoriesRequest{}))(t).GetStories()), setup, search, merged)
 	again := &pb.Event{Project: "web", Story: "42_login", FromStage: "backlog", ToStage: "coding", Label: "DepsMet", IdempotencyKey: "k1"}
 	if got := must(e.Events.Append(ctx, &pb.AppendEventsRequest{Events: []*pb.Event{again}}))(t); !got.GetResults()[0].GetDuplicate() {
 		t.Errorf("an idempotency key is forgotten: %v", got)

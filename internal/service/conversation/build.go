@@ -61,7 +61,11 @@ func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.Bu
 	var summaryErr, postponed error
 	pauseCause := s.pauses.cause(pauseKey{req.GetSession(), summarizer.Name}, s.now())
 	for summaries := 0; ; summaries++ {
-		resp, err := s.build(ctx, req, r, min(max(room, assemble.MinBytes), maxReminderBytes))
+		var resp *pb.BuildPromptResponse
+		err := s.sessions.Try(session.IfExists(ctx), req.GetSession(), func(ctx context.Context) (err error) {
+			resp, err = s.build(ctx, req, r, min(max(room, assemble.MinBytes), maxReminderBytes))
+			return err
+		})
 		need, needed := errors.AsType[*prompt.SummaryNeeded](err)
 		switch {
 		case err == nil:

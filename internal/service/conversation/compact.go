@@ -91,7 +91,7 @@ func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.Comp
 func (s *Service) compact(
 	ctx context.Context, req *pb.CompactRequest, useModel bool, written *prompt.Written,
 ) (*pb.CompactResponse, *compact.Plan, error) {
-	t, err := s.open(ctx, req.GetSession(), req.GetStrict())
+	t, err := s.open(session.IfExists(ctx), req.GetSession(), req.GetStrict())
 	if err != nil {
 		return nil, nil, err
 	}

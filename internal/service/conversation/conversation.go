@@ -53,11 +53,12 @@ type Config struct {
 type Store interface {
 	Lock(context.Context, entity.Key) (*store.Entity, error)
 	Peek(entity.Key) (entity.State, error)
-	Each(after entity.Key, visit func(entity.Key, entity.State) bool) error
+	Each(ctx context.Context, after entity.Key, visit func(entity.Key, entity.State) bool) error
 }
 
 // Sessions locks sessions at their homes. *session.Service implements it.
 type Sessions interface {
+	Try(ctx context.Context, id string, call func(context.Context) error) error
 	OpenToEdit(ctx context.Context, id string) (*session.Turn, error)
 	OpenTranscript(ctx context.Context, id string) (*session.Turn, error)
 	Parse(*pb.AssemblePromptContextRequest) (*session.Query, error)

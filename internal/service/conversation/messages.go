@@ -40,6 +40,9 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 	} else if err != nil {
 		return nil, fault.Invalid("messages", "%v", err)
 	}
+	if req.GetPosition() > 0 { // which a new session refuses
+		ctx = session.IfExists(ctx)
+	}
 	t, err := s.open(ctx, req.GetSession(), req.GetStrict())
 	if err != nil {
 		return nil, err

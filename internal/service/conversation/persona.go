@@ -208,14 +208,14 @@ func parseTools(text string) ([]message.Tool, error) {
 }
 
 // ListPersonas answers ListPersonas.
-func (s *Service) ListPersonas(req *pb.ListPersonasRequest) (*pb.ListPersonasResponse, error) {
+func (s *Service) ListPersonas(ctx context.Context, req *pb.ListPersonasRequest) (*pb.ListPersonasResponse, error) {
 	size, sizeErr := paging.Size(req.GetPageSize(), 1000)
 	after, err := paging.ParseToken(req.GetPageToken(), 1)
 	if err := cmp.Or(sizeErr, err); err != nil {
 		return nil, err
 	}
 	resp := &pb.ListPersonasResponse{}
-	err = s.store.Each(entity.PersonaKey(after[0]), func(key entity.Key, _ entity.State) bool {
+	err = s.store.Each(ctx, entity.PersonaKey(after[0]), func(key entity.Key, _ entity.State) bool {
 		if len(resp.Names) == size {
 			resp.NextPageToken = paging.Token(resp.Names[size-1])
 			return false

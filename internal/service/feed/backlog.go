@@ -24,7 +24,12 @@ type Backlog struct {
 	heldBack []string
 	// mayRepeatThroughSeq is, for each sled, the last seq that the reader may have read in a lost run.
 	mayRepeatThroughSeq map[string]uint64
+	// scan paces the sources. It is nil for a short backlog.
+	scan *scan
 }
+
+// Close must be called as soon as the sources have been read. The rest of the Backlog stays usable.
+func (b *Backlog) Close() { b.scan.end() }
 
 // MayRepeat reports whether the reader may have been given one of events before.
 func (b *Backlog) MayRepeat(events []crdt.Event) bool {
@@ -34,7 +39,7 @@ func (b *Backlog) MayRepeat(events []crdt.Event) bool {
 	return slices.ContainsFunc(events, func(e crdt.Event) bool { return e.Pos.Seq <= b.mayRepeatThroughSeq[e.Sled] })
 }
 
-// Backlog finds the events that marks do not cover.
+// Backlog finds the events that marks do not cover. The caller must close the result.
 //
 // A mark may be in a run that this replica lacks, and then there is no telling which events it
 // covers. Those events are held back until the run arrives. If every member says that it lacks
@@ -66,9 +71,10 @@ func (f *Feed) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *B
 			f.addAfterSearch(b, sled, marks[sled], f.lostRuns(searchCtx, sled, tips))
 		}
 	}
-	if b.Count > checkEvery || unknownRuns != nil {
+	if b.Count >= ScanSlice || unknownRuns != nil {
+		b.scan = f.newScan(ctx)
 		for i, source := range b.Sources {
-			b.Sources[i] = interruptible(ctx, source)
+			b.Sources[i] = b.scan.paced(source)
 		}
 	}
 	return b
@@ -152,19 +158,4 @@ func count(spans []crdt.Span) (n uint64) {
 		n += s.Last - s.First + 1
 	}
 	return n
-}
-
-// checkEvery is how many events a scan reads between two looks at its context.
-const checkEvery = 4096
-
-// interruptible makes a source fail once ctx has ended, so that a long scan does not outlive its caller.
-func interruptible(ctx context.Context, source assemble.Source) assemble.Source {
-	n := 0
-	return func() (*crdt.Event, error) {
-		n++
-		if n%checkEvery == 0 && ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		return source()
-	}
 }

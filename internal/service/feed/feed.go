@@ -4,14 +4,15 @@ package feed
 
 import (
 	"context"
-	"slices"
+	"runtime"
+	"sync"
 	"time"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/store"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
-	"github.com/sledmesh/sledmesh/scope"
 )
 
 // Logs is this node's replica of every sled's log.
@@ -19,6 +20,7 @@ type Logs interface {
 	Name() string
 	Append(...*store.Append)
 	View(func(map[string]*crdt.Log))
+	Heads() crdt.Marks
 	Holds(sled string, at crdt.Pos) bool
 	MergeMarks(a, b crdt.Marks) crdt.Marks
 	Events(sled string, spans []crdt.Span) func() (*crdt.Event, error)
@@ -45,37 +47,20 @@ type Feed struct {
 	roster Roster
 	peers  Peers
 	now    func() time.Time
+
+	scanTurns chan struct{}
+	waiters   *waiters
+
+	notedMu     sync.Mutex
+	noted       gaps
+	gapsChanged wake.Signal
 }
 
-// New returns a Feed. now dates the events that come without a time.
+// New returns a Feed. now dates the events that come without a time. Waiting calls and watches need Run.
 func New(logs Logs, members Roster, peers Peers, now func() time.Time) *Feed {
-	return &Feed{logs: logs, roster: members, peers: peers, now: now}
-}
-
-// Coverage names the sleds in sc whose news an answer may lack. backlog may be nil.
-func (f *Feed) Coverage(sc scope.Scope, backlog *Backlog) *pb.Coverage {
-	v := f.roster.View()
-	down, ahead := f.peers.Down(), f.peers.Ahead()
-	if backlog != nil {
-		ahead = append(ahead, backlog.heldBack...)
+	return &Feed{
+		logs: logs, roster: members, peers: peers, now: now,
+		scanTurns: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
+		waiters:   newWaiters(),
 	}
-	if !v.Self.Active() { // a retired node hears from nobody
-		for _, m := range v.Members {
-			if m.Active() {
-				down = append(down, m.Name)
-			}
-		}
-	}
-	unknown := slices.DeleteFunc(sc.Sleds(), func(sled string) bool {
-		_, known := v.Named(sled)
-		return known || v.Gone(sled)
-	})
-	return &pb.Coverage{Down: inScope(sc, down), Ahead: inScope(sc, ahead), Unknown: unknown}
-}
-
-// inScope returns those of sleds that are in sc, sorted and without repeats.
-func inScope(sc scope.Scope, sleds []string) []string {
-	sleds = slices.DeleteFunc(sleds, func(sled string) bool { return !sc.HasSled(sled) })
-	slices.Sort(sleds)
-	return slices.Compact(sleds)
 }

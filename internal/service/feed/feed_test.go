@@ -2,11 +2,13 @@ package feed_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
@@ -150,6 +152,7 @@ func watch(t *testing.T, m *enginetest.Member, req *pb.WatchEventsRequest) (next
 		}
 	})
 	return func() (all []*pb.WatchEventsResponse) {
+		time.Sleep(10 * time.Millisecond)
 		for synctest.Wait(); len(sent) > 0; synctest.Wait() {
 			all = append(all, <-sent)
 		}
@@ -195,11 +198,37 @@ func TestASnapshotCoversExactlyTheEventsThatItReflects(t *testing.T) {
 	enginetest.Run(t, one, func(t *testing.T, c *enginetest.Cluster) {
 		a := c.Member("a")
 		a.Log("x", "y", "x")
-		block := sure(a.Events.Snapshot(scope.Scope{}, assemble.Options{MaxBytes: 8000}))
+		block := sure(a.Events.Snapshot(t.Context(), scope.Scope{}, assemble.Options{MaxBytes: 8000}))
 		a.Log("z")
 		wantStories(t, feed.ToProto(block.Events), "y", "x")
 		if unread := a.Events.Unread(scope.Scope{}, block.Read); unread != 1 {
 			t.Errorf("%d events follow the snapshot; want 1", unread)
+		}
+	})
+}
+
+func TestEveryScanStopsWhenItsCallerHasGone(t *testing.T) {
+	enginetest.Run(t, one, func(t *testing.T, c *enginetest.Cluster) {
+		a := c.Member("a")
+		stories := make([]string, 2*feed.ScanSlice)
+		for i := range stories {
+			stories[i] = fmt.Sprint(i)
+		}
+		a.Log(stories...)
+		sure(a.Sessions.Update(t.Context(), &pb.UpdateSessionRequest{
+			Session: "s", Settings: &pb.SessionSettings{Scope: "story:none"},
+		}))
+		gone, hangUp := context.WithCancel(t.Context())
+		hangUp()
+		_, list := a.Events.List(gone, &pb.ListEventsRequest{Scope: "story:none"})
+		_, board := a.Events.Stories(gone, &pb.ListStoriesRequest{Scope: "story:none"})
+		_, snapshot := a.Events.Snapshot(gone, scope.Scope{}, assemble.Options{})
+		_, _, waiting := a.Sessions.Waiting(gone, "s")
+		_, sessions := a.Sessions.List(gone, &pb.ListSessionsRequest{})
+		for i, err := range []error{list, board, snapshot, waiting, sessions} {
+			if !errors.Is(err, context.Canceled) {
+				t.Errorf("scan %d ended with %v", i, err)
+			}
 		}
 	})
 }

@@ -34,28 +34,28 @@ func (p *page) accept(e *crdt.Event) bool {
 	return true
 }
 
-// readPage returns the page of events that follows marks, and the marks at its end.
+// readPage returns the page of events that follows marks, without its coverage. It also returns the
+// backlog that it read from, and the marks at its end.
 func (f *Feed) readPage(
 	ctx context.Context, sc scope.Scope, marks crdt.Marks, size int,
-) (*pb.ListEventsResponse, crdt.Marks, error) {
+) (*pb.ListEventsResponse, *Backlog, crdt.Marks, error) {
 	backlog := f.Backlog(ctx, sc, marks)
+	defer backlog.Close()
 	p := &page{most: size}
-	matches := func(e *crdt.Event) bool { return sc.Matches(e.Project, e.Story, e.Label) }
-	taken, err := assemble.Take(backlog.Sources, matches, p.accept)
+	taken, err := assemble.Take(backlog.Sources, Filter{Scope: sc}.Keeps, p.accept)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	marks = f.logs.MergeMarks(marks, taken.Read)
 	resp := &pb.ListEventsResponse{
 		Events:    ToProto(p.events),
-		Coverage:  f.Coverage(sc, backlog),
 		MayRepeat: backlog.MayRepeat(p.events),
 		Cursor:    cursor.Cursor{Cluster: f.roster.View().Cluster, Marks: marks}.String(),
 	}
 	if p.full {
 		resp.NextPageToken = resp.GetCursor()
 	}
-	return resp, marks, nil
+	return resp, backlog, marks, nil
 }
 
 // List returns a page of events.
@@ -75,8 +75,12 @@ func (f *Feed) List(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEve
 			return nil, err
 		}
 	}
-	resp, _, err := f.readPage(ctx, sc, from.Marks, size)
-	return resp, err
+	resp, backlog, _, err := f.readPage(ctx, sc, from.Marks, size)
+	if err != nil {
+		return nil, err
+	}
+	resp.Coverage = f.Coverage(sc, backlog)
+	return resp, nil
 }
 
 // Span returns a source of consecutive events of one run. If they have not all arrived, it

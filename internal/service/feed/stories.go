@@ -1,6 +1,8 @@
 package feed
 
 import (
+	"context"
+
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/service/paging"
@@ -9,7 +11,7 @@ import (
 )
 
 // Stories returns a page of stories, each as its current event.
-func (f *Feed) Stories(req *pb.ListStoriesRequest) (*pb.ListStoriesResponse, error) {
+func (f *Feed) Stories(ctx context.Context, req *pb.ListStoriesRequest) (*pb.ListStoriesResponse, error) {
 	sc, err := ParseScope("scope", req.GetScope())
 	if err != nil {
 		return nil, err
@@ -27,8 +29,10 @@ func (f *Feed) Stories(req *pb.ListStoriesRequest) (*pb.ListStoriesResponse, err
 		return nil, err
 	}
 	defer stories.Close()
+	scan := f.newScan(ctx)
+	defer scan.end()
 	p := &page{most: size}
-	next := stories.Current(sc, after[0], after[1])
+	next := stories.Current(sc, after[0], after[1], scan.step)
 	for {
 		e, err := next()
 		if err != nil {
@@ -48,13 +52,15 @@ func (f *Feed) Stories(req *pb.ListStoriesRequest) (*pb.ListStoriesResponse, err
 
 // Snapshot returns a block with the current state of the stories in a scope. Its Read covers
 // exactly the events that this state reflects.
-func (f *Feed) Snapshot(sc scope.Scope, opts assemble.Options) (assemble.Block, error) {
+func (f *Feed) Snapshot(ctx context.Context, sc scope.Scope, opts assemble.Options) (assemble.Block, error) {
 	stories, err := f.logs.Stories()
 	if err != nil {
 		return assemble.Block{}, err
 	}
 	defer stories.Close()
-	block, err := assemble.Snapshot(stories.Current(sc, "", ""), opts)
+	scan := f.newScan(ctx)
+	defer scan.end()
+	block, err := assemble.Snapshot(stories.Current(sc, "", "", scan.step), opts)
 	block.Read = stories.Heads
 	return block, err
 }

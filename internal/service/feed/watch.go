@@ -22,17 +22,16 @@ func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(
 	if err != nil {
 		return err
 	}
-	var coverage *pb.Coverage // the last that was sent
+	var sent *pb.Coverage
 	for {
-		logsChanged := f.logs.Changed()
-		peersChanged := f.peers.Changed()
-		var next *pb.ListEventsResponse
-		next, marks, err = f.readPage(ctx, sc, marks, paging.DefaultSize)
+		gapsChanged := f.gapsChanged.Next()
+		next, backlog, end, err := f.readPage(ctx, sc, marks, paging.DefaultSize)
 		if err != nil {
 			return err
 		}
-		if len(next.GetEvents()) > 0 || coverage == nil || !proto.Equal(coverage, next.GetCoverage()) {
-			coverage = next.GetCoverage()
+		coverage := f.noteGaps().coverage(sc, backlog)
+		if len(next.GetEvents()) > 0 || sent == nil || !proto.Equal(sent, coverage) {
+			sent = coverage
 			err := send(&pb.WatchEventsResponse{
 				Events: next.GetEvents(), Cursor: next.GetCursor(), Coverage: coverage, MayRepeat: next.GetMayRepeat(),
 			})
@@ -40,14 +39,9 @@ func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(
 				return err
 			}
 		}
-		if next.GetNextPageToken() != "" && ctx.Err() == nil {
-			continue
-		}
-		select {
-		case <-logsChanged:
-		case <-peersChanged:
-		case <-ctx.Done():
-			return ctx.Err()
+		marks, err = f.Wait(ctx, Filter{Scope: sc}, end, backlog, gapsChanged)
+		if err != nil {
+			return err
 		}
 	}
 }

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/sledmesh/sledmesh/assemble"
-	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/store"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -18,8 +16,6 @@ import (
 const (
 	// MaxFrame is the most calls that ContextAll should be given.
 	MaxFrame = 256
-	// frameReads is the most events that a call in a frame may read.
-	frameReads = 1024
 	// A frame declines further calls once its replies hold about frameBytes.
 	frameBytes = 1 << 20
 	// A frame of parallelFrame calls or more is worth a second core.
@@ -54,9 +50,16 @@ func (s *Service) Context(
 }
 
 func (s *Service) answer(ctx context.Context, q *Query) (*pb.AssemblePromptContextResponse, error) {
-	outcomes := []Outcome{s.prepare(ctx, q)}
-	s.finish(ctx, outcomes)
-	return outcomes[0].Response, outcomes[0].Err
+	if q.GetPeek() && q.GetStart() != pb.Start_START_NOW {
+		ctx = IfExists(ctx)
+	}
+	outcomes := make([]Outcome, 1)
+	err := s.Try(ctx, q.GetSession(), func(ctx context.Context) error {
+		outcomes[0] = s.prepare(ctx, q)
+		s.finish(ctx, outcomes)
+		return outcomes[0].Err
+	})
+	return outcomes[0].Response, err
 }
 
 // ContextAll answers a frame of independent calls with one sync.
@@ -111,7 +114,7 @@ func (s *Service) prepare(ctx context.Context, q *Query) Outcome {
 		resp, err = t.Tell(ctx, q)
 	}
 	if err == nil {
-		err = t.confine()
+		err = t.beforeCommit()
 	}
 	if err != nil {
 		t.Unlock()
@@ -143,7 +146,7 @@ func (t *Turn) needsOtherMembers(q *Query) bool {
 	if !q.hasCursor() && (s.homeOf(&t.State) != s.self() || t.receiptFor(q) != nil) {
 		return true
 	}
-	return !s.events.KnowsRuns(s.marksFor(q, &t.State))
+	return !s.events.KnowsRuns(q.marksIn(&t.State))
 }
 
 // finish commits the prepared calls with one sync, and unlocks their sessions. A call that
@@ -172,20 +175,6 @@ func (s *Service) finish(ctx context.Context, outcomes []Outcome) {
 			outcomes[i] = Outcome{Err: err}
 		} else {
 			t.countDelivered()
-		}
-	}
-}
-
-// limitReads makes sources fail with ErrDeclined once they have given frameReads events in all.
-func limitReads(sources []assemble.Source) {
-	reads := 0
-	for i, source := range sources {
-		sources[i] = func() (*crdt.Event, error) {
-			reads++
-			if reads > frameReads {
-				return nil, ErrDeclined
-			}
-			return source()
 		}
 	}
 }

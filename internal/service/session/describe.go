@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
@@ -51,7 +50,7 @@ func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.Li
 	}
 	resp := &pb.ListSessionsResponse{}
 	limit := grant.LimitOf(ctx)
-	err = s.store.Each(entity.SessionKey(after[0]), func(key entity.Key, st entity.State) bool {
+	err = s.store.Each(ctx, entity.SessionKey(after[0]), func(key entity.Key, st entity.State) bool {
 		if !within(limit, &st) {
 			return true
 		}
@@ -96,7 +95,7 @@ func (s *Service) Waiting(ctx context.Context, id string) (lines []string, remai
 	if err != nil {
 		return nil, 0, err
 	}
-	backlog := s.events.Backlog(ctx, sc, st.Marks)
-	block, err := assemble.Page(backlog.Sources, assemble.Options{MaxBytes: defaultBytes, Keep: filter(id, &st, sc)})
-	return block.Lines, saturate(remainingAfter(backlog, &block)), err
+	r := reading{readPlan: readPlan{filter: filterOf(id, &st, sc), from: st.Marks, maxBytes: defaultBytes}}
+	err = s.read(ctx, &r, unlimited)
+	return r.block.Lines, saturate(remainingAfter(r.backlog, &r.block)), err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -13,8 +14,9 @@ import (
 const (
 	// maxHops bounds how often one call follows a session that others keep asking for too.
 	maxHops = 256
-	// handOverWait is how long a home waits for a session's lock. By then the asker has given up.
-	handOverWait = 2 * replicate.HomeTimeout
+	// busyAfter is how long a home waits for a session's lock before it answers that it is busy.
+	// An asker of the first release takes a longer wait for silence.
+	busyAfter = replicate.HomeTimeout - 50*time.Millisecond
 )
 
 // homeOf names the member that serves a session, as far as this node knows.
@@ -37,13 +39,14 @@ func (t *Turn) comeHome(ctx context.Context) error {
 }
 
 // fetchFromHome asks the home for the session. A former home names its successor, which is asked next.
+// A home that is busy is asked again, for as long as the caller waits.
 func (t *Turn) fetchFromHome(ctx context.Context) error {
 	s := t.service
 	if err := s.roster.View().CheckActive(); err != nil {
 		return err
 	}
 	self := s.self()
-	for range maxHops {
+	for hops := 0; hops < maxHops; {
 		home := s.homeOf(&t.State)
 		if home == self {
 			if t.Home != self { // the session is new, or its home was retired
@@ -54,60 +57,80 @@ func (t *Turn) fetchFromHome(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := t.ask(ctx, home); err != nil {
+		kept, err := t.ask(ctx, home)
+		if err != nil {
 			return fmt.Errorf("the session's home is %q, and %w", home, err)
 		}
 		t.formerHome = home
 		if t.Home == self {
 			t.handedOver = t.State
 		}
+		if kept == wire.Kept_KEPT_ABSENT {
+			t.leftAtHome = true
+			return nil
+		}
+		if kept != wire.Kept_KEPT_BUSY {
+			hops++
+		}
 	}
 	return fmt.Errorf("the session has moved %d times during this call", maxHops)
 }
 
 // ask asks one member for the session, and merges its answer.
-func (t *Turn) ask(ctx context.Context, home string) error {
+func (t *Turn) ask(ctx context.Context, home string) (wire.Kept, error) {
 	s, term := t.service, t.Term
+	ask := &wire.HandOver{Session: t.Export(false), OnlyIfExists: !t.Exists && onlyIfExists(ctx)}
 	// Once asked, the home gives the session away. So wait for its answer even if the caller has gone.
-	theirs, err := s.peers.HandOver(context.WithoutCancel(ctx), home, t.Export(false))
-	if err != nil {
-		return err
+	theirs, kept, err := s.peers.HandOver(context.WithoutCancel(ctx), home, ask)
+	if err != nil || theirs == nil {
+		return kept, err
 	}
 	if err := t.MergeCopy(theirs, s.store.MergeMarks); err != nil {
-		return err
+		return kept, err
 	}
-	if t.Term == term && s.homeOf(&t.State) == home {
-		return errors.New("its roster says otherwise")
+	if kept == wire.Kept_KEPT_UNSPECIFIED && t.Term == term && s.homeOf(&t.State) == home {
+		return kept, errors.New("its roster says otherwise")
 	}
-	return nil
+	return kept, nil
 }
 
 // HandOver answers another member's request for a session. If this node is the home, it writes
 // down that the asker is the home from now on. If not, the answer names the home that it knows of.
-func (s *Service) HandOver(ctx context.Context, asker string, theirs *wire.Entity) (*wire.Entity, error) {
+func (s *Service) HandOver(ctx context.Context, asker string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error) {
+	theirs := ask.GetSession()
 	key, err := entity.ParseKey(theirs.GetKey())
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, handOverWait)
+	key = entity.SessionKey(key.ID())
+	waiting, cancel := context.WithTimeout(ctx, busyAfter)
 	defer cancel()
-	t, err := s.lock(ctx, key.ID())
+	x, err := s.store.LockForPeer(waiting, key)
+	if errors.Is(err, context.DeadlineExceeded) {
+		// The lock's holder may itself be asking the asker, if an earlier answer was lost. The stored
+		// session then tells the asker that it is the home already.
+		stored, err := s.store.Export(key, true)
+		return stored, wire.Kept_KEPT_BUSY, err
+	}
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	defer t.Unlock()
-	if err := t.MergeCopy(theirs, s.store.MergeMarks); err != nil {
-		return nil, err
+	defer x.Unlock()
+	if err := x.MergeCopy(theirs, s.store.MergeMarks); err != nil {
+		return nil, 0, err
 	}
-	giving := s.homeOf(&t.State) == s.self()
+	giving := s.homeOf(&x.State) == s.self()
+	if giving && ask.GetOnlyIfExists() && !x.Exists {
+		return x.Export(false), wire.Kept_KEPT_ABSENT, nil
+	}
 	if giving {
-		t.MoveHome(asker)
+		x.MoveHome(asker)
 	}
-	if err := t.Commit(); err != nil {
-		return nil, err
+	if err := x.Commit(); err != nil {
+		return nil, 0, err
 	}
 	if giving {
 		s.handedOver.Inc()
 	}
-	return t.Export(t.Doc.Hash() != theirs.GetSession().GetDocHash()), nil
+	return x.Export(x.Doc.Hash() != theirs.GetSession().GetDocHash()), 0, nil
 }

@@ -28,8 +28,8 @@ type Query struct {
 	budget int            // the most bytes in the block
 	scope  *scope.Scope   // nil means the session's own
 	cursor *cursor.Cursor // nil if the request has none, or has startCursor
-	// skipped covers the events that the filter has dropped while a peek waited.
-	skipped crdt.Marks
+	// emptyRead is the last read of a call that waits. Its marks advance over the events that are not for it.
+	emptyRead *reading
 	// inFrame says that other calls wait for this one.
 	inFrame bool
 	// forReminder says that the block goes into the transcript.
@@ -96,16 +96,14 @@ func (q *Query) scopeIn(st *entity.State) scope.Scope {
 	return scopeOf(st)
 }
 
-// marksFor returns the marks that q is answered from. A call with a cursor must not use the
-// session's marks, because those also cover the events of a reply that was lost.
-func (s *Service) marksFor(q *Query, st *entity.State) crdt.Marks {
+// marksIn returns the marks that q is answered from, for a session. A call with a cursor must not
+// use the session's marks, because those also cover the events of a reply that was lost.
+func (q *Query) marksIn(st *entity.State) crdt.Marks {
 	switch {
 	case q.cursor != nil:
 		return q.cursor.Marks
 	case q.hasCursor():
 		return nil
-	case q.skipped != nil:
-		return s.store.MergeMarks(st.Marks, q.skipped)
 	default:
 		return st.Marks
 	}

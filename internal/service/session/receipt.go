@@ -95,7 +95,9 @@ func (t *Turn) repeat(
 	if err != nil {
 		return nil, err
 	}
-	return t.reply(q, &reading{scope: sc, block: block, marks: marks}, receipt), nil
+	r := reading{block: block, marks: marks}
+	r.filter.Scope = sc
+	return t.reply(q, &r, receipt), nil
 }
 
 // rebuild renders the block of a receipt again, from the logs.

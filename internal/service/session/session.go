@@ -8,6 +8,7 @@ package session
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -31,19 +32,22 @@ import (
 // Store holds the sessions.
 type Store interface {
 	Lock(context.Context, entity.Key) (*store.Entity, error)
+	LockForPeer(context.Context, entity.Key) (*store.Entity, error)
 	TryLock(entity.Key) (*store.Entity, error)
 	CommitAll(...*store.Entity) error
 	Peek(entity.Key) (entity.State, error)
-	Each(after entity.Key, visit func(entity.Key, entity.State) bool) error
+	Export(key entity.Key, withDoc bool) (*wire.Entity, error)
+	Each(ctx context.Context, after entity.Key, visit func(entity.Key, entity.State) bool) error
 	Heads() crdt.Marks
 	MergeMarks(a, b crdt.Marks) crdt.Marks
-	Changed() <-chan struct{}
+	Edited(entity.Key) (edited <-chan struct{}, release func())
 }
 
 // Events reads the cluster's events. A *feed.Feed does.
 type Events interface {
 	Backlog(context.Context, scope.Scope, crdt.Marks) *feed.Backlog
-	Snapshot(scope.Scope, assemble.Options) (assemble.Block, error)
+	Snapshot(context.Context, scope.Scope, assemble.Options) (assemble.Block, error)
+	Wait(context.Context, feed.Filter, crdt.Marks, *feed.Backlog, <-chan struct{}) (crdt.Marks, error)
 	Span(ctx context.Context, sled string, span crdt.Span) (events assemble.Source, arrived bool)
 	Unread(scope.Scope, crdt.Marks) uint64
 	KnowsRuns(crdt.Marks) bool
@@ -55,9 +59,8 @@ type Roster interface{ View() *roster.View }
 
 // Peers is the other members.
 type Peers interface {
-	HandOver(ctx context.Context, home string, session *wire.Entity) (*wire.Entity, error)
+	HandOver(ctx context.Context, home string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error)
 	PullTranscript(ctx context.Context, session, first string)
-	Changed() <-chan struct{}
 }
 
 // Options configures New. Only Metrics may be nil.
@@ -79,6 +82,8 @@ type Service struct {
 	now    func() time.Time
 	// peeks holds what the latest peeks showed, by cursor, so that a Commit can record it.
 	peeks *lru.Cache[string, *wire.Receipt]
+	// longReaders has, for each session that a call is reading for without the lock, a channel that its end closes.
+	longReaders sync.Map
 
 	delivered, flagged, handedOver prometheus.Counter
 }

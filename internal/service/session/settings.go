@@ -101,7 +101,7 @@ func (s *Service) Update(ctx context.Context, req *pb.UpdateSessionRequest) (*pb
 
 // Delete raises a session's generation, which frees all that it holds.
 func (s *Service) Delete(ctx context.Context, id string) error {
-	t, err := s.OpenToEdit(ctx, id)
+	t, err := s.OpenToEdit(IfExists(ctx), id)
 	if err != nil {
 		return err
 	}

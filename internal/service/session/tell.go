@@ -10,23 +10,12 @@ import (
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/cursor"
-	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
 )
-
-// reading is what one call has read, and from where.
-type reading struct {
-	scope   scope.Scope
-	start   pb.Start
-	backlog *feed.Backlog
-	block   assemble.Block
-	// marks cover all that the session has read, including the block.
-	marks crdt.Marks
-}
 
 // Tell returns what is new for the session and, unless q only peeks, advances its marks.
 // The block may be given out only once the turn is committed.
@@ -45,10 +34,11 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 		return nil, cannotBeExact(t.HomeErr)
 	}
 
-	r := reading{scope: sc, start: t.chooseStart(q)}
-	if err := t.read(ctx, q, &r); err != nil {
+	r := reading{readPlan: t.plan(q, sc)}
+	if err := t.service.readLocked(ctx, q, &r); err != nil {
 		return nil, err
 	}
+	r.marks = t.service.store.MergeMarks(r.from, t.limit.Trim(r.block.Read))
 	mayRepeat, err := t.decideOnRepeats(q, &r)
 	if err != nil {
 		return nil, err
@@ -74,35 +64,17 @@ func (t *Turn) chooseStart(q *Query) pb.Start {
 	return q.GetStart()
 }
 
-// read fills in the backlog, block and marks of r.
-func (t *Turn) read(ctx context.Context, q *Query, r *reading) (err error) {
-	s := t.service
-	marks := s.marksFor(q, &t.State)
-	opts := assemble.Options{MaxBytes: q.budget, MaxEvents: int(q.GetMaxEvents())}
-	r.backlog = &feed.Backlog{}
-	switch r.start {
-	case pb.Start_START_NOW:
-		r.block.Read = s.store.Heads()
-	case pb.Start_START_SNAPSHOT:
-		// A story's state is news to a fresh conversation even if the session itself caused it.
-		r.block, err = s.events.Snapshot(r.scope, opts)
-	default:
-		opts.Keep = filter(t.id, &t.State, r.scope)
-		r.backlog = s.events.Backlog(ctx, r.scope, marks)
-		if q.inFrame && r.backlog.Count > frameReads {
-			limitReads(r.backlog.Sources)
-		}
-		if q.GetDigest() {
-			r.block, err = assemble.Digest(r.backlog.Sources, opts)
-		} else {
-			r.block, err = assemble.Page(r.backlog.Sources, opts)
-		}
+// plan says what q reads. A call that has waited skips the events that it has dropped meanwhile,
+// unless the session's filter has changed since.
+func (t *Turn) plan(q *Query, sc scope.Scope) readPlan {
+	p := readPlan{
+		filter: filterOf(t.id, &t.State, sc), start: t.chooseStart(q), from: q.marksIn(&t.State),
+		digest: q.GetDigest(), maxBytes: q.budget, maxEvents: int(q.GetMaxEvents()),
 	}
-	if err != nil {
-		return err
+	if last := q.emptyRead; last != nil && last.filter.equal(p.filter) {
+		p.from = t.service.store.MergeMarks(p.from, last.marks)
 	}
-	r.marks = s.store.MergeMarks(marks, t.limit.Trim(r.block.Read))
-	return nil
+	return p
 }
 
 // decideOnRepeats reports whether the session may have been given part of the block before.
@@ -127,13 +99,15 @@ func (t *Turn) record(q *Query, r *reading, receipt *wire.Receipt, replyCursor s
 	if !q.GetPeek() || starting && empty {
 		t.advance(r.marks, q.forReminder)
 	}
-	switch {
-	case !empty:
+	if !empty {
 		t.keepReceipt(q, r, receipt, replyCursor)
-	case q.hasCursor():
+		return
+	}
+	if q.GetWait() != nil {
+		q.emptyRead = new(*r)
+	}
+	if q.hasCursor() {
 		q.cursor = &cursor.Cursor{Generation: t.Generation, Marks: r.marks}
-	case q.GetPeek():
-		q.skipped = r.marks
 	}
 }
 
@@ -159,7 +133,7 @@ func (t *Turn) reply(q *Query, r *reading, receipt *wire.Receipt) *pb.AssemblePr
 		Remaining:   saturate(receipt.GetRemaining()),
 		Omitted:     saturate(receipt.GetOmitted()),
 		MayRepeat:   receipt.GetMayRepeat(),
-		Coverage:    t.service.events.Coverage(r.scope, r.backlog),
+		Coverage:    t.service.events.Coverage(r.filter.Scope, r.backlog),
 		Provisional: !q.hasCursor() && (t.HomeErr != nil || receipt.GetMayRepeat()),
 		Cursor:      next.String(),
 	}
@@ -168,14 +142,6 @@ func (t *Turn) reply(q *Query, r *reading, receipt *wire.Receipt) *pb.AssemblePr
 		resp.Events = feed.ToProto(r.block.Events)
 	}
 	return resp
-}
-
-// filter returns the test of whether a session is told of an event.
-func filter(id string, st *entity.State, sc scope.Scope) func(*crdt.Event) bool {
-	includeOwn := includesOwnEvents(st)
-	return func(e *crdt.Event) bool {
-		return (includeOwn || e.Session != id) && sc.Matches(e.Project, e.Story, e.Label)
-	}
 }
 
 func remainingAfter(backlog *feed.Backlog, block *assemble.Block) uint64 {

@@ -22,6 +22,8 @@ type Turn struct {
 	formerHome string
 	// handedOver is the session as it arrived from there.
 	handedOver entity.State
+	// leftAtHome says that the session does not exist, and that its home has therefore kept it.
+	leftAtHome bool
 	// told and flagged count events, and blocks with may_repeat, until the turn is committed.
 	told, flagged int
 }
@@ -109,7 +111,7 @@ func (t *Turn) Behind() bool {
 
 // Commit writes the session.
 func (t *Turn) Commit() error {
-	if err := t.confine(); err != nil {
+	if err := t.beforeCommit(); err != nil {
 		return err
 	}
 	if err := t.Entity.Commit(); err != nil {
@@ -117,6 +119,19 @@ func (t *Turn) Commit() error {
 	}
 	t.countDelivered()
 	return nil
+}
+
+// beforeCommit makes the session fit to be written, or says why it may not be.
+func (t *Turn) beforeCommit() error {
+	switch {
+	case !t.Exists && t.Generation == t.Stored().Generation:
+		t.Reset(t.Stored()) // a home alone is not worth a record; Unlock saves one that another member gave
+		return nil
+	case t.leftAtHome && t.Exists:
+		return errLeftAtHome
+	default:
+		return t.confine()
+	}
 }
 
 // countDelivered adds the turn's blocks to the metrics. Call it once they are committed.

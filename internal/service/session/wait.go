@@ -2,38 +2,43 @@ package session
 
 import (
 	"context"
-	"time"
 
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// waitForNews answers q as soon as its block is not empty, or when its wait is over.
-func (s *Service) waitForNews(ctx context.Context, q *Query) (resp *pb.AssemblePromptContextResponse, err error) {
-	timeUp := time.NewTimer(q.GetWait().AsDuration())
-	defer timeUp.Stop()
+// waitForNews answers q as soon as its block is not empty, or when its wait is over. Events that
+// are not for it cause no work and no write meanwhile. Its last answer moves the marks over them.
+func (s *Service) waitForNews(ctx context.Context, q *Query) (*pb.AssemblePromptContextResponse, error) {
+	waiting, cancel := context.WithTimeout(ctx, q.GetWait().AsDuration())
+	defer cancel()
 	for {
-		storeChanged := s.store.Changed()
-		peersChanged := s.peers.Changed()
-		if resp == nil || s.mayHaveNews(ctx, q) {
-			resp, err = s.answer(ctx, q)
-			if err != nil || resp.GetText() != "" {
-				return resp, err
-			}
-		}
-		select {
-		case <-storeChanged:
-		case <-peersChanged:
-		case <-timeUp.C:
-			return resp, nil
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		resp, again, err := s.answerAndWait(ctx, waiting, q)
+		if err != nil || !again {
+			return resp, err
 		}
 	}
 }
 
-// mayHaveNews saves a waiting call a hand-over and a write when no sled in its scope has news.
-func (s *Service) mayHaveNews(ctx context.Context, q *Query) bool {
-	st, err := s.store.Peek(entity.SessionKey(q.GetSession()))
-	return err != nil || s.events.Backlog(ctx, q.scopeIn(&st), s.marksFor(q, &st)).Count > 0
+// answerAndWait answers q. If the block is empty it then waits, and reports whether another answer may differ.
+func (s *Service) answerAndWait(
+	ctx, waiting context.Context, q *Query,
+) (resp *pb.AssemblePromptContextResponse, again bool, err error) {
+	edited, release := s.store.Edited(entity.SessionKey(q.GetSession()))
+	defer release()
+	resp, err = s.answer(ctx, q)
+	if err != nil || resp.GetText() != "" || q.emptyRead == nil {
+		return resp, false, err
+	}
+	last := q.emptyRead
+	before := last.marks
+	last.marks, err = s.events.Wait(waiting, last.filter.Filter, last.marks, last.backlog, edited)
+	switch {
+	case ctx.Err() != nil:
+		return nil, false, ctx.Err()
+	case waiting.Err() != nil:
+		return resp, !sameMarks(before, last.marks), nil
+	default:
+		return resp, true, err
+	}
 }

@@ -232,7 +232,7 @@ func (l *listing) replies() []proto.Message {
 func (p *process) listEverything(withConversation bool) (*listing, error) {
 	ctx := context.Background()
 	events, eventsErr := p.listEvents(ctx)
-	stories, storiesErr := p.Events.Stories(&pb.ListStoriesRequest{})
+	stories, storiesErr := p.Events.Stories(ctx, &pb.ListStoriesRequest{})
 	sessions, sessionsErr := p.Sessions.List(ctx, &pb.ListSessionsRequest{})
 	l := &listing{events: events, stories: stories, sessions: sessions}
 	if err := errors.Join(eventsErr, storiesErr, sessionsErr); err != nil || !withConversation {

@@ -72,7 +72,14 @@ func TestAHandOverLastsThoughItsCallFails(t *testing.T) {
 				_, err := p.Sessions.Context(ctx, &contextRequest{Session: id})
 				return err
 			},
-			"refused": func(p *process, id string) error { return p.Sessions.Delete(t.Context(), id) },
+			"refused": func(p *process, id string) error {
+				_, err := m[0].process.Sessions.Context(t.Context(), &contextRequest{Session: id})
+				check(t, err)
+				_, err = p.Conversations.Append(t.Context(), &pb.AppendMessagesRequest{
+					Session: id, Format: "anthropic", Messages: `{"role":"user","content":"hi"}`, Position: new(uint64(5)),
+				})
+				return err
+			},
 		} {
 			if call(m[1].process, id) == nil {
 				t.Fatalf("the %s call worked", id)

@@ -14,31 +14,6 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// HomeTimeout is how long a session's home may be silent before a call goes on without it.
-const HomeTimeout = 250 * time.Millisecond
-
-// HandOver asks a member for a session. It fails at once if the member is known to be down.
-func (r *Replicator) HandOver(ctx context.Context, home string, session *wire.Entity) (*wire.Entity, error) {
-	l := r.linkNamed(home)
-	if l == nil || l.is(down) {
-		return nil, errors.New("it is down")
-	}
-	call := &wire.ExchangeRequest_HandOver{HandOver: &wire.HandOver{Session: session}}
-	resp, err := l.call(ctx, HomeTimeout, &wire.ExchangeRequest{Call: call})
-	if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
-		// Mark it as down now, so that the calls queued behind this one do not each wait as well.
-		l.setHealth(down, "it did not answer in "+HomeTimeout.String())
-		l.helloSoon()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("it did not hand the session over (%w)", err)
-	}
-	if len(resp.GetEntities()) != 1 {
-		return nil, errors.New("its answer holds no session")
-	}
-	return resp.GetEntities()[0], nil
-}
-
 // Forward has another member log a batch.
 func (r *Replicator) Forward(
 	ctx context.Context, sled string, req *pb.AppendEventsRequest,

@@ -1,0 +1,66 @@
+package feed
+
+import (
+	"slices"
+
+	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+	"github.com/sledmesh/sledmesh/scope"
+)
+
+// gaps is all that this node knows, at one moment, of the news that it may lack.
+type gaps struct {
+	roster      *roster.View
+	down, ahead []string // sorted, and never changed
+}
+
+// Coverage names the sleds in sc whose news an answer may lack. backlog may be nil.
+func (f *Feed) Coverage(sc scope.Scope, backlog *Backlog) *pb.Coverage {
+	return f.gaps().coverage(sc, backlog)
+}
+
+func (f *Feed) gaps() gaps {
+	g := gaps{roster: f.roster.View(), down: f.peers.Down(), ahead: f.peers.Ahead()}
+	if !g.roster.Self.Active() { // a retired node hears from nobody
+		for _, m := range g.roster.Members {
+			if m.Active() {
+				g.down = append(g.down, m.Name)
+			}
+		}
+	}
+	slices.Sort(g.down)
+	slices.Sort(g.ahead)
+	return g
+}
+
+// noteGaps returns the gaps, and wakes the watchers if they differ from those that were noted last.
+// Watchers report only noted gaps. So none of them can be left with a gap that has closed unseen.
+func (f *Feed) noteGaps() gaps {
+	f.notedMu.Lock()
+	defer f.notedMu.Unlock()
+	g := f.gaps()
+	if g.roster != f.noted.roster || !slices.Equal(g.down, f.noted.down) || !slices.Equal(g.ahead, f.noted.ahead) {
+		f.noted = g
+		f.gapsChanged.Fire()
+	}
+	return g
+}
+
+func (g gaps) coverage(sc scope.Scope, backlog *Backlog) *pb.Coverage {
+	var heldBack []string
+	if backlog != nil {
+		heldBack = backlog.heldBack
+	}
+	unknown := slices.DeleteFunc(sc.Sleds(), func(sled string) bool {
+		_, known := g.roster.Named(sled)
+		return known || g.roster.Gone(sled)
+	})
+	return &pb.Coverage{Down: inScope(sc, g.down), Ahead: inScope(sc, g.ahead, heldBack), Unknown: unknown}
+}
+
+// inScope returns the sleds of some lists that are in sc, sorted and without repeats.
+func inScope(sc scope.Scope, lists ...[]string) []string {
+	sleds := slices.DeleteFunc(slices.Concat(lists...), func(sled string) bool { return !sc.HasSled(sled) })
+	slices.Sort(sleds)
+	return slices.Compact(sleds)
+}

@@ -1,0 +1,57 @@
+package feed
+
+import (
+	"context"
+
+	"github.com/sledmesh/sledmesh/assemble"
+	"github.com/sledmesh/sledmesh/crdt"
+)
+
+// ScanSlice is how many events or stories a scan reads in one turn. A scan that reads fewer never waits.
+const ScanSlice = 4096
+
+// scan is one caller's pass over events or stories. After its first slice it takes turns with the
+// other long scans, on at most half of the processors. So no number of them can keep the node from
+// answering other calls. It stops within a slice once its caller has gone.
+type scan struct {
+	ctx     context.Context
+	turns   chan struct{} // has an item for each scan that is running
+	steps   int
+	hasTurn bool
+}
+
+// newScan starts a scan, which must be ended.
+func (f *Feed) newScan(ctx context.Context) *scan { return &scan{ctx: ctx, turns: f.scanTurns} }
+
+// step counts one event or story.
+func (s *scan) step() error {
+	s.steps++
+	if s.steps%ScanSlice != 0 {
+		return nil
+	}
+	s.end()
+	select {
+	case s.turns <- struct{}{}:
+		s.hasTurn = true
+	case <-s.ctx.Done():
+	}
+	return s.ctx.Err()
+}
+
+// end gives up the scan's turn. A nil scan has none.
+func (s *scan) end() {
+	if s != nil && s.hasTurn {
+		s.hasTurn = false
+		<-s.turns
+	}
+}
+
+// paced returns source, with a step before each event.
+func (s *scan) paced(source assemble.Source) assemble.Source {
+	return func() (*crdt.Event, error) {
+		if err := s.step(); err != nil {
+			return nil, err
+		}
+		return source()
+	}
+}

@@ -1,0 +1,117 @@
+package session
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"github.com/sledmesh/sledmesh/assemble"
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/service/feed"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+	"github.com/sledmesh/sledmesh/scope"
+)
+
+const (
+	// frameReads is the most events that a call in a frame may read.
+	frameReads = 1024
+	// lockedReads is the most that another call reads under the session's lock. It is below one slice
+	// of a scan, so such a read never waits for its turn.
+	lockedReads = feed.ScanSlice - 64
+	unlimited   = 0
+)
+
+// errLongRead ends a read that is past its limit.
+var errLongRead = errors.New("the read is too long to make under the session's lock")
+
+// filter says which events one generation of a session is told of.
+type filter struct {
+	feed.Filter
+	generation uint64
+}
+
+func filterOf(id string, st *entity.State, sc scope.Scope) filter {
+	f := filter{Filter: feed.Filter{Scope: sc}, generation: st.Generation}
+	if !includesOwnEvents(st) {
+		f.NotBy = id
+	}
+	return f
+}
+
+func (f filter) equal(other filter) bool {
+	return f.generation == other.generation && f.NotBy == other.NotBy && f.Scope.String() == other.Scope.String()
+}
+
+// readPlan is all that a block depends on, apart from the logs.
+type readPlan struct {
+	filter filter
+	start  pb.Start
+	from   crdt.Marks
+	digest bool
+	// The block's limits.
+	maxBytes, maxEvents int
+}
+
+func (p *readPlan) equal(other *readPlan) bool {
+	return p.filter.equal(other.filter) && p.start == other.start && p.digest == other.digest &&
+		p.maxBytes == other.maxBytes && p.maxEvents == other.maxEvents && sameMarks(p.from, other.from)
+}
+
+func sameMarks(a, b crdt.Marks) bool { return bytes.Equal(a.Encode(), b.Encode()) }
+
+// reading is what one call has read, and from where.
+type reading struct {
+	readPlan
+	backlog *feed.Backlog
+	block   assemble.Block
+	// marks cover all that the session has read, including the block.
+	marks crdt.Marks
+}
+
+// read fills in the backlog and block of r. It fails with errLongRead if that takes more than limit events.
+func (s *Service) read(ctx context.Context, r *reading, limit int) (err error) {
+	opts := assemble.Options{MaxBytes: r.maxBytes, MaxEvents: r.maxEvents}
+	switch r.start {
+	case pb.Start_START_NOW:
+		r.backlog, r.block = &feed.Backlog{}, assemble.Block{Read: s.store.Heads()}
+		return nil
+	case pb.Start_START_SNAPSHOT:
+		if limit != unlimited {
+			return errLongRead
+		}
+		// A story's state is news to a fresh conversation even if the session itself caused it.
+		r.backlog = &feed.Backlog{}
+		r.block, err = s.events.Snapshot(ctx, r.filter.Scope, opts)
+		return err
+	}
+	opts.Keep = r.filter.Keeps
+	r.backlog = s.events.Backlog(ctx, r.filter.Scope, r.from)
+	defer r.backlog.Close()
+	if limit != unlimited && r.backlog.Count > uint64(limit) {
+		if r.digest {
+			return errLongRead
+		}
+		limitReads(r.backlog.Sources, limit)
+	}
+	if r.digest {
+		r.block, err = assemble.Digest(r.backlog.Sources, opts)
+	} else {
+		r.block, err = assemble.Page(r.backlog.Sources, opts)
+	}
+	return err
+}
+
+// limitReads makes sources fail with errLongRead once they have given limit events in all.
+func limitReads(sources []assemble.Source, limit int) {
+	reads := 0
+	for i, source := range sources {
+		sources[i] = func() (*crdt.Event, error) {
+			reads++
+			if reads > limit {
+				return nil, errLongRead
+			}
+			return source()
+		}
+	}
+}
