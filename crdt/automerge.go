@@ -3,6 +3,7 @@ package crdt
 import (
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"runtime"
@@ -12,13 +13,10 @@ import (
 	"github.com/automerge/automerge-go"
 )
 
-// apply returns d with the values in newer. If other is not nil, it is a saved Automerge document
+// apply returns d with fields in place of its own. If other is not nil, it is a saved Automerge document
 // of the same epoch, and its history is merged in too.
-func (d Doc) apply(other []byte, newer map[string]value) (Doc, error) {
-	next := Doc{epoch: d.epoch, fields: make(map[string]value, len(d.fields)+len(newer))}
-	maps.Copy(next.fields, d.fields)
-	maps.Copy(next.fields, newer)
-
+func (d Doc) apply(other []byte, fields map[string]value) (Doc, error) {
+	next := Doc{epoch: d.epoch, fields: fields}
 	content := 0
 	for field, v := range next.fields {
 		content += len(field) + len(v)
@@ -46,28 +44,37 @@ func (d Doc) apply(other []byte, newer map[string]value) (Doc, error) {
 			return d, fmt.Errorf("merge document: %w", err)
 		}
 	}
-	merged, err := readFields(doc)
-	if err != nil {
+	if err := writeFields(doc, fields); err != nil {
 		return d, err
-	}
-	edited := false
-	for field, v := range next.fields {
-		if merged[field] == v {
-			continue
-		}
-		edited = true
-		if err := doc.RootMap().Set(field, []byte(v)); err != nil {
-			return d, fmt.Errorf("set %q: %w", field, err)
-		}
-	}
-	if edited {
-		if _, err := doc.Commit("", automerge.CommitOptions{Time: &time.Time{}}); err != nil {
-			return d, fmt.Errorf("commit document: %w", err)
-		}
 	}
 	next.saved = doc.Save()
 	noteGarbage(content)
 	return next, nil
+}
+
+// writeFields makes doc hold exactly fields, with one change or none.
+func writeFields(doc *automerge.Doc, fields map[string]value) error {
+	held, err := readFields(doc)
+	if err != nil || maps.Equal(held, fields) {
+		return err
+	}
+	for field := range held {
+		if fields[field] == "" {
+			err = errors.Join(err, doc.RootMap().Delete(field))
+		}
+	}
+	for field, v := range fields {
+		if held[field] != v {
+			err = errors.Join(err, doc.RootMap().Set(field, []byte(v)))
+		}
+	}
+	if err == nil {
+		_, err = doc.Commit("", automerge.CommitOptions{Time: &time.Time{}})
+	}
+	if err != nil {
+		return fmt.Errorf("change document: %w", err)
+	}
+	return nil
 }
 
 // verify checks that d's fields are those of its Automerge document.

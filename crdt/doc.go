@@ -2,14 +2,12 @@ package crdt
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"hash/fnv"
 	"iter"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 )
@@ -30,32 +28,6 @@ type Doc struct {
 	saved  []byte
 }
 
-// value is a stamp followed by a field's content. The stamp is a counter (8 bytes), a random
-// number (8 bytes), and 1, or 0 if the field is deleted. The greater string wins.
-type value string
-
-const stampSize = 17
-
-func (v value) content() (string, bool) {
-	if len(v) < stampSize || v[stampSize-1] == 0 {
-		return "", false
-	}
-	return string(v[stampSize:]), true
-}
-
-// next returns a value that wins over v. Nil content marks the field as deleted.
-func (v value) next(content []byte) value {
-	var counter uint64
-	if v != "" {
-		counter = binary.BigEndian.Uint64([]byte(v[:8]))
-	}
-	b := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, counter+1), rand.Uint64())
-	if content == nil {
-		return value(append(b, 0))
-	}
-	return value(append(append(b, 1), content...))
-}
-
 // Get returns a field's content.
 func (d Doc) Get(field string) (string, bool) { return d.fields[field].content() }
 
@@ -71,11 +43,11 @@ func (d Doc) Fields(prefix string) iter.Seq2[string, string] {
 	}
 }
 
-// Deleted yields the fields that have been deleted, in no order.
+// Deleted yields the deleted fields whose names the document still holds, in no order.
 func (d Doc) Deleted() iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for field, v := range d.fields {
-			if _, live := v.content(); !live && !yield(field) {
+			if v.is(tombstone) && !yield(field) {
 				return
 			}
 		}
@@ -83,50 +55,93 @@ func (d Doc) Deleted() iter.Seq[string] {
 }
 
 // Set returns d with some fields changed, as one Automerge change. A nil value
-// deletes its field. Writing what is already there is not an edit.
+// deletes its field, whose name the document then holds for ever. Writing what is
+// already there is not an edit.
 func (d Doc) Set(edits map[string][]byte) (Doc, error) {
-	changed := map[string]value{}
-	for field, content := range edits {
-		if old, live := d.Get(field); live != (content != nil) || old != string(content) {
-			changed[field] = d.fields[field].next(content)
+	return d.edit(edits, func(fields map[string]value, field string, content []byte) {
+		fields[field] = fields[field].next(content)
+	})
+}
+
+// SetAs is Set, except that a field which only SetAs has written leaves nothing behind when it is
+// deleted. The document instead holds one small record for each writer.
+//
+// A writer is a random number, such as one for each process. It must make each edit to a document
+// that holds all its earlier edits. Every replica needs a version of this package that has SetAs.
+func (d Doc) SetAs(writer uint64, edits map[string][]byte) (Doc, error) {
+	var counter uint64 // of the latest traced edit, so that this one wins over all that it has seen
+	for _, v := range d.fields {
+		if v.is(trace) {
+			counter = max(counter, v.counter())
 		}
 	}
-	if len(changed) == 0 {
+	return d.edit(edits, func(fields map[string]value, field string, content []byte) {
+		switch old := fields[field]; {
+		case old != "" && !old.is(traced):
+			fields[field] = old.next(content)
+		case content == nil:
+			delete(fields, field)
+		default:
+			fields[field] = newValue(counter+1, writer, traced, content)
+			fields[traceField(writer)] = newValue(counter+1, writer, trace, nil)
+		}
+	})
+}
+
+// edit calls change with a copy of d's fields, for each edit that makes a difference.
+func (d Doc) edit(edits map[string][]byte, change func(map[string]value, string, []byte)) (Doc, error) {
+	var fields map[string]value
+	for field, content := range edits {
+		if old, live := d.Get(field); live == (content != nil) && old == string(content) {
+			continue
+		}
+		if fields == nil {
+			fields = make(map[string]value, len(d.fields)+len(edits))
+			maps.Copy(fields, d.fields)
+		}
+		change(fields, field, content)
+	}
+	if fields == nil {
 		return d, nil
 	}
-	return d.apply(nil, changed)
+	return d.apply(nil, fields)
 }
 
 // Merge returns the document with the edits of both d and other. It checks
 // other, which may come from the network; d is trusted.
 func (d Doc) Merge(other Doc) (Doc, error) {
-	theirs := other.newerThan(d)
-	if len(theirs) == 0 {
+	if len(other.fields) == 0 {
+		return d, nil
+	}
+	fields := make(map[string]value, max(len(d.fields), len(other.fields)))
+	for _, side := range [][2]Doc{{d, other}, {other, d}} {
+		for field, v := range side[0].fields {
+			if !side[1].hasDropped(field, v) {
+				fields[field] = winner(fields[field], v)
+			}
+		}
+	}
+	if maps.Equal(fields, d.fields) {
 		return d, nil
 	}
 	if err := other.verify(); err != nil {
 		return d, err
 	}
-	switch ours := d.newerThan(other); {
-	case len(ours) == 0:
+	switch {
+	case maps.Equal(fields, other.fields):
 		return other, nil
 	case d.epoch < other.epoch:
-		return other.apply(nil, ours)
+		return other.apply(nil, fields)
 	case d.epoch > other.epoch:
-		return d.apply(nil, theirs)
+		return d.apply(nil, fields)
 	default:
-		return d.apply(other.saved, theirs)
+		return d.apply(other.saved, fields)
 	}
 }
 
-func (d Doc) newerThan(other Doc) map[string]value {
-	newer := map[string]value{}
-	for field, v := range d.fields {
-		if cmp.Less(other.fields[field], v) {
-			newer[field] = v
-		}
-	}
-	return newer
+// hasDropped reports whether d has seen a traced value, and has since deleted or replaced it.
+func (d Doc) hasDropped(field string, v value) bool {
+	return v.is(traced) && d.fields[field] != v && d.fields[traceField(v.author())].counter() >= v.counter()
 }
 
 // Hash is equal for documents that hold the same edits, and 0 for an empty one.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -99,10 +98,12 @@ func (s *Store) load(e *entry) (*version, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &version{wire: &wire.SessionState{}, hash: stateHash(e.key, raw)}
-	if err := proto.Unmarshal(raw, v.wire); err != nil {
-		return nil, damaged(err)
+	v := &version{wire: &wire.SessionState{}}
+	encoded, err := decodeState(raw, v.wire)
+	if err != nil {
+		return nil, readError(err)
 	}
+	v.hash = stateHash(e.key, encoded)
 	var doc []byte
 	if v.wire.GetDocHash() != 0 {
 		doc, err = s.get(textKey(keyDoc, string(e.key)))

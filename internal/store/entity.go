@@ -3,9 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"fmt"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -117,8 +114,8 @@ func (s *Store) Each(ctx context.Context, after entity.Key, visit func(entity.Ke
 	start := append(textKey(keyState, string(after)), 0)
 	var record wire.SessionState
 	return scan(s.db, kind, start, func(raw, value []byte) (bool, error) {
-		if err := cmp.Or(ctx.Err(), decodeState(value, &record)); err != nil || !record.GetExists() {
-			return true, err
+		if _, err := decodeState(value, &record); err != nil || !record.GetExists() || ctx.Err() != nil {
+			return true, cmp.Or(err, ctx.Err())
 		}
 		// The scan may see a write that is not on disk yet, and Peek does not.
 		key := entity.Key(raw[1:])
@@ -132,18 +129,11 @@ func (s *Store) Edited(key entity.Key) (edited <-chan struct{}, release func()) 
 	return s.entities.edited.Next(key)
 }
 
-func decodeState(value []byte, into *wire.SessionState) error {
-	if err := proto.Unmarshal(value, into); err != nil {
-		return fmt.Errorf("%w: %w", errDamaged, err)
-	}
-	return nil
-}
-
 // EachRecord visits the stored record of every entity, the deleted ones too. It loads no documents.
 func (s *Store) EachRecord(visit func(entity.Key, *wire.SessionState)) error {
 	return scan(s.db, []byte{keyState}, []byte{keyState}, func(key, value []byte) (bool, error) {
 		record := &wire.SessionState{}
-		if err := decodeState(value, record); err != nil {
+		if _, err := decodeState(value, record); err != nil {
 			return false, err
 		}
 		visit(entity.Key(key[1:]), record)

@@ -18,7 +18,7 @@ const (
 	keyEvent   = 'K' // idempotency key in this node's own log -> run, seq, hash of the move
 	keyRequest = 'Q' // request id of an append -> its results
 
-	keyState = 'M' // entity -> wire.SessionState
+	keyState = 'M' // entity -> wire.SessionState, as state.go stores it
 	keyDoc   = 'D' // entity -> crdt.Doc
 	keyHash  = 'H' // bucket, entity -> hash of its state
 )

@@ -69,8 +69,9 @@ func (x *Entity) change() change {
 		heads = headsWith(heads, x.run)
 	}
 	c.next = &version{State: x.State, wire: x.ToWire(heads), docSize: x.base.docSize}
-	c.state = wire.Encode(c.next.wire)
-	c.next.hash = stateHash(x.Key(), c.state)
+	encoded := wire.Encode(c.next.wire)
+	c.state = x.store.packState(encoded)
+	c.next.hash = stateHash(x.Key(), encoded)
 	c.docChanged = c.next.wire.GetDocHash() != x.base.wire.GetDocHash()
 	if c.docChanged {
 		c.doc = x.Doc.Encode()

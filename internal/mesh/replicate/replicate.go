@@ -121,6 +121,7 @@ func (r *Replicator) Start(handlers Handlers) {
 		}
 	})
 	r.spawn(r.seedLoop)
+	r.spawn(r.pruneLoop)
 }
 
 // Close stops every link, and waits for them.

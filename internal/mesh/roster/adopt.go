@@ -150,6 +150,7 @@ func (r *Roster) Enter(resp *wire.AdoptResponse) error {
 	if err != nil {
 		return err
 	}
+	r.writer = newWriter()
 	id := proto.CloneOf(r.id)
 	id.Cluster = resp.GetCluster()
 	id.Adoption = resp.GetAdoption()

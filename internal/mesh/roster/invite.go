@@ -76,19 +76,12 @@ func ParseToken(text string) (Token, error) {
 // MaxInviteTTL is the longest that an invite can be valid.
 const MaxInviteTTL = 10 * 365 * 24 * time.Hour
 
-// Invite makes an invite that this node will honour, and forgets those that expired a day ago.
+// Invite makes an invite that this node will honour, and forgets old ones.
 func (r *Roster) Invite(ttl time.Duration, uses uint32) (t Token, expires time.Time, err error) {
 	now := r.opts.Now()
 	expires = now.Add(ttl + time.Second - 1).Truncate(time.Second)
 	err = r.Edit(func(v *View, edits Edits) error {
-		for id := range v.Doc.Fields(fieldInvite) {
-			old := &wire.Invite{}
-			own := v.read(fieldInvite+id, old) && old.GetInviter() == v.Self.Name
-			if own && old.GetExpireUnix() < now.Add(-24*time.Hour).Unix() {
-				edits[fieldInvite+id] = nil
-				edits[fieldRevoked+id] = nil
-			}
-		}
+		edits.forgetInvites(v, now)
 		t = Token{Cluster: v.Cluster, Key: v.Self.Key, Secret: random(secretSize), Address: v.Self.PeerAddress}
 		edits[fieldInvite+t.ID()] = &wire.Invite{
 			SecretHash:  t.hash(),
@@ -100,6 +93,26 @@ func (r *Roster) Invite(ttl time.Duration, uses uint32) (t Token, expires time.T
 		return v.CheckActive()
 	})
 	return t, expires, err
+}
+
+// maxClosedInvites is how many of its invites that admit nobody a member keeps, to list them and to
+// tell a latecomer why it is refused.
+const maxClosedInvites = 32
+
+// forgetInvites deletes the invites that expired a day ago, and the closed ones beyond the newest
+// few. It leaves those of other active members, which may be counting a use at this moment.
+func (e Edits) forgetInvites(v *View, now time.Time) {
+	closed := 0
+	for _, invite := range slices.Backward(v.Invites(now)) {
+		if invite.State == InviteOpen || invite.Inviter != v.Self.Name && !v.Gone(invite.Inviter) {
+			continue
+		}
+		closed++
+		if closed > maxClosedInvites || now.Sub(invite.Expires) > 24*time.Hour {
+			e[fieldInvite+invite.ID] = nil
+			e[fieldRevoked+invite.ID] = nil
+		}
+	}
 }
 
 // Honours reports whether this node would admit a newcomer with t.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,6 +53,8 @@ type Roster struct {
 
 	mu sync.Mutex // orders changes
 	id *wire.Identity
+	// writer names this process in its edits. It is replaced whenever the roster is.
+	writer uint64
 }
 
 // Edits is changes to the roster's fields. A nil message deletes its field.
@@ -64,7 +67,7 @@ func Open(opts Options) (*Roster, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Roster{opts: opts, id: id}
+	r := &Roster{opts: opts, id: id, writer: newWriter()}
 	if id != nil {
 		r.key = ed25519.NewKeyFromSeed(id.GetSeed())
 		r.view.Store(newView(id, doc))
@@ -84,7 +87,7 @@ func Open(opts Options) (*Roster, error) {
 		Rank:      1,
 		UnixNanos: opts.Now().UnixNano(),
 	})
-	doc, err = edits.apply(doc)
+	doc, err = edits.apply(doc, r.writer)
 	if err != nil {
 		return nil, err
 	}
@@ -103,16 +106,34 @@ func (e Edits) adopt(a *wire.Adoption) (id string) {
 	return id
 }
 
-func (e Edits) apply(doc crdt.Doc) (crdt.Doc, error) {
-	fields := make(map[string][]byte, len(e))
+// apply returns doc with the edits. writer is as for crdt.Doc.SetAs.
+func (e Edits) apply(doc crdt.Doc, writer uint64) (crdt.Doc, error) {
+	_, pruning := doc.Get(fieldFeature + feature.Pruning)
+	lasting, passing := map[string][]byte{}, map[string][]byte{}
 	for field, m := range e {
-		fields[field] = nil
+		into := lasting
+		if pruning && canBeDeleted(field) {
+			into = passing
+		}
+		into[field] = nil
 		if m != nil {
-			fields[field] = wire.Encode(m)
+			into[field] = wire.Encode(m)
 		}
 	}
-	return doc.Set(fields)
+	doc, err := doc.Set(lasting)
+	if err != nil {
+		return doc, err
+	}
+	return doc.SetAs(writer, passing)
 }
+
+func canBeDeleted(field string) bool {
+	return slices.ContainsFunc([]string{fieldInvite, fieldRevoked, fieldToken}, func(prefix string) bool {
+		return strings.HasPrefix(field, prefix)
+	})
+}
+
+func newWriter() uint64 { return binary.BigEndian.Uint64(random(8)) }
 
 // Key is this node's private key.
 func (r *Roster) Key() ed25519.PrivateKey { return r.key }
@@ -131,7 +152,7 @@ func (r *Roster) Edit(decide func(*View, Edits) error) error {
 	if err := decide(r.View(), edits); err != nil {
 		return err
 	}
-	doc, err := edits.apply(r.View().Doc)
+	doc, err := edits.apply(r.View().Doc, r.writer)
 	if err != nil {
 		return err
 	}
@@ -154,7 +175,7 @@ func (r *Roster) Merge(encoded []byte) error {
 	// the member that the other retired. The first home then makes a third.
 	if v.gossipKey.GetRetirements() < v.retirements && v.FirstHome() == v.Self.Name {
 		newKey := Edits{fieldGossipKey: &wire.GossipKey{Key: random(32), Retirements: v.retirements}}
-		doc, err = newKey.apply(doc)
+		doc, err = newKey.apply(doc, r.writer)
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,13 @@ func signedBy(key ed25519.PublicKey, name string, a *wire.Address) bool {
 // result does not depend on what old had heard of. So even a replica that was away refuses such
 // an edit, and never passes it on.
 func (v *View) verify(old *View) error {
-	for field := range v.Doc.Deleted() {
+	deleted := slices.Collect(v.Doc.Deleted())
+	for field := range old.Doc.Fields("") {
+		if _, held := v.Doc.Get(field); !held { // a pruned field leaves no name behind
+			deleted = append(deleted, field)
+		}
+	}
+	for _, field := range deleted {
 		for _, kept := range []string{fieldMember, fieldRetired, fieldAddress, fieldNeedsTokens, fieldFeature} {
 			if id, ok := strings.CutPrefix(field, kept); ok {
 				return fmt.Errorf("it deletes the field %s%s", kept, old.label(id))

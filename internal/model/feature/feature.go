@@ -16,9 +16,13 @@ import (
 // Name identifies a feature. It is stored and sent, so it can never change.
 type Name = string
 
+// Pruning keeps what is gone from costing for ever. Deleted names leave a document, and session
+// records are compressed, since each of their receipts repeats the marks of every retired sled.
+const Pruning Name = "pruning"
+
 // Supported is the features of this version. A cluster that uses none can include members
 // of the first release, and can go back to it.
-var Supported []Name
+var Supported = []Name{Pruning}
 
 // Missing returns the features in needed that are not in supported.
 func Missing(needed, supported []Name) (missing []Name) {

@@ -110,7 +110,7 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 		Store: e.Store, Events: e.Events, Roster: e.Roster, Peers: e.Peers, Now: e.Now, Metrics: e.Metrics,
 	})
 	e.Conversations = conversation.New(conversation.Options{
-		Config: c.Prompts, Store: e.Store, Sessions: e.Sessions, Roster: e.Roster,
+		Config: c.Prompts, Store: e.Store, Sessions: e.Sessions, Roster: e.Roster, Editor: e.Peers,
 		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
 	})
 	return e, nil

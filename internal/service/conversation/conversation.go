@@ -67,12 +67,18 @@ type Sessions interface {
 // Roster says who is in the cluster.
 type Roster interface{ View() *roster.View }
 
+// Editor changes documents in the way that every member can read. A *replicate.Replicator does.
+type Editor interface {
+	Edit(ctx context.Context, doc crdt.Doc, edits map[string][]byte) (crdt.Doc, error)
+}
+
 // Options configures New. Only Metrics may be nil.
 type Options struct {
 	Config
 	Store    Store
 	Sessions Sessions
 	Roster   Roster
+	Editor   Editor
 	Now      func() time.Time
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
@@ -84,6 +90,7 @@ type Service struct {
 	store    Store
 	sessions Sessions
 	roster   Roster
+	editor   Editor
 	now      func() time.Time
 	windows  *transcript.Cache
 	pauses   pauses
@@ -99,6 +106,7 @@ func New(opts Options) *Service {
 		store:    opts.Store,
 		sessions: opts.Sessions,
 		roster:   opts.Roster,
+		editor:   opts.Editor,
 		now:      opts.Now,
 		windows:  windows,
 		pauses:   newPauses(),

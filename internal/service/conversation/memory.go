@@ -80,7 +80,7 @@ func (s *Service) UpdateMemory(ctx context.Context, req *pb.UpdateMemoryRequest)
 		return nil, err
 	}
 	defer t.Unlock()
-	t.Doc, err = t.Doc.Set(edits)
+	t.Doc, err = s.editor.Edit(ctx, t.Doc, edits)
 	if err != nil {
 		return nil, err
 	}

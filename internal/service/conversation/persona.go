@@ -150,7 +150,7 @@ func (s *Service) UpdatePersona(ctx context.Context, req *pb.UpdatePersonaReques
 	if out.GetTools() != "" {
 		edits[fieldTools] = []byte(out.GetTools())
 	}
-	x.Doc, err = x.Doc.Set(edits)
+	x.Doc, err = s.editor.Edit(ctx, x.Doc, edits)
 	if err != nil {
 		return nil, err
 	}
