@@ -66,7 +66,8 @@ func (a *app) newClient() (*client.Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
-		if opts.TLS.RootCAs = x509.NewCertPool(); !opts.TLS.RootCAs.AppendCertsFromPEM(pem) {
+		opts.TLS.RootCAs = x509.NewCertPool()
+		if !opts.TLS.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", a.TLSCA)
 		}
 	}
@@ -81,7 +82,8 @@ func (a *app) newClient() (*client.Client, error) {
 // later calls wait out a restart.
 func (a *app) connect(ctx context.Context) (err error) {
 	if a.client == nil {
-		if a.client, err = a.newClient(); err != nil {
+		a.client, err = a.newClient()
+		if err != nil {
 			return err
 		}
 	}
@@ -175,7 +177,8 @@ func explain(err error) string {
 	case codes.Unauthenticated:
 		text += " (give a token with --token, --token-file or SLEDMESH_TOKEN)"
 	case codes.DeadlineExceeded:
-		text = strings.ReplaceAll(text, context.DeadlineExceeded.Error(), "no answer in time") + " (--timeout sets how long to wait)"
+		text = strings.ReplaceAll(text, context.DeadlineExceeded.Error(), "no answer in time")
+		text += " (--timeout sets how long to wait)"
 	case codes.Canceled:
 		text = strings.ReplaceAll(text, context.Canceled.Error(), "interrupted")
 	case codes.Unimplemented:

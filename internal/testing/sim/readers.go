@@ -119,7 +119,8 @@ func (w *world) randomRead(rng *rand.Rand, r *reader) read {
 // tryRead makes one attempt, and adds it to the history with what the checker must know of the node.
 func (w *world) tryRead(m *machine, timeout time.Duration, r *read) {
 	r.outcome = w.callMember(m, timeout, func(ctx context.Context, p *process) (err error) {
-		if r.before, err = p.startingPosition(r); err != nil {
+		r.before, err = p.startingPosition(r)
+		if err != nil {
 			return err
 		}
 		lostRuns := w.watchLostRuns(p, runsIn(r.before.Marks))
