@@ -18,6 +18,8 @@ type entities struct {
 	mu     sync.Mutex
 	pinned map[entity.Key]*entry // those in use
 	idle   *simplelru.LRU[entity.Key, *entry]
+	// idleBytes is the sum of the idle entries' sizes.
+	idleBytes int
 	// digests holds the XOR of the hashes in each bucket, and digest that of all.
 	digests [Buckets]uint64
 	digest  uint64
@@ -27,7 +29,7 @@ type entities struct {
 
 const (
 	maxIdleEntries = 4096
-	maxIdleDoc     = 8 << 10 // an entity with a larger document is read again for each use
+	maxIdleBytes   = 8 << 20 // as they are encoded
 )
 
 // entry is one entity in memory.
@@ -49,10 +51,12 @@ type entry struct {
 // version is an entity as it is on disk.
 type version struct {
 	entity.State
-	wire    *wire.SessionState
-	hash    uint64 // 0 if the entity was never written
-	docSize int
+	wire               *wire.SessionState
+	hash               uint64 // 0 if the entity was never written
+	stateSize, docSize int    // as encoded
 }
+
+func (v *version) size() int { return v.stateSize + v.docSize }
 
 // pin returns an entity's entry, which stays in memory until unpin.
 func (s *Store) pin(key entity.Key) *entry {
@@ -81,8 +85,13 @@ func (s *Store) unpin(e *entry) {
 		return
 	}
 	delete(es.pinned, e.key)
-	if e.durable != nil && e.durable.hash != 0 && e.durable.docSize <= maxIdleDoc {
-		es.idle.Add(e.key, e)
+	if e.durable == nil || e.durable.hash == 0 {
+		return
+	}
+	es.idle.Add(e.key, e)
+	es.idleBytes += e.durable.size()
+	for es.idleBytes > maxIdleBytes {
+		es.idle.RemoveOldest()
 	}
 }
 
@@ -103,7 +112,7 @@ func (s *Store) load(e *entry) (*version, error) {
 	if err != nil {
 		return nil, readError(err)
 	}
-	v.hash = stateHash(e.key, encoded)
+	v.hash, v.stateSize = stateHash(e.key, encoded), len(encoded)
 	var doc []byte
 	if v.wire.GetDocHash() != 0 {
 		doc, err = s.get(textKey(keyDoc, string(e.key)))

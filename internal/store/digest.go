@@ -24,7 +24,7 @@ func hashKey(bucket uint16, key entity.Key) []byte {
 func (s *Store) loadEntities() (err error) {
 	es := &s.entities
 	es.pinned = map[entity.Key]*entry{}
-	es.idle, err = simplelru.NewLRU[entity.Key, *entry](maxIdleEntries, nil)
+	es.idle, err = simplelru.NewLRU(maxIdleEntries, func(_ entity.Key, e *entry) { es.idleBytes -= e.durable.size() })
 	if err != nil {
 		return err
 	}

@@ -140,10 +140,7 @@ func (s *Store) publishEvents(sled string, run crdt.Run, chunks []chunk, own boo
 	before := len(log.Heads())
 	_ = log.Add(run) // it was checked before it was staged
 	branched := before > 0 && len(log.Heads()) > before
-	if s.tails[sled] == nil {
-		s.tails[sled] = &tail{}
-	}
-	s.tails[sled].add(chunks)
+	s.tails.add(sled, chunks)
 	if own {
 		s.ownHead = crdt.Pos{Run: run.ID, Seq: run.Head}
 	}
@@ -191,7 +188,7 @@ func (s *Store) MergeMarks(a, b crdt.Marks) crdt.Marks {
 // readEvents is readRecords for a sled's log, from memory if they are recent.
 func (s *Store) readEvents(sled string, span crdt.Span, size int) ([]byte, uint64, error) {
 	s.mu.RLock()
-	records, count := s.tails[sled].read(span, size)
+	records, count := s.tails.bySled[sled].read(span, size)
 	s.mu.RUnlock()
 	if count > 0 {
 		return records, count, nil

@@ -71,7 +71,7 @@ func (x *Entity) change() change {
 	c.next = &version{State: x.State, wire: x.ToWire(heads), docSize: x.base.docSize}
 	encoded := wire.Encode(c.next.wire)
 	c.state = x.store.packState(encoded)
-	c.next.hash = stateHash(x.Key(), encoded)
+	c.next.hash, c.next.stateSize = stateHash(x.Key(), encoded), len(encoded)
 	c.docChanged = c.next.wire.GetDocHash() != x.base.wire.GetDocHash()
 	if c.docChanged {
 		c.doc = x.Doc.Encode()

@@ -58,7 +58,7 @@ type Store struct {
 
 	mu      sync.RWMutex
 	logs    map[string]*crdt.Log
-	tails   map[string]*tail
+	tails   tails
 	ownHead crdt.Pos
 	changed wake.Signal
 	wrote   wake.Signal
@@ -78,7 +78,7 @@ func Open(opts Options) (_ *Store, err error) {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	metrics := promauto.With(opts.Metrics)
 	s := &Store{
-		opts: opts, logs: map[string]*crdt.Log{}, tails: map[string]*tail{},
+		opts: opts, logs: map[string]*crdt.Log{},
 		syncSeconds: metrics.NewHistogram(prometheus.HistogramOpts{
 			Name: "sledmesh_disk_sync_seconds", Help: "Time to write and sync one group of writes.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/sledmesh/sledmesh/crdt"
@@ -12,11 +13,45 @@ import (
 type tail struct {
 	chunks []chunk // of one run, without gaps
 	size   int
+	// grown orders the tails by when they last grew.
+	grown uint64
+}
+
+// tails holds the tail of each log that has grown lately, by sled. Those of quiet and retired sleds
+// make way for the others. Store.mu guards it.
+type tails struct {
+	bySled map[string]*tail
+	size   int
+	adds   uint64
+}
+
+func (ts *tails) add(sled string, chunks []chunk) {
+	t := ts.bySled[sled]
+	if t == nil {
+		if ts.bySled == nil {
+			ts.bySled = map[string]*tail{}
+		}
+		t = &tail{}
+		ts.bySled[sled] = t
+	}
+	ts.size -= t.size
+	t.add(chunks)
+	ts.size += t.size
+	ts.adds++
+	t.grown = ts.adds
+	for ts.size > allTailsBytes {
+		quietest := slices.MinFunc(slices.Collect(maps.Keys(ts.bySled)), func(a, b string) int {
+			return cmp.Compare(ts.bySled[a].grown, ts.bySled[b].grown)
+		})
+		ts.size -= ts.bySled[quietest].size
+		delete(ts.bySled, quietest)
+	}
 }
 
 const (
-	tailBytes  = 512 << 10
-	tailChunks = 2048
+	tailBytes     = 512 << 10
+	tailChunks    = 2048
+	allTailsBytes = 32 * tailBytes
 )
 
 func (t *tail) add(chunks []chunk) {

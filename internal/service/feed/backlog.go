@@ -29,7 +29,10 @@ type Backlog struct {
 }
 
 // Close must be called as soon as the sources have been read. The rest of the Backlog stays usable.
-func (b *Backlog) Close() { b.scan.end() }
+func (b *Backlog) Close() {
+	b.scan.end()
+	b.Sources = nil // they hold buffers, and a waiter keeps its last Backlog
+}
 
 // MayRepeat reports whether the reader may have been given one of events before.
 func (b *Backlog) MayRepeat(events []crdt.Event) bool {

@@ -18,6 +18,9 @@ import (
 // enough to travel with the marks everywhere: a node that has the marks of a
 // lost reply can also repeat it.
 
+// maxPeekSpans bounds the memory of peeks. The Commit of a larger one works, but is not shown as the last reply.
+const maxPeekSpans = 256
+
 // keepReceipt completes the receipt of a block. It becomes the session's last reply, and can be
 // repeated if the request had an id. A peek's receipt is only kept in memory, for Commit.
 func (t *Turn) keepReceipt(q *Query, r *reading, receipt *wire.Receipt, replyCursor string) {
@@ -28,7 +31,9 @@ func (t *Turn) keepReceipt(q *Query, r *reading, receipt *wire.Receipt, replyCur
 	receipt.UnixNanos = t.service.now().UnixNano()
 	receipt.Spans = spansOf(r.block.Events)
 	if q.GetPeek() {
-		t.service.peeks.Add(replyCursor, receipt)
+		if len(receipt.GetSpans()) <= maxPeekSpans {
+			t.service.peeks.Add(replyCursor, receipt)
+		}
 		return
 	}
 	if q.forReminder {
