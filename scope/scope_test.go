@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/sledmesh/sledmesh/internal/testing/alloctest"
 )
 
 var valid = map[string]string{
@@ -74,7 +76,10 @@ func FuzzParse(f *testing.F) {
 	for text := range valid {
 		f.Add(text, "x,y")
 	}
+	f.Add("all; story:"+strings.Repeat("a,", 100_000), "a")
+	f.Add("all; story:"+strings.Repeat("a,", 2000)+"a", "a")
 	f.Fuzz(func(t *testing.T, text, story string) {
+		alloctest.Bound(t, len(text), 8, func() { _, _ = Parse(text) })
 		s, err := Parse(text)
 		if err != nil || len(s.String()) > maxScope {
 			return

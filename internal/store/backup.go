@@ -92,25 +92,14 @@ func Restore(fs vfs.FS, dir string, backup io.Reader) error {
 
 // fill writes the keys of a backup to a new database.
 func fill(db *pebble.DB, d *disk, r *bufio.Reader) error {
-	read := func() ([]byte, error) {
-		size, err := binary.ReadUvarint(r)
-		if err != nil {
-			return nil, err
-		}
-		b, err := io.ReadAll(io.LimitReader(r, int64(size)))
-		if err == nil && uint64(len(b)) != size {
-			err = io.ErrUnexpectedEOF
-		}
-		return b, err
-	}
 	batch := db.NewBatch()
 	for {
-		key, err := read()
+		key, err := readBackupField(r)
 		var value []byte
 		if err == nil && len(key) == 0 {
 			_, err = io.Copy(io.Discard, r) // reaches the checksum
 		} else if err == nil {
-			value, err = read()
+			value, err = readBackupField(r)
 		}
 		if err != nil {
 			return fmt.Errorf("the backup is damaged or cut short: %w", err)
@@ -128,4 +117,18 @@ func fill(db *pebble.DB, d *disk, r *bufio.Reader) error {
 			batch = db.NewBatch()
 		}
 	}
+}
+
+// readBackupField reads a key or a value. Its buffer grows with the bytes that arrive, because the
+// length in a damaged backup can be anything.
+func readBackupField(r *bufio.Reader) ([]byte, error) {
+	size, err := binary.ReadUvarint(r)
+	if err != nil {
+		return nil, err
+	}
+	b, err := io.ReadAll(io.LimitReader(r, int64(size)))
+	if err == nil && uint64(len(b)) != size {
+		err = io.ErrUnexpectedEOF
+	}
+	return b, err
 }

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"hash/crc32"
 	"reflect"
+	"strconv"
 	"testing"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/testing/alloctest"
 )
 
 // A client may have stored this. It must be read the same for ever.
@@ -52,9 +54,15 @@ func TestACursorFor16SledsStaysUnder1KiBAfter1000Restarts(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	body, _ := base64.RawURLEncoding.DecodeString(released[len(prefix):])
 	f.Add(body[:len(body)-4])
+	many := crdt.Marks{}
+	for i := range 10_000 {
+		many[strconv.FormatInt(int64(i), 36)] = []crdt.Pos{{Run: 1, Seq: 1}}
+	}
+	f.Add(append(make([]byte, 17), many.Encode()...))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		sealed := prefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 		for _, text := range []string{string(body), sealed} {
+			alloctest.Bound(t, len(text), 40, func() { _, _ = Parse(text) })
 			if c, err := Parse(text); err == nil {
 				if again, err := Parse(c.String()); err != nil || !reflect.DeepEqual(again, c) {
 					t.Fatalf("%+v was read again as %+v, %v", c, again, err)

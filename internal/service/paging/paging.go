@@ -36,7 +36,7 @@ func ParseToken(token string, n int) ([]string, error) {
 		return make([]string, n), nil
 	}
 	raw, err := base64.RawURLEncoding.DecodeString(token)
-	parts := strings.Split(string(raw), separator)
+	parts := strings.SplitN(string(raw), separator, n+1)
 	if err != nil || len(parts) != n+1 || parts[n] != "" {
 		return nil, fault.Invalid("page_token", "is not the next_page_token of this list")
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/sledmesh/sledmesh/internal/testing/alloctest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -84,4 +85,20 @@ func TestABatchTakesAFewAllocationsAndOutlivesItsBuffer(t *testing.T) {
 	if !proto.Equal(got, sent) {
 		t.Errorf("got %.200v", got)
 	}
+}
+
+// An empty event is two bytes on the wire and about 250 decoded, which is why the API counts items.
+func FuzzDecode(f *testing.F) {
+	f.Add([]byte("\x0a\x0a\x0a\x03\x32\x01s\x0a\x00\x12\x01a"))
+	f.Add(bytes.Repeat([]byte("\x0a\x00"), 20_000))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for _, got := range []proto.Message{&pb.StreamAppendEventsRequest{}, &pb.AppendEventsRequest{}, &pb.AppendOutcome{}} {
+			var err error
+			alloctest.Bound(t, len(b), 400, func() { err = Decode(b, got) })
+			want := got.ProtoReflect().New().Interface()
+			if wantErr := proto.Unmarshal(b, want); (err == nil) != (wantErr == nil) || err == nil && !proto.Equal(got, want) {
+				t.Fatalf("%x\ngot  %v, %v\nwant %v, %v", b, got, err, want, wantErr)
+			}
+		}
+	})
 }

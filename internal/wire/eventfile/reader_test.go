@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sledmesh/sledmesh/internal/testing/alloctest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -132,8 +133,11 @@ func FuzzReader(f *testing.F) {
 	for _, seed := range []string{first + "\r\n" + second, "[" + second + ",]", "\xff\xfe{\x00}\x00", `{"story":1,"at":1e9,"x":{"y":[]}}`} {
 		f.Add(seed)
 	}
+	f.Add(`{"story":"s"` + strings.Repeat(`,"x":0`, 30_000) + "}")
+	f.Add(`{"story":"s","x":[` + strings.Repeat("0,", 100_000) + "0]}")
 	namesLine := regexp.MustCompile(`^line [1-9]\d*: .+$`)
 	f.Fuzz(func(t *testing.T, text string) {
+		alloctest.Bound(t, min(len(text), maxRecord), 100, func() { _, _ = NewReader(strings.NewReader(text)).Next() })
 		records, err := readAll(strings.NewReader(text))
 		if err != nil && !namesLine.MatchString(err.Error()) {
 			t.Errorf("the error is not one line that names a line: %q", err)
