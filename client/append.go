@@ -43,10 +43,10 @@ func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.A
 		if status.Code(err) == codes.FailedPrecondition && c.leaveIfRetired(ctx, t) {
 			return true, err // it has logged nothing
 		}
-		reached = reached || sent
+		reached = reached || sent && retryDelay(err) == 0 // a refused call has logged nothing
 		return interrupted(err), err
 	})
-	if err != nil && reached && (expired(ctx) != nil || c.life.Err() != nil) {
+	if err != nil && reached && (expired(ctx) != nil || c.life.Err() != nil || retryDelay(err) > 0) {
 		err = withUnknownOutcome(err, call.Sled)
 	}
 	return resp, err
@@ -55,6 +55,7 @@ func (c *Client) Append(ctx context.Context, req *pb.AppendEventsRequest) (*pb.A
 // withUnknownOutcome adds to err that the events may have been logged, unless it says so already.
 func withUnknownOutcome(err error, sled string) error {
 	e := fault.From(err)
+	e.RetryDelay = 0 // it would say that repeating the call is safe
 	if e.Reason != fault.OutcomeUnknown {
 		e.Reason = fault.OutcomeUnknown
 		e.Message = fmt.Sprintf("sled %q may or may not have logged the events: %s", sled, e.Message)
@@ -76,10 +77,13 @@ func (t target) append(
 	if needsNoPeer && events > 0 && events <= frameEvents && len(encoded) <= frameBytes {
 		var outcome pb.AppendOutcome
 		sent, err = t.appends.do(ctx, encoded, events, &outcome)
-		if err != nil {
+		switch {
+		case streamRefused(err):
+		case err != nil:
 			return nil, sent, err
+		default:
+			return outcome.GetResponse(), true, callError(outcome.GetError())
 		}
-		return outcome.GetResponse(), true, callError(outcome.GetError())
 	}
 	resp = &pb.AppendEventsResponse{}
 	sent, err = t.invoke(ctx, pb.EventService_AppendEvents_FullMethodName, call, resp)

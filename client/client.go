@@ -3,7 +3,8 @@
 // A [Client] takes the addresses of one or more nodes of a cluster. It uses the
 // first that answers, and moves on when that one stops answering. [Client.Append],
 // [Session.Next] and [Client.Watch] retry in ways that neither lose nor repeat an
-// event, until their context ends: give calls a deadline.
+// event, until their context ends: give calls a deadline. A call that a node
+// refuses with a retry delay, for lack of memory or for its token's rate, waits and is repeated.
 //
 // Errors carry a gRPC status, which [status.Code] reads.
 package client

@@ -147,8 +147,12 @@ func (c *Client) reach(ctx context.Context, skip int) (target, error) {
 func (c *Client) Node(ctx context.Context) (*pb.GetNodeResponse, error) {
 	for {
 		t, err := c.reach(ctx, 0)
-		if !errors.Is(err, dial.ErrSilent) || expired(ctx) != nil {
+		delay := retryDelay(err)
+		if !errors.Is(err, dial.ErrSilent) && delay == 0 || expired(ctx) != nil || endsWithin(ctx, delay) {
 			return proto.CloneOf(t.info), err
+		}
+		if delay > 0 {
+			c.rest(ctx, err, delay+rand.N(delay))
 		}
 	}
 }
@@ -169,13 +173,28 @@ func expired(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// retryDelay returns how long a node asked its caller to wait before repeating a call that it
+// refused. It is 0 for any other outcome.
+func retryDelay(err error) time.Duration {
+	if status.Code(err) != codes.ResourceExhausted {
+		return 0
+	}
+	return fault.From(err).RetryDelay
+}
+
+// endsWithin reports whether the deadline of ctx is less than d away.
+func endsWithin(ctx context.Context, d time.Duration) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && time.Until(deadline) < d
+}
+
 // retry runs attempt on a node until it no longer asks to be run again, or ctx ends. From the
 // third try it takes the nodes in turn, because a node that answers may still be cut off from the
-// sled that the call needs.
+// sled that the call needs. A refusal with a retry delay is always repeated, on the same node.
 func (c *Client) retry(ctx context.Context, attempt func(target) (again bool, err error)) error {
 	var cause error // the last failure before ctx ended
 	var pause time.Duration
-	for failures := 0; ; failures++ {
+	for failures := 0; ; {
 		t, err := c.reach(ctx, max(failures-1, 0)%len(c.nodes))
 		again := interrupted(err)
 		if err == nil {
@@ -184,27 +203,39 @@ func (c *Client) retry(ctx context.Context, attempt func(target) (again bool, er
 				t.identity.Store(nil)
 			}
 		}
+		delay := retryDelay(err)
 		switch {
 		case err == nil:
 			return nil
 		case c.life.Err() != nil:
 			return errClosed
-		case expired(ctx) != nil && (again || status.Code(err) == codes.DeadlineExceeded):
+		case delay > 0 && endsWithin(ctx, delay):
+			return err
+		case expired(ctx) != nil && (again || delay > 0 || status.Code(err) == codes.DeadlineExceeded):
 			last := fault.From(cmp.Or(cause, err))
 			last.Code = status.FromContextError(expired(ctx)).Code()
+			last.RetryDelay = 0 // the last attempt may have had an effect
 			return last.GRPCStatus().Err()
+		case delay > 0:
 		case !again:
 			return err
+		default:
+			failures++
 		}
 		cause = err
-		if c.onRetry != nil {
-			c.onRetry(err)
-		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause/2+1)):
-		case <-ctx.Done():
-		case <-c.life.Done():
-		}
+		c.rest(ctx, err, delay+pause/2+rand.N(pause/2+delay/2+1))
 		pause = min(max(2*pause, firstPause), longestPause)
+	}
+}
+
+// rest reports a failure that will be retried, and waits.
+func (c *Client) rest(ctx context.Context, err error, pause time.Duration) {
+	if c.onRetry != nil {
+		c.onRetry(err)
+	}
+	select {
+	case <-time.After(pause):
+	case <-ctx.Done():
+	case <-c.life.Done():
 	}
 }

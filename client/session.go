@@ -100,9 +100,7 @@ func (t target) context(
 		var outcome pb.ContextOutcome
 		_, err := t.contexts.do(ctx, encoded, 1, &outcome)
 		switch {
-		case outcome.GetDeclined():
-		case status.Code(err) == codes.ResourceExhausted, status.Code(err) == codes.Unimplemented:
-			// The node has no room for another stream, or is too old to have this one.
+		case outcome.GetDeclined(), streamRefused(err):
 		case err != nil:
 			return nil, err
 		default:

@@ -252,6 +252,13 @@ func split(frame []byte, expected int) [][]byte {
 	return outcomes
 }
 
+// streamRefused reports whether a frame failed, unread, because the node has no room for the stream
+// or the frame, or is too old to have the stream. Its calls can still be made one by one.
+func streamRefused(err error) bool {
+	code := status.Code(err)
+	return code == codes.ResourceExhausted || code == codes.Unimplemented
+}
+
 // callError returns the error that the call would have had alone.
 func callError(e *pb.CallError) error {
 	if e == nil {
