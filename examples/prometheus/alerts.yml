@@ -66,6 +66,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps refusing requests ({{ $labels.reason }})"
+      - alert: SledmeshShortOfMemory
+        expr: rate(sledmesh_memory_refusals_total[5m]) > 0 or rate(sledmesh_memory_evictions_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps turning callers away for lack of memory; raise --max-memory"
       - alert: SledmeshConnectionLimit
         expr: increase(sledmesh_connections_refused_total[10m]) > 0
         labels: {severity: warning}

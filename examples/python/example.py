@@ -24,19 +24,24 @@ Reply = TypeVar("Reply")
 
 TOKEN = os.environ.get("SLEDMESH_TOKEN")
 METADATA = [("authorization", f"Bearer {TOKEN}")] if TOKEN else []
+# One image can take a transcript or a prompt past gRPC's default of 4 MiB.
+OPTIONS = [("grpc.max_receive_message_length", 64 << 20)]
 
 
 def call(method: Callable[..., Reply], request: object) -> Reply:
-    """Make a call that is safe to repeat, and wait out a short restart."""
+    """Make a call that is safe to repeat, and wait out a restart or a busy node."""
     give_up = time.monotonic() + 10
     while True:
         try:
             return method(request, timeout=10, metadata=METADATA)
         except grpc.RpcError as error:
-            passing = error.code() == grpc.StatusCode.UNAVAILABLE
+            passing = error.code() in (
+                grpc.StatusCode.UNAVAILABLE,
+                grpc.StatusCode.RESOURCE_EXHAUSTED,
+            )
             if not passing or time.monotonic() > give_up:
                 raise
-            time.sleep(0.25)
+            time.sleep(0.5)
 
 
 def log(channel: grpc.Channel, event: event_pb2.Event) -> None:
@@ -74,7 +79,7 @@ class Session:
 
 
 def main(address: str, session_id: str) -> None:
-    with grpc.insecure_channel(address) as channel:
+    with grpc.insecure_channel(address, options=OPTIONS) as channel:
         event = event_pb2.Event(
             story="42_login",
             from_stage="backlog",

@@ -97,7 +97,7 @@ func (a *Account) TakeNow(n int) error {
 
 // attempt takes n bytes if they fit, if need be at the expense of the caches.
 func (a *Account) attempt(n int) *Exhausted {
-	if a == nil {
+	if a == nil || n == 0 {
 		return nil
 	}
 	b := a.budget

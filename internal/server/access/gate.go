@@ -88,7 +88,10 @@ func (g *Gate) current() *table {
 		if kept := old.byHash[hash]; kept != nil {
 			next.byHash[hash] = kept
 		} else if validRole(role) { // a later version's role grants nothing here
-			next.byHash[hash] = grant.New(role, t.GetSleds())
+			fresh := grant.New(role, t.GetSleds())
+			fresh.Share = &grant.Share{}
+			fresh.Rate = grant.NewRate(t.GetCallsPerSecond())
+			next.byHash[hash] = fresh
 		}
 	}
 	for hash, held := range old.byHash {

@@ -103,13 +103,14 @@ func newRecord(req *pb.CreateTokenRequest) (*wire.APIToken, error) {
 	slices.Sort(sleds)
 	return &wire.APIToken{
 		Name: strings.TrimSpace(req.GetName()), Role: int32(req.GetRole()), Sleds: slices.Compact(sleds),
+		CallsPerSecond: req.GetCallsPerSecond(),
 	}, nil
 }
 
 func describe(id string, t *wire.APIToken) *pb.Token {
 	return &pb.Token{
 		Id: id, Name: t.GetName(), Role: pb.TokenRole(t.GetRole()), Sleds: t.GetSleds(),
-		CreateTime: timestamppb.New(time.Unix(0, t.GetUnixNanos())),
+		CreateTime: timestamppb.New(time.Unix(0, t.GetUnixNanos())), CallsPerSecond: t.GetCallsPerSecond(),
 	}
 }
 

@@ -5,7 +5,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -17,17 +16,17 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/server/access"
 	"github.com/sledmesh/sledmesh/internal/server/connlimit"
+	"github.com/sledmesh/sledmesh/internal/server/transfer"
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/session"
@@ -87,6 +86,8 @@ type Options struct {
 	Events        *feed.Feed
 	Sessions      *session.Service
 	Conversations *conversation.Service
+	// Memory is the budget that calls and connections are charged to.
+	Memory *budget.Budget
 	// Join makes this node a member of the cluster that issued an invite.
 	Join func(ctx context.Context, token string) error
 	// Notices returns what an operator should know about this node.
@@ -99,15 +100,14 @@ type Options struct {
 
 // Server is a running API.
 type Server struct {
-	opts   Options
-	health *health.Server
-	// network serves gRPC clients. inner serves loopback, an in-memory connection through which
-	// the HTTP routes make their calls. Both kinds of call therefore pass the same interceptors.
-	network, inner *grpc.Server
-	loopback       *grpc.ClientConn
-	http           *http.Server
+	opts    Options
+	health  *health.Server
+	network *grpc.Server
+	http    *http.Server
 
 	gate        *access.Gate
+	transfers   *transfer.Tracker
+	handlers    map[string]handler // by full name
 	methods     map[string]*method // by full name
 	metrics     metrics
 	openStreams atomic.Int64 // includes calls that wait for events
@@ -116,54 +116,51 @@ type Server struct {
 	stopping context.Context
 	stop     context.CancelFunc
 	wg       sync.WaitGroup
+
+	// requests counts the HTTP requests in flight, for which net/http does not wait. Once closed is
+	// set, none is added.
+	requests sync.WaitGroup
+	closing  sync.RWMutex
+	closed   bool
+	// abort ends the HTTP requests that outlast drainTime.
+	abort context.CancelFunc
 }
 
 // Serve starts to answer on both listeners, and closes them at Close.
 func Serve(opts Options) (*Server, error) {
 	opts.MaxConnections = cmp.Or(opts.MaxConnections, DefaultMaxConnections)
 	opts.MaxStreams = cmp.Or(opts.MaxStreams, DefaultMaxStreams)
-	s := &Server{opts: opts, health: health.NewServer(), gate: access.NewGate(opts.Roster)}
+	opts.Memory = cmp.Or(opts.Memory, budget.New(defaultMemory))
+	s := &Server{
+		opts: opts, health: health.NewServer(), gate: access.NewGate(opts.Roster),
+		transfers: transfer.NewTracker(opts.Memory), handlers: map[string]handler{},
+	}
 	s.stopping, s.stop = context.WithCancel(context.Background())
-	networkOptions := []grpc.ServerOption{
-		grpc.ConnectionTimeout(headerTime),
-		grpc.MaxHeaderListSize(maxHeader),
-		grpc.MaxConcurrentStreams(uint32(opts.MaxStreams + extraCalls)),
-	}
-	if opts.Certificate != nil {
-		networkOptions = append(networkOptions, grpc.Creds(credentials.NewTLS(opts.Certificate.Config())))
-	}
-	s.network = s.newGRPC(networkOptions...)
-	s.inner = s.newGRPC()
+	s.network = s.newGRPC()
 	if err := s.instrument(); err != nil {
-		return nil, err
-	}
-
-	pipe := bufconn.Listen(256 << 10)
-	var err error
-	s.loopback, err = grpc.NewClient("passthrough:///inner",
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return pipe.DialContext(ctx) }),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(4*maxRequest)))
-	if err != nil {
 		return nil, err
 	}
 	handler, err := s.routes()
 	if err != nil {
-		return nil, errors.Join(err, s.loopback.Close())
+		return nil, err
 	}
+	var serving context.Context
+	serving, s.abort = context.WithCancel(context.Background())
 	s.http = &http.Server{
 		Handler: handler, MaxHeaderBytes: maxHeader,
 		ReadHeaderTimeout: headerTime, ReadTimeout: bodyTime, IdleTimeout: idleTime,
-		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelDebug),
+		HTTP2:       &http.HTTP2Config{MaxReceiveBufferPerStream: window},
+		BaseContext: func(net.Listener) context.Context { return serving },
+		ErrorLog:    slog.NewLogLogger(opts.Logger.Handler(), slog.LevelDebug),
 	}
 	if opts.Certificate != nil {
 		s.http.TLSConfig = opts.Certificate.Config()
 	}
-	grpcPort := connlimit.Listen(opts.GRPC, opts.MaxConnections, "grpc", opts.Metrics)
-	httpPort := connlimit.Listen(opts.HTTP, opts.MaxConnections, "http", opts.Metrics)
+	grpcPort := s.transfers.Listen(connlimit.Listen(opts.GRPC, opts.MaxConnections, "grpc", opts.Metrics), grpcCosts)
+	httpPort := s.transfers.Listen(connlimit.Listen(opts.HTTP, opts.MaxConnections, "http", opts.Metrics), httpCosts)
 	s.wg.Go(func() { s.gate.Run(s.stopping.Done()) })
+	s.wg.Go(func() { s.transfers.Run(s.stopping.Done()) })
 	s.run(func() error { return s.network.Serve(grpcPort) })
-	s.run(func() error { return s.inner.Serve(pipe) })
 	s.run(func() error {
 		if opts.Certificate == nil {
 			return s.http.Serve(httpPort)
@@ -181,18 +178,26 @@ func (s *Server) run(serve func() error) {
 	})
 }
 
-func (s *Server) newGRPC(extra ...grpc.ServerOption) *grpc.Server {
-	g := grpc.NewServer(append(extra,
-		grpc.MaxRecvMsgSize(maxRequest), grpc.ForceServerCodecV2(fieldLimiter{}),
+func (s *Server) newGRPC() *grpc.Server {
+	options := []grpc.ServerOption{
+		grpc.ConnectionTimeout(headerTime),
+		grpc.MaxHeaderListSize(maxHeader),
+		grpc.MaxConcurrentStreams(uint32(s.opts.MaxStreams + extraCalls)),
+		grpc.ForceServerCodecV2(codec.Codec{}),
 		grpc.WaitForHandlers(true),
 		grpc.NumStreamWorkers(workers),
-		grpc.StaticStreamWindowSize(codec.Window), grpc.StaticConnWindowSize(4*codec.Window),
-		grpc.ReadBufferSize(codec.Buffer/4), grpc.WriteBufferSize(codec.Buffer),
+		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(4 * codec.Window),
+		grpc.ReadBufferSize(readBuffer), grpc.WriteBufferSize(codec.Buffer),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
 			MinTime: 5 * time.Second, PermitWithoutStream: true,
 		}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, MaxConnectionIdle: idleTime}),
-		grpc.InTapHandle(s.admitCall), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))...)
+		grpc.InTapHandle(s.admitCall),
+	}
+	if s.opts.Certificate != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(s.opts.Certificate.Config())))
+	}
+	g := registrar{grpc.NewServer(options...), s}
 	pb.RegisterEventServiceServer(g, &eventService{Server: s})
 	pb.RegisterSessionServiceServer(g, &sessionService{Server: s})
 	pb.RegisterPromptServiceServer(g, &promptService{Server: s})
@@ -202,7 +207,7 @@ func (s *Server) newGRPC(extra ...grpc.ServerOption) *grpc.Server {
 	}
 	healthpb.RegisterHealthServer(g, s.health)
 	reflection.Register(g)
-	return g
+	return g.Server
 }
 
 // status converts an error to one with a gRPC code, and logs it if it is internal.
@@ -238,7 +243,20 @@ func (s *Server) Close() {
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close() // the listener is closed already
 	}
-	_ = s.loopback.Close() // fails only if closed already
-	s.inner.Stop()
+	s.abort()
+	s.closing.Lock()
+	s.closed = true
+	s.closing.Unlock()
+	s.requests.Wait()
 	s.wg.Wait()
+}
+
+// beginRequest adds an HTTP request to s.requests, or reports false if the server has closed.
+func (s *Server) beginRequest() bool {
+	s.closing.RLock()
+	defer s.closing.RUnlock()
+	if !s.closed {
+		s.requests.Add(1)
+	}
+	return !s.closed
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -110,6 +111,11 @@ func (s *clusterService) RetireSled(ctx context.Context, req *pb.RetireSledReque
 }
 
 func (s *clusterService) Backup(_ *pb.BackupRequest, stream pb.ClusterService_BackupServer) error {
+	account := budget.From(stream.Context()).Sibling()
+	defer account.Close()
+	if err := account.Take(stream.Context(), backupCost); err != nil {
+		return err
+	}
 	w := bufio.NewWriterSize(backupWriter{stream}, 256<<10)
 	if err := s.opts.Store.Backup(w); err != nil {
 		return err

@@ -39,14 +39,20 @@ func (s *eventService) appendFrame(
 	}
 	resp := &pb.StreamAppendEventsResponse{Outcomes: make([]*pb.AppendOutcome, len(calls))}
 	unary := s.methods[pb.EventService_AppendEvents_FullMethodName]
+	caller := grant.From(stream.Context())
+	allowed := caller.Rate.Available(len(calls))
+	caller.Rate.Spend(allowed)
 	succeeded := 0
-	for i, outcome := range s.opts.Events.AppendAll(stream.Context(), calls) {
+	for i, outcome := range s.opts.Events.AppendAll(stream.Context(), calls[:allowed]) {
 		resp.Outcomes[i] = &pb.AppendOutcome{Response: outcome.Response}
 		if outcome.Err == nil {
 			succeeded++
 		} else {
-			resp.Outcomes[i].Error = fault.ToProto(s.finish(unary, grant.From(stream.Context()), outcome.Err))
+			resp.Outcomes[i].Error = fault.ToProto(s.finish(unary, caller, outcome.Err))
 		}
+	}
+	for i := allowed; i < len(calls); i++ {
+		resp.Outcomes[i] = &pb.AppendOutcome{Error: fault.ToProto(s.finish(unary, caller, s.overRate(caller)))}
 	}
 	unary.ok.Add(float64(succeeded))
 	return stream.Send(resp)

@@ -1,11 +1,7 @@
 package api
 
 import (
-	"context"
 	"net/http"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/tap"
 
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -40,12 +36,3 @@ func Mount(pattern string) error {
 }
 
 var HeaderTime = &headerTime
-
-// Guard does all that surrounds a unary call, around a handler that does nothing.
-func (s *Server) Guard(ctx context.Context, call *tap.Info, req any) error {
-	ctx, err := s.admitCall(ctx, call)
-	if err == nil {
-		_, err = s.guardUnary(ctx, req, &grpc.UnaryServerInfo{FullMethod: call.FullMethodName}, func(context.Context, any) (any, error) { return nil, nil })
-	}
-	return err
-}

@@ -1,85 +1,90 @@
 package api
 
 import (
-	"bytes"
-	"io"
-
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
 // maxFields limits the memory that a decoded request can take. Two bytes on the wire decode to an
 // empty event of about 250 bytes, so maxRequest alone would allow gigabytes. The largest valid
-// batch has 200,000 fields.
+// batch has 200,000 fields as JSON. In protobuf only the items of lists and maps count.
 const maxFields = 250_000
 
 var errTooManyFields = fault.New(codes.InvalidArgument,
 	"the request holds more than %d fields and list items: send it in parts", maxFields)
 
-// undecoded is an unknown field that marks a request with too many fields. The codec cannot
-// return an error for such a request, because gRPC would report it as INTERNAL.
-var undecoded = protowire.AppendVarint(protowire.AppendTag(nil, protowire.MaxValidNumber, protowire.VarintType), 1)
-
-// checkDecoded refuses a request that fieldLimiter left undecoded.
-func (s *Server) checkDecoded(req any) error {
-	if !bytes.Equal(req.(proto.Message).ProtoReflect().GetUnknown(), undecoded) {
-		return nil
-	}
-	s.metrics.refuse(tooLarge)
-	return errTooManyFields
+// shape says where a type of message has lists and maps. It is indexed by field number, and is
+// empty for a type that has none at any depth.
+type shape []struct {
+	repeated bool
+	inner    shape
 }
 
-// fieldLimiter is the protobuf codec, but it counts a large request's fields first.
-type fieldLimiter struct{ codec.Codec }
-
-func (c fieldLimiter) Unmarshal(data mem.BufferSlice, v any) error {
-	if data.Len() <= 2*maxFields {
-		return c.Codec.Unmarshal(data, v)
+// shapeOf returns the shape of a message. No request's type contains itself.
+func shapeOf(message protoreflect.MessageDescriptor) (s shape) {
+	for i := range message.Fields().Len() {
+		field := message.Fields().Get(i)
+		var inner shape
+		if field.Message() != nil {
+			inner = shapeOf(field.Message())
+		}
+		repeated := field.Cardinality() == protoreflect.Repeated
+		if number := int(field.Number()); repeated || len(inner) > 0 {
+			s = append(s, make(shape, max(number+1-len(s), 0))...)
+			s[number].repeated = repeated
+			s[number].inner = inner
+		}
 	}
-	b := data.Materialize()
-	m := v.(proto.Message)
-	if fieldsLeft(b, m.ProtoReflect().Descriptor(), maxFields) < 0 {
-		m.ProtoReflect().SetUnknown(undecoded)
-		return nil
-	}
-	return codec.Decode(b, m)
+	return s
 }
 
-// fieldsLeft subtracts the number of fields in b, nested ones included, from budget. It stops at
-// malformed bytes, which the decoder will report.
-func fieldsLeft(b []byte, message protoreflect.MessageDescriptor, budget int) int {
-	for fields := message.Fields(); len(b) > 0 && budget >= 0; budget-- {
-		number, kind, size := protowire.ConsumeField(b)
+// items counts the items of the lists and maps in an encoded message. It stops at malformed bytes,
+// which the decoder will report, and once it has passed maxFields.
+func (s shape) items(b []byte) (n int) {
+	for len(s) > 0 && len(b) > 0 && n <= maxFields {
+		number, kind, tagSize := protowire.ConsumeTag(b)
+		if tagSize < 0 {
+			break
+		}
+		b = b[tagSize:]
+		var value []byte
+		var size int
+		if kind == protowire.BytesType {
+			value, size = protowire.ConsumeBytes(b)
+		} else {
+			size = protowire.ConsumeFieldValue(number, kind, b)
+		}
 		if size < 0 {
 			break
 		}
-		if f := fields.ByNumber(number); kind == protowire.BytesType && f != nil && f.Message() != nil {
-			_, _, tag := protowire.ConsumeTag(b)
-			inner, _ := protowire.ConsumeBytes(b[tag:])
-			budget = fieldsLeft(inner, f.Message(), budget)
-		}
 		b = b[size:]
+		if int(number) < len(s) {
+			n += s[number].inner.items(value)
+			if s[number].repeated {
+				n++
+			}
+		}
 	}
-	return budget
+	return n
 }
 
-// jsonLimiter is a request's body, which fails once one JSON value in it has too many fields.
-type jsonLimiter struct {
-	io.ReadCloser
-	metrics         metrics
-	depth, fields   int
-	quoted, escaped bool
+// jsonCounter measures a sequence of JSON objects as it arrives.
+type jsonCounter struct {
+	// mostBytes and mostFields are the most that any one object has had so far.
+	mostBytes, mostFields int
+	// ended counts the objects that are complete.
+	ended int
+
+	bytes, fields, depth int
+	quoted, escaped      bool
 }
 
-func (j *jsonLimiter) Read(p []byte) (int, error) {
-	n, err := j.ReadCloser.Read(p)
-	for _, c := range p[:n] {
+func (j *jsonCounter) count(p []byte) {
+	for _, c := range p {
+		j.bytes++
 		switch {
 		case j.escaped:
 			j.escaped = false
@@ -88,20 +93,23 @@ func (j *jsonLimiter) Read(p []byte) (int, error) {
 			j.quoted = c != '"'
 		case c == '"':
 			j.quoted = true
+		case c == ',':
+			j.fields++
 		case c == '{' || c == '[':
 			j.depth++
 		case c == '}' || c == ']':
 			j.depth--
 			if j.depth == 0 {
-				j.fields = 0
-			}
-		case c == ',':
-			j.fields++
-			if j.fields > maxFields {
-				j.metrics.refuse(tooLarge)
-				return 0, errTooManyFields
+				j.noteMost()
+				j.bytes, j.fields = 0, 0
+				j.ended++
 			}
 		}
 	}
-	return n, err
+	j.noteMost()
+}
+
+func (j *jsonCounter) noteMost() {
+	j.mostBytes = max(j.mostBytes, j.bytes)
+	j.mostFields = max(j.mostFields, j.fields)
 }

@@ -8,16 +8,13 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"path"
-	"strings"
-	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	routes "github.com/sledmesh/sledmesh/internal/server/api/routes/sledmesh/v1"
-	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 //go:embed sledmesh.swagger.json
@@ -28,15 +25,17 @@ func (s *Server) routes() (http.Handler, error) {
 	calls := runtime.NewServeMux(
 		// A session's id may hold any character, "/" included, as %2F.
 		runtime.WithUnescapingMode(runtime.UnescapingModeAllExceptReserved),
+		runtime.WithErrorHandler(writeError), runtime.WithStreamErrorHandler(streamStatus),
 		runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.JSONPb{
 			MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true},
 		}))
 	ctx := context.Background()
+	local := localConn{server: s}
 	if err := errors.Join(
-		routes.RegisterEventServiceHandler(ctx, calls, s.loopback),
-		routes.RegisterSessionServiceHandler(ctx, calls, s.loopback),
-		routes.RegisterPromptServiceHandler(ctx, calls, s.loopback),
-		routes.RegisterClusterServiceHandler(ctx, calls, s.loopback),
+		routes.RegisterEventServiceHandlerClient(ctx, calls, pb.NewEventServiceClient(local)),
+		routes.RegisterSessionServiceHandlerClient(ctx, calls, pb.NewSessionServiceClient(local)),
+		routes.RegisterPromptServiceHandlerClient(ctx, calls, pb.NewPromptServiceClient(local)),
+		routes.RegisterClusterServiceHandlerClient(ctx, calls, pb.NewClusterServiceClient(local)),
 	); err != nil {
 		return nil, err
 	}
@@ -45,7 +44,7 @@ func (s *Server) routes() (http.Handler, error) {
 	mux.Handle("/v1/", s.limitBody(calls))
 	s.mountIngest(mux)
 	s.mountDashboard(mux)
-	mux.Handle("GET /metrics", promhttp.HandlerFor(s.opts.Metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(s.opts.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 32}))
 	mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, openAPI, "sledmesh.swagger.json")
 	})
@@ -55,24 +54,6 @@ func (s *Server) routes() (http.Handler, error) {
 		mux.HandleFunc("/debug/pprof/", profile)
 	}
 	return mux.mux, mux.err
-}
-
-func (s *Server) limitBody(next http.Handler) http.Handler {
-	next = http.MaxBytesHandler(next, maxRequest)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ContentLength > maxRequest {
-			s.metrics.refuse(tooLarge)
-			refuseWith(w, http.StatusRequestEntityTooLarge, fault.New(codes.ResourceExhausted,
-				"the request has %d bytes; the limit is %d", r.ContentLength, maxRequest))
-			return
-		}
-		if strings.HasSuffix(r.URL.Path, ":stream") { // a stream's body may stay open indefinitely
-			_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // both HTTP versions support it
-		}
-		limited := *r // a copy, because net/http inspects the type of the original's Body
-		limited.Body = &jsonLimiter{ReadCloser: r.Body, metrics: s.metrics}
-		next.ServeHTTP(w, &limited)
-	})
 }
 
 // profile serves net/http/pprof, except for the command line, which can hold an invite.

@@ -17,7 +17,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/tap"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -185,21 +184,4 @@ func serveAgain(t testing.TB, n *nodetest.Node, httpPort net.Listener) *api.Serv
 	}))
 	t.Cleanup(server.Close)
 	return server
-}
-
-func BenchmarkGuard(b *testing.B) {
-	n := nodetest.New(b).Alone("alpha")
-	server, req := serveAgain(b, n, sure(net.Listen("tcp", "127.0.0.1:0"))), &pb.AppendEventsRequest{}
-	call := &tap.Info{FullMethodName: pb.EventService_AppendEvents_FullMethodName}
-	run := func(b *testing.B) {
-		b.ReportAllocs()
-		for ctx := b.Context(); b.Loop(); {
-			if err := server.Guard(ctx, call, req); err != nil {
-				b.Fatal(err)
-			}
-		}
-	}
-	b.Run("no tokens", run)
-	call.Header = map[string][]string{"authorization": {"Bearer " + mint(n, adminRole)}}
-	b.Run("a token", run)
 }

@@ -22,6 +22,7 @@ const (
 	foreignOrigin  refusal = "origin"
 	tooManyStreams refusal = "streams"
 	tooLarge       refusal = "size"
+	tooFast        refusal = "rate"
 )
 
 // metrics has no label whose values come from callers, who could otherwise create series without limit.
@@ -32,6 +33,7 @@ func (m metrics) refuse(why refusal) { m.refusals.WithLabelValues(string(why)).I
 // method is an RPC's rule and metrics, found with one lookup.
 type method struct {
 	rule
+	handler
 	name    string
 	calls   *prometheus.CounterVec
 	ok      prometheus.Counter
@@ -60,7 +62,7 @@ func (s *Server) instrument() error {
 		Name: "sledmesh_refusals_total", Help: "Requests turned away by access control or a limit.",
 	}, []string{"reason"})
 	for _, why := range []refusal{
-		noToken, notAllowed, foreignOrigin, tooManyStreams, tooLarge,
+		noToken, notAllowed, foreignOrigin, tooManyStreams, tooLarge, tooFast,
 		refusal(ingest.BadSignature), refusal(ingest.TooMany),
 	} {
 		s.metrics.refusals.WithLabelValues(string(why)) // starts the series at zero
@@ -68,6 +70,7 @@ func (s *Server) instrument() error {
 	if err := s.indexMethods(factory); err != nil {
 		return err
 	}
+	s.instrumentMemory(factory)
 
 	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
@@ -98,14 +101,13 @@ func (s *Server) indexMethods(factory promauto.Factory) error {
 	for service, info := range s.network.GetServiceInfo() {
 		for _, rpc := range info.Methods {
 			full := "/" + service + "/" + rpc.Name
-			stream := rpc.IsClientStream || rpc.IsServerStream
 			r, ok := rpcRules[full]
 			if !ok || r.role == anyone {
 				return fault.New(codes.Internal, "%s needs a row in rpcRules, with a role", full)
 			}
-			m := &method{rule: r, name: path.Base(full), calls: calls}
+			m := &method{rule: r, handler: s.handlers[full], name: path.Base(full), calls: calls}
 			m.ok = calls.WithLabelValues(m.name, codeName(codes.OK))
-			if !stream {
+			if !m.stream {
 				m.seconds = seconds.WithLabelValues(m.name)
 			}
 			s.methods[full] = m

@@ -14,7 +14,7 @@ import (
 // caller's token, like any other event. GitHub cannot send a token. Its webhooks are checked by
 // their signature instead, and their events go straight to the feed.
 func (s *Server) mountIngest(mux *router) {
-	events := pb.NewEventServiceClient(s.loopback)
+	events := pb.NewEventServiceClient(localConn{server: s})
 	appendAsCaller := func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
 		return events.AppendEvents(ctx, req)
 	}
@@ -30,14 +30,17 @@ func (s *Server) mountIngest(mux *router) {
 func (s *Server) mountDashboard(mux *router) {
 	mux.Handle("GET /{$}", web.Files())
 	mux.Handle("GET /dashboard/{file}", web.Files())
-	mux.Handle("GET /dashboard/live", s.asStream(web.Live(s.loopback)))
+	mux.Handle("GET /dashboard/live", s.asStream(web.Live(localConn{server: s, paced: true})))
 }
 
-// asStream counts a route's requests against MaxStreams. Each request ends when its token is
+// asStream counts the dashboard's requests against MaxStreams. Each request ends when its token is
 // revoked or the server stops.
 func (s *Server) asStream(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := s.gate.Admit(r.Header["Authorization"])
+		if err == nil && !caller.Rate.Allow() {
+			err = s.overRate(caller)
+		}
 		if err != nil {
 			refuse(w, err)
 			return

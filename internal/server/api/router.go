@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -9,12 +10,14 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/sledmesh/sledmesh/internal/server/httpcall"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
@@ -44,11 +47,17 @@ func (rt *router) Handle(pattern string, handler http.Handler) {
 				return
 			}
 		}
-		if _, err := s.admit(rule.rule, r.Header["Authorization"]); err != nil {
+		switch caller, err := s.admit(rule.rule, r.Header["Authorization"]); {
+		case err != nil:
 			refuse(w, err)
-			return
+		case rule.free:
+			handler.ServeHTTP(w, r)
+		case !s.beginRequest():
+			refuse(w, s.status(context.Canceled))
+		default:
+			defer s.requests.Done()
+			s.serveCharged(w, r, caller, handler)
 		}
-		handler.ServeHTTP(w, r)
 	})
 }
 
@@ -64,6 +73,8 @@ func refuseWith(w http.ResponseWriter, httpStatus int, err error) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	httpcall.SetRetryAfter(w, err)
 	w.WriteHeader(httpStatus)
 	_, _ = w.Write(body) // the caller may be gone
 }

@@ -35,7 +35,7 @@ const (
 	// byHandler: the service that answers the call applies grant.LimitOf(ctx). Feed.Append does
 	// so, and so does every call that locks a session through session.Service.
 	byHandler
-	// byCalls: the route makes its own calls through Server.loopback with the caller's token,
+	// byCalls: the route makes its own calls through a localConn with the caller's token,
 	// and those calls are confined.
 	byCalls
 )
@@ -101,15 +101,17 @@ type routeRule struct {
 	rule
 	// signed says that the handler authenticates each request itself, so Host and Origin are not checked.
 	signed bool
+	// free says that the route is answered even when the memory budget is spent, so that an operator can see why.
+	free bool
 }
 
 var routeRules = map[string]routeRule{
 	"/v1/":              {rule: rule{read, byCalls}},
-	"GET /metrics":      {rule: rule{read, refused}},
+	"GET /metrics":      {rule: rule{read, refused}, free: true},
 	"GET /openapi.json": {rule: rule{anyone, noEvents}},
-	"GET /healthz":      {rule: rule{anyone, noEvents}},
-	"GET /readyz":       {rule: rule{anyone, noEvents}},
-	"/debug/pprof/":     {rule: rule{admin, refused}},
+	"GET /healthz":      {rule: rule{anyone, noEvents}, free: true},
+	"GET /readyz":       {rule: rule{anyone, noEvents}, free: true},
+	"/debug/pprof/":     {rule: rule{admin, refused}, free: true},
 
 	"POST /v1/cloudevents":     {rule: rule{write, byCalls}},
 	"POST /v1/webhooks/github": {rule: rule{anyone, noEvents}, signed: true},

@@ -47,8 +47,10 @@ func (s *sessionService) contextFrame(
 	resp := &pb.StreamAssemblePromptContextResponse{Outcomes: make([]*pb.ContextOutcome, len(calls))}
 	all := make([]pb.ContextOutcome, len(calls))
 	unary := s.methods[pb.SessionService_AssemblePromptContext_FullMethodName]
-	succeeded := 0
-	for i, outcome := range s.opts.Sessions.ContextAll(stream.Context(), calls) {
+	caller := grant.From(stream.Context())
+	allowed := caller.Rate.Available(len(calls))
+	succeeded, declined := 0, 0
+	for i, outcome := range s.opts.Sessions.ContextAll(stream.Context(), calls[:allowed]) {
 		resp.Outcomes[i] = &all[i]
 		switch {
 		case outcome.Err == nil:
@@ -56,9 +58,14 @@ func (s *sessionService) contextFrame(
 			succeeded++
 		case errors.Is(outcome.Err, session.ErrDeclined): // counted when the client repeats it as a unary call
 			all[i].Declined = true
+			declined++
 		default:
-			all[i].Error = fault.ToProto(s.finish(unary, grant.From(stream.Context()), outcome.Err))
+			all[i].Error = fault.ToProto(s.finish(unary, caller, outcome.Err))
 		}
+	}
+	caller.Rate.Spend(allowed - declined)
+	for i := allowed; i < len(calls); i++ {
+		resp.Outcomes[i] = &pb.ContextOutcome{Error: fault.ToProto(s.finish(unary, caller, s.overRate(caller)))}
 	}
 	unary.ok.Add(float64(succeeded))
 	return stream.Send(resp)

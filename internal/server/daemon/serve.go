@@ -20,6 +20,8 @@ type serveCommand struct {
 	Name       string `help:"This node's name: 1 to 64 of a-z 0-9 . _ -. It is fixed at the first start. Default: the host's name; for a gateway, with \"-gateway\"." placeholder:"NAME"`
 	MinFreeMib uint32 `help:"Refuse writes while the disk has fewer MiB free." default:"256"`
 
+	memoryFlags
+
 	Port        int    `group:"Network" help:"gRPC port. HTTP, peers and gossip take the next three. 0 picks free ones." default:"${port}"`
 	APIHost     string `group:"Network" name:"api-host" help:"Address that gRPC and HTTP listen on." default:"127.0.0.1"`
 	ClusterHost string `group:"Network" help:"Address that the peer and gossip ports listen on." default:"127.0.0.1"`
@@ -58,7 +60,8 @@ func (c *serveCommand) Run(in *invocation) error {
 	}
 	self := n.Roster.View().Self
 	config.Logger.Info("ready", "name", self.Name, "grpc", n.GRPCAddress, "http", n.HTTPAddress,
-		"peers", self.PeerAddress, "gossip", self.GossipAddress, "data", config.Dir, "version", version.String())
+		"peers", self.PeerAddress, "gossip", self.GossipAddress, "data", config.Dir, "version", version.String(),
+		"memory_budget_mib", config.Memory.Stats().Limit>>20)
 	select {
 	case <-in.ctx.Done():
 	case <-n.Store.Failed():
@@ -88,6 +91,10 @@ func (c *serveCommand) config(in *invocation) (config node.Config, err error) {
 		Join:        c.Join,
 		JoinFile:    c.JoinFile,
 		InviteFile:  c.InviteFile,
+	}
+	config.Memory, err = c.applyMemory(config.Logger)
+	if err != nil {
+		return config, err
 	}
 	config.Prompts, err = c.promptConfig()
 	if err != nil {

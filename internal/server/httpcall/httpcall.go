@@ -5,13 +5,16 @@ package httpcall
 import (
 	"context"
 	"net/http"
+	"strconv"
+	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
 // JSON is how the API writes a message over HTTP.
@@ -37,9 +40,17 @@ func Reply(w http.ResponseWriter, httpStatus int, m proto.Message) {
 
 // Fail sends an error, with the HTTP status of its gRPC code.
 func Fail(w http.ResponseWriter, err error) {
-	s := status.Convert(err)
+	s := fault.From(err).GRPCStatus()
+	SetRetryAfter(w, err)
 	if s.Code() == codes.Unauthenticated {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	Reply(w, runtime.HTTPStatusFromCode(s.Code()), s.Proto())
+}
+
+// SetRetryAfter sets the Retry-After header, in whole seconds, if err has a retry delay.
+func SetRetryAfter(w http.ResponseWriter, err error) {
+	if delay := fault.From(err).RetryDelay; delay > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int((delay+time.Second-1)/time.Second)))
+	}
 }

@@ -31,11 +31,11 @@ import (
 // CloudEvents returns the handler of CloudEvents in binary, structured or batch mode.
 func CloudEvents(log Append, count func(Refusal)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, ok := readBody(w, r.Body, r.ContentLength, count)
+		body, ok := readBody(w, r, r.Body, count)
 		if !ok {
 			return
 		}
-		events, err := readCloudEvents(r, body)
+		events, err := parse(r, body, readCloudEvents)
 		if err != nil {
 			httpcall.Fail(w, err)
 			return

@@ -3,6 +3,7 @@ package ingest
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"mime"
 	"net/http"
 	"net/url"
@@ -19,6 +20,9 @@ import (
 
 // The CloudEvents SDK reads less than the specification allows. This file brings
 // headers and JSON events into the form that the SDK reads correctly.
+
+// maxAttributes bounds the memory for one event. The SDK holds far more for an attribute than its text.
+const maxAttributes = 1000
 
 // An HTTP quoted string, and a backslash escape within one (RFC 7230, section 3.2.6).
 var (
@@ -69,6 +73,8 @@ func parseJSONEvent(raw gjson.Result) (*event.Event, error) {
 	contentType := strconv.Quote(event.ApplicationJSON)
 	for key, value := range raw.ForEach {
 		switch {
+		case len(members)+len(rest) == maxAttributes:
+			return nil, fmt.Errorf("has more than %d attributes", maxAttributes)
 		case value.Type == gjson.Null: // the same as a member that is absent
 		case key.Str == "data_base64" && value.Type != gjson.String:
 			return nil, errors.New("data_base64 is not a string")

@@ -96,7 +96,7 @@ func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
 		}
 		limited := &slotLimitedBody{ReadCloser: r.Body, slots: slots}
 		defer limited.release()
-		body, ok := readBody(w, limited, r.ContentLength, count)
+		body, ok := readBody(w, r, limited, count)
 		if !ok {
 			return
 		}
@@ -106,7 +106,7 @@ func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
 			refuse("does not match the body: the webhook's secret is not this node's")
 			return
 		}
-		events, err := readDelivery(r.Header, body)
+		events, err := parse(r, body, readDelivery)
 		if err != nil {
 			httpcall.Fail(w, err)
 			return
@@ -116,9 +116,9 @@ func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
 }
 
 // readDelivery returns no events for a delivery that moves no story.
-func readDelivery(header http.Header, body []byte) ([]*pb.Event, error) {
-	kind := header.Get("X-GitHub-Event")
-	id := header.Get("X-GitHub-Delivery")
+func readDelivery(r *http.Request, body []byte) ([]*pb.Event, error) {
+	kind := r.Header.Get("X-GitHub-Event")
+	id := r.Header.Get("X-GitHub-Delivery")
 	move := gitHubMoves[kind]
 	switch {
 	case kind == "":

@@ -38,12 +38,13 @@ type payload struct {
 	Run      struct {
 		ID                     uint64
 		Name, Path, Conclusion string
-		Title                  string           `json:"display_title"`
-		Branch                 string           `json:"head_branch"`
-		URL                    string           `json:"html_url"`
-		UpdatedAt              time.Time        `json:"updated_at"`
-		PullRequests           []runPullRequest `json:"pull_requests"`
-		Head                   repository       `json:"head_repository"`
+		Title                  string     `json:"display_title"`
+		Branch                 string     `json:"head_branch"`
+		URL                    string     `json:"html_url"`
+		UpdatedAt              time.Time  `json:"updated_at"`
+		Head                   repository `json:"head_repository"`
+		// An array, because JSON then drops the items that do not fit, and a body cannot make it grow.
+		PullRequests [100]runPullRequest `json:"pull_requests"`
 	} `json:"workflow_run"`
 }
 

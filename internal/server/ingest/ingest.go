@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/server/httpcall"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -24,6 +25,12 @@ import (
 
 // maxBody is the size of the largest payload that GitHub sends.
 const maxBody = 25 << 20
+
+// A body is held readCopies times over while its buffer grows, and parseCopies times more while it is parsed.
+const (
+	readCopies  = 2
+	parseCopies = 6
+)
 
 // Append logs a batch, as EventService.AppendEvents does.
 type Append func(context.Context, *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error)
@@ -54,13 +61,14 @@ func (a Append) serve(w http.ResponseWriter, r *http.Request, events []*pb.Event
 }
 
 // readBody returns a request's body. If it cannot, it sends the error reply and returns false.
-func readBody(w http.ResponseWriter, r io.ReadCloser, length int64, count func(Refusal)) (body []byte, ok bool) {
-	if length > maxBody {
+func readBody(w http.ResponseWriter, r *http.Request, from io.ReadCloser, count func(Refusal)) (body []byte, ok bool) {
+	if r.ContentLength > maxBody {
 		refuseTooLarge(w, count)
 		return nil, false
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r, maxBody))
+	body, err := io.ReadAll(paidReader{r.Context(), http.MaxBytesReader(w, from, maxBody)})
 	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	_, noMemory := errors.AsType[*budget.Exhausted](err)
 	switch {
 	case err == nil:
 		return body, true
@@ -69,10 +77,35 @@ func readBody(w http.ResponseWriter, r io.ReadCloser, length int64, count func(R
 	case errors.Is(err, errTooManyLarge):
 		count(TooMany)
 		httpcall.Fail(w, err)
+	case noMemory:
+		httpcall.Fail(w, err)
 	default:
 		httpcall.Fail(w, invalid("body", err))
 	}
 	return nil, false
+}
+
+// paidReader takes memory for the bytes that have arrived, and not for the length that the request
+// claims. A stranger could otherwise hold the budget by sending nothing.
+type paidReader struct {
+	ctx  context.Context
+	body io.Reader
+}
+
+func (r paidReader) Read(p []byte) (int, error) {
+	n, err := r.body.Read(p)
+	if refusal := budget.Take(r.ctx, readCopies*n); refusal != nil {
+		return 0, refusal
+	}
+	return n, err
+}
+
+// parse takes the memory to parse a body, and then calls read.
+func parse(r *http.Request, body []byte, read func(*http.Request, []byte) ([]*pb.Event, error)) ([]*pb.Event, error) {
+	if err := budget.Take(r.Context(), parseCopies*len(body)); err != nil {
+		return nil, err
+	}
+	return read(r, body)
 }
 
 func refuseTooLarge(w http.ResponseWriter, count func(Refusal)) {

@@ -143,7 +143,7 @@ func (n *Node) serveAPI(ctx context.Context) (err error) {
 		Config: n.config.API,
 		Store:  n.Store, Roster: n.Roster, Peers: n.Peers,
 		Events: n.Events, Sessions: n.Sessions, Conversations: n.Conversations,
-		Join: n.Join, Notices: n.Notices, Now: n.Now,
+		Memory: n.config.Memory, Join: n.Join, Notices: n.Notices, Now: n.Now,
 		GRPC: n.listeners.grpc, HTTP: n.listeners.http, Metrics: n.Metrics, Logger: n.logger,
 	})
 	return err

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/server/httpcall"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -84,9 +85,15 @@ func (a *api) serve(w http.ResponseWriter, r *http.Request) {
 	ctx := httpcall.Context(r)
 	control := http.NewResponseController(w)
 	sent := map[string]json.RawMessage{}
+	account := budget.From(ctx).Sibling()
+	defer account.Close()
+	account.SetLasting(true)
 	for first := true; ; first = false {
 		start := time.Now()
 		data, err := a.changes(ctx, v, sent)
+		if err == nil {
+			err = payForPanels(account, sent)
+		}
 		if err != nil {
 			if first {
 				httpcall.Fail(w, err)
@@ -111,6 +118,16 @@ func (a *api) serve(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
+}
+
+// payForPanels makes account hold what a viewer does: its panels as they were read, and as JSON.
+func payForPanels(account *budget.Account, sent map[string]json.RawMessage) error {
+	size := 0
+	for _, panel := range sent {
+		size += 3 * len(panel)
+	}
+	account.Keep(size)
+	return account.TakeNow(size - account.Held())
 }
 
 // changes returns, as one line of JSON, the panels that differ from sent, and updates sent.

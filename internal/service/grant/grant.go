@@ -20,6 +20,9 @@ import (
 type Grant struct {
 	Role  pb.TokenRole
 	Limit Limit
+	// Share and Rate are nil for callers without a token.
+	Share *Share
+	Rate  *Rate
 	// Life is cancelled when the grant is revoked. Its cause is the error to give the caller.
 	Life context.Context
 

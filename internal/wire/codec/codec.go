@@ -4,6 +4,7 @@ package codec
 
 import (
 	"fmt"
+	"math/bits"
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
@@ -31,10 +32,13 @@ var pool, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 
 // Name is that of the codec that this one stands in for.
 func (Codec) Name() string { return "proto" }
 
-// Marshal encodes a protobuf message, or passes on a Raw.
+// Marshal encodes a protobuf message, or passes on a Raw or the result of EncodeSized.
 func (Codec) Marshal(v any) (mem.BufferSlice, error) {
-	if raw, ok := v.(Raw); ok {
-		return mem.BufferSlice{mem.SliceBuffer(raw)}, nil
+	switch v := v.(type) {
+	case Raw:
+		return mem.BufferSlice{mem.SliceBuffer(v)}, nil
+	case mem.Buffer:
+		return mem.BufferSlice{v}, nil
 	}
 	m, ok := v.(proto.Message)
 	if !ok {
@@ -52,6 +56,46 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 		return nil, err
 	}
 	return mem.BufferSlice{mem.NewBuffer(buf, pool)}, nil
+}
+
+// The sizes of the pool's smallest and largest buffers.
+const (
+	smallestPooled = 1 << 11
+	largestPooled  = 1 << 21
+)
+
+// Capacity returns the bytes that EncodeSized holds for a message of size bytes.
+func Capacity(size int) int {
+	if size > largestPooled {
+		return size
+	}
+	return 1 << bits.Len(uint(max(size, smallestPooled)-1))
+}
+
+// EncodeSized encodes m, for which proto.Size has just returned size. It calls freed once gRPC has
+// written the result or dropped it. If a connection closes first, gRPC may never do either.
+func EncodeSized(m proto.Message, size int, freed func()) (mem.Buffer, error) {
+	var buf *[]byte
+	if size > largestPooled {
+		buf = new(make([]byte, size))
+	} else {
+		buf = pool.Get(Capacity(size)) // gRPC never frees a buffer that is smaller
+	}
+	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buf)[:0], m)
+	*buf = encoded
+	return mem.NewBuffer(buf, notifyingPool(freed)), err
+}
+
+// notifyingPool is the pool, but it calls itself when it gets a buffer back.
+type notifyingPool func()
+
+func (notifyingPool) Get(size int) *[]byte { return pool.Get(size) }
+
+func (freed notifyingPool) Put(buf *[]byte) {
+	if cap(*buf) <= largestPooled {
+		pool.Put(buf)
+	}
+	freed()
 }
 
 // Unmarshal decodes into a protobuf message, or fills a *Raw.
