@@ -60,6 +60,7 @@ var rows = []row{
 	{"busy", (*lab).busyRow},
 	{"churn", (*lab).churnRow},
 	{"idle", (*lab).idleRow},
+	{"greedy", (*lab).greedyRow},
 }
 
 func rowNames() (names []string) {
