@@ -36,6 +36,27 @@ func TestGeminiIsToldOnlyBeforeAPrompt(t *testing.T) {
 	equal(t, call("BeforeAgent", ""), "")
 }
 
+func TestGeminiGetsTheStagesAgainOnlyWhenItsTranscriptDropsEvents(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	n.Log("x")
+	var records string
+	callAfter := func(record string) string {
+		records += record
+		check(os.WriteFile("chat.jsonl", []byte(records), 0o600))
+		out := c.given(hookInput("BeforeAgent", `,"transcript_path":"chat.jsonl"`)).ok("hook", "gemini")
+		return gjson.Get(out, "hookSpecificOutput.additionalContext").Str
+	}
+	stages := callAfter("")
+	has(t, stages, "alpha x")
+	equal(t, callAfter(fmt.Sprintf(`{"id":"ours","content":[{"text":%q}]}`+"\n", "<hook_context>"+stages)), "")
+	equal(t, callAfter(`{"$patch":{"removeIds":["tool-result"]}}`+"\n"), "")
+	equal(t, callAfter(`{"$patch":{"removeIds":["a",`), "")
+	equal(t, callAfter(`"ours"]}}`+"\n"), stages)
+	equal(t, callAfter(""), "")
+	equal(t, callAfter(`{"$rewindTo":"a"}`+"\n"), stages)
+}
+
 func TestACodexSubagentLogsUnderItsOwnSession(t *testing.T) {
 	newHome(t)
 	c, _ := alone(t)

@@ -27,7 +27,7 @@ const (
 const ServerName = "sledmesh"
 
 // SessionArgument is the argument that a hook adds to a call of an MCP tool, to say which
-// session makes the call. It is in no tool's schema, so a model does not see it.
+// session makes the call. It is in no tool's schema, so a model is not asked for it.
 const SessionArgument = "sledmesh_session"
 
 // Agent describes one coding agent.

@@ -1,10 +1,7 @@
 package hook
 
 import (
-	"bytes"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
@@ -20,8 +17,6 @@ const (
 	rememberedEvents = 500
 	// A scope is forgotten when its hook has missed this many prompts.
 	forgetAfterPrompts = 3
-	// maxTranscriptRead bounds how much of a transcript one call reads.
-	maxTranscriptRead = 16 << 20
 )
 
 // memory is what one call of a session's hook leaves for the next.
@@ -36,8 +31,8 @@ type memory struct {
 	Printed []string `json:"printed"`
 	// HistoryLost is when the conversation was last cleared or compacted.
 	HistoryLost time.Time `json:"history_lost"`
-	// TranscriptSize is how much of Gemini CLI's transcript has been searched for a compaction.
-	TranscriptSize int64 `json:"transcript_size"`
+	// Transcript is used only for Gemini CLI.
+	Transcript transcriptWatch `json:"transcript"`
 }
 
 // reader is the state of the hooks that have one scope.
@@ -65,7 +60,7 @@ func (m *memory) notice(a agent.Agent, in input, scope string, started time.Time
 		noticedByAnotherHook := m.HistoryLost.After(started.Add(-sameStartWithin)) && !m.HistoryLost.After(time.Now())
 		lost = !noticedByAnotherHook
 	}
-	if a.Name == agent.Gemini && m.transcriptWasCut(in.Transcript) {
+	if a.Name == agent.Gemini && m.Transcript.lostEvents(in.Transcript) {
 		lost = true
 	}
 	if lost {
@@ -75,30 +70,6 @@ func (m *memory) notice(a agent.Agent, in input, scope string, started time.Time
 			r.OwesSnapshot = true
 		}
 	}
-}
-
-// transcriptWasCut reports whether Gemini CLI has dropped messages since the last call. It has no
-// event for that: its PreCompress runs before every request, whether or not it then compresses.
-// But its transcript only grows, and gets a record with one of two keys when messages are dropped.
-func (m *memory) transcriptWasCut(path string) bool {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() {
-		return false
-	}
-	from := m.TranscriptSize
-	m.TranscriptSize = info.Size()
-	added := info.Size() - from
-	if added < 0 || added > maxTranscriptRead {
-		return true // A snapshot that was not needed does no harm.
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	records, _ := io.ReadAll(io.NewSectionReader(file, from, added))
-	// In a message's text the quotes would be escaped, so text cannot match.
-	return bytes.Contains(records, []byte(`"removeIds":["`)) || bytes.Contains(records, []byte(`{"$rewindTo":`))
 }
 
 // forgetIdleReaders is called when a reader has answered a prompt. It forgets the scopes of hooks
