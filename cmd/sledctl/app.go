@@ -114,6 +114,9 @@ func connectRemedy(err error) string {
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
 	failure, failed := errors.AsType[*dial.Error](err)
 	switch {
+	case os.Getenv("CODEX_SANDBOX_NETWORK_DISABLED") != "":
+		return "Codex's sandbox blocks the network, even to this machine: use the sledmesh MCP tools, " +
+			"or set network_access = true under [sandbox_workspace_write] in Codex's config.toml"
 	case badCertificate:
 		return "check --tls-ca, and that --addr is a name in the node's certificate"
 	case failed && failure.Stage == dial.Handshaking:
