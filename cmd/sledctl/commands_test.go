@@ -71,7 +71,7 @@ func TestSessionSettingsChangeOneAtATime(t *testing.T) {
 	r := c.try("session", "set", "!room:x", "--persona", "qa", "--scope", " Sleds: Alpha, bta ", "--own-events")
 	has(t, r.err, `sled "bta" is not in this cluster`)
 	c.ok("session", "set", "!room:x", "--persona", "")
-	has(t, c.ok("--json", "session", "show", "!room:x"), `"settings":{"persona":"","scope":"sleds:alpha,bta","include_own_events":true}`)
+	has(t, c.ok("--json", "session", "show", "!room:x"), `"settings":{"persona":"","scope":"sleds:alpha,bta","include_own_events":true,`)
 	n.Log("x")
 	c.ok("context", "!room:x")
 	has(t, c.ok("session", "show", "!room:x"), "Marks       alpha 1\n", "x: backlog -> coding")

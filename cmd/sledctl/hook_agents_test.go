@@ -111,6 +111,42 @@ func TestHooksWithDifferentScopesGiveEachEventOnce(t *testing.T) {
 	}
 }
 
+func TestSessionListShowsWhatTheHooksWouldGet(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	log := func() {
+		n.Log("a", "b", "c")
+		c.ok("log", "d", "--project", "web")
+		c.ok("log", "e", "--project", "web", "--session", "s")
+	}
+	waiting := func() string { return gjson.Get(c.ok("--json", "session", "list"), "sessions.0.waiting").Raw }
+	c.told(prompt, "--scope=project:web")
+	log()
+	equal(t, waiting(), "1")
+	has(t, c.ok("session", "list"), "hooks: project:web")
+	has(t, c.ok("session", "show", "s"), "hooks: project:web", "1 event")
+
+	c.told(prompt, "--scope=sleds:alpha; story:a")
+	c.told(prompt, "--scope=project:web")
+	log()
+	equal(t, waiting(), "2")
+	has(t, c.ok("session", "list"), "hooks: project:web | sleds:alpha; story:a")
+	// The hooks' scopes are not the session's own.
+	equal(t, strings.Count(c.ok("context", "s"), " alpha "), 4)
+
+	for range 8 {
+		c.told(prompt)
+	}
+	lacks(t, c.ok("session", "list"), "hooks:")
+}
+
+func TestInCodexsSandboxTheErrorNamesIt(t *testing.T) {
+	t.Setenv("CODEX_SANDBOX_NETWORK_DISABLED", "1")
+	r := ctl{t: t, addr: deadAddr}.try("run", "x", "--stage", "qa", "--", "true")
+	has(t, r.err, "was not logged", "Codex's sandbox", "MCP", "network_access")
+	lacks(t, r.err, "--addr")
+}
+
 func TestAHookNamesItsSessionToTheMCPServerAndDecidesNothing(t *testing.T) {
 	newHome(t)
 	c := ctl{t: t, addr: deadAddr}

@@ -30,16 +30,20 @@ type sessionSetCmd struct {
 func (c *sessionSetCmd) Run(ctx context.Context, a *app) error {
 	settings, mask := &pb.SessionSettings{}, &fieldmaskpb.FieldMask{}
 	if c.Persona != nil {
-		settings.Persona, mask.Paths = *c.Persona, append(mask.Paths, "persona")
+		settings.Persona = *c.Persona
+		mask.Paths = append(mask.Paths, "persona")
 	}
 	if c.Scope != nil {
-		settings.Scope, mask.Paths = *c.Scope, append(mask.Paths, "scope")
+		settings.Scope = *c.Scope
+		mask.Paths = append(mask.Paths, "scope")
 	}
 	if c.OwnEvents != nil {
-		settings.IncludeOwnEvents, mask.Paths = *c.OwnEvents, append(mask.Paths, "include_own_events")
+		settings.IncludeOwnEvents = *c.OwnEvents
+		mask.Paths = append(mask.Paths, "include_own_events")
 	}
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
-		resp, err := cl.Sessions().UpdateSession(ctx, &pb.UpdateSessionRequest{Session: c.Session, Settings: settings, UpdateMask: mask})
+		req := &pb.UpdateSessionRequest{Session: c.Session, Settings: settings, UpdateMask: mask}
+		resp, err := cl.Sessions().UpdateSession(ctx, req)
 		if err != nil {
 			return err
 		}
@@ -77,7 +81,7 @@ func (a *app) printSession(reply proto.Message, s *pb.Session) error {
 	rows := [][]string{
 		{"Session", s.GetId()},
 		{"Persona", cmp.Or(s.GetSettings().GetPersona(), "-")},
-		{"Scope", cmp.Or(s.GetSettings().GetScope(), "all")},
+		{"Scope", describeScope(s.GetSettings())},
 		{"Own events", own},
 		{"Home", cmp.Or(s.GetHome(), "-")},
 		{"Marks", cmp.Or(strings.Join(marks, ", "), "-")},
@@ -88,6 +92,19 @@ func (a *app) printSession(reply proto.Message, s *pb.Session) error {
 		rows = append(rows, []string{" ", line})
 	}
 	return a.table(rows...)
+}
+
+// describeScope returns the scopes of a session's hooks, or without any the session's own.
+func describeScope(settings *pb.SessionSettings) string {
+	own := cmp.Or(settings.GetScope(), "all")
+	var scopes []string
+	for _, text := range settings.GetHookScopes() {
+		scopes = append(scopes, cmp.Or(text, own))
+	}
+	if len(scopes) == 0 {
+		return own
+	}
+	return "hooks: " + strings.Join(scopes, " | ")
 }
 
 type sessionListCmd struct {
@@ -105,7 +122,7 @@ func (c *sessionListCmd) Run(ctx context.Context, a *app) error {
 		row: func(s *pb.Session) []string {
 			return []string{
 				s.GetId(), s.GetSettings().GetPersona(), s.GetHome(), fmt.Sprint(s.GetWaiting()),
-				formatTime(s.GetLastToldTime()), cmp.Or(s.GetSettings().GetScope(), "all"),
+				formatTime(s.GetLastToldTime()), describeScope(s.GetSettings()),
 			}
 		},
 		empty: `no sessions; "sledctl context SESSION" makes one`,

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"github.com/sledmesh/sledmesh/client"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -62,7 +64,28 @@ func (d *delivery) run(ctx context.Context) (err error) {
 	if d.in.Event == d.Agent.Events.Prompt {
 		d.memory.forgetIdleReaders(own)
 	}
-	return d.commit(ctx)
+	if err := d.commit(ctx); err != nil {
+		return err
+	}
+	d.recordScopes(ctx)
+	return nil
+}
+
+// recordScopes tells the node which scopes the session's hooks have, if that has changed. Delivery
+// does not depend on it, so a failure is not reported.
+func (d *delivery) recordScopes(ctx context.Context) {
+	scopes := d.memory.scopes()
+	if slices.Equal(scopes, d.memory.Recorded) {
+		return
+	}
+	_, err := d.client.Sessions().UpdateSession(ctx, &pb.UpdateSessionRequest{
+		Session:    d.in.session(),
+		Settings:   &pb.SessionSettings{HookScopes: scopes},
+		UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"hook_scopes"}},
+	})
+	if err == nil || status.Code(err) == codes.InvalidArgument { // An older node refuses the setting.
+		d.memory.Recorded = scopes
+	}
 }
 
 // read returns the new events and, if the conversation needs them, the stories' stages.

@@ -27,6 +27,8 @@ type memory struct {
 	Uncommitted string `json:"uncommitted"`
 	// Readers has an entry for each scope with which a hook runs in this session. Usually there is one.
 	Readers map[string]*reader `json:"readers"`
+	// Recorded is the list of scopes that the session was last given, for "sledctl session list" to show.
+	Recorded []string `json:"recorded"`
 	// Printed identifies the latest events that were printed, so that a hook with another scope leaves them out.
 	Printed []string `json:"printed"`
 	// HistoryLost is when the conversation was last cleared or compacted.
@@ -87,7 +89,13 @@ func (m *memory) forgetIdleReaders(active *reader) {
 	}
 }
 
-func (m *memory) scopes() []string { return slices.Sorted(maps.Keys(m.Readers)) }
+// scopes returns the readers' scopes, or nil if the only reader uses the session's own.
+func (m *memory) scopes() []string {
+	if len(m.Readers) == 1 && m.Readers[""] != nil {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(m.Readers))
+}
 
 func (m *memory) rememberPrinted(events []*pb.Event) {
 	for _, e := range events {

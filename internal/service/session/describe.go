@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
@@ -35,7 +36,11 @@ func (s *Service) Get(ctx context.Context, id string) (*pb.Session, error) {
 		return nil, err
 	}
 	session.LastToldLines = block.Lines
-	return session, nil
+	if hookScopesOf(&st) == nil {
+		return session, nil
+	}
+	session.Waiting, err = s.countForHooks(ctx, id, &st, new(uint64(countedEvents)))
+	return session, err
 }
 
 // List returns a page of sessions.
@@ -50,6 +55,7 @@ func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.Li
 	}
 	resp := &pb.ListSessionsResponse{}
 	limit := grant.LimitOf(ctx)
+	var states []entity.State
 	err = s.store.Each(ctx, entity.SessionKey(after[0]), func(key entity.Key, st entity.State) bool {
 		if !within(limit, &st) {
 			return true
@@ -59,8 +65,15 @@ func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.Li
 			return false
 		}
 		resp.Sessions = append(resp.Sessions, s.describe(key.ID(), &st))
+		states = append(states, st)
 		return true
 	})
+	budget := uint64(countedEvents)
+	for i, session := range resp.GetSessions() {
+		if err == nil && session.GetSettings().GetHookScopes() != nil {
+			session.Waiting, err = s.countForHooks(ctx, session.GetId(), &states[i], &budget)
+		}
+	}
 	return resp, err
 }
 
@@ -71,6 +84,7 @@ func (s *Service) describe(id string, st *entity.State) *pb.Session {
 		Waiting: saturate(s.events.Unread(sc, st.Marks)),
 		Settings: &pb.SessionSettings{
 			Persona: Persona(st), Scope: sc.String(), IncludeOwnEvents: includesOwnEvents(st),
+			HookScopes: hookScopesOf(st),
 		},
 	}
 	if st.Last != nil {
@@ -84,18 +98,19 @@ func (s *Service) describe(id string, st *entity.State) *pb.Session {
 	return session
 }
 
-// Waiting returns the lines that a plain call would get next from this replica's marks, and how
-// many events would remain. It takes no lock and changes nothing.
+// Waiting returns the lines that the session's hooks, or else a plain call, would get next from this
+// replica's marks, and how many events would remain. It takes no lock and changes nothing.
 func (s *Service) Waiting(ctx context.Context, id string) (lines []string, remaining uint32, err error) {
 	st, err := s.store.Peek(entity.SessionKey(id))
 	if err != nil {
 		return nil, 0, err
 	}
-	sc, err := grant.LimitOf(ctx).Narrow(scopeOf(&st))
+	w, err := wantedBy(grant.LimitOf(ctx), id, &st)
 	if err != nil {
 		return nil, 0, err
 	}
-	r := reading{readPlan: readPlan{filter: filterOf(id, &st, sc), from: st.Marks, maxBytes: defaultBytes}}
-	err = s.read(ctx, &r, unlimited)
-	return r.block.Lines, saturate(remainingAfter(r.backlog, &r.block)), err
+	backlog := s.events.Backlog(ctx, w.sleds, st.Marks)
+	defer backlog.Close()
+	block, err := assemble.Page(backlog.Sources, assemble.Options{MaxBytes: defaultBytes, Keep: w.keep})
+	return block.Lines, saturate(remainingAfter(backlog, &block)), err
 }

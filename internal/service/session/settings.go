@@ -15,9 +15,10 @@ import (
 
 // The settings' fields in a session's document have the names that the API gives them.
 const (
-	fieldPersona   = "persona"
-	fieldScope     = "scope"
-	fieldOwnEvents = "include_own_events" // present or not
+	fieldPersona    = "persona"
+	fieldScope      = "scope"
+	fieldOwnEvents  = "include_own_events" // present or not
+	fieldHookScopes = "hook_scopes"        // a JSON list
 )
 
 // Persona returns the name of a session's persona, or "".
@@ -47,7 +48,11 @@ func editsOf(req *pb.UpdateSessionRequest) (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := map[string][]byte{fieldPersona: nil, fieldScope: nil, fieldOwnEvents: nil}
+	hookScopes, err := encodeHookScopes(in.GetHookScopes())
+	if err != nil {
+		return nil, err
+	}
+	all := map[string][]byte{fieldPersona: nil, fieldScope: nil, fieldOwnEvents: nil, fieldHookScopes: hookScopes}
 	if in.GetPersona() != "" {
 		all[fieldPersona] = []byte(in.GetPersona())
 	}

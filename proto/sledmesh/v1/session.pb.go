@@ -611,8 +611,11 @@ type SessionSettings struct {
 	Scope string `protobuf:"bytes,2,opt,name=scope,proto3" json:"scope,omitempty"`
 	// Tell the session also of the events that name it as their session.
 	IncludeOwnEvents bool `protobuf:"varint,3,opt,name=include_own_events,json=includeOwnEvents,proto3" json:"include_own_events,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The scopes with which a coding agent's hooks read this session: at most 8. An empty one stands for the
+	// session's own. Hooks set this. It changes what is reported as waiting, and nothing that a call is told.
+	HookScopes    []string `protobuf:"bytes,4,rep,name=hook_scopes,json=hookScopes,proto3" json:"hook_scopes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SessionSettings) Reset() {
@@ -664,6 +667,13 @@ func (x *SessionSettings) GetIncludeOwnEvents() bool {
 		return x.IncludeOwnEvents
 	}
 	return false
+}
+
+func (x *SessionSettings) GetHookScopes() []string {
+	if x != nil {
+		return x.HookScopes
+	}
+	return nil
 }
 
 // Session is one LLM conversation.
@@ -1313,11 +1323,13 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\rCommitRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\x10\n" +
-	"\x0eCommitResponse\"o\n" +
+	"\x0eCommitResponse\"\x90\x01\n" +
 	"\x0fSessionSettings\x12\x18\n" +
 	"\apersona\x18\x01 \x01(\tR\apersona\x12\x14\n" +
 	"\x05scope\x18\x02 \x01(\tR\x05scope\x12,\n" +
-	"\x12include_own_events\x18\x03 \x01(\bR\x10includeOwnEvents\"\xb4\x02\n" +
+	"\x12include_own_events\x18\x03 \x01(\bR\x10includeOwnEvents\x12\x1f\n" +
+	"\vhook_scopes\x18\x04 \x03(\tR\n" +
+	"hookScopes\"\xb4\x02\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x128\n" +
 	"\bsettings\x18\x02 \x01(\v2\x1c.sledmesh.v1.SessionSettingsR\bsettings\x12\x1e\n" +

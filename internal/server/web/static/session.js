@@ -4,20 +4,24 @@ import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { ago, count, empty, heading, link, number, short, table, text } from "./parts.js";
 
+// scopeOf returns the scopes of a session's hooks, or without any the session's own.
+const scopeOf = ({ scope, hook_scopes: hooks }) =>
+  (hooks?.length ? `hooks: ${hooks.map((own) => own || scope).join(" | ")}` : scope);
+
 function sessionList({ sessions: { sessions, next_page_token: next } }, params) {
   const columns = [["Session"], ["Waiting, at most", "figure"], ["Last told", "figure"], ["Persona"], ["Scope"], ["Home"]];
   const rows = sessions.map((s) => ({
     key: s.id,
     cells: [
       h("a.strong", { href: link("/session", { id: s.id }) }, text(s.id)), number(s.waiting), s.last_told_time ? ago(s.last_told_time) : "never",
-      text(s.settings.persona) || "–", h("code", {}, s.settings.scope), s.home,
+      text(s.settings.persona) || "–", h("code", {}, scopeOf(s.settings)), s.home,
     ],
   }));
   return h("section.narrow", { id: "sessions" },
     h("h1", {}, "Sessions"),
     h("div.panel", {}, rows.length > 0
       ? table("Sessions", columns, rows)
-      : empty("No sessions yet", "A session appears when an agent first asks what is new. Connect one:", "sledctl hook install claude")),
+      : empty("No sessions yet", "A session appears when an agent first asks what is new. Connect one:", "sledctl setup")),
     h("nav.row", { "aria-label": "More sessions" },
       params.page && h("a", { href: link("/sessions") }, "First page"),
       next && h("a.end", { href: link("/sessions", { page: next }) }, "Next page")));
@@ -115,7 +119,7 @@ function sessionDetail({ session: state, usage }, params) {
   const history = historyOf(usage.entries);
   return h("div.narrow", { id: "session" }, title,
     facts("facts", [
-      ["Scope", h("code", {}, settings.scope)], ["Persona", text(settings.persona) || "none"], ["Home", home],
+      ["Scope", h("code", {}, scopeOf(settings))], ["Persona", text(settings.persona) || "none"], ["Home", home],
       ["Its own events", settings.include_own_events ? "told" : "not told"],
     ]),
     h("div.pair", {}, told(state.session), waiting(state)),
