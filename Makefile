@@ -10,7 +10,7 @@ MODULES := . bench oracle
 BASELINE_COMMIT := 51ac7e1
 BASELINE := $(CURDIR)/bin/baseline-$(BASELINE_COMMIT)
 
-.PHONY: help build test test-compat breaking soak bench demo generate tidy lint dist tools
+.PHONY: help build test test-agents test-compat breaking soak bench demo generate tidy lint dist tools
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-12s %s\n", $$1, $$2}'
 
@@ -19,6 +19,10 @@ build: ## Build sledd, gateway and sledctl into bin/
 
 test: ## Run the tests that need only Go and a C compiler
 	go test ./...
+
+AGENTS := $(CURDIR)/bin/agents
+test-agents: $(AGENTS)/installed ## Run the hooks and the MCP server inside five real coding agents (needs root)
+	SLEDMESH_TEST_AGENTS=$(AGENTS) go test -v -count 1 -timeout 30m ./e2e/agents
 
 test-compat: $(BASELINE)/bin/sledd ## Run the baseline release's programs beside today's
 	SLEDMESH_TEST_BASELINE=$(BASELINE)/bin go test ./e2e/compat
@@ -73,3 +77,14 @@ $(BASELINE)/go.mod:
 
 $(BASELINE)/bin/sledd: $(BASELINE)/go.mod
 	cd $(BASELINE) && VERSION=$(BASELINE_COMMIT) scripts/build bin
+
+# Two packages need their install scripts, to link their programs. The others' would compile optional extras.
+# "npm install" keeps to the lock file, and unlike "npm ci" it accepts one that lacks other platforms' packages.
+$(AGENTS)/installed: export PATH := $(AGENTS)/node/bin:$(PATH)
+$(AGENTS)/installed: e2e/agents/package.json e2e/agents/package-lock.json
+	rm -rf $(AGENTS)
+	micromamba create --yes --quiet --prefix $(AGENTS)/node --channel conda-forge nodejs=24.16.0
+	cp $^ $(AGENTS)
+	cd $(AGENTS) && npm install --ignore-scripts --no-audit --no-fund
+	cd $(AGENTS) && npm rebuild @anthropic-ai/claude-code opencode-ai
+	touch $@
