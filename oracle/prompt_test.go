@@ -40,7 +40,7 @@ func replay(t *testing.T, batches []*transcript.Batch, format message.Format, wi
 		if i%3 == 2 && !conversation.Waiting() {
 			request.Reminder = fmt.Sprintf("<system-reminder>\nalpha %d_login: backlog -> coding\n</system-reminder>\n", i)
 		}
-		built, err := prompt.Build(conversation, request)
+		built, err := prompt.Build(t.Context(), conversation, request)
 		check(t, err)
 		items := prompttest.Items(built.Body)
 		// The first two items are the tools and the system prompt. Messages that an earlier request had are skipped.
@@ -54,7 +54,7 @@ func replay(t *testing.T, batches []*transcript.Batch, format message.Format, wi
 func TestTheSDKsReadEachFormatConvertedToEveryOther(t *testing.T) {
 	for _, from := range message.Formats {
 		t.Run(string(from), func(t *testing.T) {
-			batch, err := transcript.Prepare(from, []byte(strings.Join(prompttest.NativeMessages(from), "\n")), "")
+			batch, err := transcript.Prepare(t.Context(), from, strings.Join(prompttest.NativeMessages(from), "\n"), "")
 			check(t, err)
 			for _, to := range message.Formats {
 				replay(t, []*transcript.Batch{batch}, to, 16_000)

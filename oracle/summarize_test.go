@@ -111,7 +111,7 @@ func askAnthropic(ctx context.Context, baseURL, key, model string, ours gjson.Re
 
 func summarizeThrough(t *testing.T, name, baseURL, key string) (string, error) {
 	t.Helper()
-	batch, err := transcript.Prepare(message.Chat, []byte(`{"role":"user","content":"Fix <b>café</b> & co."}`), "")
+	batch, err := transcript.Prepare(t.Context(), message.Chat, `{"role":"user","content":"Fix <b>café</b> & co."}`, "")
 	check(t, err)
 	conversation := &transcript.Window{}
 	_, _, err = conversation.Append(batch, transcript.AppendOptions{})

@@ -1,6 +1,7 @@
 package prompt_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -15,7 +16,7 @@ import (
 func grown(t reporter, live, history int) *session {
 	s := newSession(t, say("system", "Be careful."), say("user", task))
 	code := strings.Repeat("\tif err := run(\"step\", n); err != nil {\n\t\treturn err\n\t}\n", 22)
-	batch, err := transcript.Prepare(message.Chat, []byte(call("c")+result("c", code)), "")
+	batch, err := transcript.Prepare(context.Background(), message.Chat, call("c")+result("c", code), "")
 	s.must(err)
 	target := request(message.Chat, 1_000_000).Target
 	target.KeepTokens = 1
@@ -50,10 +51,10 @@ func BenchmarkBuild(b *testing.B) {
 						if state == "cold" {
 							next.window = nil
 						}
-						next.window, err = transcript.Load(next.log, next.window)
+						next.window, err = transcript.Load(context.Background(), next.log, next.window, transcript.LoadOptions{})
 						s.must(err)
 						next.add(message.Chat, say("user", "And now the lexer."))
-						built, err := prompt.Build(next.window.Fork(), r)
+						built, err := prompt.Build(context.Background(), next.window.Fork(), r)
 						s.must(err)
 						if built.Tokens < 400_000 {
 							b.Fatalf("only %d tokens", built.Tokens)
@@ -81,7 +82,7 @@ func TestHistoryBeforeTheLastCompactionIsNeverRead(t *testing.T) {
 	var reads [2]int
 	for i, history := range []int{1, 10} {
 		s := grown(t, 10_000, history)
-		_, err := transcript.Load(countingLog{s.log, &reads[i]}, nil)
+		_, err := transcript.Load(context.Background(), countingLog{s.log, &reads[i]}, nil, transcript.LoadOptions{})
 		s.must(err)
 	}
 	if reads[1] > reads[0] {

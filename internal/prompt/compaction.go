@@ -2,9 +2,11 @@ package prompt
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/profile"
@@ -54,6 +56,22 @@ func Plan(w *transcript.Window, t Target, through uint64) (*compact.Plan, error)
 	}
 	return compact.Choose(w, b), nil
 }
+
+// MakeRoom takes from the budget of ctx the memory that cutting or summarising a window needs. Both
+// decode one message at a time.
+func MakeRoom(ctx context.Context, w *transcript.Window) (release func(), err error) {
+	largest := 0
+	for _, e := range w.Live {
+		largest = max(largest, len(e.Body.JSON))
+	}
+	if w.Task != nil {
+		largest = max(largest, len(w.Task.Body.JSON))
+	}
+	return func() { budget.Give(ctx, 3*largest) }, budget.Take(ctx, 3*largest)
+}
+
+// MaxSummaryBytes is the size of the largest summary that a caller can give.
+const MaxSummaryBytes = 4 << 20
 
 // Size returns the tokens of the conversation as it stands.
 func Size(w *transcript.Window, t Target) int { return t.size(w) }

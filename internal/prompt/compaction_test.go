@@ -208,9 +208,9 @@ func TestHugeResultIsCutOnceAndStoredWhole(t *testing.T) {
 		if !extends(b, s.build(r)) {
 			t.Error("the cut moved after it was sent")
 		}
-		record, err := transcript.At(s.log, 3)
+		_, body, err := transcript.Decode(s.log[2])
 		s.must(err)
-		if gjson.Get(record.Body, "content").Str != huge {
+		if gjson.GetBytes(body, "content").Str != huge {
 			t.Error("the stored result is not whole")
 		}
 	})

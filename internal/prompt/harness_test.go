@@ -1,6 +1,7 @@
 package prompt_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -57,7 +58,7 @@ func (s *session) change(fn func(*transcript.Window) error) error {
 
 func (s *session) addAs(f message.Format, label transcript.Provenance, messages ...string) {
 	s.t.Helper()
-	batch, err := transcript.Prepare(f, []byte(strings.Join(messages, "\n")), label)
+	batch, err := transcript.Prepare(context.Background(), f, strings.Join(messages, "\n"), label)
 	s.must(err)
 	s.must(s.change(func(w *transcript.Window) error {
 		_, _, err := w.Append(batch, transcript.AppendOptions{At: epoch})
@@ -72,7 +73,7 @@ func (s *session) add(f message.Format, messages ...string) {
 
 func (s *session) tryBuild(r prompt.Request) (built *prompt.Built, err error) {
 	err = s.change(func(w *transcript.Window) error {
-		built, err = prompt.Build(w, r)
+		built, err = prompt.Build(context.Background(), w, r)
 		return err
 	})
 	return built, err
@@ -92,10 +93,10 @@ func (s *session) build(r prompt.Request) *prompt.Built {
 
 func (s *session) checkReplica(r prompt.Request, built *prompt.Built) {
 	s.t.Helper()
-	replica, err := transcript.Load(s.log, nil)
+	replica, err := transcript.Load(context.Background(), s.log, nil, transcript.LoadOptions{})
 	s.must(err)
 	r.Reminder, r.Written = "", nil
-	again, err := prompt.Build(replica, r)
+	again, err := prompt.Build(context.Background(), replica, r)
 	s.must(err)
 	if again.Body != built.Body || again.Tokens != built.Tokens {
 		s.t.Fatalf("a replica renders other bytes:\n%.3000s\n%.3000s", again.Body, built.Body)

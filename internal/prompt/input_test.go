@@ -28,7 +28,7 @@ func TestWhatIsNoMessageIsRefusedByName(t *testing.T) {
 		{message.Chat, `{"role":"user","text":"hi"}`, `takes a message's text in "content"`},
 		{message.Anthropic, `{"role":"user","parts":[{"text":"hi"}]}`, `it has "parts"`},
 	} {
-		_, err := transcript.Prepare(c.format, []byte(say("user", "first")+c.input), "")
+		_, err := transcript.Prepare(t.Context(), c.format, say("user", "first")+c.input, "")
 		if err == nil || !strings.HasPrefix(err.Error(), "messages[1]: ") || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.input, err, c.want)
 		}
@@ -37,7 +37,7 @@ func TestWhatIsNoMessageIsRefusedByName(t *testing.T) {
 
 func TestLastEventOfAStreamIsItsResponse(t *testing.T) {
 	const item = `{"type":"message","role":"assistant","content":[{"type":"output_text","text":"hi"}]}`
-	doc, err := message.Split(message.Responses, []byte(`{"type":"response.completed","response":{"error":null,"output":[`+item+`]}}`))
+	doc, err := message.Split(message.Responses, `{"type":"response.completed","response":{"error":null,"output":[`+item+`]}}`)
 	if err != nil || len(doc.Messages) != 1 || doc.Messages[0] != item {
 		t.Errorf("got %q, %v", doc.Messages, err)
 	}
@@ -50,7 +50,7 @@ func TestReplyHasRoomBesideTheThinkingBudget(t *testing.T) {
 		`{"thinking":{"type":"enabled","budget_tokens":10000},"max_tokens":12000}`: 12_000,
 	} {
 		r := request(message.Anthropic, 200_000)
-		r.Params = []byte(params)
+		r.Params = params
 		b := newSession(t, say("user", task)).build(r)
 		if got := int(gjson.Get(b.Body, "max_tokens").Int()); got != want || b.Limit != 200_000-want {
 			t.Errorf("%s: max_tokens is %d and the limit %d, want %d", params, got, b.Limit, want)

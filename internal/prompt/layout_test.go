@@ -260,13 +260,13 @@ func TestRequestBodyBringsItsSystemPromptAndToolsOnce(t *testing.T) {
 
 func TestParamsJoinTheBodyAndBadOptionsAreNamed(t *testing.T) {
 	s, r := newSession(t, say("user", "hi")), request(message.Anthropic, 64_000)
-	r.Params = []byte(`{ "max_tokens": 20000, "temperature": 0 }`)
+	r.Params = `{ "max_tokens": 20000, "temperature": 0 }`
 	if b := s.build(r); b.Limit != 44_000 || !strings.HasPrefix(b.Body, `{"model":"claude-opus-4-5","max_tokens":20000,"temperature":0,"messages"`) {
 		t.Errorf("limit %d, body %s", b.Limit, b.Body)
 	}
 	for want, spoil := range map[string]func(*prompt.Request){
-		`"messages"`:     func(r *prompt.Request) { r.Params = []byte(`{"messages":[]}`) },
-		"params":         func(r *prompt.Request) { r.Params = []byte(`[`) },
+		`"messages"`:     func(r *prompt.Request) { r.Params = `{"messages":[]}` },
+		"params":         func(r *prompt.Request) { r.Params = `[` },
 		"output_reserve": func(r *prompt.Request) { r.OutputReserve = 64_000 },
 		"compact_at":     func(r *prompt.Request) { r.CompactAt = 75 },
 		"routing_key":    func(r *prompt.Request) { r.Routing.Key = strings.Repeat("k", 65) },
@@ -291,7 +291,7 @@ func TestMissNamesTheFirstPlaceWhereRequestsDiffer(t *testing.T) {
 		"at the tools":           func(r *prompt.Request) { r.Persona.Tools = []message.Tool{`{"name":"f"}`} },
 		"at the system prompt":   func(r *prompt.Request) { r.Persona.Blocks[0].Text, r.Refresh = "NEW", true },
 		"at the routing key":     func(r *prompt.Request) { r.Routing.Key = "other" },
-		"tool_choice parameters": func(r *prompt.Request) { r.Params = []byte(`{"tool_choice":{"type":"any"}}`) },
+		"tool_choice parameters": func(r *prompt.Request) { r.Params = `{"tool_choice":{"type":"any"}}` },
 	} {
 		s, r := working(t), withPersona(request(message.Anthropic, 0), 1)
 		s.build(r)
@@ -302,7 +302,7 @@ func TestMissNamesTheFirstPlaceWhereRequestsDiffer(t *testing.T) {
 			s.build(r)
 		}
 		var err error
-		s.window, err = transcript.Load(slices.Clone(s.log), nil) // the monitor's state moves with the records
+		s.window, err = transcript.Load(t.Context(), slices.Clone(s.log), nil, transcript.LoadOptions{}) // the monitor's state moves with the records
 		s.must(err)
 		if w := s.report(r.Target, cachewatch.Usage{Write: 8200}).Warning; w == nil || !strings.Contains(w.Text, want) {
 			t.Errorf("got %+v, want %q", w, want)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/layout"
@@ -141,7 +142,7 @@ type Request struct {
 	Setup
 	Routing layout.Routing
 	// Params is a JSON object of further fields for the body, or empty.
-	Params []byte
+	Params string
 	// Reminder is the block of new events, and Sleds names the sleds that they came from. Reminder
 	// must be empty while a tool call awaits its result (see Window.Waiting).
 	Reminder string
@@ -173,7 +174,7 @@ func (r *Request) options() (Target, layout.Options, error) {
 	t := r.Target
 	opts := layout.Options{Format: r.Format, Model: r.Model, Profile: r.Profile, Routing: r.Routing}
 	var err error
-	if len(r.Params) > 0 {
+	if r.Params != "" {
 		opts.Params, err = message.Object(r.Params)
 		if err != nil {
 			return t, opts, fmt.Errorf("params: %w", err)
@@ -216,8 +217,13 @@ func (r *Request) ReminderBytes() (int, error) {
 // maxBody is the largest request that Anthropic takes.
 const maxBody = 32_000_000
 
-// Build returns the next request, compacting first if it is due.
-func Build(w *transcript.Window, r Request) (*Built, error) {
+// renderCopies is how many copies of a window's text rendering holds at once: the pieces, the items
+// made of them, and the body.
+const renderCopies = 3
+
+// Build returns the next request, compacting first if it is due. It takes the memory that it
+// needs beside the window from the budget of ctx.
+func Build(ctx context.Context, w *transcript.Window, r Request) (*Built, error) {
 	t, opts, err := r.options()
 	if err != nil {
 		return nil, &InvalidError{err}
@@ -231,12 +237,15 @@ func Build(w *transcript.Window, r Request) (*Built, error) {
 			return nil, err
 		}
 	}
-	if w.Compaction == nil && len(transcript.Turns(w.Live)) == 0 {
+	if w.Compaction == nil && w.Overflow == nil && len(transcript.Turns(w.Live)) == 0 {
 		return nil, ErrEmpty
 	}
 	built := &Built{Limit: t.limit()}
-	built.Compacted, err = fit(w, t, &r)
+	built.Compacted, err = fit(ctx, w, t, &r)
 	if err != nil {
+		return nil, err
+	}
+	if err := budget.Take(ctx, renderCopies*w.Bytes()); err != nil {
 		return nil, err
 	}
 	built.Request = layout.Render(w, opts)
@@ -282,12 +291,17 @@ func checkFixedParts(w *transcript.Window, t Target, b compact.Budget) error {
 }
 
 // fit shortens tool results and compacts until the request fits.
-func fit(w *transcript.Window, t Target, r *Request) (compacted bool, err error) {
+func fit(ctx context.Context, w *transcript.Window, t Target, r *Request) (compacted bool, err error) {
 	b := t.budget(w)
 	if err := checkFixedParts(w, t, b); err != nil {
 		return false, err
 	}
-	if err := compact.CutResults(w, b); err != nil {
+	release, err := MakeRoom(ctx, w)
+	if err != nil {
+		return false, err
+	}
+	defer release()
+	if err := compact.CutResults(ctx, w, b); err != nil {
 		return false, err
 	}
 	if r.Written != nil {

@@ -65,7 +65,7 @@ func TestAnyHistoryGivesValidRequestsThatFitAndExtendEachOther(t *testing.T) {
 				if !waiting && step%2 == 0 {
 					r.Reminder = fmt.Sprint("news ", step)
 				}
-				if _, err := prompt.Build(s.window.Fork(), r); waiting && errors.Is(err, prompt.ErrTooLarge) {
+				if _, err := prompt.Build(t.Context(), s.window.Fork(), r); waiting && errors.Is(err, prompt.ErrTooLarge) {
 					continue // a call that awaits its result cannot be summarised, however large
 				}
 				task := s.window.TaskInFlight()
@@ -115,7 +115,7 @@ func TestAnyFieldOfTheWrongTypeIsRefusedOrRendersAsJSON(t *testing.T) {
 				message.Delete(body, path), message.Set(body, path, "null"), message.Set(body, path, "7"),
 				message.Set(body, path, `"\""`), message.Set(body, path, "[]"), message.Set(body, path, "{}"),
 			} {
-				if _, err := transcript.Prepare(from, []byte(spoiled), ""); err != nil {
+				if _, err := transcript.Prepare(t.Context(), from, spoiled, ""); err != nil {
 					continue
 				}
 				accepted++

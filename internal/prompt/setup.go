@@ -110,11 +110,18 @@ func (s *Setup) head(w *transcript.Window) (transcript.Head, error) {
 	context := slices.DeleteFunc(slices.Clone(w.Blocks), func(b transcript.Block) bool {
 		return b.Source != transcript.Context
 	})
+	before := textBytes(context)
 	context = transcript.Updated(context, withSource(transcript.Context, s.Context))
 	if len(context) > MaxBlocks {
 		return transcript.Head{}, &InvalidError{fmt.Errorf(
 			"the session would have %d context blocks; the limit is %d, and blank text withdraws one",
 			len(context), MaxBlocks)}
+	}
+	// The first release had no such limit, so a session that is over it may still shrink.
+	if size := textBytes(context); size > max(MaxBlockBytes, before) {
+		return transcript.Head{}, &InvalidError{fmt.Errorf(
+			"the session's context blocks would have %d bytes of text; the limit is %d, and blank text withdraws one",
+			size, MaxBlockBytes)}
 	}
 	persona := withSource(transcript.Persona, s.Persona.Blocks)
 	blocks := slices.Concat(persona, withSource(transcript.Memory, s.Memory), context)
@@ -125,6 +132,14 @@ func (s *Setup) head(w *transcript.Window) (transcript.Head, error) {
 		Stable:  len(slices.DeleteFunc(stable, transcript.Block.Blank)),
 		Tools:   mergeTools(s.Persona.Tools, w.Tools),
 	}, nil
+}
+
+func textBytes(blocks []transcript.Block) int {
+	n := 0
+	for _, b := range blocks {
+		n += len(b.Text)
+	}
+	return n
 }
 
 // keepsHead reports whether the old head can stay, with any changes told in an update.

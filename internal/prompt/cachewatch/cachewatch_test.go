@@ -101,7 +101,7 @@ func TestParseUsage(t *testing.T) {
 		{message.Chat, `{"prompt_tokens":-1}`, Usage{}, "", "whole number"},
 		{message.Chat, `{"prompt_tokens":1,"prompt_tokens_details":{"cached_tokens":2}}`, Usage{}, "", "more cached tokens"},
 	} {
-		got, id, err := ParseUsage(c.format, []byte(c.json))
+		got, id, err := ParseUsage(c.format, c.json)
 		if got != c.want || id != c.id || (err == nil) != (c.refuse == "") || err != nil && !strings.Contains(err.Error(), c.refuse) {
 			t.Errorf("%s: got %+v, %q, %v", c.json, got, id, err)
 		}

@@ -34,11 +34,11 @@ var usageFields = map[message.Format][3]string{
 
 // ParseUsage reads a provider's usage object, a whole response, or the stream event that wraps
 // one. It also returns the response's id, if there is one. A response without usage gives zeros.
-func ParseUsage(f message.Format, data []byte) (u Usage, id string, err error) {
+func ParseUsage(f message.Format, text string) (u Usage, id string, err error) {
 	if err := f.Check(); err != nil {
 		return u, "", err
 	}
-	object, err := message.Object(data)
+	object, err := message.Object(text)
 	if err != nil {
 		return u, "", err
 	}

@@ -1,9 +1,11 @@
 package compact
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
@@ -15,7 +17,7 @@ const minResult = 64
 // CutResults shortens oversized tool results in a fork. One turn's results may take two fifths of
 // the room in a compacted request. Results that have been sent stay as they are, which keeps the
 // cached prefix, except in the newest turn of a request that no longer fits.
-func CutResults(w *transcript.Window, b Budget) error {
+func CutResults(ctx context.Context, w *transcript.Window, b Budget) error {
 	from, _ := w.Index(w.Sent + 1)
 	if round, open := w.OpenRound(); open && w.Tokens() > b.Limit {
 		newest, _ := w.Index(round.Messages[0].Number)
@@ -43,7 +45,7 @@ func CutResults(w *transcript.Window, b Budget) error {
 		limit := max(tokens.Cap(sizes, allowance), minResult)
 		for _, e := range byTurn[turn] {
 			if e.Tokens > limit {
-				if err := cutMessage(w, e, limit); err != nil {
+				if err := cutMessage(ctx, w, e, limit); err != nil {
 					return err
 				}
 			}
@@ -53,16 +55,20 @@ func CutResults(w *transcript.Window, b Budget) error {
 }
 
 // cutMessage shortens the results in one message to limit tokens in all.
-func cutMessage(w *transcript.Window, e *transcript.Entry, limit int) error {
+func cutMessage(ctx context.Context, w *transcript.Window, e *transcript.Entry, limit int) error {
 	parts := e.Body.Parts
 	sizes := make([]int, len(parts))
+	counter := tokens.NewCounter(ctx)
 	for i, p := range parts {
 		if p.Kind == message.Result {
 			sizes[i] = e.Tokens - message.Overhead
 			if len(parts) > 1 {
-				sizes[i] = p.Tokens()
+				sizes[i] = p.Tokens(counter)
 			}
 		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
 	}
 	perResult := max(tokens.Cap(sizes, limit-message.Overhead), minResult)
 	if slices.Max(sizes) <= perResult {
@@ -80,6 +86,9 @@ func cutMessage(w *transcript.Window, e *transcript.Entry, limit int) error {
 	case message.Anthropic:
 		blocks := make([]string, len(parts))
 		for i, p := range parts {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			blocks[i] = p.JSON
 			if sizes[i] > perResult {
 				blocks[i] = message.Set(p.JSON, "content", shorten(p, perResult))
@@ -91,9 +100,13 @@ func cutMessage(w *transcript.Window, e *transcript.Entry, limit int) error {
 	if err != nil {
 		return fmt.Errorf("cut message %d: %w", e.Number, err)
 	}
-	size, _ := body.Tokens()
-	if size >= e.Tokens {
-		return nil
+	size, _ := body.Tokens(tokens.NewCounter(ctx))
+	if err := ctx.Err(); err != nil || size >= e.Tokens {
+		return err
+	}
+	// The window, the record and the store's write each hold the shorter form.
+	if err := budget.Take(ctx, 3*len(json)); err != nil {
+		return err
 	}
 	return w.Stage(transcript.Record{Cut: &transcript.Cut{Number: e.Number, Tokens: size}, Body: json})
 }

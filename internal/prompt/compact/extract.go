@@ -56,23 +56,8 @@ const (
 
 // Extract writes the built-in summary: excerpts chosen by rule, in at most p.Tokens tokens.
 func Extract(p *Plan) Summary {
-	var n notes
-	if json.Unmarshal(p.Notes, &n) != nil { // another summariser wrote the previous one, if any
-		n = notes{Earlier: clip(p.Previous, 12_000)}
-	}
-	if p.Carried != nil {
-		n.addRequest(p.Carried)
-	}
-	for _, t := range transcript.Turns(p.Entries) {
-		if t.Messages[0].Body.Role == message.Assistant {
-			n.addAssistantTurn(t)
-		} else {
-			n.addMessage(t.Messages[0])
-		}
-		for _, e := range t.Results {
-			n.addMessage(e)
-		}
-	}
+	n := readNotes(p.Notes, p.Previous)
+	n.add(p.Carried, p.Entries)
 	text := ""
 	for detail := 1.0; ; detail *= 0.8 {
 		text = n.write(p, detail)
@@ -83,6 +68,48 @@ func Extract(p *Plan) Summary {
 	memory, _ := json.Marshal(n) // strings and numbers cannot fail
 	text = tokens.Cut(text, p.Tokens, func(int) string { return " [...] " })
 	return Summary{Text: text, Summarizer: Extractive, Notes: memory}
+}
+
+// TakeNotes is transcript.LoadOptions.TakeNotes. It reads messages as Extract would, so the
+// built-in summary does not depend on how many of them were in memory at once.
+func TakeNotes(w *transcript.Window, entries []*transcript.Entry) json.RawMessage {
+	var earlier json.RawMessage
+	switch {
+	case w.Overflow != nil:
+		earlier = w.Overflow.Notes
+	case w.Compaction != nil:
+		earlier = w.Compaction.Notes
+	}
+	n := readNotes(earlier, w.Summary)
+	n.add(w.Task, entries)
+	memory, _ := json.Marshal(n) // strings and numbers cannot fail
+	return memory
+}
+
+// readNotes decodes stored notes. If there are none, another summariser wrote the previous summary.
+func readNotes(stored json.RawMessage, previous string) notes {
+	var n notes
+	if json.Unmarshal(stored, &n) != nil {
+		return notes{Earlier: clip(previous, 12_000)}
+	}
+	return n
+}
+
+// add takes notes from the task that was carried over, which may be nil, and from the entries after it.
+func (n *notes) add(carried *transcript.Entry, entries []*transcript.Entry) {
+	if carried != nil {
+		n.addRequest(carried)
+	}
+	for _, t := range transcript.Turns(entries) {
+		if t.Messages[0].Body.Role == message.Assistant {
+			n.addAssistantTurn(t)
+		} else {
+			n.addMessage(t.Messages[0])
+		}
+		for _, e := range t.Results {
+			n.addMessage(e)
+		}
+	}
 }
 
 func (n *notes) addRequest(e *transcript.Entry) {

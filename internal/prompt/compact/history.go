@@ -1,20 +1,61 @@
 package compact
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
+// line is one text of a history.
+type line struct{ from, text string }
+
 // History returns what the plan replaces, as data for a model to summarise: one JSON object a
 // line, in about limit tokens at most. The longest texts lose their middle first; if that is not
-// enough, the oldest lines go.
-func (p *Plan) History(limit int) string {
-	type line struct{ from, text string }
+// enough, the oldest lines go. It takes the memory that it needs from the budget of ctx.
+func (p *Plan) History(ctx context.Context, limit int) (string, error) {
+	decoded := len(p.Previous)
+	for _, e := range p.entriesWithCarriedTask() {
+		decoded += e.Body.Bytes()
+	}
+	if err := budget.Take(ctx, decoded); err != nil {
+		return "", err
+	}
+	defer budget.Give(ctx, decoded)
+	const framing = 16  // tokens of JSON around each text
+	const shortest = 48 // a text cut to fewer tokens says too little
+	lines := p.lines()
+	if maxCount := max(limit/(framing+shortest), 2); len(lines) > maxCount {
+		gone := len(lines) - maxCount + 1
+		lines = slices.Replace(lines, 1, 1+gone, line{"note", fmt.Sprintf("%d entries are left out here", gone)})
+	}
+	sizes := make([]int, len(lines))
+	counter := tokens.NewCounter(ctx)
+	for i, l := range slices.Backward(lines) {
+		sizes[i] = counter.Count(l.text)
+	}
+	perLine := tokens.Cap(sizes, (limit-framing*len(lines))*4/5) // escaping adds tokens
+	marker := func(n int) string { return fmt.Sprintf(" [%d bytes left out] ", n) }
+	out := make([]string, len(lines))
+	for i, l := range lines {
+		text := tokens.CutCounted(l.text, sizes[i], perLine, marker)
+		// The line, the joined lines, and the request or the reply that carries them.
+		if err := cmp.Or(ctx.Err(), budget.Take(ctx, 3*len(text))); err != nil {
+			return "", err
+		}
+		out[i] = message.Defuse(`{"from":` + message.Quote(l.from) + `,"text":` + message.Quote(text) + `}`)
+	}
+	return strings.Join(out, "\n"), nil
+}
+
+// lines returns every text that the plan replaces, oldest first.
+func (p *Plan) lines() []line {
 	var lines []line
 	if p.Previous != "" {
 		lines = append(lines, line{"earlier summary", p.Previous})
@@ -37,25 +78,7 @@ func (p *Plan) History(limit int) string {
 			}
 		}
 	}
-	const framing = 16  // tokens of JSON around each text
-	const shortest = 48 // a text cut to fewer tokens says too little
-	var out []string
-	if maxCount := max(limit/(framing+shortest), 2); len(lines) > maxCount {
-		gone := len(lines) - maxCount + 1
-		lines = slices.Replace(lines, 1, 1+gone, line{"note", fmt.Sprintf("%d entries are left out here", gone)})
-	}
-	sizes := make([]int, len(lines))
-	for i, l := range lines {
-		sizes[i] = tokens.Count(l.text)
-	}
-	perLine := tokens.Cap(sizes, (limit-framing*len(lines))*4/5) // escaping adds tokens
-	for i, l := range lines {
-		if sizes[i] > perLine {
-			l.text = tokens.Cut(l.text, perLine, func(n int) string { return fmt.Sprintf(" [%d bytes left out] ", n) })
-		}
-		out = append(out, message.Defuse(`{"from":`+message.Quote(l.from)+`,"text":`+message.Quote(l.text)+`}`))
-	}
-	return strings.Join(out, "\n")
+	return lines
 }
 
 // entriesWithCarriedTask returns the plan's entries, after the task that the previous summary left out.

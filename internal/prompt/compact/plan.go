@@ -6,6 +6,7 @@ package compact
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -35,7 +36,11 @@ const (
 )
 
 // Heavy reports whether the messages are over MaxBytes, and enough of that can be summarised.
+// Messages that did not fit in memory always are.
 func Heavy(w *transcript.Window) bool {
+	if w.Overflow != nil {
+		return true
+	}
 	total := 0
 	for _, e := range w.Live {
 		total += len(e.Body.JSON)
@@ -76,7 +81,7 @@ func openingSize(changes []transcript.Block, summary string, task *transcript.En
 	default:
 		for p := range task.Parts() {
 			if p.Kind != message.Result {
-				n += p.Tokens()
+				n += p.Tokens(nil)
 			}
 		}
 	}
@@ -100,6 +105,8 @@ type Plan struct {
 	Tokens, Freed int
 
 	checkpoint uint64
+	// lastSum is the Sum of message Through, or 0 if the current summary already covers it.
+	lastSum uint64
 }
 
 // Choose returns the plan that keeps a tail of b.Keep tokens, or nil if there is nothing to summarise.
@@ -108,7 +115,7 @@ type Plan struct {
 func Choose(w *transcript.Window, b Budget) *Plan {
 	task := w.TaskInFlight()
 	start := tailStart(w, b, task)
-	if !worthSummarising(w, b, w.Live[:start], task) {
+	if w.Overflow == nil && !worthSummarising(w, b, w.Live[:start], task) {
 		return nil
 	}
 	p := newPlan(w, b, start)
@@ -196,11 +203,15 @@ func tailBounds(w *transcript.Window, b Budget) (earliest, newest, latest int) {
 
 // ChooseThrough returns the plan whose summary ends at a given message.
 func ChooseThrough(w *transcript.Window, b Budget, through uint64) (*Plan, error) {
-	last, ok := w.Index(through)
-	if !ok {
+	if o := w.Overflow; o != nil && through < o.Through {
+		return nil, fmt.Errorf("%w: the conversation is so large that a summary must end at message %d or later",
+			ErrStale, o.Through)
+	}
+	if sumOf(w, through) == 0 {
 		return nil, ErrStale
 	}
-	p := newPlan(w, b, last+1)
+	tail, _ := w.Index(through + 1)
+	p := newPlan(w, b, tail)
 	return p, p.check(w)
 }
 
@@ -215,8 +226,17 @@ func newPlan(w *transcript.Window, b Budget, start int) *Plan {
 		p.Notes = c.Notes
 		p.Freed = c.Tokens
 	}
+	if o := w.Overflow; o != nil {
+		p.Through = o.Through
+		p.lastSum = o.Sum
+		p.Notes = o.Notes
+		p.Freed += o.Tokens
+		n := readNotes(o.Notes, "")
+		p.Previous = n.write(p, 1)
+	}
 	for _, e := range p.Entries {
 		p.Through = e.Number
+		p.lastSum = e.Sum
 		p.Freed += w.Size(e)
 	}
 	if task := w.TaskInFlight(); task != nil && task.Number <= p.Through {
@@ -247,10 +267,8 @@ func (p *Plan) check(w *transcript.Window) error {
 	if w.Checkpoint() != p.checkpoint {
 		return ErrStale
 	}
-	if n := len(p.Entries); n > 0 {
-		if i, ok := w.Index(p.Through); !ok || w.Live[i].Sum != p.Entries[n-1].Sum {
-			return ErrStale
-		}
+	if sumOf(w, p.Through) != p.lastSum || w.Overflow != nil && w.Overflow.Through > p.Through {
+		return ErrStale
 	}
 	tail, _ := w.Index(p.Through + 1)
 	if slices.ContainsFunc(w.Live[tail:], func(e *transcript.Entry) bool { return e.Turn <= p.Through }) {
@@ -260,6 +278,17 @@ func (p *Plan) check(w *transcript.Window) error {
 		return ErrStale
 	}
 	return nil
+}
+
+// sumOf returns the Sum of a live message, or 0 if the window does not have it.
+func sumOf(w *transcript.Window, number uint64) uint64 {
+	if i, ok := w.Index(number); ok {
+		return w.Live[i].Sum
+	}
+	if o := w.Overflow; o != nil && o.Through == number {
+		return o.Sum
+	}
+	return 0
 }
 
 // Apply adds the compaction to a fork, which may have grown since the plan was made.

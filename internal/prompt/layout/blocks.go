@@ -233,7 +233,7 @@ func argumentsObject(p *message.Part) string {
 	if strings.TrimSpace(text) == "" {
 		return "{}"
 	}
-	if object, err := message.Object([]byte(text)); err == nil {
+	if object, err := message.Object(text); err == nil {
 		return object
 	}
 	return `{"input":` + message.Quote(text) + `}`

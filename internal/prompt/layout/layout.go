@@ -125,18 +125,18 @@ func Render(w *transcript.Window, opts Options) *Request {
 	head := r.head()
 	r.conversation()
 	req := &Request{Layout: head.layout, RoutingKey: r.routingKey(head)}
-	params := gjson.Parse(r.Params).Map()
+	param := func(name string) string { return gjson.Get(r.Params, name).Raw }
 	req.Items = slices.Concat([]Item{
 		{Label: "the routing key", JSON: req.RoutingKey},
 		{Label: "the tools", JSON: message.List(head.tools)},
 		{Label: "the system prompt", JSON: head.instructions + message.List(head.system)},
-		{Label: "the thinking or tool_choice parameters", JSON: params["tool_choice"].Raw + "," +
-			params["thinking"].Raw + "," + params["reasoning"].Raw + "," + params["reasoning_effort"].Raw},
+		{Label: "the thinking or tool_choice parameters", JSON: param("tool_choice") + "," +
+			param("thinking") + "," + param("reasoning") + "," + param("reasoning_effort")},
 	}, r.items)
 	if r.Format == message.Anthropic {
 		r.setCacheMarks(&head)
 	}
-	req.Body = r.body(head, req.RoutingKey, params)
+	req.Body = r.body(head, req.RoutingKey)
 	for _, n := range r.notes {
 		switch {
 		case n.first == 0:
@@ -150,7 +150,7 @@ func Render(w *transcript.Window, opts Options) *Request {
 	return req
 }
 
-func (r *renderer) body(h head, routingKey string, params map[string]gjson.Result) string {
+func (r *renderer) body(h head, routingKey string) string {
 	size := 512 + len(r.Params)
 	for _, item := range r.items {
 		size += len(item.JSON) + 1
@@ -161,7 +161,7 @@ func (r *renderer) body(h head, routingKey string, params map[string]gjson.Resul
 	body.Grow(size + len(r.Model) + len(system) + len(tools) + len(h.instructions))
 	body.WriteString(`{"model":` + message.Quote(r.Model))
 	field := func(name, value string) {
-		if _, overridden := params[name]; !overridden && value != "" && value != "[]" {
+		if value != "" && value != "[]" && !gjson.Get(r.Params, name).Exists() {
 			body.WriteString(`,"` + name + `":`)
 			body.WriteString(value)
 		}

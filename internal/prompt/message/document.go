@@ -36,19 +36,19 @@ var pointerIndex = regexp.MustCompile(`^(?:/messages|/input|/output)?/(\d+)`)
 
 // Split finds the messages in a request body, a response body, an array of messages, one message,
 // or JSON Lines of any of those.
-func Split(f Format, data []byte) (Document, error) {
+func Split(f Format, text string) (Document, error) {
 	var doc Document
 	if err := f.Check(); err != nil {
 		return doc, err
 	}
-	values, at, malformed := Values(data)
+	values, at, malformed := Values(text)
 	for _, value := range values {
-		if err := doc.add(f, gjson.Parse(value)); err != nil {
+		if err := doc.add(f, gjson.Parse(value), false); err != nil {
 			return doc, err
 		}
 	}
 	switch {
-	case malformed != nil && len(data) <= MaxBytes:
+	case malformed != nil && len(text) <= MaxBytes:
 		index := len(doc.Messages)
 		if match := pointerIndex.FindStringSubmatch(at); match != nil {
 			within, _ := strconv.Atoi(match[1]) // digits, by the pattern
@@ -69,39 +69,41 @@ func Split(f Format, data []byte) (Document, error) {
 var finalStreamEvents = []string{"response.completed", "response.incomplete", "response.failed"}
 
 // add works out from its shape what a top-level JSON value is, and adds the messages in it.
-func (d *Document) add(f Format, value gjson.Result) error {
+// inEvent says that the value was the response inside a stream's event.
+func (d *Document) add(f Format, value gjson.Result, inEvent bool) error {
 	if value.IsArray() {
 		d.addAll(value)
 		return nil
 	}
-	fields := value.Map()
+	fields := fieldsOf(value)
 	list, other := "messages", "input"
 	if f == Responses {
 		list, other = other, list
 	}
-	kind := fields["type"].Str
+	kind := fields.get("type").Str
 	switch {
-	case kind == "error" || kind == "" && !fields["role"].Exists() && first(fields["error"]).Exists():
-		reason := first(value.Get("error.message"), fields["message"], fields["error"])
+	case kind == "error" || kind == "" && !fields.get("role").Exists() && first(fields.get("error")).Exists():
+		reason := first(value.Get("error.message"), fields.get("message"), fields.get("error"))
 		err := fmt.Errorf("it is a provider's error, not a message: %.300q", reason.String())
 		return &IndexError{len(d.Messages), err}
-	case f == Responses && fields["response"].IsObject() && slices.Contains(finalStreamEvents, kind):
-		return d.add(f, fields["response"])
+	case f == Responses && !inEvent && fields.get("response").IsObject() && slices.Contains(finalStreamEvents, kind):
+		return d.add(f, fields.get("response"), true)
 	case strings.HasPrefix(kind, "response.") || value.Get("choices.0.delta").Exists():
 		err := errors.New("it is a piece of a stream; append the whole message once the stream has ended")
 		return &IndexError{len(d.Messages), err}
-	case f == Anthropic && kind == "message" && fields["role"].Exists() && fields["content"].Exists():
+	case f == Anthropic && kind == "message" && fields.get("role").Exists() && fields.get("content").Exists():
 		// A response. Its other fields (id, model, usage) are refused in a request.
-		d.Messages = append(d.Messages, `{"role":`+fields["role"].Raw+`,"content":`+fields["content"].Raw+`}`)
-	case fields["role"].Exists() || fields["type"].Exists():
+		role, content := fields.get("role").Raw, fields.get("content").Raw
+		d.Messages = append(d.Messages, `{"role":`+role+`,"content":`+content+`}`)
+	case fields.get("role").Exists() || fields.get("type").Exists():
 		d.Messages = append(d.Messages, value.Raw)
 	case f == Chat && value.Get("choices.0.message").Exists():
 		d.Messages = append(d.Messages, value.Get("choices.0.message").Raw)
-	case f == Responses && fields["output"].IsArray():
-		d.addAll(fields["output"])
-	case fields[list].Exists():
+	case f == Responses && fields.get("output").IsArray():
+		d.addAll(fields.get("output"))
+	case fields.get(list).Exists():
 		return d.addRequest(f, list, fields)
-	case fields[other].Exists():
+	case fields.get(other).Exists():
 		return fmt.Errorf("the request body has %q, but one in the format %s has %q", other, f, list)
 	default:
 		d.Messages = append(d.Messages, value.Raw) // Parse says what is wrong with it
@@ -109,8 +111,8 @@ func (d *Document) add(f Format, value gjson.Result) error {
 	return nil
 }
 
-func (d *Document) addRequest(f Format, list string, fields map[string]gjson.Result) (err error) {
-	switch messages := fields[list]; {
+func (d *Document) addRequest(f Format, list string, fields *fields) (err error) {
+	switch messages := fields.get(list); {
 	case messages.IsArray():
 		d.addAll(messages)
 	case f == Responses && messages.Type == gjson.String:
@@ -118,10 +120,13 @@ func (d *Document) addRequest(f Format, list string, fields map[string]gjson.Res
 	default:
 		return fmt.Errorf("the request body's %q must be a list", list)
 	}
-	if system := first(fields["system"], fields["instructions"]); system.Exists() {
+	if system := first(fields.get("system"), fields.get("instructions")); system.Exists() {
 		d.System = `{"role":"system","content":` + system.Raw + `}`
 	}
-	if tools := first(fields["tools"]); tools.Exists() {
+	if tools := first(fields.get("tools")); tools.Exists() {
+		if len(tools.Raw) > MaxToolBytes {
+			return fmt.Errorf("the tools are %d bytes; the limit is %d", len(tools.Raw), MaxToolBytes)
+		}
 		d.Tools, err = ParseTools(tools.Raw)
 	}
 	return err

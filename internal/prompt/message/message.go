@@ -69,6 +69,8 @@ type Part struct {
 	Quoted string
 	// Blank marks a part that says nothing: white space, or thinking that was never signed.
 	Blank bool
+	// joined says that Quoted was put together, and so is not a piece of the message's JSON.
+	joined bool
 
 	// ID pairs a Call with its Result. Name is the tool's name, or a File's.
 	ID, Name string
@@ -98,7 +100,7 @@ type Message struct {
 
 // NewText returns a Text part.
 func NewText(text string) Part {
-	return Part{Kind: Text, Type: "text", Quoted: Quote(text), Blank: strings.TrimSpace(text) == ""}
+	return Part{Kind: Text, Type: "text", Quoted: Quote(text), Blank: strings.TrimSpace(text) == "", joined: true}
 }
 
 // Text returns the decoded text of a Text or Thinking part.
@@ -146,9 +148,16 @@ func (m *Message) Has(kinds ...Kind) bool {
 // Blank reports whether the message holds nothing at all.
 func (m *Message) Blank() bool { return !m.Has(Text, Image, File, Thinking, Call, Result, Opaque) }
 
-// CheckNew refuses a message that Parse accepts but that must not be stored. Either its text is in
+// checkNew refuses a message that Parse accepts but that must not be stored. Either its text is in
 // a field that would never be sent, or no provider accepts it, so every later request would fail.
-func (m *Message) CheckNew() error {
+func (m *Message) checkNew() error {
+	idBytes := 0
+	for i := range m.Parts {
+		idBytes += len(m.Parts[i].ID)
+	}
+	if idBytes > MaxIDBytes {
+		return fmt.Errorf("the ids of its calls and results are %d bytes; the limit is %d", idBytes, MaxIDBytes)
+	}
 	if m.Blank() {
 		for _, name := range []string{"text", "parts", "message", "Content"} {
 			if v := gjson.Get(m.JSON, name); v.Str != "" || v.IsArray() {
@@ -183,13 +192,13 @@ const (
 )
 
 // Tokens counts the message, and says how much of the count is thinking.
-func (m *Message) Tokens() (total, thinking int) {
+func (m *Message) Tokens(c *tokens.Counter) (total, thinking int) {
 	if m.Blank() {
 		return 0, 0
 	}
 	total = Overhead
 	for _, p := range m.Parts {
-		n := p.Tokens()
+		n := p.Tokens(c)
 		total += n
 		if p.Kind == Thinking {
 			thinking += n
@@ -199,29 +208,29 @@ func (m *Message) Tokens() (total, thinking int) {
 }
 
 // Tokens counts the part. Media cost a bounded estimate, not the length of their encoding.
-func (p Part) Tokens() int {
+func (p Part) Tokens(c *tokens.Counter) int {
 	switch p.Kind {
 	case Text:
-		return tokens.Count(p.Text())
+		return c.Count(p.Text())
 	case Thinking:
 		// Encrypted reasoning is base64 of text that runs at about four bytes a token.
-		return max(tokens.Count(p.Text()), len(p.Data)/6)
+		return max(c.Count(p.Text()), len(p.Data)/6)
 	case Image:
 		return imageTokens
 	case File:
 		return min(imageTokens+len(p.Data)/100, maxFileTokens)
 	case Call:
-		return Overhead + tokens.Count(p.Name) + tokens.Count(p.Arguments())
+		return Overhead + c.Count(p.Name) + c.Count(p.Arguments())
 	case Result:
 		n := Overhead
-		for _, c := range p.Content {
-			n += c.Tokens()
+		for _, inner := range p.Content {
+			n += inner.Tokens(c)
 		}
 		return n
 	default:
 		if p.Data != "" {
 			return min(imageTokens+len(p.Data)/1000, maxFileTokens)
 		}
-		return tokens.Count(p.JSON)
+		return c.Count(p.JSON)
 	}
 }

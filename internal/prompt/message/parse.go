@@ -8,32 +8,51 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// Parse reads one message. raw must be valid JSON without insignificant white space, as Values
-// returns it. Stored messages are read with Parse, so it must never refuse what it once accepted.
+// Parse reads a stored message. raw must be valid JSON without insignificant white space, as Values
+// returns it. Parse must never refuse what was once accepted, except with ErrTooManyParts.
 func Parse(f Format, raw string) (*Message, error) {
-	if !strings.HasPrefix(raw, "{") {
-		return nil, errors.New("a message must be a JSON object")
-	}
-	m := &Message{Format: f, JSON: withoutCacheMarks(withoutLoneSurrogates(raw))}
-	fields := gjson.Parse(m.JSON).Map()
-	if c := gjson.Get(m.JSON, "content"); c.Exists() {
-		m.content = [2]int{c.Index, c.Index + len(c.Raw)}
-	}
-	if kind := fields["type"].Str; kind != "" && kind != "message" && !fields["role"].Exists() {
-		if f != Responses {
-			return nil, fmt.Errorf("it has no role; if it is a %.40q item, use the format %s", kind, Responses)
-		}
-		return m, m.readItem(kind, fields)
-	}
-	if f != Chat && (fields["tool_calls"].IsArray() || fields["role"].Str == "tool") {
-		return nil, fmt.Errorf("tool_calls and the role \"tool\" belong to the format %s, not %s", Chat, f)
-	}
-	var err error
-	m.Parts, err = readContent(f, fields["content"])
+	r := reader{format: f, maxParts: maxStoredParts, maxDepth: MaxDepth}
+	return r.read(raw)
+}
+
+// ParseNew is Parse for a message that a caller wants to store. It has stricter rules and limits.
+func ParseNew(f Format, raw string) (*Message, error) {
+	r := reader{format: f, maxParts: MaxParts, maxDepth: MaxContentDepth}
+	m, err := r.read(raw)
 	if err != nil {
 		return nil, err
 	}
-	err = m.readRole(fields)
+	return m, m.checkNew()
+}
+
+func (r *reader) read(raw string) (*Message, error) {
+	if !strings.HasPrefix(raw, "{") {
+		return nil, errors.New("a message must be a JSON object")
+	}
+	json, err := withoutCacheMarks(withoutLoneSurrogates(raw), r.maxDepth)
+	if err != nil {
+		return nil, err
+	}
+	f := r.format
+	m := &Message{Format: f, JSON: json}
+	fields := fieldsOf(gjson.Parse(json))
+	if c := fields.get("content"); c.Exists() {
+		m.content = [2]int{c.Index, c.Index + len(c.Raw)}
+	}
+	if kind := fields.get("type").Str; kind != "" && kind != "message" && !fields.get("role").Exists() {
+		if f != Responses {
+			return nil, fmt.Errorf("it has no role; if it is a %.40q item, use the format %s", kind, Responses)
+		}
+		return m, r.readItem(m, kind, fields)
+	}
+	if f != Chat && (fields.get("tool_calls").IsArray() || fields.get("role").Str == "tool") {
+		return nil, fmt.Errorf("tool_calls and the role \"tool\" belong to the format %s, not %s", Chat, f)
+	}
+	m.Parts, err = r.readContent(fields.get("content"), 1)
+	if err != nil {
+		return nil, err
+	}
+	err = r.readRole(m, fields)
 	switch {
 	case err != nil:
 		return nil, err
@@ -46,22 +65,22 @@ func Parse(f Format, raw string) (*Message, error) {
 }
 
 // readRole sets the message's role, and reads the fields that only that role has.
-func (m *Message) readRole(fields map[string]gjson.Result) error {
-	switch role := fields["role"]; {
+func (r *reader) readRole(m *Message, fields *fields) error {
+	switch role := fields.get("role"); {
 	case role.Str == "system" || role.Str == "developer":
 		m.Role = System
 	case role.Str == "user":
 		m.Role = User
 	case role.Str == "assistant":
 		m.Role = Assistant
-		m.Commentary = fields["phase"].Str == "commentary"
+		m.Commentary = fields.get("phase").Str == "commentary"
 		if m.Format == Chat {
-			return m.readChatAssistant(fields)
+			return r.readChatAssistant(m, fields)
 		}
 	case m.Format == Chat && (role.Str == "tool" || role.Str == "function"):
 		m.Role = User
 		m.legacy = role.Str == "function"
-		id := fields["tool_call_id"].String()
+		id := fields.get("tool_call_id").String()
 		m.Parts = []Part{{Kind: Result, Type: "tool", JSON: m.JSON, ID: id, Content: m.Parts}}
 	case !role.Exists():
 		return errors.New("it has no role")
@@ -72,29 +91,32 @@ func (m *Message) readRole(fields map[string]gjson.Result) error {
 }
 
 // readChatAssistant adds the parts that Chat keeps outside a message's content.
-func (m *Message) readChatAssistant(fields map[string]gjson.Result) error {
+func (r *reader) readChatAssistant(m *Message, fields *fields) error {
 	for _, name := range []string{"reasoning_content", "reasoning"} {
-		if thought := fields[name]; thought.Str != "" {
+		if thought := fields.get(name); thought.Str != "" {
 			m.Parts = append([]Part{{Kind: Thinking, Type: name, Quoted: thought.Raw}}, m.Parts...)
 			break
 		}
 	}
-	if refusal := fields["refusal"]; refusal.Str != "" {
+	if refusal := fields.get("refusal"); refusal.Str != "" {
 		m.Parts = append(m.Parts, textPart("refusal", "", refusal))
 	}
-	if audio := fields["audio"]; audio.IsObject() {
+	if audio := fields.get("audio"); audio.IsObject() {
 		m.Parts = append(m.Parts, Part{Kind: Opaque, Type: "audio", Data: audio.Get("data").Str})
 	}
-	if old := fields["function_call"]; old.IsObject() {
+	if old := fields.get("function_call"); old.IsObject() {
 		m.legacy = true
 		call := callPart("function", old.Raw, gjson.Result{}, old.Get("name").Str, old.Get("arguments"))
 		m.Parts = append(m.Parts, call)
 	}
-	calls := fields["tool_calls"]
+	calls := fields.get("tool_calls")
 	if calls.Type != gjson.Null && !calls.IsArray() {
 		return errors.New("tool_calls must be a list")
 	}
-	for i, c := range calls.Array() {
+	for i, c := range items(calls) {
+		if err := r.countPart(); err != nil {
+			return err
+		}
 		p := callPart("function", c.Raw, c.Get("id"), c.Get("function.name").Str, c.Get("function.arguments"))
 		if c.Get("custom").IsObject() {
 			p = callPart("custom", c.Raw, c.Get("id"), c.Get("custom.name").Str, c.Get("custom.input"))
@@ -108,30 +130,31 @@ func (m *Message) readChatAssistant(fields map[string]gjson.Result) error {
 }
 
 // readItem reads a Responses item that is not a message.
-func (m *Message) readItem(kind string, fields map[string]gjson.Result) error {
+func (r *reader) readItem(m *Message, kind string, fields *fields) error {
 	p := Part{Kind: Opaque, Type: kind, JSON: m.JSON}
 	m.Role = Assistant
 	switch kind {
 	case "function_call", "custom_tool_call":
-		p = callPart(kind, m.JSON, fields["call_id"], fields["name"].Str, first(fields["arguments"], fields["input"]))
+		args := first(fields.get("arguments"), fields.get("input"))
+		p = callPart(kind, m.JSON, fields.get("call_id"), fields.get("name").Str, args)
 		if p.Name == "" {
 			return fmt.Errorf("the %s has no name", kind)
 		}
 	case "computer_call", "local_shell_call", "shell_call", "apply_patch_call":
-		args := first(fields["action"], fields["actions"], fields["operation"])
-		p = callPart(kind, m.JSON, fields["call_id"], strings.TrimSuffix(kind, "_call"), args)
+		args := first(fields.get("action"), fields.get("actions"), fields.get("operation"))
+		p = callPart(kind, m.JSON, fields.get("call_id"), strings.TrimSuffix(kind, "_call"), args)
 	case "function_call_output", "custom_tool_call_output", "computer_call_output",
 		"local_shell_call_output", "shell_call_output", "apply_patch_call_output":
 		m.Role = User
 		p.Kind = Result
-		p.ID = first(fields["call_id"], fields["id"]).String()
-		output := fields["output"]
+		p.ID = first(fields.get("call_id"), fields.get("id")).String()
+		output := fields.get("output")
 		if output.Get("type").Str == "computer_screenshot" {
 			p.Content = []Part{mediaPart(Image, "computer_screenshot", "", output.Get("image_url").Str)}
 			break
 		}
 		var err error
-		p.Content, err = readContent(Responses, output)
+		p.Content, err = r.readContent(output, 1)
 		if err != nil {
 			if kind == "function_call_output" || kind == "custom_tool_call_output" {
 				return fmt.Errorf("output: %w", err)
@@ -139,15 +162,12 @@ func (m *Message) readItem(kind string, fields map[string]gjson.Result) error {
 			p.Content = []Part{NewText(output.Raw)}
 		}
 	case "reasoning":
-		var texts []string
-		for _, t := range append(fields["summary"].Array(), fields["content"].Array()...) {
-			texts = append(texts, t.Get("text").Str)
-		}
 		p.Kind = Thinking
-		p.Quoted = Quote(strings.Join(texts, "\n"))
-		p.Data = fields["encrypted_content"].Str
+		p.Quoted = Quote(joinTexts(fields.get("summary"), fields.get("content")))
+		p.joined = true
+		p.Data = fields.get("encrypted_content").Str
 	case "image_generation_call":
-		p.Data = fields["result"].Str
+		p.Data = fields.get("result").Str
 	case "mcp_approval_response", "additional_tools", "configuration_update", "compaction_trigger", "item_reference":
 		m.Role = User
 	}
@@ -155,7 +175,22 @@ func (m *Message) readItem(kind string, fields map[string]gjson.Result) error {
 	return nil
 }
 
-func readContent(f Format, content gjson.Result) ([]Part, error) {
+// joinTexts returns the "text" of each item in the lists, one after another on lines of their own.
+func joinTexts(lists ...gjson.Result) string {
+	var text strings.Builder
+	separator := ""
+	for _, list := range lists {
+		for _, item := range items(list) {
+			text.WriteString(separator)
+			text.WriteString(item.Get("text").Str)
+			separator = "\n"
+		}
+	}
+	return text.String()
+}
+
+// readContent reads the content of a message, at depth 1, or that of a result within it.
+func (r *reader) readContent(content gjson.Result, depth int) ([]Part, error) {
 	switch {
 	case content.Type == gjson.Null:
 		return nil, nil
@@ -163,10 +198,15 @@ func readContent(f Format, content gjson.Result) ([]Part, error) {
 		return []Part{textPart("text", "", content)}, nil
 	case !content.IsArray():
 		return nil, errors.New("content must be a string or a list")
+	case depth > r.maxDepth:
+		return nil, errContentTooDeep
 	}
 	var parts []Part
-	for i, block := range content.Array() {
-		p, err := readBlock(f, block)
+	for i, block := range items(content) {
+		if err := r.countPart(); err != nil {
+			return nil, err
+		}
+		p, err := r.readBlock(block, depth)
 		if err != nil {
 			return nil, fmt.Errorf("content[%d]: %w", i, err)
 		}
@@ -183,7 +223,8 @@ var formatOfBlockType = map[string]Format{
 }
 
 // readBlock reads one block of a message's content. A block of an unknown type is Opaque.
-func readBlock(f Format, block gjson.Result) (Part, error) {
+func (r *reader) readBlock(block gjson.Result, depth int) (Part, error) {
+	f := r.format
 	kind := block.Get("type").Str
 	if !block.IsObject() || kind == "" {
 		return Part{}, errors.New("want an object with a type")
@@ -227,7 +268,7 @@ func readBlock(f Format, block gjson.Result) (Part, error) {
 		p.Kind = Result
 		p.ID = block.Get("tool_use_id").String()
 		p.IsError = block.Get("is_error").Bool()
-		p.Content, err = readContent(f, block.Get("content"))
+		p.Content, err = r.readContent(block.Get("content"), depth+1)
 		return p, err
 	}
 	return p, nil
@@ -261,17 +302,17 @@ func openAIFilePart(kind string, block gjson.Result) Part {
 // anthropicMediaPart reads an image or a document. A plain-text document becomes a Text part, and
 // one that is made of content blocks stays Opaque.
 func anthropicMediaPart(kind string, block gjson.Result) Part {
-	source := block.Get("source").Map()
-	if source["type"].Str == "text" && source["data"].Type == gjson.String {
-		return textPart(kind, block.Raw, source["data"])
+	source := fieldsOf(block.Get("source"))
+	if source.get("type").Str == "text" && source.get("data").Type == gjson.String {
+		return textPart(kind, block.Raw, source.get("data"))
 	}
 	p := Part{Kind: Opaque, Type: kind, JSON: block.Raw}
-	if source["type"].Str != "content" {
+	if source.get("type").Str != "content" {
 		p.Kind = File
 		p.Name = block.Get("title").Str
-		p.URL = source["url"].Str
-		p.MediaType = source["media_type"].Str
-		p.Data = source["data"].Str
+		p.URL = source.get("url").Str
+		p.MediaType = source.get("media_type").Str
+		p.Data = source.get("data").Str
 	}
 	if kind == "image" {
 		p.Kind = Image

@@ -21,9 +21,13 @@ func ParseTools(list string) ([]Tool, error) {
 	}
 	tools := []Tool{}
 	seen := map[string]bool{}
-	for i, raw := range array.Array() {
+	for i, raw := range items(array) {
+		definition, err := withoutCacheMarks(withoutLoneSurrogates(raw.Raw), MaxDepth)
+		if err != nil {
+			return nil, fmt.Errorf("tools[%d]: %w", i, err)
+		}
 		// Without the copy, a tool would keep a whole request body in memory.
-		t := Tool(strings.Clone(withoutCacheMarks(withoutLoneSurrogates(raw.Raw))))
+		t := Tool(strings.Clone(definition))
 		name := t.Name()
 		if !raw.IsObject() || name == "" {
 			return nil, fmt.Errorf("tools[%d]: want an object with a name", i)
@@ -59,17 +63,17 @@ var anthropicType = regexp.MustCompile(`_\d{8}$|^mcp_toolset$`)
 
 // In returns the definition in format f, and false if f cannot express it.
 func (t Tool) In(f Format) (string, bool) {
-	fields := gjson.Parse(string(t)).Map()
-	kind := fields["type"].Str
+	fields := fieldsOf(gjson.Parse(string(t)))
+	kind := fields.get("type").Str
 	var nativeFormat Format // stays empty for a bare {name, description, parameters or inputSchema}
 	isFunction := kind == "" || kind == "function"
 	switch {
-	case fields["function"].IsObject():
+	case fields.get("function").IsObject():
 		nativeFormat = Chat
-		fields = fields["function"].Map()
-	case fields["custom"].IsObject():
+		fields = fieldsOf(fields.get("function"))
+	case fields.get("custom").IsObject():
 		nativeFormat = Chat
-	case fields["input_schema"].Exists():
+	case fields.get("input_schema").Exists():
 		nativeFormat = Anthropic
 		isFunction = true
 	case anthropicType.MatchString(kind):
@@ -80,7 +84,7 @@ func (t Tool) In(f Format) (string, bool) {
 	if nativeFormat == f || !isFunction {
 		return string(t), nativeFormat == f
 	}
-	schema := first(fields["parameters"], fields["input_schema"], fields["inputSchema"]).Raw
+	schema := first(fields.get("parameters"), fields.get("input_schema"), fields.get("inputSchema")).Raw
 	if !strings.HasPrefix(schema, "{") {
 		schema = `{"properties":{}}`
 	}
@@ -88,11 +92,11 @@ func (t Tool) In(f Format) (string, bool) {
 		schema = Set(schema, "type", `"object"`)
 	}
 	head := `"name":` + Quote(t.Name())
-	if description := fields["description"]; description.Str != "" {
+	if description := fields.get("description"); description.Str != "" {
 		head += `,"description":` + description.Raw
 	}
 	strict := ""
-	if fields["strict"].Bool() {
+	if fields.get("strict").Bool() {
 		strict = `,"strict":true`
 	}
 	switch f {

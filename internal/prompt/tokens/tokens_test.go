@@ -33,3 +33,23 @@ func TestCapLeavesSmallItemsWhole(t *testing.T) {
 		t.Errorf("got %d, want 200", got)
 	}
 }
+
+func TestCounterSamplesOnceItHasCountedEnough(t *testing.T) {
+	text := strings.Repeat("func main() { fmt.Println(\"héllo, 世界\") }\n", 500)
+	c := NewCounter(t.Context())
+	want := c.Count(text)
+	c.counted = counterBytes
+	got := c.Count(text)
+	if seen := c.counted - counterBytes; want != Count(text) || seen > len(text)/16 || got*100 < want*95 || got*100 > want*105 {
+		t.Errorf("got %d from %d bytes, want about %d", got, seen, want)
+	}
+}
+
+func TestCutTakesFewTriesWhenTheTokensAreAllAtTheEnds(t *testing.T) {
+	dense := strings.Repeat("1.", 2000)
+	tries := 0
+	got := Cut(dense+strings.Repeat(" ", 40_000)+dense, 8000, func(int) string { tries++; return "[cut]" })
+	if tries > 12 || Count(got) > 8000 {
+		t.Errorf("%d tries left %d tokens", tries, Count(got))
+	}
+}

@@ -1,16 +1,18 @@
 package transcript
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 )
 
 // Batch is messages that have been checked and counted, which is the slow part of an append and
@@ -37,16 +39,26 @@ func (p Provenance) CheckLabel() error {
 	return nil
 }
 
+// maxBatchParts is the most content blocks, calls and results in one append.
+const maxBatchParts = 200_000
+
 // Prepare reads a document of messages. label, if not empty, is the provenance of its user
-// messages, and has passed CheckLabel; without one they are the user's own.
-func Prepare(f message.Format, data []byte, label Provenance) (*Batch, error) {
-	doc, err := message.Split(f, data)
+// messages, and has passed CheckLabel; without one they are the user's own. It takes from the
+// budget of ctx the memory that the messages need.
+func Prepare(ctx context.Context, f message.Format, text string, label Provenance) (*Batch, error) {
+	memory := meter{ctx: ctx}
+	need := 0
+	if len(text) <= message.MaxBytes { // Split refuses more
+		need = appendCopies * len(text)
+	}
+	if err := memory.hold(need); err != nil {
+		return nil, err
+	}
+	doc, err := message.Split(f, text)
 	if err != nil {
 		return nil, err
 	}
-	b := &Batch{tools: doc.Tools}
-	digest := sha256.New()
-	digest.Write(fmt.Appendln(nil, f, label, doc.System, doc.Tools))
+	b := &Batch{tools: doc.Tools, digest: digestOf(f, label, doc), drafts: make([]draft, len(doc.Messages))}
 	if doc.System != "" {
 		d, err := newDraft(f, doc.System, "")
 		if err != nil {
@@ -55,29 +67,59 @@ func Prepare(f message.Format, data []byte, label Provenance) (*Batch, error) {
 		d.Implied = true
 		b.system = &d
 	}
+	parts := 0
 	for i, raw := range doc.Messages {
-		// The copy lets the document be freed while some of its messages are still in a window.
-		d, err := newDraft(f, strings.Clone(raw), label)
+		d, err := newDraft(f, raw, label)
 		if err != nil {
 			return nil, &message.IndexError{Index: i, Err: err}
 		}
-		b.drafts = append(b.drafts, d)
-		digest.Write([]byte(raw))
+		parts += d.body.CountParts()
+		if parts > maxBatchParts {
+			return nil, fmt.Errorf("the input has more than %d content blocks, tool calls and results; "+
+				"append them in several calls", maxBatchParts)
+		}
+		need += draftBytes + d.body.Bytes() - len(d.body.JSON)
+		if err := memory.hold(need); err != nil {
+			return nil, err
+		}
+		b.drafts[i] = d
 	}
-	b.digest = digest.Sum(nil)[:12]
-	return b, nil
+	b.count(tokens.NewCounter(ctx))
+	return b, ctx.Err()
 }
 
-func newDraft(f message.Format, raw string, label Provenance) (draft, error) {
-	body, err := message.Parse(f, raw)
-	if err == nil {
-		err = body.CheckNew()
+// count counts the batch's tokens. A counter is exact only at first, so it starts with the
+// messages that a compaction would keep.
+func (b *Batch) count(c *tokens.Counter) {
+	if b.system != nil {
+		b.system.count(c)
 	}
+	for i := range slices.Backward(b.drafts) {
+		b.drafts[i].count(c)
+	}
+}
+
+func (d *draft) count(c *tokens.Counter) { d.Tokens, d.ThinkingTokens = d.body.Tokens(c) }
+
+// digestOf returns what tells a retry from other messages under the same key. It is stored.
+func digestOf(f message.Format, label Provenance, doc message.Document) []byte {
+	digest := sha256.New()
+	buffered := bufio.NewWriterSize(digest, 512) // saves a copy of each message; a hash never fails
+	_, _ = fmt.Fprintln(buffered, f, label, doc.System, doc.Tools)
+	for _, raw := range doc.Messages {
+		_, _ = buffered.WriteString(raw)
+	}
+	_ = buffered.Flush()
+	return digest.Sum(nil)[:12]
+}
+
+// newDraft parses a message, and does not count it.
+func newDraft(f message.Format, raw string, label Provenance) (draft, error) {
+	body, err := message.ParseNew(f, raw)
 	if err != nil {
 		return draft{}, err
 	}
 	d := draft{Stored: Stored{Format: f}, raw: raw, body: body}
-	d.Tokens, d.ThinkingTokens = body.Tokens()
 	switch hasContent := body.Has(message.Text, message.Image, message.File); {
 	case body.Role == message.System:
 		d.Provenance = FromSystem
@@ -138,7 +180,8 @@ func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool
 	}
 	resumed := r.Key != ""
 	listed := uint64(len(drafts))
-	if b.system != nil && !b.system.body.Blank() && !w.hasSystem(b.system.body) {
+	// A caller may send the same system prompt with every batch.
+	if b.system != nil && !b.system.body.Blank() && systemHash(b.system.body) != w.outline.system {
 		drafts = append([]draft{*b.system}, drafts...)
 	}
 	r = Receipt{
@@ -160,28 +203,17 @@ func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool
 
 // stageMessages numbers the drafts, pairs their results with calls, and adds them to a fork.
 func (w *Window) stageMessages(drafts []draft, at time.Time) error {
-	pairs := newPairing(w)
+	pairs := pairing{w: w}
 	for _, d := range drafts {
 		d.Number = w.Messages + 1
 		d.UnixMilli = unixMilli(at)
-		d.Leading = d.body.Role == message.System && len(w.Live) == 0 && w.Compaction == nil && w.Sent == 0
+		d.Leading = d.body.Role == message.System && !w.outline.started && w.checkpoint == 0 && w.Sent == 0
 		pairs.place(&d)
 		if err := w.stage(&Record{Message: &d.Stored, Body: d.raw}, d.body); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// hasSystem reports whether a request body's system prompt is the one in force, as it is when a
-// caller sends the same one with every batch.
-func (w *Window) hasSystem(m *message.Message) bool {
-	for _, e := range slices.Backward(slices.Concat(w.System, w.Live)) {
-		if e.Provenance == FromSystem && e.Implied {
-			return message.Plain(e.Body.Parts) == message.Plain(m.Parts)
-		}
-	}
-	return false
 }
 
 // Tell adds to a fork a user message that sledmesh wrote itself: a reminder or an update. Of s, it
@@ -191,6 +223,7 @@ func (w *Window) Tell(text string, s Stored, at time.Time) error {
 	if err != nil {
 		return err
 	}
+	d.count(nil)
 	d.Number = w.Messages + 1
 	d.Turn = d.Number
 	d.UnixMilli = unixMilli(at)
@@ -205,80 +238,4 @@ func unixMilli(t time.Time) int64 {
 		return 0
 	}
 	return t.UnixMilli()
-}
-
-// pairing assigns new messages to turns, and results to calls.
-type pairing struct {
-	// used holds the call ids that are taken.
-	used map[string]bool
-	// turn is the newest assistant turn, and joinable says that the next assistant message continues it.
-	turn     uint64
-	joinable bool
-	// pending maps the id that a call came with to the unique ids of the calls that await a result.
-	pending map[string][]string
-}
-
-func newPairing(w *Window) *pairing {
-	p := &pairing{used: map[string]bool{}, pending: map[string][]string{}}
-	for _, e := range w.Live {
-		for _, id := range e.IDs {
-			p.used[id] = true
-		}
-	}
-	turn, since := w.lastAssistant()
-	if since == nil || since[0].Turn <= w.Sealed {
-		return p
-	}
-	p.turn = since[0].Turn
-	// A turn that has been sent takes no more messages, since that would change the cached prefix.
-	p.joinable = p.turn > w.Sent && len(turn.Results) == 0 && len(Turns(since)) == 1
-	open := map[string]bool{}
-	for _, id := range turn.Unanswered() {
-		open[id] = true
-	}
-	for _, e := range turn.Messages {
-		for part, id := range e.Parts() {
-			if open[id] {
-				p.pending[part.ID] = append(p.pending[part.ID], id)
-			}
-		}
-	}
-	return p
-}
-
-// place sets a draft's Turn, and the IDs of its calls and results.
-func (p *pairing) place(d *draft) {
-	d.Turn = d.Number
-	if d.body.Blank() {
-		return
-	}
-	assistant := d.body.Role == message.Assistant
-	if assistant {
-		if !p.joinable {
-			p.turn = d.Number
-			p.pending = map[string][]string{}
-		}
-		d.Turn = p.turn
-	}
-	p.joinable = assistant
-	for i, part := range d.body.Parts {
-		if part.Kind == message.Call {
-			id := part.ID
-			for suffix := i; id == "" || p.used[id]; suffix++ {
-				id = fmt.Sprintf("%s_%d_%d", cmp.Or(part.ID, "call"), d.Number, suffix)
-			}
-			p.used[id] = true
-			p.pending[part.ID] = append(p.pending[part.ID], id)
-			d.IDs = append(d.IDs, id)
-		}
-		if part.Kind == message.Result {
-			id := ""
-			if waiting := p.pending[part.ID]; len(waiting) > 0 {
-				id = waiting[0]
-				p.pending[part.ID] = waiting[1:]
-				d.Turn = p.turn
-			}
-			d.IDs = append(d.IDs, id)
-		}
-	}
 }

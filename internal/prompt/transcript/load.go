@@ -1,7 +1,8 @@
 package transcript
 
 import (
-	"encoding/binary"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 )
@@ -31,77 +32,191 @@ func (r Records) Read(from, to uint64, fn func(uint64, []byte) error) error {
 	return nil
 }
 
-// At returns the record at a position.
+// At returns the record at a position, without its body.
 func At(log Log, position uint64) (r *Record, err error) {
-	err = log.Read(position, position, func(_ uint64, data []byte) error {
-		r, err = Decode(data)
+	err = readOne(log, position, func(data []byte) error {
+		r, _, err = Decode(data)
 		return err
 	})
-	if err == nil && r == nil {
-		err = fmt.Errorf("%w: record %d is missing", ErrDamaged, position)
-	}
 	return r, err
 }
+
+func readOne(log Log, position uint64, fn func(data []byte) error) error {
+	found := false
+	err := log.Read(position, position, func(_ uint64, data []byte) error {
+		found = true
+		return fn(data)
+	})
+	if err == nil && !found {
+		return fmt.Errorf("%w: record %d is missing", ErrDamaged, position)
+	}
+	return err
+}
+
+// LoadOptions say how much of a window to hold in memory. The zero value holds all of it.
+type LoadOptions struct {
+	// Trimmed asks for a trimmed window (see Window.Trim).
+	Trimmed bool
+	// MaxBytes, if not 0, bounds the memory of the live messages. The oldest become an Overflow.
+	MaxBytes int
+	// TakeNotes is required with MaxBytes. It returns the notes for an Overflow that will also
+	// stand for the given entries, which are the first of w.Live.
+	TakeNotes func(w *Window, entries []*Entry) json.RawMessage
+}
+
+// ErrTooLarge refuses a window that is too large for memory, and that no compaction can shrink.
+var ErrTooLarge = errors.New("the conversation is too large to load")
 
 var errOtherBranch = errors.New("a record does not follow the one before it")
 
 // Load returns the window at the end of log. It reads nothing that the last compaction replaced.
-// cached may be an earlier result of Load. If log still continues it, only the newer records are read.
-func Load(log Log, cached *Window) (*Window, error) {
+// It takes the window's memory from the budget of ctx, and stops when ctx ends.
+//
+// cached may be an earlier result of Load with the same options. If log still continues it, only
+// the newer records are read. With an error, Load may also return how far it got, to be passed as
+// cached next time. A load that takes longer than any caller waits thus still ends.
+func Load(ctx context.Context, log Log, cached *Window, opts LoadOptions) (*Window, error) {
+	l := loader{LoadOptions: opts, log: log, memory: meter{ctx: ctx}}
 	end := log.Len()
 	if end == 0 {
-		return &Window{}, nil
+		return &Window{trimmed: opts.Trimmed}, nil
 	}
-	if cached != nil && cached.Position == end {
-		same := false
-		err := log.Read(end, end, func(_ uint64, data []byte) error {
-			same = len(data) > prefixLength && binary.BigEndian.Uint64(data[1:]) == cached.sum
-			return nil
-		})
-		if same || err != nil {
-			return cached, err
-		}
-	}
-	last, err := At(log, end)
+	var last *Record
+	err := readOne(log, end, func(data []byte) (err error) {
+		last, _, _, err = split(data)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
+	if cached != nil && cached.Position == end && cached.sum == last.sum {
+		l.use(cached)
+		return cached, l.finish()
+	}
 	if cached != nil && cached.Position < end && last.checkpoint <= cached.Position {
-		w := cached.Fork()
-		if err := w.applyRest(log); !errors.Is(err, errOtherBranch) {
+		l.use(cached.Fork())
+		if w, err := l.readRest(); !errors.Is(err, errOtherBranch) {
 			return w, err
 		}
 	}
-	w := &Window{}
+	l.use(&Window{trimmed: opts.Trimmed})
 	if last.checkpoint != 0 {
-		if err := w.restore(log, last.checkpoint); err != nil {
+		if err := l.restore(last.checkpoint); err != nil {
 			return nil, err
 		}
 	}
-	return w, w.applyRest(log)
+	return l.readRest()
 }
 
-// applyRest applies the records after the window's position.
-func (w *Window) applyRest(log Log) error {
-	err := log.Read(w.Position+1, log.Len(), func(position uint64, data []byte) error {
-		r, err := Decode(data)
+// loader applies a log's records to a window, one at a time.
+type loader struct {
+	LoadOptions
+	log    Log
+	w      *Window
+	memory meter
+	// headBytes is w.headBytes(), which is too slow to ask for at every record.
+	headBytes int
+}
+
+func (l *loader) use(w *Window) {
+	l.w = w
+	l.headBytes = w.headBytes()
+}
+
+// readRest applies the records after the window's position.
+func (l *loader) readRest() (*Window, error) {
+	w := l.w
+	err := l.log.Read(w.Position+1, l.log.Len(), func(position uint64, data []byte) error {
+		r, err := l.decode(data)
 		if err != nil {
 			return err
 		}
 		if r.sum != chainSum(w.sum, data) {
 			return fmt.Errorf("%w: at %d, %w", ErrDamaged, position, errOtherBranch)
 		}
-		return w.apply(position, r, nil)
+		return l.apply(position, r)
 	})
-	if err == nil && w.Position != log.Len() {
+	if err == nil && w.Position != l.log.Len() {
 		err = fmt.Errorf("%w: record %d is missing", ErrDamaged, w.Position+1)
 	}
-	return err
+	switch {
+	case errors.Is(err, ErrDamaged):
+		return nil, err
+	case err != nil:
+		return w, err
+	}
+	return w, l.finish()
+}
+
+// decode makes room for a record, and returns it with its body if the window needs that.
+func (l *loader) decode(data []byte) (*Record, error) {
+	if err := l.checkSystem(); err != nil {
+		return nil, err
+	}
+	if err := l.memory.hold(l.headBytes + l.w.messageBytes() + parsingBytes(data)); err != nil {
+		return nil, err
+	}
+	r, body, err := Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	if l.w.needsBody(r) {
+		r.Body = string(body)
+	}
+	l.w.logBytes += len(data)
+	return r, nil
+}
+
+func (l *loader) apply(position uint64, r *Record) error {
+	w := l.w
+	if err := w.apply(position, r, nil); err != nil {
+		return err
+	}
+	if r.Tools != nil || r.Head != nil {
+		l.headBytes = w.headBytes()
+	}
+	if r.Message != nil && l.MaxBytes > 0 {
+		if n := w.overflowCount(l.MaxBytes); n > 0 {
+			w.overflow(n, l.TakeNotes)
+			l.headBytes = w.headBytes()
+		}
+	}
+	return nil
+}
+
+func (l *loader) checkSystem() error {
+	if l.MaxBytes > 0 && l.w.systemBytes > l.MaxBytes {
+		return fmt.Errorf("%w: its leading system messages, which are never summarised, take more than the limit "+
+			"of %d bytes of memory; continue in a new session", ErrTooLarge, l.MaxBytes)
+	}
+	return nil
+}
+
+// finish checks the loaded window, and leaves its size in the call's account.
+func (l *loader) finish() error {
+	w := l.w
+	if err := l.checkSystem(); err != nil {
+		return err
+	}
+	if w.Overflow != nil && w.Waiting() && w.outline.round.turn <= w.Overflow.Through {
+		return fmt.Errorf("%w: the tool round in progress takes more than the limit of %d bytes of memory, and "+
+			"cannot be summarised while a call awaits its result; append the results or a user message",
+			ErrTooLarge, l.MaxBytes)
+	}
+	return l.memory.hold(w.Bytes())
+}
+
+func (l *loader) record(position uint64) (r *Record, err error) {
+	err = readOne(l.log, position, func(data []byte) error {
+		r, err = l.decode(data)
+		return err
+	})
+	return r, err
 }
 
 // restore sets an empty window to what it was just after the compaction at a position.
-func (w *Window) restore(log Log, at uint64) error {
-	checkpoint, err := At(log, at)
+func (l *loader) restore(at uint64) error {
+	checkpoint, err := l.record(at)
 	if err != nil {
 		return err
 	}
@@ -109,31 +224,59 @@ func (w *Window) restore(log Log, at uint64) error {
 	if c == nil {
 		return fmt.Errorf("%w: record %d is not a compaction", ErrDamaged, at)
 	}
-	pinned := c.Pinned
-	if c.Task != 0 {
-		pinned = append([]uint64{c.Task}, pinned...)
+	w := l.w
+	if !w.trimmed {
+		w.Compaction = c
+		w.Summary = checkpoint.Body
+		if err := l.restoreTask(c.Task); err != nil {
+			return err
+		}
 	}
-	for _, position := range pinned {
-		r, err := At(log, position)
+	for _, position := range c.Pinned {
+		r, err := l.record(position)
 		if err == nil {
-			err = w.apply(position, r, nil)
+			err = l.apply(position, r)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	if c.Tail != 0 {
-		err := log.Read(c.Tail, at-1, func(position uint64, data []byte) error {
-			r, err := Decode(data)
+		err := l.log.Read(c.Tail, at-1, func(position uint64, data []byte) error {
+			r, err := l.decode(data)
 			// The checkpoint's State already holds the effect of the other kinds of record.
 			if err != nil || (r.Message == nil && r.Cut == nil) {
 				return err
 			}
-			return w.apply(position, r, nil)
+			return l.apply(position, r)
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return w.apply(at, checkpoint, nil)
+	w.State = c.State
+	w.Position, w.sum, w.checkpoint = at, checkpoint.sum, checkpoint.checkpoint
+	l.headBytes = w.headBytes()
+	return nil
+}
+
+// restoreTask reads the message that a compaction restates, if there is one.
+func (l *loader) restoreTask(position uint64) error {
+	if position == 0 {
+		return nil
+	}
+	r, err := l.record(position)
+	if err != nil {
+		return err
+	}
+	if r.Message == nil {
+		return fmt.Errorf("%w: record %d is not a message", ErrDamaged, position)
+	}
+	body, standIn, err := parseStored(r.Message, r.Body)
+	if err != nil {
+		return err
+	}
+	l.w.Task = &Entry{Stored: *r.Message, Body: body, Position: position, Sum: r.sum, standIn: standIn}
+	l.headBytes = l.w.headBytes()
+	return nil
 }

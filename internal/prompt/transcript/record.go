@@ -11,10 +11,12 @@
 //   - A compaction replaces the older messages with a summary. The messages after it are live.
 //   - A reminder is a message that tells the model of new pipeline events.
 //   - An update is a message that tells the model of changes to the system prompt's blocks.
+//   - A trimmed window holds no messages. It is enough for an append or a usage report.
 //   - The task is the user's latest request, until the model gives a final answer.
 package transcript
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -200,12 +202,17 @@ const (
 // ErrDamaged reports records that cannot be read.
 var ErrDamaged = errors.New("the transcript cannot be read")
 
+var errCutShort = fmt.Errorf("%w: a record is cut short", ErrDamaged)
+
 // encode returns r's bytes and sets its sum, which continues from the sum before it.
 func (r *Record) encode(previous uint64) ([]byte, error) {
-	header, err := json.Marshal(r)
-	if err != nil {
+	var buffer bytes.Buffer
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false) // escaping could make a caller's text six times as long
+	if err := encoder.Encode(r); err != nil {
 		return nil, fmt.Errorf("encode record: %w", err)
 	}
+	header := bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
 	data := make([]byte, prefixLength, prefixLength+2*binary.MaxVarintLen64+len(header)+len(r.Body))
 	data[0] = version
 	data = binary.AppendUvarint(data, r.checkpoint)
@@ -224,32 +231,40 @@ func chainSum(previous uint64, data []byte) uint64 {
 	return binary.BigEndian.Uint64(h.Sum(nil))
 }
 
-// Decode reads a record. It keeps no reference to data.
-func Decode(data []byte) (*Record, error) {
+// Decode reads a record. It does not copy the body, but returns it as a part of data.
+func Decode(data []byte) (r *Record, body []byte, err error) {
+	r, header, body, err := split(data)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := json.Unmarshal(header, r); err != nil {
+		return nil, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return r, body, nil
+}
+
+// split returns a record with only its sum and checkpoint set, and the bytes of its header and body.
+func split(data []byte) (r *Record, header, body []byte, err error) {
 	if len(data) <= prefixLength {
-		return nil, fmt.Errorf("%w: a record is cut short", ErrDamaged)
+		return nil, nil, nil, errCutShort
 	}
 	if data[0] != version {
-		return nil, fmt.Errorf("%w: a record has version %d, and this node reads %d; upgrade it",
+		return nil, nil, nil, fmt.Errorf("%w: a record has version %d, and this node reads %d; upgrade it",
 			ErrDamaged, data[0], version)
 	}
-	r := &Record{sum: binary.BigEndian.Uint64(data[1:])}
+	r = &Record{sum: binary.BigEndian.Uint64(data[1:])}
 	rest := data[prefixLength:]
 	var length uint64
 	for _, field := range []*uint64{&r.checkpoint, &length} {
 		var n int
 		*field, n = binary.Uvarint(rest)
 		if n <= 0 {
-			return nil, fmt.Errorf("%w: a record is cut short", ErrDamaged)
+			return nil, nil, nil, errCutShort
 		}
 		rest = rest[n:]
 	}
 	if length > uint64(len(rest)) {
-		return nil, fmt.Errorf("%w: a record is cut short", ErrDamaged)
+		return nil, nil, nil, errCutShort
 	}
-	if err := json.Unmarshal(rest[:length], r); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-	}
-	r.Body = string(rest[length:])
-	return r, nil
+	return r, rest[:length], rest[length:], nil
 }

@@ -4,10 +4,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 )
 
@@ -15,11 +17,11 @@ const hi = `{"role":"user","content":"hi"}`
 
 func appendTo(t *testing.T, log Records, document string, opts AppendOptions) (Records, Receipt, error) {
 	t.Helper()
-	w, err := Load(log, nil)
+	w, err := Load(t.Context(), log, nil, LoadOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	batch, err := Prepare(message.Chat, []byte(document), "")
+	batch, err := Prepare(t.Context(), message.Chat, document, "")
 	if err != nil {
 		return log, Receipt{}, err
 	}
@@ -102,9 +104,9 @@ func TestKnownWindowIsUsedOnlyOnItsOwnBranch(t *testing.T) {
 	right, _, _ := appendTo(t, root, `{"role":"user","content":"right"}`, AppendOptions{})
 	longerLeft, _, _ := appendTo(t, left, hi, AppendOptions{})
 	longerRight, _, _ := appendTo(t, right, hi, AppendOptions{})
-	known, _ := Load(left, nil)
+	known, _ := Load(t.Context(), left, nil, LoadOptions{})
 	for want, log := range map[string]Records{"hi": root, "hi left": left, "hi right": right, "hi left hi": longerLeft, "hi right hi": longerRight} {
-		w, err := Load(log, known)
+		w, err := Load(t.Context(), log, known, LoadOptions{})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -121,7 +123,7 @@ func TestKnownWindowIsUsedOnlyOnItsOwnBranch(t *testing.T) {
 func TestVersionOneRecordsStayReadableAndDamageIsReported(t *testing.T) {
 	prefix, _ := hex.DecodeString("0121df9df79e62f6fa0057")
 	stored := append(prefix, `{"message":{"number":1,"format":"openai-chat","provenance":"user","tokens":7,"turn":1}}`+hi...)
-	if w, err := Load(Records{stored}, nil); err != nil || w.Live[0].Body.JSON != hi || w.Tokens() != 7 {
+	if w, err := Load(t.Context(), Records{stored}, nil, LoadOptions{}); err != nil || w.Live[0].Body.JSON != hi || w.Tokens() != 7 {
 		fresh, _, _ := appendTo(t, nil, hi, AppendOptions{})
 		t.Fatalf("%v; a record now starts %x", err, fresh[0][:11])
 	}
@@ -129,7 +131,7 @@ func TestVersionOneRecordsStayReadableAndDamageIsReported(t *testing.T) {
 		flipped := slices.Clone(stored)
 		flipped[i] ^= 0x10
 		for _, damaged := range [][]byte{stored[:i], flipped} {
-			if _, err := Load(Records{damaged}, nil); !errors.Is(err, ErrDamaged) {
+			if _, err := Load(t.Context(), Records{damaged}, nil, LoadOptions{}); !errors.Is(err, ErrDamaged) {
 				t.Errorf("%q: got %v", damaged, err)
 			}
 		}
@@ -138,7 +140,7 @@ func TestVersionOneRecordsStayReadableAndDamageIsReported(t *testing.T) {
 
 func TestSizeOfChineseTextAndOfALargeImage(t *testing.T) {
 	size := func(content string) int {
-		batch, err := Prepare(message.Chat, []byte(`{"role":"user","content":`+content+`}`), "")
+		batch, err := Prepare(t.Context(), message.Chat, `{"role":"user","content":`+content+`}`, "")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -154,19 +156,44 @@ func TestSizeOfChineseTextAndOfALargeImage(t *testing.T) {
 
 func TestCacheHoldsNoIdleSessionAndNoMoreThanItsBytes(t *testing.T) {
 	w := &Window{}
-	c, start := NewCache(3*w.Bytes()), time.Unix(0, 0)
+	c, start := NewCache(budget.New(2*3*w.Bytes())), time.Unix(0, 0)
+	has := func(id string) bool { return c.Get(id, false).Window != nil }
 	for i, id := range []string{"a", "b", "c", "a", "d"} {
-		c.Put(id, w, start.Add(time.Duration(i)*time.Minute))
+		c.Put(id, Cached{Window: w}, start.Add(time.Duration(i)*time.Minute))
 	}
-	if n, _ := c.Size(); n != 3 || c.Get("b") != nil {
-		t.Errorf("%d windows; b is %v", n, c.Get("b"))
+	if n, _ := c.Size(); n != 3 || has("b") {
+		t.Errorf("%d windows; b is kept: %v", n, has("b"))
 	}
 	c.Expire(start.Add(3 * time.Minute))
-	if c.Get("c") != nil || c.Get("a") == nil {
+	if has("c") || !has("a") {
 		t.Error("want c expired and a kept")
 	}
 	c.Expire(start.Add(time.Hour))
 	if n, bytes := c.Size(); n != 0 || bytes != 0 {
 		t.Errorf("%d windows of %d bytes are left", n, bytes)
+	}
+}
+
+func TestCacheGivesWayToCallsButKeepsTheTrimmedWindowsOfLongLogs(t *testing.T) {
+	short, long := &Window{}, &Window{logBytes: slowLoadBytes}
+	size := short.Bytes()
+	memory, start := budget.New(2*reserveShare*size), time.Unix(0, 0)
+	c := NewCache(memory)
+	for _, id := range []string{"a", "b", "c"} {
+		c.Put(id, Cached{Window: long.Trim()}, start)
+	}
+	c.Expire(start.Add(time.Hour))
+	c.Put("short", Cached{Window: short.Trim()}, start)
+	for i := range 20 {
+		c.Put(strconv.Itoa(i), Cached{Window: long}, start)
+	}
+	// Leave room for one window.
+	memory.Open(&budget.Caller{}).Add(memory.Stats().Limit - 2*size)
+	if err := memory.Open(&budget.Caller{}).TakeNow(size); err != nil {
+		t.Fatal(err)
+	}
+	has := func(id string) bool { return c.Get(id, true).Window != nil }
+	if n, _ := c.Size(); n != 3 || !has("short") || has("a") || !has("b") || !has("c") {
+		t.Errorf("%d sessions are kept; want the short one, and the two newest long ones", n)
 	}
 }

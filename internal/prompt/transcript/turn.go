@@ -66,7 +66,8 @@ func (t Turn) Has(kinds ...message.Kind) bool {
 
 // Final reports whether the turn is a model's final answer.
 func (t Turn) Final() bool {
-	return !t.Has(message.Call) && slices.ContainsFunc(t.Messages, func(e *Entry) bool {
+	calls := slices.ContainsFunc(t.Messages, func(e *Entry) bool { return len(e.IDs) > 0 })
+	return !calls && slices.ContainsFunc(t.Messages, func(e *Entry) bool {
 		return e.Provenance == FromModel && !e.Body.Commentary && e.Body.Has(message.Text)
 	})
 }
@@ -106,12 +107,6 @@ func (w *Window) OpenRound() (Turn, bool) {
 	return turn, turn.Has(message.Call) && !slices.ContainsFunc(since, (*Entry).IsRequest)
 }
 
-// Waiting reports whether the round in progress has a call without a result.
-func (w *Window) Waiting() bool {
-	round, open := w.OpenRound()
-	return open && len(round.Unanswered()) > 0
-}
-
 // ThinkingBoundary returns the first message whose thinking is still sent after the start of the
 // prompt has been rewritten. The model needs the thinking of the tool round in progress to finish
 // that round. If there is no such round, only future messages keep their thinking.
@@ -123,13 +118,15 @@ func (w *Window) ThinkingBoundary() uint64 {
 }
 
 // TaskInFlight returns the newest user request if no final answer follows it, or nil.
-func (w *Window) TaskInFlight() *Entry {
-	task := w.Task
-	since := w.Live
-	for i, e := range slices.Backward(w.Live) {
+func (w *Window) TaskInFlight() *Entry { return taskAfter(w.Task, w.Live) }
+
+// taskAfter returns the task in flight after some entries, given the one that was before them.
+func taskAfter(task *Entry, entries []*Entry) *Entry {
+	since := entries
+	for i, e := range slices.Backward(entries) {
 		if e.IsRequest() {
 			task = e
-			since = w.Live[i+1:]
+			since = entries[i+1:]
 			break
 		}
 	}
@@ -173,7 +170,15 @@ func (w *Window) Tokens() int {
 	if w.Compaction != nil {
 		n += w.Compaction.Tokens
 	}
-	for _, e := range w.Live {
+	if w.Overflow != nil {
+		n += w.Overflow.Tokens
+	}
+	return n + w.tokensOf(w.Live)
+}
+
+func (w *Window) tokensOf(entries []*Entry) int {
+	n := 0
+	for _, e := range entries {
 		n += w.Size(e) + RepairTokens*e.Repairs()
 	}
 	return n

@@ -2,6 +2,7 @@ package transcript
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -21,6 +22,8 @@ type Entry struct {
 	Cut bool
 	// Position is the position of its record. Sum is the hash of the log up to that record.
 	Position, Sum uint64
+
+	standIn bool // Body only says that the message was left out
 }
 
 // Model is what a session knows of its requests to one model.
@@ -89,6 +92,15 @@ type Window struct {
 	Compaction *Compaction
 	Summary    string
 	Task       *Entry
+	// Overflow, if not nil, stands for live messages that did not fit in memory. Such a window must
+	// be compacted before it is rendered.
+	Overflow *Overflow
+
+	trimmed bool
+	outline outline
+	// systemBytes and liveBytes are the memory that System and Live hold. logBytes is about how much
+	// of the log a load must read.
+	systemBytes, liveBytes, logBytes int
 
 	sum, checkpoint uint64   // as in the last record
 	headAt, toolsAt uint64   // the positions of the records that set Head and Tools
@@ -100,9 +112,23 @@ func (w *Window) Fork() *Window {
 	fork := *w
 	fork.System = slices.Clone(w.System)
 	fork.Live = slices.Clone(w.Live)
+	fork.outline = w.outline.fork()
 	fork.staged = nil
 	return &fork
 }
+
+// Trim returns the window without its messages, head and summary. A trimmed window is small however
+// long the conversation is. It takes appends and usage reports, and gives the same records for
+// them as the full one. No request can be built from it.
+func (w *Window) Trim() *Window {
+	return &Window{
+		State: w.State, Position: w.Position, Tools: w.Tools, trimmed: true, outline: w.outline.fork(),
+		logBytes: w.logBytes, sum: w.sum, checkpoint: w.checkpoint, headAt: w.headAt, toolsAt: w.toolsAt,
+	}
+}
+
+// Trimmed reports whether the window is a trimmed one.
+func (w *Window) Trimmed() bool { return w.trimmed }
 
 // TakeStaged returns the records added since Fork, which the window then no longer holds.
 func (w *Window) TakeStaged() [][]byte {
@@ -113,30 +139,6 @@ func (w *Window) TakeStaged() [][]byte {
 
 // Checkpoint returns the position of the newest compaction, or 0.
 func (w *Window) Checkpoint() uint64 { return w.checkpoint }
-
-// Bytes estimates the memory that the window holds.
-func (w *Window) Bytes() int {
-	const perEntry, perPart = 256, 256
-	n := 1024 + len(w.Summary)
-	if w.Head != nil {
-		n += 8 * w.Head.Tokens
-	}
-	for _, t := range w.Tools {
-		n += len(t)
-	}
-	for _, b := range w.Blocks {
-		n += len(b.Text)
-	}
-	if w.Task != nil {
-		n += len(w.Task.Body.JSON)
-	}
-	for _, entries := range [][]*Entry{w.System, w.Live} {
-		for _, e := range entries {
-			n += perEntry + perPart*len(e.Body.Parts) + len(e.Body.JSON)
-		}
-	}
-	return n
-}
 
 // Model returns what is known of the requests to a model.
 func (s *State) Model(key cachewatch.Key) Model {
@@ -169,6 +171,7 @@ func (w *Window) stage(r *Record, parsed *message.Message) error {
 		return err
 	}
 	w.staged = append(w.staged, data)
+	w.logBytes += len(data)
 	return w.apply(w.Position+1, r, parsed)
 }
 
@@ -186,7 +189,9 @@ func (w *Window) apply(position uint64, r *Record, parsed *message.Message) erro
 		w.Tools = r.Tools.Tools
 		w.toolsAt = position
 	case r.Head != nil:
-		w.Head = r.Head
+		if !w.trimmed {
+			w.Head = r.Head
+		}
 		w.headAt = position
 		w.Blocks = r.Head.Blocks
 		if r.Head.ThinkingFrom != 0 {
@@ -208,30 +213,60 @@ func (w *Window) apply(position uint64, r *Record, parsed *message.Message) erro
 	return nil
 }
 
-func (w *Window) applyMessage(r *Record, parsed *message.Message) (err error) {
-	if parsed == nil {
-		parsed, err = message.Parse(r.Message.Format, r.Body)
+func (w *Window) applyMessage(r *Record, parsed *message.Message) error {
+	m := r.Message
+	unreadable := false
+	if parsed == nil && w.needsBody(r) {
+		var err error
+		parsed, unreadable, err = parseStored(m, r.Body)
 		if err != nil {
-			return fmt.Errorf("%w: message %d: %w", ErrDamaged, r.Message.Number, err)
+			return err
 		}
 	}
-	e := &Entry{Stored: *r.Message, Body: parsed, Position: w.Position, Sum: w.sum}
-	if e.Leading {
-		w.System = append(w.System, e)
-	} else {
-		w.Live = append(w.Live, e)
-	}
-	w.Messages = e.Number
-	if !e.Implied {
+	w.outline.add(m, parsed)
+	w.Messages = m.Number
+	if !m.Implied {
 		w.Appended++
 	}
-	if len(e.Blocks) > 0 {
-		w.Blocks = Updated(w.Blocks, e.Blocks)
+	if len(m.Blocks) > 0 {
+		w.Blocks = Updated(w.Blocks, m.Blocks)
 	}
-	if len(e.Sleds) > 0 {
-		w.Sleds = slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.Sleds, e.Sleds))))
+	if len(m.Sleds) > 0 {
+		w.Sleds = slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.Sleds, m.Sleds))))
+	}
+	if w.trimmed {
+		return nil
+	}
+	e := &Entry{Stored: *m, Body: parsed, Position: w.Position, Sum: w.sum, standIn: unreadable}
+	if e.Leading {
+		w.System = append(w.System, e)
+		w.systemBytes += e.bytes()
+	} else {
+		w.Live = append(w.Live, e)
+		w.liveBytes += e.bytes()
 	}
 	return nil
+}
+
+// needsBody reports whether apply uses the record's Body.
+func (w *Window) needsBody(r *Record) bool {
+	return !w.trimmed || r.Message != nil && r.Message.needsBody()
+}
+
+// parseStored parses a stored message. The first release stored messages with any number of parts.
+// For one that has too many to hold in memory, it returns a stand-in and true.
+func parseStored(m *Stored, raw string) (body *message.Message, standIn bool, err error) {
+	body, err = message.Parse(m.Format, raw)
+	standIn = errors.Is(err, message.ErrTooManyParts)
+	if standIn {
+		role := cmp.Or(map[Provenance]string{FromModel: "assistant", FromSystem: "system"}[m.Provenance], "user")
+		body, err = message.Parse(message.Chat,
+			`{"role":"`+role+`","content":"[A message with too many content blocks to read was left out.]"}`)
+	}
+	if err != nil {
+		return nil, false, fmt.Errorf("%w: message %d: %w", ErrDamaged, m.Number, err)
+	}
+	return body, standIn, nil
 }
 
 // Index returns where message number is, or would be, in Live.
@@ -242,7 +277,7 @@ func (w *Window) Index(number uint64) (int, bool) {
 func (w *Window) applyCut(r *Record) error {
 	i, ok := w.Index(r.Cut.Number)
 	if !ok {
-		return nil // the message has been summarised since it was cut
+		return nil // the message has been summarised since it was cut, or is not in memory
 	}
 	e := *w.Live[i]
 	body, err := message.Parse(e.Format, r.Body)
@@ -252,6 +287,7 @@ func (w *Window) applyCut(r *Record) error {
 	e.Body = body
 	e.Tokens = r.Cut.Tokens
 	e.Cut = true
+	w.liveBytes += e.bytes() - w.Live[i].bytes()
 	w.Live[i] = &e
 	return nil
 }
@@ -269,6 +305,17 @@ func (w *Window) applyCompaction(r *Record) {
 	w.Compaction = c
 	w.Summary = r.Body
 	w.State = c.State
+	w.Overflow = nil
+	w.outline = outline{}
+	w.liveBytes = 0
+	for _, e := range w.System {
+		w.outline.add(&e.Stored, e.Body)
+	}
+	for _, e := range w.Live {
+		w.outline.add(&e.Stored, e.Body)
+		w.liveBytes += e.bytes()
+	}
+	w.logBytes = w.systemBytes + w.liveBytes
 }
 
 func (w *Window) applyRequest(r *Request) {

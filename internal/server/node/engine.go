@@ -111,7 +111,7 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 	})
 	e.Conversations = conversation.New(conversation.Options{
 		Config: c.Prompts, Store: e.Store, Sessions: e.Sessions, Roster: e.Roster, Editor: e.Peers,
-		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
+		Now: e.Now, Logger: e.logger, Metrics: e.Metrics, Memory: c.Memory,
 	})
 	return e, nil
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/assemble"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/layout"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
@@ -52,18 +53,31 @@ func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.Bu
 			Key: route.GetKey(), Conversation: req.GetSession(),
 			Shards: route.GetShards(), Rotation: route.GetRotation(), OpenRouter: route.GetOpenrouter(),
 		},
-		Params: []byte(req.GetParams()), AskForSummary: summarizer.Model != nil,
+		Params: req.GetParams(), AskForSummary: summarizer.Model != nil,
+	}
+	if err := takeForParsing(ctx, r.Params); err != nil {
+		return nil, err
 	}
 	room, err := r.ReminderBytes()
 	if err != nil {
 		return nil, status(err)
 	}
+	return s.buildWithSummaries(ctx, req, r, summarizer, min(max(room, assemble.MinBytes), maxReminderBytes))
+}
+
+// buildWithSummaries repeats build until the request needs no further summary.
+func (s *Service) buildWithSummaries(
+	ctx context.Context, req *pb.BuildPromptRequest, r prompt.Request, summarizer Summarizer, reminderBytes int,
+) (*pb.BuildPromptResponse, error) {
+	account := budget.From(ctx)
+	held := account.Held()
 	var summaryErr, postponed error
 	pauseCause := s.pauses.cause(pauseKey{req.GetSession(), summarizer.Name}, s.now())
 	for summaries := 0; ; summaries++ {
 		var resp *pb.BuildPromptResponse
 		err := s.sessions.Try(session.IfExists(ctx), req.GetSession(), func(ctx context.Context) (err error) {
-			resp, err = s.build(ctx, req, r, min(max(room, assemble.MinBytes), maxReminderBytes))
+			account.Keep(held) // each attempt takes its own memory
+			resp, err = s.build(ctx, req, r, reminderBytes)
 			return err
 		})
 		need, needed := errors.AsType[*prompt.SummaryNeeded](err)
@@ -110,7 +124,7 @@ func summaryContext(ctx context.Context, need *prompt.SummaryNeeded) (context.Co
 func (s *Service) build(
 	ctx context.Context, req *pb.BuildPromptRequest, r prompt.Request, reminderBytes int,
 ) (*pb.BuildPromptResponse, error) {
-	t, err := s.open(ctx, req.GetSession(), req.GetStrict())
+	t, err := s.open(ctx, req.GetSession(), req.GetStrict(), full)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +132,7 @@ func (s *Service) build(
 	if t.window.Appended < req.GetPosition() {
 		return nil, &transcript.PositionError{Expected: req.GetPosition(), Have: t.window.Appended}
 	}
-	resp := &pb.BuildPromptResponse{AwaitingResults: t.window.Waiting(), MayDiverge: t.mayDiverge}
+	resp := &pb.BuildPromptResponse{AwaitingResults: t.window.Waiting(), MayDiverge: t.mayDiverge()}
 	if _, known := s.config.Profiles.Lookup(r.Model); !known && r.Window == 0 {
 		resp.Notes = append(resp.Notes, fmt.Sprintf("model %q has no profile, so its window is taken to be %d tokens",
 			r.Model, r.Profile.Window))
@@ -143,8 +157,10 @@ func (s *Service) build(
 		}
 		addReminder(&r, resp, news)
 	}
-	built, err := prompt.Build(t.window, r)
-	if err != nil {
+	built, err := prompt.Build(ctx, t.window, r)
+	if errors.Is(err, prompt.ErrEmpty) {
+		return nil, t.explainMissing(err)
+	} else if err != nil {
 		return nil, err
 	}
 	if !req.GetPreview() {
@@ -156,6 +172,11 @@ func (s *Service) build(
 			s.noteCompaction(req.GetSession(), t.window)
 		}
 	}
+	addBuilt(resp, built)
+	return resp, nil
+}
+
+func addBuilt(resp *pb.BuildPromptResponse, built *prompt.Built) {
 	resp.Body = built.Body
 	resp.Tokens = uint32(built.Tokens)
 	resp.TokenLimit = uint32(built.Limit)
@@ -164,7 +185,6 @@ func (s *Service) build(
 	resp.Notes = append(resp.Notes, built.Notes...)
 	resp.Compacted = built.Compacted
 	resp.Difference = built.Difference
-	return resp, nil
 }
 
 // addReminder puts new events in the request to be built, and reports them in the response.

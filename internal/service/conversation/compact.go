@@ -3,11 +3,13 @@ package conversation
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
@@ -41,6 +43,10 @@ func (s *Service) summarize(
 	ctx context.Context, id string, by Summarizer, plan *compact.Plan,
 ) (*prompt.Written, error) {
 	summary, err := by.Model.Summarize(ctx, plan)
+	plan.Entries = nil // the next attempt loads its own window, so let this one go
+	if _, noMemory := errors.AsType[*budget.Exhausted](err); noMemory {
+		return nil, err // the model is not at fault
+	}
 	s.pauses.note(pauseKey{id, by.Name}, s.now(), err)
 	if err != nil {
 		s.metrics.compactions.WithLabelValues("failed").Inc()
@@ -70,20 +76,29 @@ func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.Comp
 		if strings.TrimSpace(req.GetSummary()) == "" {
 			return nil, fault.Invalid("summary", "is blank")
 		}
+		if err := fault.Text("summary", req.GetSummary(), prompt.MaxSummaryBytes); err != nil {
+			return nil, err
+		}
 		if req.GetSummarizer() != "" {
 			return nil, fault.Invalid("summarizer", "cannot be used with a summary of the caller's own")
 		}
 		by.Model = nil
 	}
+	account := budget.From(ctx)
+	held := account.Held()
 	resp, plan, err := s.compact(ctx, req, by.Model != nil, nil)
 	if plan != nil {
 		var written *prompt.Written
 		written, err = s.summarize(ctx, req.GetSession(), by, plan)
 		if err == nil {
+			account.Keep(held)
 			resp, _, err = s.compact(ctx, req, false, written)
 		}
 	}
-	return resp, status(err)
+	if err != nil {
+		return nil, status(err)
+	}
+	return resp, nil
 }
 
 // compact does the part of Compact that needs the session's lock. If useModel is set, it changes
@@ -91,18 +106,18 @@ func (s *Service) Compact(ctx context.Context, req *pb.CompactRequest) (*pb.Comp
 func (s *Service) compact(
 	ctx context.Context, req *pb.CompactRequest, useModel bool, written *prompt.Written,
 ) (*pb.CompactResponse, *compact.Plan, error) {
-	t, err := s.open(session.IfExists(ctx), req.GetSession(), req.GetStrict())
+	t, err := s.open(session.IfExists(ctx), req.GetSession(), req.GetStrict(), full)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer t.Unlock()
 	if !t.Exists {
-		return nil, nil, session.NotFound(req.GetSession())
+		return nil, nil, t.explainMissing(session.NotFound(req.GetSession()))
 	}
 	w := t.window
 	target := prompt.LastTarget(w, s.config.Profiles, s.target("", req.GetModel(), req.GetSizing()))
 	size := uint32(prompt.Size(w, target))
-	resp := &pb.CompactResponse{TokensBefore: size, TokensAfter: size, MayDiverge: t.mayDiverge}
+	resp := &pb.CompactResponse{TokensBefore: size, TokensAfter: size, MayDiverge: t.mayDiverge()}
 	if written == nil {
 		plan, err := prompt.Plan(w, target, req.GetThrough())
 		written = &prompt.Written{Plan: plan}
@@ -111,17 +126,14 @@ func (s *Service) compact(
 			return resp, nil, err
 		case req.GetPreview():
 			resp.Compaction = &pb.Compaction{Through: plan.Through}
-			resp.History = plan.History(cmp.Or(target.Window, target.Profile.Window) * 3 / 4)
-			return resp, nil, nil
+			resp.History, err = plan.History(ctx, cmp.Or(target.Window, target.Profile.Window)*3/4)
+			return resp, nil, err
 		case useModel:
 			return nil, plan, nil
-		case req.Summary == nil:
-			written.Summary = compact.Extract(plan)
-		default:
-			written.Summary = compact.Summary{Text: req.GetSummary(), Summarizer: "caller"}
-			if err := prompt.CheckSummary(req.GetSummary(), target); err != nil {
-				return nil, nil, err
-			}
+		}
+		written.Summary, err = summaryWithoutModel(ctx, req, w, target, plan)
+		if err != nil {
+			return nil, nil, err
 		}
 	}
 	if err := written.Plan.Apply(w, written.Summary, s.now()); err != nil {
@@ -140,4 +152,20 @@ func (s *Service) compact(
 		resp.Compaction.Restated = w.Task.Number
 	}
 	return resp, nil, nil
+}
+
+// summaryWithoutModel returns the caller's own summary, or else the built-in one.
+func summaryWithoutModel(
+	ctx context.Context, req *pb.CompactRequest, w *transcript.Window, target prompt.Target, plan *compact.Plan,
+) (compact.Summary, error) {
+	if req.Summary != nil {
+		summary := compact.Summary{Text: req.GetSummary(), Summarizer: "caller"}
+		return summary, cmp.Or(takeForParsing(ctx, summary.Text), prompt.CheckSummary(summary.Text, target))
+	}
+	release, err := prompt.MakeRoom(ctx, w)
+	if err != nil {
+		return compact.Summary{}, err
+	}
+	defer release()
+	return compact.Extract(plan), nil
 }

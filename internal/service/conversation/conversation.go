@@ -18,6 +18,7 @@ import (
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
@@ -31,8 +32,12 @@ import (
 )
 
 const (
-	cacheBytes = 256 << 20
-	idleTime   = 5 * time.Minute
+	idleTime = 5 * time.Minute
+	// maxWindowBytes bounds the memory of one conversation's live messages. It has room for the
+	// largest request, the largest append after it, and what parsing adds to both.
+	maxWindowBytes = 96 << 20
+	// defaultMemory sizes the cache of a Service that is given no budget.
+	defaultMemory = 512 << 20
 )
 
 // Summarizer is a way to write summaries, which callers choose by name.
@@ -72,7 +77,7 @@ type Editor interface {
 	Edit(ctx context.Context, doc crdt.Doc, edits map[string][]byte) (crdt.Doc, error)
 }
 
-// Options configures New. Only Metrics may be nil.
+// Options configures New. Only Metrics and Memory may be nil.
 type Options struct {
 	Config
 	Store    Store
@@ -82,6 +87,8 @@ type Options struct {
 	Now      func() time.Time
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
+	// Memory is the node's budget, which the cache of windows takes its room from.
+	Memory *budget.Budget
 }
 
 // Service serves the calls of PromptService. It is safe for concurrent use.
@@ -96,11 +103,18 @@ type Service struct {
 	pauses   pauses
 	logger   *slog.Logger
 	metrics  metrics
+	// windowBytes is transcript.LoadOptions.MaxBytes.
+	windowBytes int
+	reads       chan struct{} // see branch
 }
 
 // New returns a Service.
 func New(opts Options) *Service {
-	windows := transcript.NewCache(cacheBytes)
+	memory := opts.Memory
+	if memory == nil {
+		memory = budget.New(defaultMemory)
+	}
+	windows := transcript.NewCache(memory)
 	return &Service{
 		config:   opts.Config,
 		store:    opts.Store,
@@ -112,6 +126,10 @@ func New(opts Options) *Service {
 		pauses:   newPauses(),
 		logger:   opts.Logger,
 		metrics:  newMetrics(opts.Metrics, windows),
+
+		// A build holds its window four times over, and one call may have three quarters of the budget.
+		windowBytes: min(maxWindowBytes, memory.Stats().Limit/6),
+		reads:       make(chan struct{}, maxReads),
 	}
 }
 
@@ -129,42 +147,41 @@ func (s *Service) Run(stop <-chan struct{}) {
 	}
 }
 
-// branch is one branch of a locked session's transcript, as a transcript.Log.
-type branch struct {
-	entity *store.Entity
-	tip    crdt.Pos
-}
-
-func longestBranch(x *store.Entity) branch {
-	if tips := x.Branches(); len(tips) > 0 {
-		return branch{x, tips[0]}
-	}
-	return branch{entity: x}
-}
-
-func (b branch) Len() uint64 { return b.tip.Seq }
-
-func (b branch) Read(from, to uint64, fn func(uint64, []byte) error) (err error) {
-	if from > to {
-		return nil
-	}
-	readErr := b.entity.ReadTranscript(b.tip, from-1, func(at crdt.Pos, record []byte) bool {
-		err = fn(at.Seq, record)
-		return err == nil && at.Seq < to
-	})
-	return errors.Join(err, readErr)
-}
-
 // turn is a locked session and a fork of its window. It must be unlocked.
 type turn struct {
 	*session.Turn
 	window *transcript.Window
-	// mayDiverge says that another node may be continuing the conversation, or may have done so.
-	mayDiverge bool
+	// divergence says why another node may be continuing the conversation, or may have done so.
+	divergence error
 }
 
+func (t *turn) mayDiverge() bool { return t.divergence != nil }
+
+// explainMissing returns err, which says that the session has nothing. If this node cannot know
+// that, it keeps the code and gives the real cause.
+func (t *turn) explainMissing(err error) error {
+	if t.divergence == nil {
+		return err
+	}
+	why := "they have not arrived"
+	if t.HomeErr != nil {
+		why = "its home did not answer"
+	}
+	return fault.New(fault.From(status(err)).Code,
+		"this node has none of the session's messages, and %s (%v); try again, or append them here", why, t.divergence)
+}
+
+// extent says how much of a window a call needs.
+type extent bool
+
+const (
+	full extent = false
+	// trimmed is enough to append or to report usage, and costs the same for any transcript.
+	trimmed extent = true
+)
+
 // open locks a session and loads its window. With strict, it fails if the conversation may diverge.
-func (s *Service) open(ctx context.Context, id string, strict bool) (_ *turn, err error) {
+func (s *Service) open(ctx context.Context, id string, strict bool, need extent) (_ *turn, err error) {
 	t, err := s.sessions.OpenTranscript(ctx, id)
 	if err != nil {
 		return nil, err
@@ -189,17 +206,38 @@ func (s *Service) open(ctx context.Context, id string, strict bool) (_ *turn, er
 			return nil, err
 		}
 	}
-	w, err := transcript.Load(longestBranch(t.Entity), s.windows.Get(id))
+	w, err := s.load(ctx, t.Entity, need)
 	if err != nil {
 		return nil, status(err)
 	}
 	if err := checkSledsAllowed(ctx, w.Sleds); err != nil {
 		return nil, err
 	}
-	if w.Position > 0 {
-		s.windows.Put(id, w, time.Now())
+	return &turn{Turn: t, window: w.Fork(), divergence: divergence}, nil
+}
+
+// load returns a locked session's window, and takes its memory from the call's budget.
+func (s *Service) load(ctx context.Context, x *store.Entity, need extent) (*transcript.Window, error) {
+	id := x.Key().ID()
+	log := s.longestBranch(ctx, x)
+	cached := s.windows.Get(id, need == trimmed)
+	if cached.Window != nil && log.Len() > 0 && cached.Tip == log.cacheTip() {
+		s.windows.Put(id, cached, time.Now())
+		if need == trimmed {
+			return cached.Window, nil // the call copies next to nothing of it
+		}
+		return cached.Window, budget.Take(ctx, cached.Window.Bytes())
 	}
-	return &turn{Turn: t, window: w.Fork(), mayDiverge: divergence != nil}, nil
+	opts := transcript.LoadOptions{Trimmed: need == trimmed, MaxBytes: s.windowBytes, TakeNotes: compact.TakeNotes}
+	w, err := transcript.Load(ctx, log, cached.Window, opts)
+	switch {
+	case w == nil || w.Position == 0:
+	case err == nil:
+		s.windows.Put(id, transcript.Cached{Window: w, Tip: log.cacheTip()}, time.Now())
+	default: // the next call goes on from here
+		s.windows.Put(id, transcript.Cached{Window: w}, time.Now())
+	}
+	return w, err
 }
 
 // checkSledsAllowed refuses a transcript that holds events of sleds outside the caller's limit.
@@ -228,7 +266,11 @@ func (s *Service) commit(ctx context.Context, t *turn) error {
 	if err := t.Commit(); err != nil {
 		return err
 	}
-	s.windows.Put(t.Key().ID(), t.window, time.Now())
+	tip := s.longestBranch(ctx, t.Entity).cacheTip()
+	s.windows.Put(t.Key().ID(), transcript.Cached{Window: t.window.Trim(), Tip: tip}, time.Now())
+	if !t.window.Trimmed() {
+		s.windows.Put(t.Key().ID(), transcript.Cached{Window: t.window, Tip: tip}, time.Now())
+	}
 	return nil
 }
 
@@ -244,12 +286,21 @@ func status(err error) error {
 	case misplaced && position.Have > position.Expected:
 		return fault.New(codes.Aborted, "%v", err)
 	case misplaced, errors.Is(err, prompt.ErrEmpty), errors.Is(err, prompt.ErrTooLarge),
-		errors.Is(err, compact.ErrStale):
+		errors.Is(err, transcript.ErrTooLarge), errors.Is(err, compact.ErrStale):
 		return fault.New(codes.FailedPrecondition, "%v", err)
 	case errors.Is(err, transcript.ErrDamaged):
 		return fault.New(codes.DataLoss, "%v", err)
 	}
 	return err
+}
+
+// takeForParsing takes from the call's budget the memory that parsing a caller's JSON needs.
+func takeForParsing(ctx context.Context, json string) error {
+	const copies = 4
+	if len(json) > message.MaxBytes {
+		return nil // the parser refuses it unread
+	}
+	return budget.Take(ctx, copies*len(json))
 }
 
 func parseFormat(text string) (message.Format, error) {

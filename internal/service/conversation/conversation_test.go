@@ -164,7 +164,7 @@ func TestLimitedCallerIsRefusedAReminderThatArrivedBeforeItsMarks(t *testing.T) 
 		log = append(log, record)
 		return true
 	})
-	w := must(transcript.Load(log, nil))(t)
+	w := must(transcript.Load(t.Context(), log, nil, transcript.LoadOptions{}))(t)
 	err = errors.Join(err, w.Tell("beta's news", transcript.Stored{Provenance: transcript.FromReminder, Sleds: []string{"beta"}}, time.Now()))
 	must(x.AppendTranscript(w.TakeStaged()...))(t)
 	err = errors.Join(err, x.Commit())

@@ -63,7 +63,7 @@ func (s *Service) ListUsage(ctx context.Context, req *pb.ListUsageRequest) (*pb.
 
 // describeUsage returns a record as an entry, or nil if it is not one.
 func describeUsage(ctx context.Context, log transcript.Log, data []byte) (*pb.UsageEntry, error) {
-	r, err := transcript.Decode(data)
+	r, body, err := transcript.Decode(data)
 	switch {
 	case err != nil:
 		return nil, err
@@ -74,7 +74,7 @@ func describeUsage(ctx context.Context, log transcript.Log, data []byte) (*pb.Us
 			Report: describeVerdict(u.Usage, u.Verdict, u.Watch),
 		}, nil
 	case r.Compaction != nil:
-		m, err := describe(ctx, log, data)
+		m, err := describe(ctx, log, r, body)
 		return &pb.UsageEntry{Time: m.GetTime(), Compaction: m.GetCompaction()}, err
 	}
 	return nil, nil

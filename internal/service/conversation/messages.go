@@ -13,12 +13,12 @@ import (
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/paging"
 	"github.com/sledmesh/sledmesh/internal/service/session"
-	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -34,16 +34,14 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 	if err := label.CheckLabel(); err != nil {
 		return nil, fault.Invalid("provenance", "%v", err)
 	}
-	batch, err := transcript.Prepare(format, []byte(req.GetMessages()), label)
-	if bad, ok := errors.AsType[*message.IndexError](err); ok {
-		return nil, fault.Invalid(fmt.Sprintf("messages[%d]", bad.Index), "%v", bad.Err)
-	} else if err != nil {
-		return nil, fault.Invalid("messages", "%v", err)
+	batch, err := transcript.Prepare(ctx, format, req.GetMessages(), label)
+	if err != nil {
+		return nil, prepareStatus(ctx, err)
 	}
 	if req.GetPosition() > 0 { // which a new session refuses
 		ctx = session.IfExists(ctx)
 	}
-	t, err := s.open(ctx, req.GetSession(), req.GetStrict())
+	t, err := s.open(ctx, req.GetSession(), req.GetStrict(), trimmed)
 	if err != nil {
 		return nil, err
 	}
@@ -59,11 +57,26 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 	}
 	return &pb.AppendMessagesResponse{
 		FirstNumber: receipt.First, Count: uint32(receipt.Last + 1 - receipt.First), Position: receipt.Appended,
-		Duplicate: duplicate, MayDiverge: t.mayDiverge,
+		Duplicate: duplicate, MayDiverge: t.mayDiverge(),
 	}, nil
 }
 
-const pageBytes = 1 << 20
+// prepareStatus gives an error of transcript.Prepare its gRPC code.
+func prepareStatus(ctx context.Context, err error) error {
+	if bad, ok := errors.AsType[*message.IndexError](err); ok {
+		return fault.Invalid(fmt.Sprintf("messages[%d]", bad.Index), "%v", bad.Err)
+	}
+	if _, noMemory := errors.AsType[*budget.Exhausted](err); noMemory || errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return fault.Invalid("messages", "%v", err)
+}
+
+const (
+	pageBytes = 1 << 20
+	// replyCopies is how many copies of a listed text a call holds: as it is read, and as it is sent.
+	replyCopies = 2
+)
 
 var errPageFull = errors.New("the page is full")
 
@@ -80,23 +93,24 @@ func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.Li
 	}
 	x := log.entity
 	defer x.Unlock()
-	resp := &pb.ListMessagesResponse{Behind: longestBranch(x).tip.Compare(x.TranscriptTip) < 0}
+	resp := &pb.ListMessagesResponse{Behind: s.longestBranch(ctx, x).tip.Compare(x.TranscriptTip) < 0}
 	for _, tip := range x.Branches() {
 		resp.Branches = append(resp.Branches, branchName(tip))
 	}
 	bytes := 0
 	err = log.Read(max(from, 1), log.Len(), func(position uint64, data []byte) error {
-		m, err := describe(ctx, log, data)
-		if m == nil || err != nil {
+		r, body, err := transcript.Decode(data)
+		if err != nil || r.Message == nil && r.Compaction == nil {
 			return err
 		}
-		bytes += len(m.GetJson())
+		bytes += len(body)
 		if len(resp.Messages) == size || len(resp.Messages) > 0 && bytes > pageBytes {
 			resp.NextPageToken = log.pageToken(position)
 			return errPageFull
 		}
+		m, err := describe(ctx, log, r, body)
 		resp.Messages = append(resp.Messages, m)
-		return nil
+		return err
 	})
 	if err != nil && !errors.Is(err, errPageFull) {
 		return nil, status(err)
@@ -125,7 +139,7 @@ func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log
 	if err != nil {
 		return log, 0, err
 	}
-	log, err = findBranch(x, cmp.Or(token[0], name))
+	log, err = findBranch(s.longestBranch(ctx, x), cmp.Or(token[0], name))
 	if !x.Exists {
 		err = session.NotFound(id)
 	}
@@ -139,35 +153,39 @@ func branchName(tip crdt.Pos) string { return fmt.Sprintf("%s-%d", feed.RunName(
 
 // findBranch returns the branch with a name, or the longest one for "". A branch's name changes as
 // it grows, so earlier names are accepted too.
-func findBranch(x *store.Entity, name string) (branch, error) {
+func findBranch(longest branch, name string) (branch, error) {
 	if name == "" {
-		return longestBranch(x), nil
+		return longest, nil
 	}
+	x := longest.entity
 	var at crdt.Pos
 	if _, err := fmt.Sscanf(name, "%16x-%d", &at.Run, &at.Seq); err == nil && branchName(at) == name && at.Seq > 0 {
 		for _, tip := range x.Branches() {
 			if follows, err := x.Follows(tip, at); follows || err != nil {
-				return branch{x, at}, err
+				found := longest
+				found.tip = at
+				return found, err
 			}
 		}
 	}
 	return branch{}, fault.Invalid("branch", "%.80q is not a branch of this session that this node holds", name)
 }
 
-// describe returns a record as a message, or nil if it is not one.
-func describe(ctx context.Context, log transcript.Log, data []byte) (*pb.Message, error) {
-	r, err := transcript.Decode(data)
-	switch {
-	case err != nil:
+// describe returns the record of a message or a compaction as a message.
+func describe(ctx context.Context, log transcript.Log, r *transcript.Record, body []byte) (*pb.Message, error) {
+	copies := replyCopies
+	if r.Compaction != nil {
+		copies *= 2 // the summary is in two fields
+	}
+	if err := budget.Take(ctx, copies*len(body)); err != nil {
 		return nil, err
-	case r.Message != nil:
-		m := r.Message
+	}
+	r.Body = string(body)
+	if m := r.Message; m != nil {
 		return &pb.Message{
 			Number: m.Number, Format: string(m.Format), Json: r.Body, Provenance: string(m.Provenance),
 			Tokens: uint32(m.Tokens), Time: timestamppb.New(time.UnixMilli(m.UnixMilli)),
 		}, checkSledsAllowed(ctx, m.Sleds)
-	case r.Compaction == nil:
-		return nil, nil
 	}
 	c := r.Compaction
 	m := &pb.Message{

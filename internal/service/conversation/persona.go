@@ -197,7 +197,7 @@ func parseTools(text string) ([]message.Tool, error) {
 	if len(text) > maxToolBytes {
 		return nil, fmt.Errorf("is %d bytes long; the limit is %d", len(text), maxToolBytes)
 	}
-	values, _, err := message.Values([]byte(text))
+	values, _, err := message.Values(text)
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,7 @@ func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config,
 	}
 	target := s.target(format, req.GetModel(), nil)
 	r = prompt.Response{Key: target.Key(), Run: req.GetRunId(), At: s.now()}
-	r.Usage, r.ID, err = cachewatch.ParseUsage(format, []byte(req.GetUsage()))
+	r.Usage, r.ID, err = cachewatch.ParseUsage(format, req.GetUsage())
 	if err != nil {
 		return cfg, r, fault.Invalid("usage", "%v", err)
 	}
@@ -66,11 +66,14 @@ func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config,
 
 // Report answers ReportUsage.
 func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.ReportUsageResponse, error) {
+	if err := takeForParsing(ctx, req.GetUsage()); err != nil {
+		return nil, err
+	}
 	cfg, r, err := s.readReport(req)
 	if err != nil {
 		return nil, err
 	}
-	t, err := s.open(ctx, req.GetSession(), false)
+	t, err := s.open(ctx, req.GetSession(), false, trimmed)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +88,7 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.R
 	u := r.Usage
 	resp := describeVerdict(u, v, t.window.Watch)
 	resp.Duplicate = duplicate
-	resp.MayDiverge = t.mayDiverge
+	resp.MayDiverge = t.mayDiverge()
 	if duplicate {
 		return resp, nil
 	}

@@ -2,10 +2,13 @@ package summarize
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // anthropicVersion is the version of the API that Anthropic's SDK asks for. A test in oracle/ compares the two.
@@ -29,23 +32,27 @@ func (a anthropic) ask(ctx context.Context, q question) (string, error) {
 		"system":     []object{{"type": "text", "text": q.instructions}},
 		"messages":   []object{{"role": "user", "content": []object{{"type": "text", "text": q.history}}}},
 	}
-	var reply struct {
-		StopReason string `json:"stop_reason"`
-		Content    []struct {
-			Type string `json:"type"`
-			Text string `json:"text"`
-		} `json:"content"`
-	}
+	var reply anthropicReply
 	if err := a.provider.post(ctx, "v1/messages", request, &reply); err != nil {
 		return "", err
 	}
-	if reply.StopReason != "end_turn" {
-		return "", fmt.Errorf("%w (stop_reason %q)", errCutOff, reply.StopReason)
+	return reply.text()
+}
+
+type anthropicReply struct {
+	StopReason string `json:"stop_reason"`
+	// Content is a list of blocks, which text reads one at a time.
+	Content json.RawMessage `json:"content"`
+}
+
+func (r *anthropicReply) text() (string, error) {
+	if r.StopReason != "end_turn" {
+		return "", fmt.Errorf("%w (stop_reason %.80q)", errCutOff, r.StopReason)
 	}
 	var text strings.Builder
-	for _, block := range reply.Content {
-		if block.Type == "text" {
-			text.WriteString(block.Text)
+	for _, block := range gjson.ParseBytes(r.Content).ForEach {
+		if block.Get("type").Str == "text" {
+			text.WriteString(block.Get("text").Str)
 		}
 	}
 	return text.String(), nil

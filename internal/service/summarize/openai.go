@@ -37,23 +37,30 @@ func (o openAI) ask(ctx context.Context, q question) (string, error) {
 		"messages":   []object{{"role": "system", "content": q.instructions}, {"role": "user", "content": q.history}},
 		o.limitField: q.maxTokens,
 	}
-	var reply struct {
-		Choices []struct {
-			FinishReason string `json:"finish_reason"`
-			Message      struct {
-				Content string `json:"content"`
-			} `json:"message"`
-		} `json:"choices"`
-	}
+	var reply openAIReply
 	if err := o.provider.post(ctx, "chat/completions", request, &reply); err != nil {
 		return "", err
 	}
-	if len(reply.Choices) == 0 {
+	return reply.text()
+}
+
+type openAIReply struct {
+	// Choices is an array, so that any after the first are skipped.
+	Choices [1]*struct {
+		FinishReason string `json:"finish_reason"`
+		Message      struct {
+			Content string `json:"content"`
+		} `json:"message"`
+	} `json:"choices"`
+}
+
+func (r *openAIReply) text() (string, error) {
+	choice := r.Choices[0]
+	if choice == nil {
 		return "", errors.New("the reply has no choices")
 	}
-	choice := reply.Choices[0]
 	if choice.FinishReason != "stop" {
-		return "", fmt.Errorf("%w (finish_reason %q)", errCutOff, choice.FinishReason)
+		return "", fmt.Errorf("%w (finish_reason %.80q)", errCutOff, choice.FinishReason)
 	}
 	return choice.Message.Content, nil
 }

@@ -15,10 +15,15 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 	"github.com/tidwall/gjson"
+
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 )
 
 // maxReplyBytes is far more than any summary needs. It bounds what a broken server can make a node hold.
-const maxReplyBytes = 32 << 20
+const maxReplyBytes = 4 << 20
+
+// replyCopies is how many copies of a reply are held while it is read and decoded.
+const replyCopies = 3
 
 // provider posts JSON to one provider's API, and retries as the providers' own SDKs do.
 type provider struct {
@@ -47,6 +52,11 @@ func (p *provider) post(ctx context.Context, path string, request, reply any) er
 	if err != nil {
 		return err
 	}
+	// Take the room for the reply now, so that one which has been paid for is never refused.
+	if err := budget.Take(ctx, replyCopies*maxReplyBytes); err != nil {
+		return err
+	}
+	defer budget.Give(ctx, replyCopies*maxReplyBytes)
 	endpoint := p.base.ResolveReference(&url.URL{Path: path})
 	req, err := retryablehttp.NewRequestWithContext(ctx, http.MethodPost, endpoint.String(), body)
 	if err != nil {
@@ -56,7 +66,7 @@ func (p *provider) post(ctx context.Context, path string, request, reply any) er
 	// Reading the body here makes a connection that breaks in the middle of a reply count as a failed attempt.
 	var answer []byte
 	req.SetResponseHandler(func(resp *http.Response) (err error) {
-		answer, err = io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
+		answer, err = io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes+1))
 		return err
 	})
 	resp, err := p.client.Do(req)
@@ -70,6 +80,15 @@ func (p *provider) post(ctx context.Context, path string, request, reply any) er
 		// The handler has not read the body of a last attempt that was itself worth retrying.
 		rest, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
 		return refused(resp.StatusCode, cmp.Or(string(rest), string(answer)))
+	}
+	return decodeReply(answer, reply)
+}
+
+// decodeReply decodes a provider's answer. reply must have no slice or map, which could take many
+// times the size of their JSON.
+func decodeReply(answer []byte, reply any) error {
+	if len(answer) > maxReplyBytes {
+		return fmt.Errorf("the reply is over the limit of %d bytes", maxReplyBytes)
 	}
 	if err := json.Unmarshal(answer, reply); err != nil {
 		return fmt.Errorf("the reply is not the JSON that this API returns: %w", err)

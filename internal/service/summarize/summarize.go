@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
@@ -83,7 +84,10 @@ func (m *Model) Summarize(ctx context.Context, plan *compact.Plan) (compact.Summ
 	defer cancel()
 	// A reasoning model's thinking counts as output, so the limit on the reply is generous.
 	output := min(plan.Tokens+m.profile.OutputReserve, m.profile.Window/4)
-	history := plan.History(int(float64(m.profile.Window-output) / m.profile.TokenScale * 0.8))
+	history, err := plan.History(ctx, int(float64(m.profile.Window-output)/m.profile.TokenScale*0.8))
+	if err != nil {
+		return compact.Summary{}, fmt.Errorf("summarizer %s: %w", m.name, err)
+	}
 	text, err := m.ask(ctx, question{
 		instructions: fmt.Sprintf(instructions, plan.Tokens/2),
 		history:      "<history>\n" + history + "\n</history>",
@@ -93,6 +97,7 @@ func (m *Model) Summarize(ctx context.Context, plan *compact.Plan) (compact.Summ
 	switch {
 	case err != nil && ctx.Err() != nil:
 		err = fmt.Errorf("no reply in time: %w", ctx.Err())
+	case errors.As(err, new(*budget.Exhausted)):
 	case err != nil:
 		err = m.redact(err)
 	case text == "":

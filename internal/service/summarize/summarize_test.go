@@ -22,7 +22,7 @@ const key = "sk-test-0123456789"
 
 func plan(t *testing.T, text string, n int) *compact.Plan {
 	t.Helper()
-	batch, err := transcript.Prepare(message.Chat, []byte(strings.Repeat(`{"role":"user","content":`+message.Quote(text)+`}`, n)), "")
+	batch, err := transcript.Prepare(t.Context(), message.Chat, strings.Repeat(`{"role":"user","content":`+message.Quote(text)+`}`, n), "")
 	if err != nil {
 		t.Fatal(err)
 	}

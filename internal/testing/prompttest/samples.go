@@ -1,6 +1,7 @@
 package prompttest
 
 import (
+	"context"
 	"embed"
 	"os"
 	"path/filepath"
@@ -83,7 +84,7 @@ func readRecording(path string) (Recording, error) {
 		if tools.Exists() {
 			body = message.Set(body, "tools", tools.Raw)
 		}
-		batch, err := transcript.Prepare(format, []byte(body), "")
+		batch, err := transcript.Prepare(context.Background(), format, body, "")
 		if err != nil {
 			return rec, err
 		}
