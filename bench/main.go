@@ -58,6 +58,7 @@ var rows = []row{
 	{"selective", (*lab).selectiveRow},
 	{"waiters", (*lab).waitersRow},
 	{"busy", (*lab).busyRow},
+	{"transcript", (*lab).transcriptRow},
 	{"churn", (*lab).churnRow},
 	{"idle", (*lab).idleRow},
 	{"greedy", (*lab).greedyRow},
