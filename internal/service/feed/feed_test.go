@@ -15,6 +15,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/cursor"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/testing/enginetest"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -189,6 +190,24 @@ func TestAWatchSaysWhenASledGoesDown(t *testing.T) {
 		c.Cut("b")
 		c.Settle()
 		if sent := next(); len(sent) != 1 || !slices.Equal(sent[0].GetCoverage().GetDown(), []string{"b"}) {
+			t.Errorf("the watch sent %v", sent)
+		}
+	})
+}
+
+func TestAWatchWhoseEventsAreHeldBackStillSaysWhenASledGoesDown(t *testing.T) {
+	enginetest.Run(t, []string{"a", "b", "c"}, func(t *testing.T, c *enginetest.Cluster) {
+		a := c.Member("a")
+		a.Log("held back")
+		c.Cut("c") // it may hold the cursor's run
+		c.Settle()
+		from := cursor.Cursor{Cluster: a.Roster.View().Cluster, Marks: crdt.Marks{"a": {{Run: 42, Seq: 1}}}}
+		next := watch(t, a, &pb.WatchEventsRequest{Cursor: from.String()})
+		c.Settle()
+		wantStories(t, eventsOf(next()))
+		c.Cut("a")
+		c.Settle()
+		if sent := next(); len(sent) != 1 || !slices.Equal(sent[0].GetCoverage().GetDown(), []string{"b", "c"}) {
 			t.Errorf("the watch sent %v", sent)
 		}
 	})

@@ -60,6 +60,7 @@ func (f *Feed) Wait(
 			// Any new run, or any member's answer, may release the events. The index cannot tell which.
 			f.waiters.remove(w)
 			w = nil
+			f.noteGaps() // Run does this only while the index has a waiter
 			select {
 			case <-logsChanged:
 			case <-peersChanged:
