@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -112,9 +113,12 @@ func TestTwoMembersThatEachThinkTheOtherIsTheHomeBothGetAnAnswer(t *testing.T) {
 type slowEvents struct {
 	*feed.Feed
 	reads int
+	// backlogs also counts the short reads.
+	backlogs atomic.Int64
 }
 
 func (e *slowEvents) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *feed.Backlog {
+	e.backlogs.Add(1)
 	backlog := e.Feed.Backlog(ctx, sc, marks)
 	for i, source := range backlog.Sources {
 		n := 0
@@ -166,6 +170,24 @@ func TestALongReadHoldsNoLockAndIsMadeOnceForAllTheCallsOfASession(t *testing.T)
 			}
 		})
 	}
+}
+
+func TestCallsThatEachNeedALongReadDoNotStartAgainAfterEveryOther(t *testing.T) {
+	enginetest.Run(t, one, func(t *testing.T, c *enginetest.Cluster) {
+		const callers = 20
+		a := c.Member("a")
+		events := slowReader(a)
+		var calls []<-chan *response
+		for range callers {
+			calls = append(calls, start(t, a, &request{Session: "s", Scope: "story:x", Peek: true}))
+		}
+		for _, call := range calls {
+			wantReply(t, call, "x")
+		}
+		if n := events.backlogs.Load(); n > 4*callers {
+			t.Errorf("%d peeks read the log %d times", callers, n)
+		}
+	})
 }
 
 func TestALongReadIsDroppedIfAnotherNodeServesTheSessionMeanwhile(t *testing.T) {

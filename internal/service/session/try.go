@@ -41,7 +41,7 @@ func onlyIfExists(ctx context.Context) bool { return ctx.Value(ifExistsKey{}) ==
 func (s *Service) Try(ctx context.Context, id string, call func(context.Context) error) error {
 	reads := &longReads{}
 	ctx = context.WithValue(ctx, longReadsKey{}, reads)
-	isReader := false
+	isReader, hasWaited := false, false
 	for {
 		err := call(ctx)
 		if errors.Is(err, errLeftAtHome) {
@@ -54,20 +54,40 @@ func (s *Service) Try(ctx context.Context, id string, call func(context.Context)
 		if !isReader {
 			// One call at a time reads for a session, since it probably leaves little for the others.
 			done := make(chan struct{})
-			if other, busy := s.longReaders.LoadOrStore(id, done); busy {
-				select {
-				case <-other.(chan struct{}):
-					continue
-				case <-ctx.Done():
-					return ctx.Err()
-				}
+			isReader, err = s.becomeReader(ctx, id, done, hasWaited)
+			if err != nil {
+				return err
 			}
-			isReader = true
-			defer close(done)
-			defer s.longReaders.Delete(id)
+			if isReader {
+				defer close(done)
+				defer s.longReaders.Delete(id)
+			}
+			if !isReader || hasWaited {
+				hasWaited = true
+				continue // the session may have moved meanwhile
+			}
 		}
 		if err := s.readLong(ctx, reads); err != nil {
 			return err
+		}
+	}
+}
+
+// becomeReader makes a call the session's long reader, which must close done at its end. If there is
+// one already, it waits for that one and reports false. With insist it waits for as many as it takes.
+func (s *Service) becomeReader(ctx context.Context, id string, done chan struct{}, insist bool) (bool, error) {
+	for {
+		other, taken := s.longReaders.LoadOrStore(id, done)
+		if !taken {
+			return true, nil
+		}
+		select {
+		case <-other.(chan struct{}):
+		case <-ctx.Done():
+			return false, ctx.Err()
+		}
+		if !insist {
+			return false, nil
 		}
 	}
 }
