@@ -21,7 +21,9 @@ test: ## Run the tests that need only Go and a C compiler
 	go test ./...
 
 AGENTS := $(CURDIR)/bin/agents
-test-agents: $(AGENTS)/installed ## Run the hooks and the MCP server inside five real coding agents (needs root)
+# The name holds a checksum, so that only a change of the lock file installs the agents again.
+AGENTS_INSTALLED := $(AGENTS)/installed-$(firstword $(shell cksum e2e/agents/package-lock.json))
+test-agents: $(AGENTS_INSTALLED) ## Run the hooks and the MCP server inside five real coding agents (needs root)
 	SLEDMESH_TEST_AGENTS=$(AGENTS) go test -v -count 1 -timeout 30m ./e2e/agents
 
 test-compat: $(BASELINE)/bin/sledd ## Run the baseline release's programs beside today's
@@ -80,11 +82,11 @@ $(BASELINE)/bin/sledd: $(BASELINE)/go.mod
 
 # Two packages need their install scripts, to link their programs. The others' would compile optional extras.
 # "npm install" keeps to the lock file, and unlike "npm ci" it accepts one that lacks other platforms' packages.
-$(AGENTS)/installed: export PATH := $(AGENTS)/node/bin:$(PATH)
-$(AGENTS)/installed: e2e/agents/package.json e2e/agents/package-lock.json
+$(AGENTS_INSTALLED): export PATH := $(AGENTS)/node/bin:$(PATH)
+$(AGENTS_INSTALLED):
 	rm -rf $(AGENTS)
 	micromamba create --yes --quiet --prefix $(AGENTS)/node --channel conda-forge nodejs=24.16.0
-	cp $^ $(AGENTS)
+	cp e2e/agents/package.json e2e/agents/package-lock.json $(AGENTS)
 	cd $(AGENTS) && npm install --ignore-scripts --no-audit --no-fund
 	cd $(AGENTS) && npm rebuild @anthropic-ai/claude-code opencode-ai
 	touch $@
