@@ -27,6 +27,8 @@ const description = `Log pipeline events, tell LLM sessions what is new, and run
   sledctl log 42_login --from backlog --to coding --event DepsMet
   sledctl context my-session`
 
+var helpLayout = kong.HelpOptions{Compact: true, NoExpandSubcommands: true, FlagsLast: true, WrapUpperBound: 110}
+
 // commands is the command line. Each command has a file, and a method
 // Run(context.Context, *app) error.
 type commands struct {
@@ -99,7 +101,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	parser := kong.Must(grammar,
 		kong.Name("sledctl"), kong.Description(description),
 		kong.Vars{"version": "sledctl " + version.String(), "scope": scopeHelp, "agents": agent.Names()},
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, FlagsLast: true, WrapUpperBound: 110}),
+		kong.ConfigureHelp(helpLayout),
 		kong.ValueFormatter(func(v *kong.Value) string { return v.Help }),
 		kong.Writers(stdout, stderr), kong.Exit(func(int) { answered = true }),
 		kong.PostBuild(func(k *kong.Kong) error { nameVariables(k.Model.Node, "SLEDMESH"); return nil }),

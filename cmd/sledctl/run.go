@@ -58,7 +58,8 @@ func (c *runCmd) Run(ctx context.Context, a *app) error {
 	if code != 0 {
 		end.ToStage, end.Label = cmp.Or(c.OnFailure, c.Stage), "Failed"
 	}
-	end.Note = fmt.Sprintf("%s: %s after %s", name, strings.ToValidUTF8(outcome, "?"), time.Since(started).Round(100*time.Millisecond))
+	took := time.Since(started).Round(100 * time.Millisecond)
+	end.Note = fmt.Sprintf("%s: %s after %s", name, strings.ToValidUTF8(outcome, "?"), took)
 	c.log(context.WithoutCancel(ctx), a, end)
 	if outcome == "signal: "+os.Interrupt.String() {
 		dieOfInterrupt()

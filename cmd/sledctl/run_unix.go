@@ -11,7 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var forwardedSignals = []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2}
+var forwardedSignals = []os.Signal{
+	syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2,
+}
 
 // terminalSent reports whether s probably came from the keyboard, and so has
 // reached the command already. Many programs take a second Ctrl-C as "stop cleaning up".

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/agent/doctor"
 	"github.com/sledmesh/sledmesh/internal/agent/setup"
+	"github.com/sledmesh/sledmesh/internal/platform/secret"
 )
 
 // serviceStartTime is how long setup waits for the service that it has started.
@@ -37,6 +39,9 @@ func (c *setupCmd) Run(ctx context.Context, a *app) error {
 		return err
 	}
 	d := &dialog{app: a, yes: c.Yes, answers: bufio.NewReader(a.stdin)}
+	if file, ok := a.stdin.(*os.File); ok {
+		d.typed = isTerminal(file)
+	}
 	if a.JSON { // Standard output is for the result alone.
 		d.app = &app{globals: a.globals, stdout: a.stderr, stderr: a.stderr}
 	}
@@ -81,7 +86,8 @@ func (c *setupCmd) install(ctx context.Context, a *app, d *dialog, agents []agen
 		token = strings.TrimSpace(a.Token)
 	}
 	var service setup.Plan
-	if a.Addr != "" || !setup.UseAnotherNode(agents) {
+	useThisNode := a.Addr != "" || !setup.UseAnotherNode(agents)
+	if useThisNode {
 		service, err = c.checkNode(ctx, a, d, command.Program)
 	}
 	if err != nil {
@@ -92,8 +98,14 @@ func (c *setupCmd) install(ctx context.Context, a *app, d *dialog, agents []agen
 		return nil, err
 	}
 	report := plan.Apply(ctx)
-	if service.HasChanges() && !slices.ContainsFunc(report, func(f doctor.Finding) bool { return f.Check == "service" }) {
+	serviceFailed := slices.ContainsFunc(report, func(f doctor.Finding) bool { return f.Check == "service" })
+	if service.HasChanges() && !serviceFailed {
 		report = append(report, awaitService(ctx, a)...)
+	}
+	if useThisNode && a.node == nil {
+		report.Add(doctor.Fail, "event", `start a node with "sledd", and run this command again`,
+			"no event can get through, because no node answers")
+		return report, nil
 	}
 	proofs, err := setup.Prove(ctx, agents)
 	return append(report, proofs...), err
@@ -129,7 +141,8 @@ func awaitService(ctx context.Context, a *app) (report doctor.Report) {
 		select {
 		case <-time.After(100 * time.Millisecond):
 		case <-ctx.Done():
-			report.Add(doctor.Fail, "service", `read "journalctl --user -u sledd"`, "sledd was started, and does not answer")
+			report.Add(doctor.Fail, "service", `read "journalctl --user -u sledd"`,
+				"sledd was started, and does not answer")
 			return report
 		}
 	}
@@ -162,6 +175,8 @@ type dialog struct {
 	answers *bufio.Reader
 	// yes answers every question.
 	yes bool
+	// typed says that answers come from a terminal, which shows them and ends the line.
+	typed bool
 }
 
 // confirm shows the changes of a plan, and returns an error unless the person agrees to them.
@@ -175,7 +190,7 @@ func (d *dialog) confirm(ctx context.Context, plan setup.Plan, ifEmpty string) e
 		if s.Refusal != nil {
 			rows = append(rows, []string{subject, "no change: " + s.Refusal.Error()})
 		} else {
-			rows = append(rows, []string{subject, s.Path}, []string{" ", "  " + s.Action})
+			rows = append(rows, []string{subject, s.Path}, []string{" ", "  " + secret.Hide(s.Action)})
 		}
 	}
 	if err := errors.Join(d.say("The plan:"), d.table(rows...)); err != nil || !plan.HasChanges() {
@@ -196,8 +211,10 @@ func (d *dialog) ask(ctx context.Context, question string) (bool, error) {
 	for {
 		fmt.Fprint(d.stdout, question, " [y/N] ")
 		line, err := d.readLine(ctx)
-		if err != nil {
+		if err != nil || !d.typed {
 			fmt.Fprintln(d.stdout)
+		}
+		if err != nil {
 			return false, err
 		}
 		switch strings.ToLower(strings.TrimSpace(line)) {

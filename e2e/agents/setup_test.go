@@ -33,6 +33,11 @@ func TestSetupOnANewMachineFindsEveryAgentAndStartsANode(t *testing.T) {
 	m.setenv(strings.Replace(m.env[0], "PATH=", "PATH="+filepath.Dir(systemctl)+":", 1))
 	m.setenv("XDG_STATE_HOME=" + filepath.Join(t.TempDir(), "100% mine"))
 
+	declined := m.command("sledctl", "setup", "--yes", "--no-service", "codex").Run()
+	if declined.Status != 1 || !strings.Contains(declined.Stdout, "no event can get through") {
+		t.Errorf("without a node, setup ended with status %d:\n%s", declined.Status, declined.Stdout)
+	}
+
 	answering := m.command("sledctl", "setup")
 	answering.Stdin = "y\ny\n"
 	setup := answering.Start(t)

@@ -38,7 +38,7 @@ func (d *delivery) run(ctx context.Context) (err error) {
 		return err
 	}
 	if d.memory.Uncommitted != "" {
-		// If the node refuses the old cursor, the session was deleted or the cluster is another, and it does not matter.
+		// A refusal does not matter here. It means that the session was deleted, or that the cluster is another.
 		if err := d.commit(ctx); d.memory.Uncommitted != "" {
 			return err
 		}

@@ -128,7 +128,8 @@ func Install(agents []agent.Agent, command settings.Command, token string) Plan 
 		plan.add(Step{
 			Agent: a.Name, Subject: "hooks", Action: "run " + settings.ShellJoin(hook.HookArgs(a)),
 			edit: editHooks(a, func(h *settings.Hooks) error {
-				if slices.ContainsFunc(h.Entries(), func(e settings.Entry) bool { return e.HandWritten && !e.Extended }) {
+				wouldBeLost := func(e settings.Entry) bool { return e.HandWritten && !e.Extended }
+				if slices.ContainsFunc(h.Entries(), wouldBeLost) {
 					return fmt.Errorf(`%s has a hook that was written by hand; "sledctl hook install %s" replaces it`,
 						h.Path, a.Name)
 				}
@@ -239,7 +240,8 @@ func wantedServer(a agent.Agent, hook settings.Command) settings.Command {
 // If command has no connection flags, old's stay. The two sets are never mixed, since that could
 // send one cluster's token to another.
 func keepChoices(command, old settings.Command) settings.Command {
-	connection := slices.DeleteFunc(slices.Clone(command.Flags), func(flag string) bool { return !isConnectionFlag(flag) })
+	isOther := func(flag string) bool { return !isConnectionFlag(flag) }
+	connection := slices.DeleteFunc(slices.Clone(command.Flags), isOther)
 	kept := slices.Clone(old.Flags)
 	if len(connection) > 0 {
 		kept = slices.DeleteFunc(kept, isConnectionFlag)
