@@ -26,6 +26,9 @@ type Options struct {
 	MaxEvents int
 	// Keep, if set, filters events. An event that it drops still counts as read.
 	Keep func(*crdt.Event) bool
+	// Reserve, if set, is asked each time that Digest or Snapshot comes to hold more memory than
+	// before, and is given the bytes that were added. Its error ends the call.
+	Reserve func(bytes int) error
 }
 
 // MinBytes is the smallest budget. It has room for the enclosing tags, one shortened

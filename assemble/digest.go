@@ -17,7 +17,7 @@ import (
 func Digest(sources []Source, opts Options) (Block, error) {
 	opts.MaxBytes = max(opts.MaxBytes, MinBytes)
 	held := newHeldStories(opts.MaxBytes)
-	read, err := Take(sources, opts.Keep, held.add)
+	read, err := held.take(sources, opts)
 	if err != nil {
 		return Block{}, err
 	}
@@ -49,7 +49,7 @@ func Digest(sources []Source, opts Options) (Block, error) {
 func Snapshot(stories Source, opts Options) (Block, error) {
 	opts.MaxBytes = max(opts.MaxBytes, MinBytes)
 	held := newHeldStories(0)
-	if _, err := Take([]Source{stories}, opts.Keep, held.add); err != nil {
+	if _, err := held.take([]Source{stories}, opts); err != nil {
 		return Block{}, err
 	}
 	chosen := selection{opts: opts, total: held.seen, snapshot: true}

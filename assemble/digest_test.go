@@ -171,3 +171,28 @@ func TestAReceiptOfAFullyFoldedDigestRebuildsItsBlock(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestADigestReservesWhatItHoldsAndNotWhatItReads(t *testing.T) {
+	reservedFor := func(stories int) (reserved int) {
+		seq := uint64(0)
+		source := func() (*crdt.Event, error) {
+			seq++
+			if seq > 2000 {
+				return nil, nil
+			}
+			story := fmt.Sprint(seq % uint64(stories))
+			return &crdt.Event{Sled: "a", Pos: crdt.Pos{Run: 1, Seq: seq}, Revision: seq, Story: story, Note: strings.Repeat("x", 4000)}, nil
+		}
+		reserve := func(bytes int) error {
+			reserved += bytes
+			return nil
+		}
+		if _, err := Digest([]Source{source}, Options{MaxBytes: 8000, Reserve: reserve}); err != nil {
+			t.Fatal(err)
+		}
+		return reserved
+	}
+	if few, many := reservedFor(2), reservedFor(2000); few > 100_000 || many < 8_000_000 || many > 9_000_000 {
+		t.Errorf("2,000 notes of 4 KB reserved %d bytes on two stories, and %d on a story each", few, many)
+	}
+}

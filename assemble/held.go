@@ -24,6 +24,8 @@ type heldStories struct {
 	histories map[storyKey]*history
 	seen      uint64 // how many events were added
 	earlier   int    // how many events the histories hold
+	// latestBytes and earlierBytes are the memory that those two kinds of event take.
+	latestBytes, earlierBytes int
 	// budget is the most bytes that one story's earlier events could get in the
 	// block. At 0, only each story's latest event is held.
 	budget int
@@ -44,13 +46,41 @@ func newHeldStories(budget int) *heldStories {
 	return &heldStories{latest: map[storyKey]*crdt.Event{}, budget: budget}
 }
 
-// add takes the next event of the backlog. It always returns true, so that Take reads on.
-func (h *heldStories) add(e *crdt.Event) bool {
+// reserveStep is how much memory is reserved at a time. The first step is not reserved.
+const reserveStep = 32 << 10
+
+// take adds every event of the sources that passes the filter.
+func (h *heldStories) take(sources []Source, opts Options) (Block, error) {
+	var refusal error
+	reserved := reserveStep
+	read, err := Take(sources, opts.Keep, func(e *crdt.Event) bool {
+		h.add(e)
+		if opts.Reserve != nil && h.latestBytes+h.earlierBytes > reserved {
+			refusal = opts.Reserve(reserveStep)
+			reserved += reserveStep
+		}
+		return refusal == nil
+	})
+	return read, cmp.Or(err, refusal)
+}
+
+// heldSize is about the memory that a detached event takes, with its entry in a map. It is 0 for nil.
+func heldSize(e *crdt.Event) int {
+	if e == nil {
+		return 0
+	}
+	return 300 + len(e.Project) + len(e.Story) + len(e.From) + len(e.To) +
+		len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session)
+}
+
+// add takes the next event of the backlog.
+func (h *heldStories) add(e *crdt.Event) {
 	h.seen++
 	previous := h.latest[keyOf(e)]
 	if previous == nil || e.Supersedes(previous) {
 		e = detach(e)
 		h.latest[keyOf(e)] = e
+		h.latestBytes += heldSize(e) - heldSize(previous)
 		if previous != nil && h.budget > 0 {
 			h.addEarlier(previous)
 		}
@@ -63,6 +93,7 @@ func (h *heldStories) add(e *crdt.Event) bool {
 		h.budget = 0
 		h.histories = nil
 		h.earlier = 0
+		h.earlierBytes = 0
 	}
 	if h.earlier > maxEarlier {
 		h.limitHistories(h.fairShare(maxEarlier / 2))
@@ -72,7 +103,6 @@ func (h *heldStories) add(e *crdt.Event) bool {
 			h.forgetStory(keyOf(old))
 		}
 	}
-	return true
 }
 
 // addEarlier puts e in its place in its story's history, and forgets the events
@@ -94,6 +124,7 @@ func (h *heldStories) addEarlier(e *crdt.Event) {
 	story.bytes += minLineSize(e)
 	story.seen++
 	h.earlier++
+	h.earlierBytes += heldSize(e)
 	// The first event that cannot fit stays. Otherwise an older, shorter one that
 	// arrives later could take its place and leave a gap in the story.
 	for story.bytes-minLineSize(story.events[0]) > h.budget {
@@ -103,6 +134,7 @@ func (h *heldStories) addEarlier(e *crdt.Event) {
 
 func (h *heldStories) forgetOldest(story *history) {
 	story.bytes -= minLineSize(story.events[0])
+	h.earlierBytes -= heldSize(story.events[0])
 	story.events[0] = nil
 	story.events = story.events[1:]
 	h.earlier--
@@ -110,8 +142,11 @@ func (h *heldStories) forgetOldest(story *history) {
 
 func (h *heldStories) forgetStory(key storyKey) {
 	if story := h.histories[key]; story != nil {
-		h.earlier -= len(story.events)
+		for len(story.events) > 0 {
+			h.forgetOldest(story)
+		}
 	}
+	h.latestBytes -= heldSize(h.latest[key])
 	delete(h.histories, key)
 	delete(h.latest, key)
 }
