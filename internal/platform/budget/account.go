@@ -142,11 +142,12 @@ func (a *Account) Grow(n int) bool {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	parts := 16
-	if a.lasting {
-		parts = 1024
+	free := min(a.room(smallCall + 1))
+	most := free / 16
+	if a.lasting { // long pages only while the budget is nearly unused
+		most = max(free/16384, (b.limit/8-(b.stats.Used-b.stats.Cached))/32)
 	}
-	if !a.closed && a.held+n > min(a.room(smallCall+1))/parts {
+	if !a.closed && a.held+n > most {
 		return false
 	}
 	a.add(n)

@@ -115,7 +115,7 @@ func TestPagesOfStalledStreamsNeverSpendTheBudget(t *testing.T) {
 		for a.Grow(16 << 10) {
 		}
 	}
-	if used := b.Stats().Used; used < 100*mib || b.Open(caller).TakeNow(8*mib) != nil {
+	if used := b.Stats().Used; used < 50*mib || used > 250*mib || b.Open(caller).TakeNow(8*mib) != nil {
 		t.Fatalf("the streams hold %d MiB", used/mib)
 	}
 }

@@ -7,29 +7,47 @@ import (
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/cursor"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/service/paging"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
-// pageBytes is about the most that one page of events holds.
-const pageBytes = 1 << 20
+const (
+	// pageBytes is about the most that one page of events holds.
+	pageBytes = 1 << 20
+	// A page takes memory in steps of pageStep. The first is part of what every call has paid.
+	pageStep = 16 << 10
+	// eventCost is the memory for an event in a page, apart from its text.
+	eventCost = 400
+)
 
-// page collects events until it has enough.
+// page collects events until it has enough, or the node has no memory to spare for more.
 type page struct {
-	events []crdt.Event
-	most   int
-	bytes  int
-	full   bool // it has refused an event
+	account *budget.Account
+	events  []crdt.Event
+	most    int
+	bytes   int
+	paid    int
+	full    bool // it has refused an event
+}
+
+func newPage(ctx context.Context, most int) *page {
+	return &page{account: budget.From(ctx), most: most, paid: pageStep}
 }
 
 func (p *page) accept(e *crdt.Event) bool {
+	bytes := p.bytes + 64 + len(e.Sled) + len(e.Project) + len(e.Story) + len(e.From) + len(e.To) +
+		len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session)
 	p.full = len(p.events) == p.most || p.bytes >= pageBytes
+	if cost := 2*bytes + eventCost*len(p.events); !p.full && cost > p.paid { // the text is read, and then encoded
+		p.full = !p.account.Grow(pageStep) && len(p.events) > 0
+		p.paid += pageStep
+	}
 	if p.full {
 		return false
 	}
-	p.bytes += 64 + len(e.Sled) + len(e.Project) + len(e.Story) + len(e.From) + len(e.To) +
-		len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session)
+	p.bytes = bytes
 	p.events = append(p.events, *e)
 	return true
 }
@@ -41,7 +59,7 @@ func (f *Feed) readPage(
 ) (*pb.ListEventsResponse, *Backlog, crdt.Marks, error) {
 	backlog := f.Backlog(ctx, sc, marks)
 	defer backlog.Close()
-	p := &page{most: size}
+	p := newPage(ctx, size)
 	taken, err := assemble.Take(backlog.Sources, Filter{Scope: sc}.Keeps, p.accept)
 	if err != nil {
 		return nil, nil, nil, err

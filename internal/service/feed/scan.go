@@ -5,10 +5,14 @@ import (
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 )
 
 // ScanSlice is how many events or stories a scan reads in one turn. A scan that reads fewer never waits.
 const ScanSlice = 4096
+
+// sourceCost is the largest buffer through which the store reads a sled's events.
+const sourceCost = 256 << 10
 
 // scan is one caller's pass over events or stories. After its first slice it takes turns with the
 // other long scans, on at most half of the processors. So no number of them can keep the node from
@@ -18,6 +22,9 @@ type scan struct {
 	turns   chan struct{} // has an item for each scan that is running
 	steps   int
 	hasTurn bool
+	// sources is how many read buffers the scan holds. account pays for them once it must wait for turns.
+	sources int
+	account *budget.Account
 }
 
 // newScan starts a scan, which must be ended.
@@ -29,7 +36,13 @@ func (s *scan) step() error {
 	if s.steps%ScanSlice != 0 {
 		return nil
 	}
-	s.end()
+	s.yield()
+	if s.steps == ScanSlice {
+		s.account = budget.From(s.ctx).Sibling()
+		if err := s.account.Take(s.ctx, max(s.sources, 1)*sourceCost); err != nil {
+			return err
+		}
+	}
 	select {
 	case s.turns <- struct{}{}:
 		s.hasTurn = true
@@ -38,9 +51,16 @@ func (s *scan) step() error {
 	return s.ctx.Err()
 }
 
-// end gives up the scan's turn. A nil scan has none.
+// end gives up the scan's turn and its memory. A nil scan has neither.
 func (s *scan) end() {
-	if s != nil && s.hasTurn {
+	if s != nil {
+		s.yield()
+		s.account.Close()
+	}
+}
+
+func (s *scan) yield() {
+	if s.hasTurn {
 		s.hasTurn = false
 		<-s.turns
 	}
@@ -48,6 +68,7 @@ func (s *scan) end() {
 
 // paced returns source, with a step before each event.
 func (s *scan) paced(source assemble.Source) assemble.Source {
+	s.sources++
 	return func() (*crdt.Event, error) {
 		if err := s.step(); err != nil {
 			return nil, err

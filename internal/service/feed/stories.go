@@ -31,7 +31,7 @@ func (f *Feed) Stories(ctx context.Context, req *pb.ListStoriesRequest) (*pb.Lis
 	defer stories.Close()
 	scan := f.newScan(ctx)
 	defer scan.end()
-	p := &page{most: size}
+	p := newPage(ctx, size)
 	next := stories.Current(sc, after[0], after[1], scan.step)
 	for {
 		e, err := next()

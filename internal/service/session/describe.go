@@ -7,10 +7,12 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/service/paging"
@@ -43,6 +45,9 @@ func (s *Service) Get(ctx context.Context, id string) (*pb.Session, error) {
 	return session, err
 }
 
+// pageBytes is about the most that a page of sessions holds. Most gRPC clients refuse a reply of over 4 MiB.
+const pageBytes = 1 << 20
+
 // List returns a page of sessions.
 func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
 	size, err := paging.Size(req.GetPageSize(), 1000)
@@ -56,16 +61,21 @@ func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.Li
 	resp := &pb.ListSessionsResponse{}
 	limit := grant.LimitOf(ctx)
 	var states []entity.State
+	bytes := 0
 	err = s.store.Each(ctx, entity.SessionKey(after[0]), func(key entity.Key, st entity.State) bool {
 		if !within(limit, &st) {
 			return true
 		}
-		if len(resp.Sessions) == size {
-			resp.NextPageToken = paging.Token(resp.Sessions[size-1].GetId())
+		session := s.describe(key.ID(), &st)
+		more := proto.Size(session)
+		bytes += more
+		n := len(resp.Sessions)
+		if n > 0 && (n == size || bytes > pageBytes || !budget.From(ctx).Grow(4*more+512)) {
+			resp.NextPageToken = paging.Token(resp.Sessions[n-1].GetId())
 			return false
 		}
-		resp.Sessions = append(resp.Sessions, s.describe(key.ID(), &st))
 		states = append(states, st)
+		resp.Sessions = append(resp.Sessions, session)
 		return true
 	})
 	budget := uint64(countedEvents)

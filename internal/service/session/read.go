@@ -8,6 +8,7 @@ import (
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
@@ -72,6 +73,11 @@ type reading struct {
 // read fills in the backlog and block of r. It fails with errLongRead if that takes more than limit events.
 func (s *Service) read(ctx context.Context, r *reading, limit int) (err error) {
 	opts := assemble.Options{MaxBytes: r.maxBytes, MaxEvents: r.maxEvents}
+	if r.digest || r.start == pb.Start_START_SNAPSHOT {
+		account := budget.From(ctx).Sibling()
+		defer account.Close()
+		opts.Reserve = account.TakeNow // waiting would hold up the session, or the other scans
+	}
 	switch r.start {
 	case pb.Start_START_NOW:
 		r.backlog, r.block = &feed.Backlog{}, assemble.Block{Read: s.store.Heads()}
@@ -98,6 +104,16 @@ func (s *Service) read(ctx context.Context, r *reading, limit int) (err error) {
 		r.block, err = assemble.Digest(r.backlog.Sources, opts)
 	} else {
 		r.block, err = assemble.Page(r.backlog.Sources, opts)
+	}
+	return err
+}
+
+// payForBlock takes the memory that a block and its reply hold until they are sent. It must come
+// before the session changes, so that a refusal changes nothing.
+func payForBlock(ctx context.Context, q *Query, block *assemble.Block) error {
+	err := budget.From(ctx).TakeNow(3*len(block.Text) + 400*len(block.Events))
+	if err != nil && q.inFrame {
+		return ErrDeclined // alone it may be small enough for the memory that is kept for small calls
 	}
 	return err
 }

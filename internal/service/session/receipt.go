@@ -100,6 +100,9 @@ func (t *Turn) repeat(
 	if err != nil {
 		return nil, err
 	}
+	if err := payForBlock(ctx, q, &block); err != nil {
+		return nil, err
+	}
 	r := reading{block: block, marks: marks}
 	r.filter.Scope = sc
 	return t.reply(q, &r, receipt), nil

@@ -38,6 +38,9 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 	if err := t.service.readLocked(ctx, q, &r); err != nil {
 		return nil, err
 	}
+	if err := payForBlock(ctx, q, &r.block); err != nil {
+		return nil, err
+	}
 	r.marks = t.service.store.MergeMarks(r.from, t.limit.Trim(r.block.Read))
 	mayRepeat, err := t.decideOnRepeats(q, &r)
 	if err != nil {
