@@ -25,6 +25,8 @@ type exchange struct {
 	conn              *transfer.Conn
 	account           *budget.Account
 	arriving, leaving transfer.Transfer
+	// mustDrain says that the caller sends its whole body even if it is refused, and draining that it was.
+	mustDrain, draining bool
 	// refusal is why the body was not read to its end. The generated routes keep only its text.
 	refusal atomic.Pointer[fault.Error]
 }
@@ -40,33 +42,42 @@ func (s *Server) serveCharged(w http.ResponseWriter, r *http.Request, caller *gr
 	callOf(ctx).cost += requestCopies * len(r.RequestURI)
 	ctx, account, err := s.open(ctx)
 	defer account.Close()
-	if err != nil {
-		refuseUnread(w, r, err)
-		return
-	}
 	e := &exchange{ResponseWriter: w, conn: conn, account: account}
 	e.arriving.Account = account
 	e.leaving.Account = account
 	defer conn.End(&e.arriving)
 	ctx, cancel := context.WithCancel(context.WithValue(ctx, exchangeKey{}, e))
 	defer cancel()
+	body := r.Body
 	r = r.WithContext(ctx) // a copy, because net/http inspects the type of the original's Body
 	if r.ContentLength != 0 {
 		conn.Begin(&e.arriving, int(min(max(r.ContentLength, 0), maxRequest)))
-		r.Body = arrivingBody{r.Body, e}
+		r.Body = arrivingBody{body, e}
+		// A caller that expects 100 Continue sends no body unasked, and a stream's may never end.
+		e.mustDrain = r.Header.Get("Expect") == "" && !isFrames(r)
 	}
-	next.ServeHTTP(e, r)
+	if err != nil {
+		refuse(e, err)
+	} else {
+		next.ServeHTTP(e, r)
+	}
+	if e.draining {
+		account.Close()
+		if http.NewResponseController(w).Flush() == nil {
+			_, _ = io.CopyN(io.Discard, body, maxRequest) // the caller may stop sending
+		}
+	}
 }
 
-// refuseUnread refuses a request, and then discards its body. Many clients read the reply only
-// after they have sent the whole body, and would otherwise see a broken connection.
-func refuseUnread(w http.ResponseWriter, r *http.Request, err error) {
-	control := http.NewResponseController(w)
-	_ = control.EnableFullDuplex() // both HTTP versions support it
-	refuse(w, err)
-	if r.Header.Get("Expect") == "" && control.Flush() == nil {
-		_, _ = io.CopyN(io.Discard, r.Body, maxRequest) // the caller may stop sending
+func isFrames(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, ":stream") }
+
+// WriteHeader arranges for the rest of a refused request to be discarded. Many clients read the
+// reply only after they have sent the whole body, and would otherwise see a broken connection.
+func (e *exchange) WriteHeader(httpStatus int) {
+	if httpStatus == http.StatusTooManyRequests && e.mustDrain {
+		e.draining = http.NewResponseController(e.ResponseWriter).EnableFullDuplex() == nil
 	}
+	e.ResponseWriter.WriteHeader(httpStatus)
 }
 
 // Unwrap is for http.ResponseController.
@@ -117,7 +128,7 @@ func (s *Server) limitBody(next http.Handler) http.Handler {
 		body := &jsonBody{server: s, ctx: r.Context(), exchange: e}
 		body.ReadCloser = http.MaxBytesReader(e.ResponseWriter, r.Body, maxRequest)
 		size := int(max(r.ContentLength, 0))
-		if strings.HasSuffix(r.URL.Path, ":stream") && size <= maxRequest {
+		if isFrames(r) && size <= maxRequest {
 			// A stream's body may stay open indefinitely, and is held one frame at a time.
 			_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // both HTTP versions support it
 			body.frames = true
@@ -127,8 +138,7 @@ func (s *Server) limitBody(next http.Handler) http.Handler {
 		case size > maxRequest:
 			refuseWith(w, http.StatusRequestEntityTooLarge, err)
 		case err != nil:
-			e.account.Keep(callCost)
-			refuseUnread(w, r, err)
+			refuse(w, err)
 		default:
 			body.paidBytes = size
 			r.Body = body

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -108,6 +109,21 @@ func TestWithoutMemoryLargeCallsAndStreamsAreRefusedAndSmallOnesGoOn(t *testing.
 	sure(c.Append(t.Context(), batch))
 	if held, want := eventsHeld(t, n), uint64(len(batch.GetEvents())+2); held != want {
 		t.Errorf("the log has %d events, want %d", held, want)
+	}
+}
+
+func TestACallerThatSendsItsWholeBodyFirstStillReadsTheRefusal(t *testing.T) {
+	n, memory := nodeWithMemory(t, 256*mib)
+	memory.Open(&budget.Caller{}).Add(224 * mib)
+	_, body := batchOf(20 * mib) // more than the sockets hold
+	for _, path := range []string{"/v1/events", "/v1/cloudevents"} {
+		conn := sure(net.Dial("tcp", n.HTTPAddress))
+		defer conn.Close()
+		req := sure(http.NewRequest(http.MethodPost, "http://localhost"+path, strings.NewReader(body)))
+		if err := req.Write(conn); err != nil {
+			t.Fatalf("%s: %v", path, err)
+		}
+		wantRetryAfter(t, sure(http.ReadResponse(bufio.NewReader(conn), req)))
 	}
 }
 

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"regexp"
 	"runtime"
 	"strings"
+
+	"google.golang.org/grpc/grpclog"
 
 	"github.com/sledmesh/sledmesh/internal/platform/secret"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
@@ -47,6 +50,9 @@ func (c *serveCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
+	// The HTTP routes would otherwise write a line of plain text for each watcher that hangs up.
+	grpcErrors := slog.NewLogLogger(config.Logger.Handler(), slog.LevelDebug).Writer()
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, grpcErrors))
 	// The live heap is a few MB, so under load the garbage collector would run hundreds of times a
 	// second. The ballast makes the heap look larger. Nothing touches it, so it takes no real memory.
 	ballast := make([]byte, 24<<20)
