@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 	"google.golang.org/grpc/codes"
@@ -42,16 +43,21 @@ func (s *Store) Append(batches ...*Append) {
 			room += recordRoom(&a.Events[i])
 		}
 	}
-	err := s.commit(&write{room: room, stage: func(g *group) {
-		if g.appends.records == nil {
+	stage := func(g *group, full error) {
+		if g.appends.records == nil && full == nil {
 			g.appends.records = make([]byte, 0, g.room)
 			g.appends.staged = make(map[string][]byte, len(batches))
 		}
 		for _, a := range batches {
-			a.Results, a.Err = s.stageAppend(g, a)
+			a.Results, a.Err = s.stageAppend(g, a, full)
 		}
-	}})
-	if err != nil {
+	}
+	w := &write{room: room, stage: func(g *group) { stage(g, nil) }}
+	w.refused = func(g *group) {
+		stage(g, w.err)
+		w.err = nil
+	}
+	if err := s.commit(w); err != nil {
 		for _, a := range batches {
 			a.Results, a.Err = nil, err
 		}
@@ -89,7 +95,9 @@ func (g *group) remember(key, value []byte) {
 	g.set(key, value)
 }
 
-func (s *Store) stageAppend(g *group, a *Append) ([]Result, error) {
+// stageAppend adds a batch to the group. If full is set it adds nothing, and fails with that unless
+// the events are in the log already: a refused retry would tell its caller that they are not.
+func (s *Store) stageAppend(g *group, a *Append, full error) ([]Result, error) {
 	var requestKey []byte
 	if a.RequestID != "" {
 		requestKey = textKey(keyRequest, a.RequestID)
@@ -111,6 +119,9 @@ func (s *Store) stageAppend(g *group, a *Append) ([]Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	if full != nil && slices.ContainsFunc(results, func(r Result) bool { return !r.Duplicate }) {
+		return nil, full
+	}
 
 	// Nothing fails from here on.
 	ag := &g.appends
@@ -129,7 +140,7 @@ func (s *Store) stageAppend(g *group, a *Append) ([]Result, error) {
 			g.remember(textKey(keyEvent, e.Key), keyedEvent(results[i].Pos, e))
 		}
 	}
-	if requestKey != nil {
+	if requestKey != nil && full == nil {
 		g.remember(requestKey, encodeResults(results, a))
 	}
 	return results, nil

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bufio"
+	"cmp"
 	"compress/gzip"
 	"encoding/binary"
 	"errors"
@@ -79,10 +80,13 @@ func Restore(fs vfs.FS, dir string, backup io.Reader) error {
 	if err := fs.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	d := &disk{FS: fs}
+	d := newDisk(fs)
 	db, err := pebble.Open(path, pebbleOptions(d, slog.New(slog.DiscardHandler)))
 	if err == nil {
-		err = errors.Join(fill(db, d, r), db.Close())
+		err = fill(db, d, r)
+		close(d.closing)
+		closeErr := db.Close()
+		err = cmp.Or(err, d.err(), closeErr)
 	}
 	if err != nil {
 		return errors.Join(err, fs.RemoveAll(path))

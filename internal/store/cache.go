@@ -44,8 +44,6 @@ type entry struct {
 	durable *version
 	// transcript is the shape of the session's transcript. It is nil until needed.
 	transcript *crdt.Log
-	// ownRun is the run of the transcript that this entry opened, and so may extend.
-	ownRun uint64
 }
 
 // version is an entity as it is on disk.

@@ -22,9 +22,8 @@ type writer struct {
 	err     error
 	failed  chan struct{}
 
-	// The last look at the disk's free space. Only the leader touches these.
-	lookedAt time.Time
-	spare    int64
+	// space is the last look at the disk. Only the leader touches it.
+	space space
 }
 
 // write is one caller's part of a group. The leader runs its functions.
@@ -33,10 +32,13 @@ type write struct {
 	stage func(*group)
 	// publish, if set, makes it visible, once it is on disk.
 	publish func()
-	// essential writes are exempt from the free-space guard.
-	essential bool
-	// room is the bytes of events that it may add to this node's run.
-	room int
+	// refused, if set, runs in place of stage when there is no room. It may change err.
+	refused func(*group)
+	// essential writes are made even on a full disk. So are those with handOver, until the
+	// reserve is nearly gone.
+	essential, handOver bool
+	// room is the bytes of events that it may add to this node's run, and size its other bytes.
+	room, size int
 
 	err  error
 	lead chan bool // true: lead the next group; false: done
@@ -78,14 +80,11 @@ func (s *Store) commit(w *write) error {
 	if failure == nil {
 		failure = s.commitGroup(writes)
 	}
+	if failure != nil {
+		failure = s.stop(failure)
+	}
 
 	wr.mu.Lock()
-	if failure != nil && wr.err == nil {
-		wr.err = fault.New(codes.Unavailable,
-			"a write to the disk of %q failed (%v): fix the disk and restart the node", s.name, failure)
-		close(wr.failed)
-	}
-	failure = wr.err
 	wr.leading = len(wr.queue) > 0
 	if wr.leading {
 		wr.queue[0].lead <- true
@@ -102,10 +101,23 @@ func (s *Store) commit(w *write) error {
 	return w.err
 }
 
+// stop makes the store refuse all writes, and returns the error that they get.
+func (s *Store) stop(cause error) error {
+	wr := &s.writer
+	wr.mu.Lock()
+	defer wr.mu.Unlock()
+	if wr.err == nil {
+		wr.err = fault.New(codes.Unavailable,
+			"a write to the disk of %q failed (%v): fix the disk and restart the node", s.name, cause)
+		close(wr.failed)
+	}
+	return wr.err
+}
+
 // commitGroup returns an error only if the store cannot go on.
 func (s *Store) commitGroup(writes []*write) error {
 	g := &group{batch: s.db.NewBatch()}
-	full := s.checkSpace()
+	s.admit(writes)
 	if s.stories.due() {
 		s.stories.flush(g)
 	}
@@ -114,17 +126,17 @@ func (s *Store) commitGroup(writes []*write) error {
 		g.room += w.room
 	}
 	for _, w := range writes {
-		if w.essential || full == nil {
+		if w.err == nil {
 			w.stage(g)
-		} else {
-			w.err = full
+		} else if w.refused != nil {
+			w.refused(g)
 		}
 	}
 	publishAppends := s.finishAppends(g)
 	if g.err != nil {
 		return g.err
 	}
-	s.writer.spare -= int64(g.batch.Len())
+	s.writer.space.free -= int64(g.batch.Len()) // which covers the writes that state no size
 	if !g.batch.Empty() {
 		start := time.Now()
 		if err := syncBatch(s.db, s.disk, g.batch, func() { s.stories.index(g.events) }); err != nil {
@@ -154,37 +166,6 @@ func syncBatch(db *pebble.DB, d *disk, b *pebble.Batch, meanwhile func()) (err e
 	}
 	meanwhile()
 	return errors.Join(b.SyncWait(), d.err())
-}
-
-// checkSpace is the free-space guard. It asks the file system ten times a
-// second, and whenever the writes since then may have used up the spare room.
-func (s *Store) checkSpace() (err error) {
-	wr := &s.writer
-	if s.opts.MinFree == 0 || wr.spare > 0 && time.Since(wr.lookedAt) < 100*time.Millisecond {
-		return nil
-	}
-	wr.lookedAt = time.Now()
-	wr.spare, err = s.spareSpace()
-	return err
-}
-
-// Full returns RESOURCE_EXHAUSTED while the disk has less than MinFree bytes free.
-func (s *Store) Full() error {
-	_, err := s.spareSpace()
-	return err
-}
-
-func (s *Store) spareSpace() (int64, error) {
-	usage, err := s.opts.FS.GetDiskUsage(s.opts.Dir)
-	if err != nil {
-		return 0, nil // a file system that cannot tell fails in the write itself
-	}
-	if usage.AvailBytes < s.opts.MinFree {
-		return 0, fault.New(codes.ResourceExhausted,
-			"the disk of %q has %d MiB free, and writes stop below %d MiB: free some space, or lower --min-free-mib",
-			s.name, usage.AvailBytes>>20, s.opts.MinFree>>20)
-	}
-	return int64(usage.AvailBytes - s.opts.MinFree), nil
 }
 
 // Failed is closed when a write fails. Err then says why.

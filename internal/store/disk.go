@@ -2,22 +2,48 @@ package store
 
 import (
 	"strings"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // disk wraps the file system that Pebble uses.
 //
-// If a write-ahead log fails while Pebble changes to a new one, Pebble ends the process, and no
-// recover can stop it. So disk hides a log's failure from Pebble. It remembers the failure and
-// drops all later writes to logs. The store checks for it before it acknowledges anything.
+// If a write to a log or a manifest fails, Pebble may end the process, and no recover can stop it.
+// So disk hides the failure from Pebble, and remembers it. From then on it leaves the directory as
+// a crash would have: it drops writes, renames and removals, and keeps new tables in memory. The
+// store checks for a failure before it acknowledges anything.
 type disk struct {
 	vfs.FS
+	reserve reserve
+
 	failure atomic.Pointer[error]
+	// failed is closed at the first failure, and closing when the store is about to close.
+	failed, closing chan struct{}
+	memory          *vfs.MemFS
+	// unlisted holds the paths of the tables made since the last write to a manifest.
+	unlisted sync.Map
+
+	flushes, compactions job
+	// reclaiming says that compactions are freeing the space of deleted data.
+	reclaiming atomic.Bool
+}
+
+// newDisk returns a disk on which a failed flush is a failure, as it must be while Pebble opens.
+func newDisk(fs vfs.FS) *disk {
+	d := &disk{FS: fs, memory: vfs.NewMem(), failed: make(chan struct{}), closing: make(chan struct{})}
+	d.flushes.pause = time.Second
+	d.compactions.pause = 10 * time.Second
+	d.flushes.awaited.Store(true)
+	return d
 }
 
 func (d *disk) Unwrap() vfs.FS { return d.FS }
+
+// spending returns the file system, with the use of all but keep pieces of the reserve.
+func (d *disk) spending(keep int) vfs.FS { return spendingFS{d.FS, &d.reserve, keep} }
 
 func (d *disk) err() error {
 	if err := d.failure.Load(); err != nil {
@@ -26,11 +52,17 @@ func (d *disk) err() error {
 	return nil
 }
 
-// try runs an operation on a log, unless one has failed.
+func (d *disk) fail(err error) {
+	if d.failure.CompareAndSwap(nil, &err) {
+		close(d.failed)
+	}
+}
+
+// try runs an operation unless one has failed, and hides its failure.
 func (d *disk) try(operation func() error) error {
 	if d.err() == nil {
 		if err := operation(); err != nil {
-			d.failure.CompareAndSwap(nil, &err)
+			d.fail(err)
 		}
 	}
 	return nil
@@ -38,45 +70,87 @@ func (d *disk) try(operation func() error) error {
 
 func isLog(name string) bool { return strings.HasSuffix(name, ".log") }
 
+// isLargeLog reports whether a file is a log that one large write has stretched.
+func isLargeLog(fs vfs.FS, path string) bool {
+	if !isLog(path) {
+		return false
+	}
+	info, err := fs.Stat(path)
+	return err == nil && info.Size() > memTableSize*5/4
+}
+
 func (d *disk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if isLog(name) {
-		return d.openLog(func() (vfs.File, error) { return d.FS.Create(name, category) }), nil
+	if isTable(name) {
+		return d.createTable(name, category)
 	}
-	// Pebble makes a manifest, and then the marker that names it, before it syncs
-	// their directory. A power cut could keep the marker alone.
-	if strings.HasPrefix(d.PathBase(name), "marker.manifest.") {
-		if err := syncDir(d.FS, d.PathDir(name)); err != nil {
-			return nil, err
+	return d.openVital(name, func() (vfs.File, error) {
+		// Pebble makes a manifest, and then the marker that names it, before it syncs
+		// their directory. A power cut could keep the marker alone.
+		if strings.HasPrefix(d.PathBase(name), "marker.manifest.") {
+			if err := syncDir(d.FS, d.PathDir(name)); err != nil {
+				return nil, err
+			}
 		}
-	}
-	return d.FS.Create(name, category)
+		return d.spending(0).Create(name, category)
+	}), nil
 }
 
 // ReuseForWrite is how Pebble recycles a log.
 func (d *disk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return d.openLog(func() (vfs.File, error) { return d.FS.ReuseForWrite(old, name, category) }), nil
+	return d.openVital(name, func() (vfs.File, error) {
+		if !isLargeLog(d.FS, old) {
+			return d.spending(0).ReuseForWrite(old, name, category)
+		}
+		if err := d.FS.Remove(old); err != nil {
+			return nil, err
+		}
+		return d.spending(0).Create(name, category)
+	}), nil
 }
 
-func (d *disk) openLog(open func() (vfs.File, error)) vfs.File {
-	log := &logFile{File: vfs.NewMemFile(nil), disk: d}
+func (d *disk) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
+	if d.err() != nil {
+		if f, err := d.memory.Open(d.PathBase(name)); err == nil {
+			return f, nil
+		}
+	}
+	return d.FS.Open(name, opts...)
+}
+
+func (d *disk) Remove(name string) error {
+	if d.err() != nil {
+		return nil
+	}
+	d.unlisted.Delete(name)
+	return d.FS.Remove(name)
+}
+
+func (d *disk) Rename(old, name string) error {
+	return d.try(func() error { return d.FS.Rename(old, name) })
+}
+
+func (d *disk) openVital(name string, open func() (vfs.File, error)) vfs.File {
+	file := &vitalFile{File: vfs.NewMemFile(nil), disk: d, log: isLog(name)}
 	_ = d.try(func() error {
 		f, err := open()
 		if err != nil {
 			return err
 		}
-		log.File = f
+		file.File = f
 		info, err := f.Stat()
 		if err == nil {
-			log.size = info.Size()
+			file.size = info.Size()
 		}
 		return err
 	})
-	return log
+	return file
 }
 
-type logFile struct {
+// vitalFile is any file but a table: a log, a manifest, or one of Pebble's small files.
+type vitalFile struct {
 	vfs.File
 	disk *disk
+	log  bool
 	// written is where the next write goes. A recycled log starts with its old size.
 	written, synced, size int64
 }
@@ -88,8 +162,11 @@ var zeros [256 << 10]byte
 
 const smallWrite = 64 << 10
 
-func (f *logFile) Write(p []byte) (int, error) {
+func (f *vitalFile) Write(p []byte) (int, error) {
 	return len(p), f.disk.try(func() error {
+		if !f.log {
+			f.disk.unlisted.Clear() // this write may list them
+		}
 		if _, err := f.File.Write(p); err != nil {
 			return err
 		}
@@ -98,11 +175,11 @@ func (f *logFile) Write(p []byte) (int, error) {
 	})
 }
 
-func (f *logFile) Sync() error { return f.disk.try(f.File.Sync) }
+func (f *vitalFile) Sync() error { return f.disk.try(f.File.Sync) }
 
-func (f *logFile) SyncData() error {
+func (f *vitalFile) SyncData() error {
 	return f.disk.try(func() error {
-		if f.written > f.size && f.written-f.synced <= smallWrite {
+		if f.log && f.written > f.size && f.written-f.synced <= smallWrite {
 			n, _ := f.WriteAt(zeros[:], f.written) // no room for the zeros is no reason to fail the write
 			f.size = f.written + int64(n)
 		}
@@ -111,7 +188,7 @@ func (f *logFile) SyncData() error {
 	})
 }
 
-func (f *logFile) Close() error {
+func (f *vitalFile) Close() error {
 	err := f.File.Close()
 	return f.disk.try(func() error { return err })
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A data directory holds the file FORMAT, the Pebble database db/, and after a clean stop a sealFile.
+// A data directory holds the file FORMAT, the Pebble database db/, a reserveDir, and after a clean
+// stop a sealFile.
 const (
 	formatFile = "FORMAT"
 	dbDir      = "db"
@@ -38,7 +39,7 @@ func (s *Store) RaiseFormat() error {
 	}
 	// As part of a commit it runs alone, and a failure stops the store like any failed write.
 	return s.commit(&write{essential: true, stage: func(g *group) {
-		err := writeLine(s.opts.FS, s.opts.Dir, formatFile, strconv.Itoa(latestFormat))
+		err := writeLine(s.disk.spending(0), s.opts.Dir, formatFile, strconv.Itoa(latestFormat))
 		g.check(err)
 		if err == nil {
 			s.format.Store(latestFormat)

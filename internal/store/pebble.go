@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -12,19 +15,19 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
+const memTableSize = 8 << 20
+
 func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 	opts := &pebble.Options{
 		FS: fs,
 		// From FormatWALSyncChunks on, Pebble tells a damaged WAL from one cut short by a crash.
 		FormatMajorVersion:    pebble.FormatTableFormatV6,
 		CacheSize:             48 << 20, // the memtables count against it
-		MemTableSize:          8 << 20,
+		MemTableSize:          memTableSize,
 		L0StopWritesThreshold: 64,
 		Merger:                storyMerger,
 		Logger:                pebbleLogger{logger},
-		EventListener: &pebble.EventListener{
-			BackgroundError: func(err error) { logger.Error("storage", "error", err) },
-		},
+		EventListener:         listenTo(fs, logger),
 	}
 	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // the deeper levels inherit it
 	// Keep events in files of their own, apart from keys that get rewritten. A compaction can
@@ -38,6 +41,32 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 		return pebble.SpanPolicy{}, nil, nil
 	}
 	return opts
+}
+
+// listenTo logs the errors of Pebble's background work, and tells d when a write waits for that work.
+func listenTo(d *disk, logger *slog.Logger) *pebble.EventListener {
+	var (
+		logged  atomic.Int64 // when, in Unix seconds
+		stalled *job         // Pebble reports stalls under its lock
+		before  bool
+	)
+	return &pebble.EventListener{
+		BackgroundError: func(err error) {
+			// Pebble repeats what fails, and the store reports its own failure.
+			if now := time.Now().Unix(); d.err() == nil && now-logged.Load() >= 60 {
+				logged.Store(now)
+				logger.Error("storage", "error", err.Error()) // err itself would print a stack trace
+			}
+		},
+		WriteStallBegin: func(info pebble.WriteStallBeginInfo) {
+			stalled = &d.flushes
+			if strings.Contains(info.Reason, "L0") {
+				stalled = &d.compactions
+			}
+			before = stalled.awaited.Swap(true)
+		},
+		WriteStallEnd: func() { stalled.awaited.Store(before) },
+	}
 }
 
 // get returns a copy of a key's value, or nil.

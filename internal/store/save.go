@@ -1,6 +1,8 @@
 package store
 
 import (
+	"github.com/cockroachdb/pebble/v2"
+
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
@@ -8,9 +10,16 @@ import (
 // Commit writes x's state and new transcript records as one, unless nothing changed.
 func (x *Entity) Commit() error { return x.store.CommitAll(x) }
 
-// CommitAll commits several entities with one sync: all of them, or none.
-func (s *Store) CommitAll(xs ...*Entity) error {
-	changes, err := s.saveAll(xs)
+// CommitHome is Commit for a change of the session's home. A full disk does not refuse it, since
+// other members could not serve the session otherwise.
+func (x *Entity) CommitHome() error { return x.store.commitAll(&write{handOver: true}, []*Entity{x}) }
+
+// CommitAll commits several entities with one sync: all of them, or none. A full disk does not
+// refuse it if every change is a deletion.
+func (s *Store) CommitAll(xs ...*Entity) error { return s.commitAll(&write{}, xs) }
+
+func (s *Store) commitAll(w *write, xs []*Entity) error {
+	changes, err := s.saveAll(w, xs)
 	if tell := s.entities.onWrite.Load(); tell != nil {
 		for i := range changes {
 			(*tell)(changes[i].x.Key(), changes[i].docChanged)
@@ -22,12 +31,12 @@ func (s *Store) CommitAll(xs ...*Entity) error {
 // Save is CommitAll for changes that came from a peer. It does not call the OnWrite function,
 // so they are not pushed back out.
 func (s *Store) Save(xs ...*Entity) error {
-	_, err := s.saveAll(xs)
+	_, err := s.saveAll(&write{}, xs)
 	return err
 }
 
-// saveAll returns the changes that it has written.
-func (s *Store) saveAll(xs []*Entity) ([]change, error) {
+// saveAll completes w and commits it. It returns the changes that it has written.
+func (s *Store) saveAll(w *write, xs []*Entity) ([]change, error) {
 	changes := make([]change, 0, len(xs))
 	for _, x := range xs {
 		if c := x.change(); c.next.hash != x.base.hash {
@@ -37,12 +46,18 @@ func (s *Store) saveAll(xs []*Entity) ([]change, error) {
 	if len(changes) == 0 {
 		return nil, nil
 	}
-	err := s.commit(&write{stage: func(g *group) {
+	w.essential = true
+	for i := range changes {
+		c := &changes[i]
+		w.size += len(c.state) + len(c.doc) + len(c.x.fresh.records)
+		w.essential = w.essential && c.newGeneration && c.x.fresh.records == nil
+	}
+	w.stage = func(g *group) {
 		for i := range changes {
 			changes[i].stage(g)
 		}
-	}})
-	if err != nil {
+	}
+	if err := s.commit(w); err != nil {
 		return nil, err
 	}
 	for i := range changes {
@@ -103,8 +118,28 @@ func (c *change) stage(g *group) {
 	}
 }
 
+// garbage returns the keys whose values a new generation has made obsolete, if they can be large.
+func (c *change) garbage() (ranges []pebble.KeyRange) {
+	key, base := c.x.Key(), c.x.base
+	if len(base.wire.GetTranscriptHeads()) > 0 {
+		prefix := transcriptLog(key.ID(), base.Generation).key(keyChunk)
+		ranges = append(ranges, pebble.KeyRange{Start: prefix, End: prefixEnd(prefix)})
+	}
+	if base.docSize > chunkSize {
+		doc := textKey(keyDoc, string(key))
+		ranges = append(ranges, pebble.KeyRange{Start: doc, End: append(doc, 0)})
+	}
+	return ranges
+}
+
 func (c *change) publish() {
 	x, e := c.x, c.x.entry
+	if c.newGeneration {
+		x.store.garbage.add(c.garbage())
+	}
+	if x.Generation < x.base.Generation {
+		x.store.runSecret.Store(newRunID()) // the generation will come again, and must not get its old run ids
+	}
 	e.mu.Lock()
 	e.durable = c.next
 	if c.newGeneration {

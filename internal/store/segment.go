@@ -34,11 +34,22 @@ func (s *Store) Fetch(log *wire.Log, id, first uint64, size int) (*wire.Segment,
 	switch {
 	case first == 0 || span.First > span.Last:
 	case log.GetSession() != "":
-		seg.Records, _, err = s.readRecords(transcriptLog(log.GetSession(), log.GetGeneration()), span, size)
+		key := transcriptLog(log.GetSession(), log.GetGeneration())
+		seg.Records, _, err = s.readRecords(key, span, size)
+		if err != nil && s.runIsGone(key, id) {
+			return nil, nil
+		}
 	default:
 		seg.Records, _, err = s.readEvents(log.GetSled(), span, size)
 	}
 	return seg, err
+}
+
+// runIsGone tells a transcript that was deleted during a read from one that is damaged. One batch
+// deletes a run's bounds and its records, so if the bounds are still there, the records should be.
+func (s *Store) runIsGone(log logKey, id uint64) bool {
+	bounds, err := s.get(log.key(keyRun, id))
+	return err == nil && bounds == nil
 }
 
 // Put stores those records of a peer's segment that this replica lacks, and keeps seg's bytes.
@@ -67,7 +78,7 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 		return head, err
 	}
 	var chunks []chunk
-	w := &write{publish: func() { s.publishEvents(sled, run, chunks, false) }}
+	w := &write{size: len(fresh.records), publish: func() { s.publishEvents(sled, run, chunks, false) }}
 	w.stage = func(g *group) {
 		if sled == s.name && run.ID == s.own.ID {
 			w.err = fmt.Errorf("%w: only this process writes run %016x", wire.ErrMalformed, run.ID)

@@ -6,6 +6,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
@@ -31,7 +32,7 @@ type Options struct {
 	Dir string
 	// Name is the node's name, if the directory is new.
 	Name string
-	// MinFree is the free space, in bytes, below which writes are refused.
+	// MinFree is the free space, in bytes, below which the disk counts as full.
 	MinFree uint64
 	FS      vfs.FS
 	Logger  *slog.Logger
@@ -49,6 +50,14 @@ type Store struct {
 	format atomic.Int32
 	// damaged says that a read has found damaged data.
 	damaged atomic.Bool
+
+	fullness fullness
+	garbage  garbage
+	// stopTending ends the goroutines in tending.
+	stopTending context.CancelFunc
+	tending     sync.WaitGroup
+	// runSecret makes the ids of this process's transcript runs.
+	runSecret atomic.Uint64
 
 	writer writer
 	// Only the writer's leader touches these three.
@@ -73,7 +82,7 @@ type Store struct {
 }
 
 // Open opens a data directory, or makes one.
-func Open(opts Options) (_ *Store, err error) {
+func Open(opts Options) (*Store, error) {
 	opts.FS = cmp.Or(opts.FS, vfs.Default)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	metrics := promauto.With(opts.Metrics)
@@ -91,26 +100,38 @@ func Open(opts Options) (_ *Store, err error) {
 		}),
 	}
 	s.writer.failed = make(chan struct{})
+	s.runSecret.Store(newRunID())
 	if err := s.openDB(); err != nil {
-		return nil, err
+		return nil, explainNoSpace(opts, err)
 	}
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("open %s: %w", opts.Dir, errors.Join(err, s.db.Close(), s.lock.Close()))
-		}
-	}()
+	if err := s.loadAll(); err != nil {
+		err = fmt.Errorf("open %s: %w", opts.Dir, errors.Join(err, s.closeDB(), s.lock.Close()))
+		return nil, explainNoSpace(opts, err)
+	}
+	s.disk.flushes.awaited.Store(false)
+	s.disk.reserve.open(opts.FS, opts.Dir)
+	s.look()
+	var ctx context.Context
+	ctx, s.stopTending = context.WithCancel(context.Background())
+	s.tending.Go(func() { s.watchDisk(ctx) })
+	s.tending.Go(func() { s.reclaimLoop(ctx) })
+	return s, nil
+}
+
+// loadAll reads what the store keeps in memory.
+func (s *Store) loadAll() error {
 	if err := s.disk.err(); err != nil {
-		return nil, err
+		return err
 	}
 	id, _, err := s.Membership()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s.name = cmp.Or(id.GetName(), opts.Name)
+	s.name = cmp.Or(id.GetName(), s.opts.Name)
 	if err := s.loadLogs(); err != nil {
-		return nil, err
+		return err
 	}
-	return s, s.loadEntities()
+	return s.loadEntities()
 }
 
 func (s *Store) openDB() (err error) {
@@ -136,7 +157,7 @@ func (s *Store) openDB() (err error) {
 	if err := unseal(fs, dir); err != nil {
 		return errors.Join(fmt.Errorf("open %s: %w", dir, err), s.lock.Close())
 	}
-	s.disk = &disk{FS: fs}
+	s.disk = newDisk(fs)
 	opts := pebbleOptions(s.disk, s.opts.Logger)
 	opts.Lock = s.lock
 	opts.EventListener.DataCorruption = func(info pebble.DataCorruptionInfo) {
@@ -146,19 +167,30 @@ func (s *Store) openDB() (err error) {
 	}
 	s.db, err = pebble.Open(path, opts)
 	if err != nil {
-		return errors.Join(fmt.Errorf("open %s: %w", dir, readError(err)), s.lock.Close())
+		return errors.Join(fmt.Errorf("open %s: %w", dir, cmp.Or(s.disk.err(), readError(err))), s.lock.Close())
 	}
 	return nil
 }
 
+func (s *Store) closeDB() error {
+	close(s.disk.closing)
+	err := s.db.Close()
+	if s.disk.err() != nil {
+		s.disk.removeUnlisted()
+	}
+	return err
+}
+
 // Close releases the directory.
 func (s *Store) Close() error {
+	s.stopTending()
+	s.tending.Wait()
 	if err := s.Err(); err != nil {
 		defer func() { _ = recover() }() // Pebble may panic in closing what a failed write left behind
 	}
-	err := s.db.Close()
+	err := s.closeDB()
 	if err == nil && s.disk.err() == nil {
-		if err := seal(s.opts.FS, s.opts.Dir); err != nil {
+		if err := seal(s.disk.spending(0), s.opts.Dir); err != nil {
 			s.opts.Logger.Warn("the next start will take this stop for a crash", "error", err)
 		}
 	}
@@ -187,7 +219,7 @@ func (s *Store) Membership() (*wire.Identity, crdt.Doc, error) {
 }
 
 // SaveMembership writes who this node is and its cluster's roster, as one. It
-// works on a nearly full disk, so that such a node still starts and learns who is retired.
+// works on a full disk, so that such a node still starts and learns who is retired.
 func (s *Store) SaveMembership(id *wire.Identity, roster crdt.Doc) error {
 	raw, err := proto.Marshal(id)
 	if err != nil {

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"slices"
 
 	"github.com/sledmesh/sledmesh/crdt"
@@ -93,10 +94,10 @@ func (x *Entity) AppendTranscript(records ...[]byte) (crdt.Pos, error) {
 	if x.fresh.records == nil {
 		err := x.store.viewLog(x.entry, x.Generation, func(l *crdt.Log) {
 			tip := l.Longest()
-			// Only the entry that opened a run extends it, so no position is ever reused.
+			// Only the process that opened a run extends it, so no position is ever reused.
 			x.run, _ = l.Run(tip.Run)
-			if tip.Run != x.entry.ownRun || tip.Run == 0 {
-				x.run = crdt.Run{ID: newRunID(), Parent: tip, Head: tip.Seq}
+			if tip.Run != x.ownRunAfter(x.run.Parent) {
+				x.run = crdt.Run{ID: x.ownRunAfter(tip), Parent: tip, Head: tip.Seq}
 			}
 		})
 		if err != nil {
@@ -110,10 +111,18 @@ func (x *Entity) AppendTranscript(records ...[]byte) (crdt.Pos, error) {
 	}
 	tip := crdt.Pos{Run: x.run.ID, Seq: x.run.Head}
 	if len(records) > 0 {
-		x.entry.ownRun, x.Exists = x.run.ID, true
+		x.Exists = true
 		x.TranscriptTip = slices.MaxFunc([]crdt.Pos{x.TranscriptTip, tip}, crdt.Pos.Compare)
 	}
 	return tip, nil
+}
+
+// ownRunAfter is the id that this process gives to a run of x's transcript that follows parent.
+// To any other process it is random, and this one knows its own runs without remembering them.
+func (x *Entity) ownRunAfter(parent crdt.Pos) uint64 {
+	seed := appendNumbers(nil, x.store.runSecret.Load(), x.Generation, parent.Run, parent.Seq)
+	sum := sha256.Sum256(append(seed, x.Key()...))
+	return max(number(sum[:], 0), 1)
 }
 
 // headsWith returns a log's heads once run has been added to it.

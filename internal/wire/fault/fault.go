@@ -28,6 +28,8 @@ const (
 	OutcomeUnknown Reason = "OUTCOME_UNKNOWN"
 	// UpgradeNeeded says that some members lack a feature. The metadata names them under "members".
 	UpgradeNeeded Reason = "UPGRADE_NEEDED"
+	// DiskFull says that the node, or the sled that an append was for, has no room for the write.
+	DiskFull Reason = "DISK_FULL"
 	// Retired tells a member that it was retired. The metadata names its adoption under "adoption".
 	Retired Reason = "RETIRED"
 	// NoMemory says that the node's memory budget has no room for the call.
@@ -94,6 +96,12 @@ func Text(field, value string, limit int) error {
 		return Invalid(field, "is not valid UTF-8")
 	}
 	return nil
+}
+
+// Is reports whether err has a reason.
+func Is(err error, reason Reason) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Reason == reason
 }
 
 // From returns a copy of any error as an Error. One that has no code of its own, and is not the
