@@ -59,15 +59,12 @@ type Mesh struct {
 // Start listens. The member is alone until it joins another, or is joined.
 func Start(ctx context.Context, c Config) (*Mesh, error) {
 	conf := memberlist.DefaultLANConfig()
-	var err error
-	conf.BindAddr, err = resolve(ctx, c.Host)
+	logger := cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	bind, advertise, err := addresses(ctx, c, logger)
 	if err != nil {
 		return nil, err
 	}
-	conf.AdvertiseAddr, err = resolve(ctx, c.AdvertiseHost)
-	if err != nil {
-		return nil, err
-	}
+	conf.BindAddr, conf.AdvertiseAddr = bind.String(), advertise.String()
 	conf.Keyring, err = memberlist.NewKeyring(nil, c.Key)
 	if err != nil {
 		return nil, fmt.Errorf("gossip key: %w", err)
@@ -85,26 +82,12 @@ func Start(ctx context.Context, c Config) (*Mesh, error) {
 	ev := &events{observer: c.Observer, self: conf.Name, alive: map[string]int{}}
 	conf.Events = ev
 	conf.Ping = ev
-	conf.Logger = log.New(debugWriter{cmp.Or(c.Logger, slog.New(slog.DiscardHandler))}, "", 0)
+	conf.Logger = log.New(debugWriter{logger}, "", 0)
 	list, err := memberlist.Create(conf)
 	if err != nil {
 		return nil, fmt.Errorf("start gossip: %w", err)
 	}
 	return &Mesh{list: list, keyring: conf.Keyring, events: ev}, nil
-}
-
-// resolve returns the IP address that memberlist needs, IPv4 if there is one.
-func resolve(ctx context.Context, host string) (string, error) {
-	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	if err != nil {
-		return "", fmt.Errorf("gossip address: %w", err)
-	}
-	for _, ip := range ips {
-		if ip.Unmap().Is4() {
-			return ip.Unmap().String(), nil
-		}
-	}
-	return ips[0].String(), nil
 }
 
 // Port returns the advertised port.

@@ -88,6 +88,9 @@ func Main(p Program, args []string) int {
 		fmt.Fprintf(os.Stderr, "%s: %s; see %s --help\n", p.Name, usageError(err, args), p.Name)
 		return 2
 	}
+	// Log rotators and reload scripts send SIGHUP. A node has nothing to reopen, and systemd would
+	// take death by that signal for a clean stop.
+	signal.Ignore(syscall.SIGHUP)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second signal then ends the process at once.

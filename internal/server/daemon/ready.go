@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sledmesh/sledmesh/internal/server/node"
 )
 
 // readyCommand is the health check of an image that has no HTTP client.
@@ -24,8 +26,8 @@ func (c *readyCommand) Run(in *invocation) error {
 	if c.TLS {
 		scheme = "https"
 	}
-	host := c.APIHost
-	if host == "" || net.ParseIP(host).IsUnspecified() {
+	host := node.BareHost(c.APIHost)
+	if net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1" // A listener on :: takes IPv4 too.
 	}
 	probe := url.URL{Scheme: scheme, Host: net.JoinHostPort(host, strconv.Itoa(c.Port+1)), Path: "/readyz"}

@@ -6,12 +6,17 @@ import (
 	"testing"
 )
 
-// A Go panic exits with 2, as a wrong setting does, so no status may be exempt.
-func TestSystemdRestartsANodeAfterAnyFailure(t *testing.T) {
+// A Go panic exits with 2, as a wrong setting does, unless GOTRACEBACK turns it into a signal.
+func TestSystemdRestartsANodeAfterAnyFailureButAWrongSetting(t *testing.T) {
 	for _, name := range []string{"sledd", "sledmesh-gateway"} {
 		unit, err := os.ReadFile("../../../packaging/systemd/" + name + ".service")
-		if text := string(unit); err != nil || !strings.Contains(text, "\nRestart=on-failure\n") || strings.Contains(text, "ExitStatus=") {
-			t.Errorf("%s: %v\n%s", name, err, unit)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, line := range []string{"Restart=on-failure", "RestartPreventExitStatus=2", "Environment=GOTRACEBACK=crash", "LimitCORE=0"} {
+			if !strings.Contains(string(unit), "\n"+line+"\n") {
+				t.Errorf("%s lacks %s", name, line)
+			}
 		}
 	}
 }

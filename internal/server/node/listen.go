@@ -29,8 +29,8 @@ func (n *Node) listen(ctx context.Context) (peerAddress, gossipAddress string, e
 	if c.Port < 0 || c.Port+gossipPort > 65535 {
 		return "", "", fmt.Errorf("--port %d is out of range: use 0 to %d", c.Port, 65535-gossipPort)
 	}
-	apiHost := cmp.Or(c.APIHost, loopback)
-	clusterHost := cmp.Or(c.ClusterHost, loopback)
+	apiHost := BareHost(c.APIHost)
+	clusterHost := BareHost(c.ClusterHost)
 	host, base, err := advertised(c.Advertise, clusterHost)
 	if err != nil {
 		return "", "", err
@@ -63,6 +63,15 @@ func (n *Node) listen(ctx context.Context) (peerAddress, gossipAddress string, e
 	}
 	n.meshAt.port = cmp.Or(n.meshAt.port, n.mesh.Port())
 	return net.JoinHostPort(host, strconv.Itoa(port)), net.JoinHostPort(host, strconv.Itoa(n.mesh.Port())), nil
+}
+
+// BareHost returns the value of a host flag as the net package takes it. An IPv6 address may come
+// in brackets, as in a URL, and no value means loopback.
+func BareHost(host string) string {
+	if inner, ok := strings.CutPrefix(host, "["); ok && len(inner) > 1 && strings.HasSuffix(inner, "]") {
+		return strings.TrimSuffix(inner, "]")
+	}
+	return cmp.Or(host, loopback)
 }
 
 // bind calls try with the port at an offset from --port. With --port 0 it tries the port of the
