@@ -41,6 +41,9 @@ http:
     - selector: sledmesh.v1.ClusterService.RetireSled
       post: /v1/sleds/{name}/retire
       body: "*"
+    - selector: sledmesh.v1.ClusterService.DismissNotices
+      post: /v1/sleds/{name}/dismiss
+      body: "*"
     - selector: sledmesh.v1.ClusterService.CreateInvite
       post: /v1/invites
       body: "*"

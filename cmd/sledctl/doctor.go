@@ -142,7 +142,8 @@ func (c *memberCheck) checkMember(s *pb.Sled) {
 	}
 	c.up++
 	if notices != "" {
-		c.peers.Add(doctor.Warn, "peers", "read the log of "+name, "%s: %s", name, notices)
+		status, remedy := c.judgeNotices(s)
+		c.peers.Add(status, "peers", remedy, "%s: %s", name, notices)
 	}
 	apart := max(s.GetLag(), s.GetAhead())
 	c.mostLag = max(c.mostLag, apart)
@@ -152,6 +153,24 @@ func (c *memberCheck) checkMember(s *pb.Sled) {
 			name, count(s.GetLag(), "event"), c.self, s.GetAhead())
 	}
 	c.checkClock(name, s.GetClockSkew().AsDuration())
+}
+
+// judgeNotices says how bad the notices of a member that is up are, and what to do.
+func (c *memberCheck) judgeNotices(s *pb.Sled) (status, remedy string) {
+	var remedies []string
+	if s.GetDiskFull() {
+		remedies = append(remedies, fmt.Sprintf(
+			`free some space on %s, or run "sledctl session delete" on any member; it needs no restart`, s.GetName()))
+	}
+	if s.GetCannotDial() {
+		remedies = append(remedies, fmt.Sprintf(
+			"open the peer port of %s to %s, or correct its --advertise; until then, what %[1]s holds may not spread",
+			c.self, s.GetName()))
+	}
+	if len(remedies) == 0 {
+		return doctor.Warn, "do what the notice says, or read the log of " + s.GetName()
+	}
+	return doctor.Fail, strings.Join(remedies, "; ")
 }
 
 func (c *memberCheck) checkClock(name string, skew time.Duration) {

@@ -15,6 +15,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} refuses writes; its /readyz says why"
+      - alert: SledmeshDiskFull
+        expr: sledmesh_disk_full == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full; free some space, or delete sessions"
+      - alert: SledmeshPeerDiskFull
+        expr: sledmesh_peer_disk_full == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.peer }} tells {{ $labels.instance }} that its disk is full; free some space, or delete sessions"
       - alert: SledmeshDiskCorruption
         expr: sledmesh_disk_corruptions_total > 0
         labels: {severity: critical}

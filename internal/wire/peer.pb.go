@@ -443,7 +443,11 @@ type Status struct {
 	// In a response, if the rosters' hashes differ.
 	Roster []byte `protobuf:"bytes,7,opt,name=roster,proto3" json:"roster,omitempty"`
 	// In a hello: the features that the running process supports.
-	Features      []string `protobuf:"bytes,8,rep,name=features,proto3" json:"features,omitempty"`
+	Features []string `protobuf:"bytes,8,rep,name=features,proto3" json:"features,omitempty"`
+	// In a hello: the sender's disk is full.
+	DiskFull bool `protobuf:"varint,12,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
+	// In a response: why the callee's own calls to the caller fail, if they do.
+	DialError     string `protobuf:"bytes,13,opt,name=dial_error,json=dialError,proto3" json:"dial_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -532,6 +536,20 @@ func (x *Status) GetFeatures() []string {
 		return x.Features
 	}
 	return nil
+}
+
+func (x *Status) GetDiskFull() bool {
+	if x != nil {
+		return x.DiskFull
+	}
+	return false
+}
+
+func (x *Status) GetDialError() string {
+	if x != nil {
+		return x.DialError
+	}
+	return ""
 }
 
 // Heads is how much of one sled's log a member holds.
@@ -1485,7 +1503,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\bappended\x18\t \x01(\fR\bappended\x12#\n" +
 	"\ruses_features\x18\n" +
 	" \x01(\bR\fusesFeatures\x12*\n" +
-	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\"\x8d\x02\n" +
+	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\"\xc9\x02\n" +
 	"\x06Status\x12\x1f\n" +
 	"\vlogs_digest\x18\x01 \x01(\x06R\n" +
 	"logsDigest\x12'\n" +
@@ -1497,7 +1515,10 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12+\n" +
 	"\x04logs\x18\x06 \x03(\v2\x17.sledmesh.peer.v1.HeadsR\x04logs\x12\x16\n" +
 	"\x06roster\x18\a \x01(\fR\x06roster\x12\x1a\n" +
-	"\bfeatures\x18\b \x03(\tR\bfeatures\"^\n" +
+	"\bfeatures\x18\b \x03(\tR\bfeatures\x12\x1b\n" +
+	"\tdisk_full\x18\f \x01(\bR\bdiskFull\x12\x1d\n" +
+	"\n" +
+	"dial_error\x18\r \x01(\tR\tdialError\"^\n" +
 	"\x05Heads\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12)\n" +
 	"\x04tips\x18\x02 \x03(\v2\x15.sledmesh.peer.v1.TipR\x04tips\x12\x16\n" +

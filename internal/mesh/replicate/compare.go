@@ -55,7 +55,7 @@ func (l *link) pullEntities(ctx context.Context) error {
 		if err == nil {
 			err = l.pullKeys(ctx, keys)
 		}
-		if err != nil && !errors.Is(err, wire.ErrMalformed) {
+		if err != nil && !skippable(err) {
 			return err
 		}
 		buckets = buckets[n:]

@@ -75,6 +75,10 @@ func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 	ours.UnixNanos = r.Now().UnixNano()
 	ours.Version = version.String()
 	ours.Features = r.Roster.Supported()
+	ours.DiskFull = r.Store.Full() != nil
+	ours.DialError = l.dialError()
+	l.noteFull(theirs)
+	l.noteDialBack(nil)
 	if ours.GetLogsDigest() != theirs.GetLogsDigest() {
 		for sled, h := range held {
 			ours.Logs = append(ours.Logs, &wire.Heads{Sled: sled, Tips: wire.ToTips(h.tips), Events: h.events})
@@ -114,7 +118,7 @@ func (l *link) helloLoop(ctx context.Context) {
 			}
 		default:
 			failures, retry = 0, 0
-			if !same {
+			if !same || l.doubtsDialBack() {
 				pause = busyInterval
 			}
 		}
@@ -150,6 +154,7 @@ func (l *link) waitForNextHello(ctx context.Context, pause time.Duration, compar
 func (l *link) hello(ctx context.Context) (same bool, err error) {
 	ours, held := l.r.status()
 	ours.Features = l.r.Roster.Supported()
+	ours.DiskFull = l.r.Store.Full() != nil
 	sent := l.r.Now()
 	resp, err := l.call(ctx, helloTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Hello{Hello: ours}})
 	if err != nil {
@@ -160,6 +165,8 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 	if err := l.checkFeatures(); err != nil {
 		return false, noAnswer{err}
 	}
+	l.noteFull(theirs)
+	l.noteDialBack(theirs)
 
 	halfway := sent.Add(l.r.Now().Sub(sent) / 2)
 	rep := report{

@@ -55,8 +55,12 @@ type link struct {
 	problem string // why it is down, or why its last repair failed
 	// badRoster says why its roster is refused. Logs and sessions are still repaired meanwhile.
 	badRoster string
-	contact   time.Time
-	lastHello time.Time // when its last hello was answered
+	// diskFull and dialBack are what the member last said of its disk, and of its calls to this node.
+	diskFull       bool
+	dialBack       dialBack
+	lastComparison time.Time // of entities
+	contact        time.Time
+	lastHello      time.Time // when its last hello was answered
 	// helloFeatures is what its last hello listed. It is nil before the first.
 	helloFeatures *[]feature.Name
 	// instance identifies the member's process. If an earlier one is heard from again, two
@@ -131,6 +135,9 @@ func (l *link) setHealth(h health, problem string) {
 	l.health = h
 	if h != was || h == down {
 		l.problem = problem
+	}
+	if h == down {
+		l.dialBack = dialBack{}
 	}
 	l.mu.Unlock()
 	if h == was {

@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -19,8 +20,9 @@ const (
 )
 
 // merge merges a peer's copies of entities into this replica. One that is refused does not
-// stop the others.
+// stop the others, nor does one that a full disk has no room for.
 func (r *Replicator) merge(ctx context.Context, copies []*wire.Entity) error {
+	copies, full := r.storable(copies)
 	var slow []*wire.Entity
 	for group := range slices.Chunk(copies, mergeGroup) {
 		left, err := r.mergeUnlocked(group)
@@ -34,7 +36,7 @@ func (r *Replicator) merge(ctx context.Context, copies []*wire.Entity) error {
 	for _, in := range slow {
 		workers.Go(func() error { return r.countRefused(r.mergeOne(ctx, in)) })
 	}
-	return workers.Wait()
+	return cmp.Or(workers.Wait(), full)
 }
 
 // mergeUnlocked merges, with one sync, the copies that take no waiting. It returns the others:

@@ -12,6 +12,7 @@ import (
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
 func (l *link) repairLoop(ctx context.Context) {
@@ -32,6 +33,9 @@ func (l *link) repairLoop(ctx context.Context) {
 // setProblem records why the last repair failed, or that it did not.
 func (l *link) setProblem(err error) {
 	problem := ""
+	if fault.Is(err, fault.DiskFull) {
+		err = nil // the member is not to blame, and the store reports it
+	}
 	if err != nil {
 		problem = fmt.Sprintf("cannot repair from it: %.300v", err)
 	}
@@ -62,7 +66,7 @@ func (l *link) pull(ctx context.Context) error {
 			logsErr = errors.Join(logsErr, l.pullSled(ctx, w.sled, w.tip))
 		}
 	})
-	if digest != 0 && digest != l.r.Store.Digest() {
+	if digest != 0 && digest != l.r.Store.Digest() && l.comparisonDue() {
 		entitiesErr = l.pullEntities(ctx)
 	}
 	l.mu.Lock()
@@ -130,6 +134,9 @@ func (l *link) fetch(ctx context.Context, log *wire.Log, run, first uint64) (*wi
 	if l.is(down) {
 		return nil, errNoAnswer
 	}
+	if err := l.r.Store.Full(); err != nil {
+		return nil, err
+	}
 	fetch := &wire.Fetch{Log: log, Run: run, First: first, MaxBytes: uint32(l.batch.Load())}
 	resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Fetch{Fetch: fetch}})
 	return resp.GetSegment(), err
@@ -146,9 +153,11 @@ func (l *link) pullKeys(ctx context.Context, keys []string) error {
 		}
 		err = l.r.merge(ctx, resp.GetEntities())
 		for _, e := range resp.GetEntities() {
-			err = errors.Join(err, l.pullBranches(ctx, e))
+			if !fault.Is(err, fault.DiskFull) {
+				err = errors.Join(err, l.pullBranches(ctx, e))
+			}
 		}
-		if err != nil && !errors.Is(err, wire.ErrMalformed) {
+		if err != nil && !skippable(err) {
 			return err
 		}
 		keys = keys[answered(resp, len(keys)):]

@@ -121,6 +121,7 @@ func (r *Replicator) Start(handlers Handlers) {
 		}
 	})
 	r.spawn(r.seedLoop)
+	r.spawn(r.announceFull)
 	r.spawn(r.pruneLoop)
 }
 

@@ -131,6 +131,9 @@ func (l *link) servePush(ctx context.Context, push *wire.Push) (*wire.Pushed, er
 		return pushed, nil
 	}
 	err := r.merge(ctx, push.GetEntities())
+	if fault.Is(err, fault.DiskFull) {
+		return pushed, nil // an error would make the member drop its next pushes, which may hold deletions
+	}
 	for _, e := range push.GetEntities() {
 		key, keyErr := entity.ParseKey(e.GetKey())
 		tip := wire.FromTip(e.GetSession().GetTranscriptTip())
@@ -207,5 +210,9 @@ func (l *link) catchUp(ctx context.Context) error {
 	}
 	// pull would skip the entities if the repair loop has already begun on this hello. That may not
 	// be done yet, so compare them here in any case.
-	return errors.Join(l.pullEntities(ctx), l.pull(ctx))
+	err := errors.Join(l.pullEntities(ctx), l.pull(ctx))
+	if full := l.r.Store.Full(); err != nil && full != nil {
+		return full // err would repeat it for each log
+	}
+	return err
 }

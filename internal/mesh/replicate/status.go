@@ -19,7 +19,10 @@ type PeerStatus struct {
 	Skew       time.Duration
 	Version    string
 	// Problem is why it is down, or why its data or its roster is refused.
-	Problem string
+	Problem  string
+	DiskFull bool
+	// DialError is why it cannot dial this node, although this node reaches it.
+	DialError string
 	// Conflict says that two processes have used its key in the last minute.
 	Conflict bool
 }
@@ -50,13 +53,15 @@ func (r *Replicator) Status(m roster.Member) PeerStatus {
 	l.mu.Lock()
 	rep := l.report
 	status := PeerStatus{
-		Up:       l.health == up,
-		Contact:  l.contact,
-		Lag:      rep.lag,
-		Skew:     rep.skew,
-		Version:  rep.version,
-		Problem:  cmp.Or(l.problem, l.badRoster),
-		Conflict: l.conflicted(),
+		Up:        l.health == up,
+		Contact:   l.contact,
+		Lag:       rep.lag,
+		Skew:      rep.skew,
+		Version:   rep.version,
+		Problem:   cmp.Or(l.problem, l.badRoster),
+		Conflict:  l.conflicted(),
+		DiskFull:  l.diskFull && l.health == up,
+		DialError: l.dialBack.problem(),
 	}
 	l.mu.Unlock()
 	r.Store.View(func(logs map[string]*crdt.Log) {

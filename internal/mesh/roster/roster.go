@@ -216,6 +216,7 @@ func (r *Roster) install(id *wire.Identity, doc crdt.Doc) error {
 	r.changed.Fire()
 	if old != nil && old.Cluster == next.Cluster {
 		r.logChanges(old, next)
+		r.logDismissals(old, next)
 	}
 	return nil
 }

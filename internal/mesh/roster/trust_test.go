@@ -192,7 +192,7 @@ func TestAMemberThatWritesAnothersKeyIsNamed(t *testing.T) {
 	edit(roster.Edits{"member/" + id: adoption, "address/" + id: roster.SignAddress(private, "second", victim.PeerAddress, victim.GossipAddress)})
 	noticed("second", "conflict")
 	succeeds(t, rogue.Roster.Retire("second"))
-	noticed("second", "rogue retired its earlier key")
+	noticed("second", "was retired through rogue")
 
 	_, otherKey := adoptionOf("victim", public)
 	edit(roster.Edits{"member/" + victim.ID: otherKey})

@@ -79,6 +79,8 @@ func (s *Server) instrument() error {
 		func() float64 { return 1 })
 	gauge("sledmesh_ready", "1 while /readyz answers 200.", nil,
 		func() float64 { return oneIf(s.ready() == nil) })
+	gauge("sledmesh_disk_full", "1 while this node's disk is full.", nil,
+		func() float64 { return oneIf(s.opts.Store.Full() != nil) })
 	gauge("sledmesh_streams", "Open streams and waiting calls.", nil,
 		func() float64 { return float64(s.openStreams.Load()) })
 	if c := s.opts.Certificate; c != nil {
@@ -132,6 +134,7 @@ var peerGauges = [...]*prometheus.Desc{
 	peerGauge("sledmesh_peer_ahead_events", "Events that the member holds and this node lacks."),
 	peerGauge("sledmesh_peer_clock_skew_seconds", "The member's clock less this node's."),
 	peerGauge("sledmesh_peer_conflict", "1 while two processes use the member's key, or two keys its name."),
+	peerGauge("sledmesh_peer_disk_full", "1 while the member says that its disk is full."),
 }
 
 func peerGauge(name, help string) *prometheus.Desc {
@@ -159,7 +162,7 @@ func (p peerMetrics) Collect(to chan<- prometheus.Metric) {
 		st := p.opts.Peers.Status(m)
 		conflict := st.Conflict || activeKeys[m.Name] > 1
 		values := [len(peerGauges)]float64{
-			oneIf(st.Up), float64(st.Lag), float64(st.Ahead), st.Skew.Seconds(), oneIf(conflict),
+			oneIf(st.Up), float64(st.Lag), float64(st.Ahead), st.Skew.Seconds(), oneIf(conflict), oneIf(st.DiskFull),
 		}
 		for i, value := range values {
 			to <- prometheus.MustNewConstMetric(peerGauges[i], prometheus.GaugeValue, value, m.Name)

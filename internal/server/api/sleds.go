@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,9 +10,12 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+	"github.com/sledmesh/sledmesh/scope"
 )
 
 func roleOf(m roster.Member) pb.Role {
@@ -34,56 +38,98 @@ func (s *Server) sleds() (sleds []*pb.Sled) {
 }
 
 func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
+	node := &s.opts
 	sled := &pb.Sled{
 		Name: m.Name, Role: roleOf(m), State: pb.SledState_SLED_STATE_UP, Local: m.ID == v.Self.ID,
 		PeerAddress: m.PeerAddress, AdoptTime: timestamppb.New(m.Adopted), Fingerprint: roster.Fingerprint(m.Key),
-	}
-	notice := func(format string, args ...any) {
-		sled.Notices = append(sled.Notices, strings.ToValidUTF8(fmt.Sprintf(format, args...), "?"))
 	}
 	switch {
 	case !m.Active():
 		sled.State = pb.SledState_SLED_STATE_RETIRED
 	case sled.GetLocal():
-		sled.LastContactTime = timestamppb.New(s.opts.Now())
+		sled.LastContactTime = timestamppb.New(node.Now())
 		sled.Version = version.String()
-		sled.Notices = s.opts.Notices()
+		sled.DiskFull = node.Store.Full() != nil
+		sled.Notices = node.Notices()
 	default:
-		status := s.opts.Peers.Status(m)
-		sled.Lag = status.Lag
-		sled.Ahead = status.Ahead
-		sled.Version = status.Version
-		if !status.Contact.IsZero() {
-			sled.LastContactTime = timestamppb.New(status.Contact)
-			sled.ClockSkew = durationpb.New(status.Skew)
-		}
-		if !status.Up {
-			sled.State = pb.SledState_SLED_STATE_DOWN
-		}
-		if status.Problem != "" {
-			notice("%s", status.Problem)
-		}
-		if status.Conflict {
-			notice("conflict: two processes use this sled's identity; stop the one with the copied data directory")
-		}
+		describeLink(sled, node.Peers.Status(m), v.Self)
 	}
-	s.opts.Store.View(func(logs map[string]*crdt.Log) {
+	node.Store.View(func(logs map[string]*crdt.Log) {
 		sled.Events = logs[m.Name].Len()
 		if branches := len(logs[m.Name].Heads()); branches > 1 {
-			notice("its log has %d branches, from a restored, copied or wiped data directory; all are kept", branches)
+			notice(sled, "its log has %d branches, from a restored, copied or wiped data directory; all are kept",
+				branches)
 		}
 	})
+	describeKeys(sled, v, m)
+	return sled
+}
+
+func notice(sled *pb.Sled, format string, args ...any) {
+	sled.Notices = append(sled.Notices, strings.ToValidUTF8(fmt.Sprintf(format, args...), "?"))
+}
+
+// describeLink adds what this node's link knows of another member.
+func describeLink(sled *pb.Sled, status replicate.PeerStatus, self roster.Member) {
+	sled.Lag = status.Lag
+	sled.Ahead = status.Ahead
+	sled.Version = status.Version
+	sled.DiskFull = status.DiskFull
+	sled.CannotDial = status.DialError != ""
+	if !status.Contact.IsZero() {
+		sled.LastContactTime = timestamppb.New(status.Contact)
+		sled.ClockSkew = durationpb.New(status.Skew)
+	}
+	if !status.Up {
+		sled.State = pb.SledState_SLED_STATE_DOWN
+	}
+	if status.Problem != "" {
+		notice(sled, "%s", status.Problem)
+	}
+	if status.DiskFull {
+		notice(sled, "its disk is full, and it stores nothing new")
+	}
+	if status.DialError != "" {
+		notice(sled, "it cannot dial %s at %s (%s)", self.Name, self.PeerAddress, status.DialError)
+	}
+	if status.Conflict {
+		notice(sled, "conflict: two processes use this sled's identity; stop the one with the copied data directory")
+	}
+}
+
+// describeKeys adds a notice for each other key that has, or had, the member's name.
+func describeKeys(sled *pb.Sled, v *roster.View, m roster.Member) {
 	for _, other := range v.Members {
-		switch {
-		case other.Name != m.Name || other.Key.Equal(m.Key):
-		case other.Active():
-			notice("conflict: %s also adopted the key %s under this name; "+
+		if other.Name == m.Name && other.Active() && !other.Key.Equal(m.Key) {
+			notice(sled, "conflict: %s also adopted the key %s under this name; "+
 				"retire the name, and join the right node again", other.Inviter, roster.Fingerprint(other.Key))
-		case other.Retirement.GetReplaced():
-			notice("%s replaced its earlier key, %s", other.Retirement.GetBy(), roster.Fingerprint(other.Key))
-		default:
-			notice("%s retired its earlier key, %s", other.Retirement.GetBy(), roster.Fingerprint(other.Key))
 		}
 	}
-	return sled
+	for _, old := range v.EarlierKeys(m) {
+		how := "retired"
+		if old.Retirement.GetReplaced() {
+			how = "replaced"
+		}
+		notice(sled, `%s's earlier key, %s, was %s through %s; if you expected that, run "sledctl dismiss %[1]s"`,
+			m.Name, roster.Fingerprint(old.Key), how, old.Retirement.GetBy())
+	}
+}
+
+func (s *clusterService) DismissNotices(
+	ctx context.Context, req *pb.DismissNoticesRequest,
+) (*pb.DismissNoticesResponse, error) {
+	name, err := scope.SledName(req.GetName())
+	if err != nil {
+		return nil, fault.Invalid("name", "%v", err)
+	}
+	earlier, err := s.opts.Roster.Dismiss(name)
+	if err != nil {
+		return nil, err
+	}
+	s.opts.Peers.SpreadRoster(ctx)
+	resp := &pb.DismissNoticesResponse{}
+	for _, old := range earlier {
+		resp.Fingerprints = append(resp.Fingerprints, roster.Fingerprint(old.Key))
+	}
+	return resp, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -149,9 +150,13 @@ func (f *Feed) waitForCopies(ctx context.Context, results []store.Result, wanted
 	if copies := f.peers.WaitCopies(ctx, lastOfEachRun, wanted); copies < wanted {
 		down := f.peers.Down()
 		slices.Sort(down)
+		full := ""
+		if names := f.peers.Full(); len(names) > 0 {
+			full = "; the disk is full on " + strings.Join(names, ", ")
+		}
 		return fault.New(codes.DeadlineExceeded,
-			"the events are logged on %q, but only %d of %d copies were confirmed in time (down: %v)",
-			f.logs.Name(), copies, wanted, down)
+			"the events are logged on %q, but only %d of %d copies were confirmed in time (down: %v)%s",
+			f.logs.Name(), copies, wanted, down, full)
 	}
 	return nil
 }

@@ -37,6 +37,7 @@ type Peers interface {
 	WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int
 	RunLost(ctx context.Context, sled string, run uint64) bool
 	Down() []string
+	Full() []string
 	Ahead() []string
 	Changed() <-chan struct{}
 }

@@ -27,13 +27,19 @@ func (s *Service) self() string { return s.roster.View().Self.Name }
 // comeHome tries to make this node the session's home, and sets HomeErr if that fails.
 // It returns an error only if the call cannot go on.
 func (t *Turn) comeHome(ctx context.Context) error {
+	// A node with a full disk could not serve the session, so it leaves the session where it is.
+	if s := t.service; !t.deleting && s.homeOf(&t.State) != s.self() {
+		if err := s.store.Full(); err != nil {
+			return err
+		}
+	}
 	t.HomeErr = t.fetchFromHome(ctx)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	// The home may have known of more sleds that the session has read.
 	if err := checkWithin(t.limit, t.id, &t.State); err != nil {
-		return errors.Join(t.Entity.Commit(), err)
+		return errors.Join(t.CommitHome(), err)
 	}
 	return nil
 }
@@ -126,7 +132,7 @@ func (s *Service) HandOver(ctx context.Context, asker string, ask *wire.HandOver
 	if giving {
 		x.MoveHome(asker)
 	}
-	if err := x.Commit(); err != nil {
+	if err := x.CommitHome(); err != nil {
 		return nil, 0, err
 	}
 	if giving {

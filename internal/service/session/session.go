@@ -38,6 +38,7 @@ type Store interface {
 	Peek(entity.Key) (entity.State, error)
 	Export(key entity.Key, withDoc bool) (*wire.Entity, error)
 	Each(ctx context.Context, after entity.Key, visit func(entity.Key, entity.State) bool) error
+	Full() error
 	Heads() crdt.Marks
 	MergeMarks(a, b crdt.Marks) crdt.Marks
 	Edited(entity.Key) (edited <-chan struct{}, release func())

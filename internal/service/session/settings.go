@@ -106,11 +106,18 @@ func (s *Service) Update(ctx context.Context, req *pb.UpdateSessionRequest) (*pb
 
 // Delete raises a session's generation, which frees all that it holds.
 func (s *Service) Delete(ctx context.Context, id string) error {
-	t, err := s.OpenToEdit(IfExists(ctx), id)
+	if err := s.roster.View().CheckActive(); err != nil {
+		return err
+	}
+	t, err := s.lock(ctx, id)
 	if err != nil {
 		return err
 	}
 	defer t.Unlock()
+	t.deleting = true
+	if err := t.comeHome(IfExists(ctx)); err != nil {
+		return err
+	}
 	if !t.Exists {
 		return NotFound(id)
 	}

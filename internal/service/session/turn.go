@@ -24,6 +24,8 @@ type Turn struct {
 	handedOver entity.State
 	// leftAtHome says that the session does not exist, and that its home has therefore kept it.
 	leftAtHome bool
+	// deleting says that the call deletes the session, which even a full disk allows.
+	deleting bool
 	// told and flagged count events, and blocks with may_repeat, until the turn is committed.
 	told, flagged int
 }
@@ -147,7 +149,7 @@ func (t *Turn) Unlock() {
 	// the session. If this write fails too, repair brings the new term from the former home.
 	if t.handedOver.Term > t.Stored().Term {
 		t.Reset(t.handedOver)
-		_ = t.Entity.Commit()
+		_ = t.CommitHome()
 	}
 	t.Entity.Unlock()
 }

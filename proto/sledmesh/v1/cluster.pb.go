@@ -281,7 +281,11 @@ type Sled struct {
 	// The version of sledmesh that it runs, if it has been reached.
 	Version string `protobuf:"bytes,13,opt,name=version,proto3" json:"version,omitempty"`
 	// What an operator should know, such as why it is down, or that two processes use its name.
-	Notices       []string `protobuf:"bytes,14,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,14,rep,name=notices,proto3" json:"notices,omitempty"`
+	// Its disk is full. It stores nothing new, and gives its sessions to whoever asks.
+	DiskFull bool `protobuf:"varint,15,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
+	// It answers the node called, and cannot dial that node, so it fetches nothing from it.
+	CannotDial    bool `protobuf:"varint,16,opt,name=cannot_dial,json=cannotDial,proto3" json:"cannot_dial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -412,6 +416,20 @@ func (x *Sled) GetNotices() []string {
 		return x.Notices
 	}
 	return nil
+}
+
+func (x *Sled) GetDiskFull() bool {
+	if x != nil {
+		return x.DiskFull
+	}
+	return false
+}
+
+func (x *Sled) GetCannotDial() bool {
+	if x != nil {
+		return x.CannotDial
+	}
+	return false
 }
 
 // GetNodeRequest is empty.
@@ -1313,6 +1331,98 @@ func (x *RetireSledResponse) GetSled() *Sled {
 	return nil
 }
 
+// DismissNoticesRequest names a member.
+type DismissNoticesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The member's name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DismissNoticesRequest) Reset() {
+	*x = DismissNoticesRequest{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DismissNoticesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DismissNoticesRequest) ProtoMessage() {}
+
+func (x *DismissNoticesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DismissNoticesRequest.ProtoReflect.Descriptor instead.
+func (*DismissNoticesRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DismissNoticesRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// DismissNoticesResponse says what was dismissed.
+type DismissNoticesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The fingerprints of the earlier keys whose notices have ended.
+	Fingerprints  []string `protobuf:"bytes,1,rep,name=fingerprints,proto3" json:"fingerprints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DismissNoticesResponse) Reset() {
+	*x = DismissNoticesResponse{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DismissNoticesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DismissNoticesResponse) ProtoMessage() {}
+
+func (x *DismissNoticesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DismissNoticesResponse.ProtoReflect.Descriptor instead.
+func (*DismissNoticesResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DismissNoticesResponse) GetFingerprints() []string {
+	if x != nil {
+		return x.Fingerprints
+	}
+	return nil
+}
+
 // BackupRequest is empty.
 type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1322,7 +1432,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +1444,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,7 +1457,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 // BackupResponse is the next piece of a backup file.
@@ -1361,7 +1471,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1483,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1496,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -1417,7 +1527,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1539,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1552,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Token) GetId() string {
@@ -1504,7 +1614,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1626,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1639,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CreateTokenRequest) GetName() string {
@@ -1573,7 +1683,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1695,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1708,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{22}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -1624,7 +1734,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +1746,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +1759,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{23}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{25}
 }
 
 // ListTokensResponse holds the tokens.
@@ -1663,7 +1773,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1675,7 +1785,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1688,7 +1798,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{24}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -1709,7 +1819,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1721,7 +1831,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1734,7 +1844,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{25}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -1757,7 +1867,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1769,7 +1879,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1782,7 +1892,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{26}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RevokeTokenResponse) GetInfo() *Token {
@@ -1803,7 +1913,7 @@ var File_sledmesh_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19sledmesh/v1/cluster.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfb\x03\n" +
+	"\x19sledmesh/v1/cluster.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x04\n" +
 	"\x04Sled\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.sledmesh.v1.RoleR\x04role\x12,\n" +
@@ -1821,7 +1931,10 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"adopt_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tadoptTime\x12 \n" +
 	"\vfingerprint\x18\f \x01(\tR\vfingerprint\x12\x18\n" +
 	"\aversion\x18\r \x01(\tR\aversion\x12\x18\n" +
-	"\anotices\x18\x0e \x03(\tR\anotices\"\x10\n" +
+	"\anotices\x18\x0e \x03(\tR\anotices\x12\x1b\n" +
+	"\tdisk_full\x18\x0f \x01(\bR\bdiskFull\x12\x1f\n" +
+	"\vcannot_dial\x18\x10 \x01(\bR\n" +
+	"cannotDial\"\x10\n" +
 	"\x0eGetNodeRequest\"\xed\x01\n" +
 	"\x0fGetNodeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
@@ -1870,7 +1983,11 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x11RetireSledRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\";\n" +
 	"\x12RetireSledResponse\x12%\n" +
-	"\x04sled\x18\x01 \x01(\v2\x11.sledmesh.v1.SledR\x04sled\"\x0f\n" +
+	"\x04sled\x18\x01 \x01(\v2\x11.sledmesh.v1.SledR\x04sled\"+\n" +
+	"\x15DismissNoticesRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"<\n" +
+	"\x16DismissNoticesResponse\x12\"\n" +
+	"\ffingerprints\x18\x01 \x03(\tR\ffingerprints\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\xd4\x01\n" +
@@ -1917,7 +2034,7 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x16TOKEN_ROLE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fTOKEN_ROLE_READ\x10\x01\x12\x14\n" +
 	"\x10TOKEN_ROLE_WRITE\x10\x02\x12\x14\n" +
-	"\x10TOKEN_ROLE_ADMIN\x10\x032\xc8\a\n" +
+	"\x10TOKEN_ROLE_ADMIN\x10\x032\xa3\b\n" +
 	"\x0eClusterService\x12D\n" +
 	"\aGetNode\x12\x1b.sledmesh.v1.GetNodeRequest\x1a\x1c.sledmesh.v1.GetNodeResponse\x12J\n" +
 	"\tListSleds\x12\x1d.sledmesh.v1.ListSledsRequest\x1a\x1e.sledmesh.v1.ListSledsResponse\x12O\n" +
@@ -1928,7 +2045,8 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\fRevokeInvite\x12 .sledmesh.v1.RevokeInviteRequest\x1a!.sledmesh.v1.RevokeInviteResponse\x12P\n" +
 	"\vJoinCluster\x12\x1f.sledmesh.v1.JoinClusterRequest\x1a .sledmesh.v1.JoinClusterResponse\x12M\n" +
 	"\n" +
-	"RetireSled\x12\x1e.sledmesh.v1.RetireSledRequest\x1a\x1f.sledmesh.v1.RetireSledResponse\x12C\n" +
+	"RetireSled\x12\x1e.sledmesh.v1.RetireSledRequest\x1a\x1f.sledmesh.v1.RetireSledResponse\x12Y\n" +
+	"\x0eDismissNotices\x12\".sledmesh.v1.DismissNoticesRequest\x1a#.sledmesh.v1.DismissNoticesResponse\x12C\n" +
 	"\x06Backup\x12\x1a.sledmesh.v1.BackupRequest\x1a\x1b.sledmesh.v1.BackupResponse0\x01\x12P\n" +
 	"\vCreateToken\x12\x1f.sledmesh.v1.CreateTokenRequest\x1a .sledmesh.v1.CreateTokenResponse\x12M\n" +
 	"\n" +
@@ -1948,66 +2066,68 @@ func file_sledmesh_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_sledmesh_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_sledmesh_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_sledmesh_v1_cluster_proto_goTypes = []any{
-	(Role)(0),                     // 0: sledmesh.v1.Role
-	(SledState)(0),                // 1: sledmesh.v1.SledState
-	(InviteState)(0),              // 2: sledmesh.v1.InviteState
-	(TokenRole)(0),                // 3: sledmesh.v1.TokenRole
-	(*Sled)(nil),                  // 4: sledmesh.v1.Sled
-	(*GetNodeRequest)(nil),        // 5: sledmesh.v1.GetNodeRequest
-	(*GetNodeResponse)(nil),       // 6: sledmesh.v1.GetNodeResponse
-	(*ListSledsRequest)(nil),      // 7: sledmesh.v1.ListSledsRequest
-	(*ListSledsResponse)(nil),     // 8: sledmesh.v1.ListSledsResponse
-	(*WatchSledsRequest)(nil),     // 9: sledmesh.v1.WatchSledsRequest
-	(*WatchSledsResponse)(nil),    // 10: sledmesh.v1.WatchSledsResponse
-	(*CreateInviteRequest)(nil),   // 11: sledmesh.v1.CreateInviteRequest
-	(*CreateInviteResponse)(nil),  // 12: sledmesh.v1.CreateInviteResponse
-	(*Invite)(nil),                // 13: sledmesh.v1.Invite
-	(*ListInvitesRequest)(nil),    // 14: sledmesh.v1.ListInvitesRequest
-	(*ListInvitesResponse)(nil),   // 15: sledmesh.v1.ListInvitesResponse
-	(*RevokeInviteRequest)(nil),   // 16: sledmesh.v1.RevokeInviteRequest
-	(*RevokeInviteResponse)(nil),  // 17: sledmesh.v1.RevokeInviteResponse
-	(*JoinClusterRequest)(nil),    // 18: sledmesh.v1.JoinClusterRequest
-	(*JoinClusterResponse)(nil),   // 19: sledmesh.v1.JoinClusterResponse
-	(*RetireSledRequest)(nil),     // 20: sledmesh.v1.RetireSledRequest
-	(*RetireSledResponse)(nil),    // 21: sledmesh.v1.RetireSledResponse
-	(*BackupRequest)(nil),         // 22: sledmesh.v1.BackupRequest
-	(*BackupResponse)(nil),        // 23: sledmesh.v1.BackupResponse
-	(*Token)(nil),                 // 24: sledmesh.v1.Token
-	(*CreateTokenRequest)(nil),    // 25: sledmesh.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 26: sledmesh.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 27: sledmesh.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 28: sledmesh.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 29: sledmesh.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 30: sledmesh.v1.RevokeTokenResponse
-	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
+	(Role)(0),                      // 0: sledmesh.v1.Role
+	(SledState)(0),                 // 1: sledmesh.v1.SledState
+	(InviteState)(0),               // 2: sledmesh.v1.InviteState
+	(TokenRole)(0),                 // 3: sledmesh.v1.TokenRole
+	(*Sled)(nil),                   // 4: sledmesh.v1.Sled
+	(*GetNodeRequest)(nil),         // 5: sledmesh.v1.GetNodeRequest
+	(*GetNodeResponse)(nil),        // 6: sledmesh.v1.GetNodeResponse
+	(*ListSledsRequest)(nil),       // 7: sledmesh.v1.ListSledsRequest
+	(*ListSledsResponse)(nil),      // 8: sledmesh.v1.ListSledsResponse
+	(*WatchSledsRequest)(nil),      // 9: sledmesh.v1.WatchSledsRequest
+	(*WatchSledsResponse)(nil),     // 10: sledmesh.v1.WatchSledsResponse
+	(*CreateInviteRequest)(nil),    // 11: sledmesh.v1.CreateInviteRequest
+	(*CreateInviteResponse)(nil),   // 12: sledmesh.v1.CreateInviteResponse
+	(*Invite)(nil),                 // 13: sledmesh.v1.Invite
+	(*ListInvitesRequest)(nil),     // 14: sledmesh.v1.ListInvitesRequest
+	(*ListInvitesResponse)(nil),    // 15: sledmesh.v1.ListInvitesResponse
+	(*RevokeInviteRequest)(nil),    // 16: sledmesh.v1.RevokeInviteRequest
+	(*RevokeInviteResponse)(nil),   // 17: sledmesh.v1.RevokeInviteResponse
+	(*JoinClusterRequest)(nil),     // 18: sledmesh.v1.JoinClusterRequest
+	(*JoinClusterResponse)(nil),    // 19: sledmesh.v1.JoinClusterResponse
+	(*RetireSledRequest)(nil),      // 20: sledmesh.v1.RetireSledRequest
+	(*RetireSledResponse)(nil),     // 21: sledmesh.v1.RetireSledResponse
+	(*DismissNoticesRequest)(nil),  // 22: sledmesh.v1.DismissNoticesRequest
+	(*DismissNoticesResponse)(nil), // 23: sledmesh.v1.DismissNoticesResponse
+	(*BackupRequest)(nil),          // 24: sledmesh.v1.BackupRequest
+	(*BackupResponse)(nil),         // 25: sledmesh.v1.BackupResponse
+	(*Token)(nil),                  // 26: sledmesh.v1.Token
+	(*CreateTokenRequest)(nil),     // 27: sledmesh.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),    // 28: sledmesh.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),      // 29: sledmesh.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),     // 30: sledmesh.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),     // 31: sledmesh.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),    // 32: sledmesh.v1.RevokeTokenResponse
+	(*timestamppb.Timestamp)(nil),  // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
 }
 var file_sledmesh_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: sledmesh.v1.Sled.role:type_name -> sledmesh.v1.Role
 	1,  // 1: sledmesh.v1.Sled.state:type_name -> sledmesh.v1.SledState
-	31, // 2: sledmesh.v1.Sled.last_contact_time:type_name -> google.protobuf.Timestamp
-	32, // 3: sledmesh.v1.Sled.clock_skew:type_name -> google.protobuf.Duration
-	31, // 4: sledmesh.v1.Sled.adopt_time:type_name -> google.protobuf.Timestamp
+	33, // 2: sledmesh.v1.Sled.last_contact_time:type_name -> google.protobuf.Timestamp
+	34, // 3: sledmesh.v1.Sled.clock_skew:type_name -> google.protobuf.Duration
+	33, // 4: sledmesh.v1.Sled.adopt_time:type_name -> google.protobuf.Timestamp
 	0,  // 5: sledmesh.v1.GetNodeResponse.role:type_name -> sledmesh.v1.Role
-	31, // 6: sledmesh.v1.GetNodeResponse.time:type_name -> google.protobuf.Timestamp
+	33, // 6: sledmesh.v1.GetNodeResponse.time:type_name -> google.protobuf.Timestamp
 	4,  // 7: sledmesh.v1.ListSledsResponse.sleds:type_name -> sledmesh.v1.Sled
 	4,  // 8: sledmesh.v1.WatchSledsResponse.sleds:type_name -> sledmesh.v1.Sled
-	32, // 9: sledmesh.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
-	31, // 10: sledmesh.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
+	34, // 9: sledmesh.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
+	33, // 10: sledmesh.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
 	2,  // 11: sledmesh.v1.Invite.state:type_name -> sledmesh.v1.InviteState
-	31, // 12: sledmesh.v1.Invite.expire_time:type_name -> google.protobuf.Timestamp
+	33, // 12: sledmesh.v1.Invite.expire_time:type_name -> google.protobuf.Timestamp
 	13, // 13: sledmesh.v1.ListInvitesResponse.invites:type_name -> sledmesh.v1.Invite
 	13, // 14: sledmesh.v1.RevokeInviteResponse.invite:type_name -> sledmesh.v1.Invite
 	4,  // 15: sledmesh.v1.JoinClusterResponse.sleds:type_name -> sledmesh.v1.Sled
 	4,  // 16: sledmesh.v1.RetireSledResponse.sled:type_name -> sledmesh.v1.Sled
 	3,  // 17: sledmesh.v1.Token.role:type_name -> sledmesh.v1.TokenRole
-	31, // 18: sledmesh.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	33, // 18: sledmesh.v1.Token.create_time:type_name -> google.protobuf.Timestamp
 	3,  // 19: sledmesh.v1.CreateTokenRequest.role:type_name -> sledmesh.v1.TokenRole
-	24, // 20: sledmesh.v1.CreateTokenResponse.info:type_name -> sledmesh.v1.Token
-	24, // 21: sledmesh.v1.ListTokensResponse.tokens:type_name -> sledmesh.v1.Token
-	24, // 22: sledmesh.v1.RevokeTokenResponse.info:type_name -> sledmesh.v1.Token
+	26, // 20: sledmesh.v1.CreateTokenResponse.info:type_name -> sledmesh.v1.Token
+	26, // 21: sledmesh.v1.ListTokensResponse.tokens:type_name -> sledmesh.v1.Token
+	26, // 22: sledmesh.v1.RevokeTokenResponse.info:type_name -> sledmesh.v1.Token
 	5,  // 23: sledmesh.v1.ClusterService.GetNode:input_type -> sledmesh.v1.GetNodeRequest
 	7,  // 24: sledmesh.v1.ClusterService.ListSleds:input_type -> sledmesh.v1.ListSledsRequest
 	9,  // 25: sledmesh.v1.ClusterService.WatchSleds:input_type -> sledmesh.v1.WatchSledsRequest
@@ -2016,24 +2136,26 @@ var file_sledmesh_v1_cluster_proto_depIdxs = []int32{
 	16, // 28: sledmesh.v1.ClusterService.RevokeInvite:input_type -> sledmesh.v1.RevokeInviteRequest
 	18, // 29: sledmesh.v1.ClusterService.JoinCluster:input_type -> sledmesh.v1.JoinClusterRequest
 	20, // 30: sledmesh.v1.ClusterService.RetireSled:input_type -> sledmesh.v1.RetireSledRequest
-	22, // 31: sledmesh.v1.ClusterService.Backup:input_type -> sledmesh.v1.BackupRequest
-	25, // 32: sledmesh.v1.ClusterService.CreateToken:input_type -> sledmesh.v1.CreateTokenRequest
-	27, // 33: sledmesh.v1.ClusterService.ListTokens:input_type -> sledmesh.v1.ListTokensRequest
-	29, // 34: sledmesh.v1.ClusterService.RevokeToken:input_type -> sledmesh.v1.RevokeTokenRequest
-	6,  // 35: sledmesh.v1.ClusterService.GetNode:output_type -> sledmesh.v1.GetNodeResponse
-	8,  // 36: sledmesh.v1.ClusterService.ListSleds:output_type -> sledmesh.v1.ListSledsResponse
-	10, // 37: sledmesh.v1.ClusterService.WatchSleds:output_type -> sledmesh.v1.WatchSledsResponse
-	12, // 38: sledmesh.v1.ClusterService.CreateInvite:output_type -> sledmesh.v1.CreateInviteResponse
-	15, // 39: sledmesh.v1.ClusterService.ListInvites:output_type -> sledmesh.v1.ListInvitesResponse
-	17, // 40: sledmesh.v1.ClusterService.RevokeInvite:output_type -> sledmesh.v1.RevokeInviteResponse
-	19, // 41: sledmesh.v1.ClusterService.JoinCluster:output_type -> sledmesh.v1.JoinClusterResponse
-	21, // 42: sledmesh.v1.ClusterService.RetireSled:output_type -> sledmesh.v1.RetireSledResponse
-	23, // 43: sledmesh.v1.ClusterService.Backup:output_type -> sledmesh.v1.BackupResponse
-	26, // 44: sledmesh.v1.ClusterService.CreateToken:output_type -> sledmesh.v1.CreateTokenResponse
-	28, // 45: sledmesh.v1.ClusterService.ListTokens:output_type -> sledmesh.v1.ListTokensResponse
-	30, // 46: sledmesh.v1.ClusterService.RevokeToken:output_type -> sledmesh.v1.RevokeTokenResponse
-	35, // [35:47] is the sub-list for method output_type
-	23, // [23:35] is the sub-list for method input_type
+	22, // 31: sledmesh.v1.ClusterService.DismissNotices:input_type -> sledmesh.v1.DismissNoticesRequest
+	24, // 32: sledmesh.v1.ClusterService.Backup:input_type -> sledmesh.v1.BackupRequest
+	27, // 33: sledmesh.v1.ClusterService.CreateToken:input_type -> sledmesh.v1.CreateTokenRequest
+	29, // 34: sledmesh.v1.ClusterService.ListTokens:input_type -> sledmesh.v1.ListTokensRequest
+	31, // 35: sledmesh.v1.ClusterService.RevokeToken:input_type -> sledmesh.v1.RevokeTokenRequest
+	6,  // 36: sledmesh.v1.ClusterService.GetNode:output_type -> sledmesh.v1.GetNodeResponse
+	8,  // 37: sledmesh.v1.ClusterService.ListSleds:output_type -> sledmesh.v1.ListSledsResponse
+	10, // 38: sledmesh.v1.ClusterService.WatchSleds:output_type -> sledmesh.v1.WatchSledsResponse
+	12, // 39: sledmesh.v1.ClusterService.CreateInvite:output_type -> sledmesh.v1.CreateInviteResponse
+	15, // 40: sledmesh.v1.ClusterService.ListInvites:output_type -> sledmesh.v1.ListInvitesResponse
+	17, // 41: sledmesh.v1.ClusterService.RevokeInvite:output_type -> sledmesh.v1.RevokeInviteResponse
+	19, // 42: sledmesh.v1.ClusterService.JoinCluster:output_type -> sledmesh.v1.JoinClusterResponse
+	21, // 43: sledmesh.v1.ClusterService.RetireSled:output_type -> sledmesh.v1.RetireSledResponse
+	23, // 44: sledmesh.v1.ClusterService.DismissNotices:output_type -> sledmesh.v1.DismissNoticesResponse
+	25, // 45: sledmesh.v1.ClusterService.Backup:output_type -> sledmesh.v1.BackupResponse
+	28, // 46: sledmesh.v1.ClusterService.CreateToken:output_type -> sledmesh.v1.CreateTokenResponse
+	30, // 47: sledmesh.v1.ClusterService.ListTokens:output_type -> sledmesh.v1.ListTokensResponse
+	32, // 48: sledmesh.v1.ClusterService.RevokeToken:output_type -> sledmesh.v1.RevokeTokenResponse
+	36, // [36:49] is the sub-list for method output_type
+	23, // [23:36] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name
 	23, // [23:23] is the sub-list for extension extendee
 	0,  // [0:23] is the sub-list for field type_name
@@ -2050,7 +2172,7 @@ func file_sledmesh_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_cluster_proto_rawDesc), len(file_sledmesh_v1_cluster_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,18 +19,19 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClusterService_GetNode_FullMethodName      = "/sledmesh.v1.ClusterService/GetNode"
-	ClusterService_ListSleds_FullMethodName    = "/sledmesh.v1.ClusterService/ListSleds"
-	ClusterService_WatchSleds_FullMethodName   = "/sledmesh.v1.ClusterService/WatchSleds"
-	ClusterService_CreateInvite_FullMethodName = "/sledmesh.v1.ClusterService/CreateInvite"
-	ClusterService_ListInvites_FullMethodName  = "/sledmesh.v1.ClusterService/ListInvites"
-	ClusterService_RevokeInvite_FullMethodName = "/sledmesh.v1.ClusterService/RevokeInvite"
-	ClusterService_JoinCluster_FullMethodName  = "/sledmesh.v1.ClusterService/JoinCluster"
-	ClusterService_RetireSled_FullMethodName   = "/sledmesh.v1.ClusterService/RetireSled"
-	ClusterService_Backup_FullMethodName       = "/sledmesh.v1.ClusterService/Backup"
-	ClusterService_CreateToken_FullMethodName  = "/sledmesh.v1.ClusterService/CreateToken"
-	ClusterService_ListTokens_FullMethodName   = "/sledmesh.v1.ClusterService/ListTokens"
-	ClusterService_RevokeToken_FullMethodName  = "/sledmesh.v1.ClusterService/RevokeToken"
+	ClusterService_GetNode_FullMethodName        = "/sledmesh.v1.ClusterService/GetNode"
+	ClusterService_ListSleds_FullMethodName      = "/sledmesh.v1.ClusterService/ListSleds"
+	ClusterService_WatchSleds_FullMethodName     = "/sledmesh.v1.ClusterService/WatchSleds"
+	ClusterService_CreateInvite_FullMethodName   = "/sledmesh.v1.ClusterService/CreateInvite"
+	ClusterService_ListInvites_FullMethodName    = "/sledmesh.v1.ClusterService/ListInvites"
+	ClusterService_RevokeInvite_FullMethodName   = "/sledmesh.v1.ClusterService/RevokeInvite"
+	ClusterService_JoinCluster_FullMethodName    = "/sledmesh.v1.ClusterService/JoinCluster"
+	ClusterService_RetireSled_FullMethodName     = "/sledmesh.v1.ClusterService/RetireSled"
+	ClusterService_DismissNotices_FullMethodName = "/sledmesh.v1.ClusterService/DismissNotices"
+	ClusterService_Backup_FullMethodName         = "/sledmesh.v1.ClusterService/Backup"
+	ClusterService_CreateToken_FullMethodName    = "/sledmesh.v1.ClusterService/CreateToken"
+	ClusterService_ListTokens_FullMethodName     = "/sledmesh.v1.ClusterService/ListTokens"
+	ClusterService_RevokeToken_FullMethodName    = "/sledmesh.v1.ClusterService/RevokeToken"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -57,6 +58,9 @@ type ClusterServiceClient interface {
 	JoinCluster(ctx context.Context, in *JoinClusterRequest, opts ...grpc.CallOption) (*JoinClusterResponse, error)
 	// RetireSled cuts a member off and keeps its history.
 	RetireSled(ctx context.Context, in *RetireSledRequest, opts ...grpc.CallOption) (*RetireSledResponse, error)
+	// DismissNotices ends a member's notices about its earlier keys, on every member.
+	// Other notices end with their cause.
+	DismissNotices(ctx context.Context, in *DismissNoticesRequest, opts ...grpc.CallOption) (*DismissNoticesResponse, error)
 	// Backup streams a consistent copy of the node's data, its private key
 	// included, as the file that "sledd restore" reads.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
@@ -166,6 +170,16 @@ func (c *clusterServiceClient) RetireSled(ctx context.Context, in *RetireSledReq
 	return out, nil
 }
 
+func (c *clusterServiceClient) DismissNotices(ctx context.Context, in *DismissNoticesRequest, opts ...grpc.CallOption) (*DismissNoticesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DismissNoticesResponse)
+	err := c.cc.Invoke(ctx, ClusterService_DismissNotices_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *clusterServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &ClusterService_ServiceDesc.Streams[1], ClusterService_Backup_FullMethodName, cOpts...)
@@ -239,6 +253,9 @@ type ClusterServiceServer interface {
 	JoinCluster(context.Context, *JoinClusterRequest) (*JoinClusterResponse, error)
 	// RetireSled cuts a member off and keeps its history.
 	RetireSled(context.Context, *RetireSledRequest) (*RetireSledResponse, error)
+	// DismissNotices ends a member's notices about its earlier keys, on every member.
+	// Other notices end with their cause.
+	DismissNotices(context.Context, *DismissNoticesRequest) (*DismissNoticesResponse, error)
 	// Backup streams a consistent copy of the node's data, its private key
 	// included, as the file that "sledd restore" reads.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
@@ -282,6 +299,9 @@ func (UnimplementedClusterServiceServer) JoinCluster(context.Context, *JoinClust
 }
 func (UnimplementedClusterServiceServer) RetireSled(context.Context, *RetireSledRequest) (*RetireSledResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetireSled not implemented")
+}
+func (UnimplementedClusterServiceServer) DismissNotices(context.Context, *DismissNoticesRequest) (*DismissNoticesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DismissNotices not implemented")
 }
 func (UnimplementedClusterServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -453,6 +473,24 @@ func _ClusterService_RetireSled_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_DismissNotices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DismissNoticesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).DismissNotices(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_DismissNotices_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).DismissNotices(ctx, req.(*DismissNoticesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ClusterService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(BackupRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -552,6 +590,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RetireSled",
 			Handler:    _ClusterService_RetireSled_Handler,
+		},
+		{
+			MethodName: "DismissNotices",
+			Handler:    _ClusterService_DismissNotices_Handler,
 		},
 		{
 			MethodName: "CreateToken",
