@@ -249,7 +249,7 @@ func TestAStartOnAFullDiskFailsWithOneErrorAndLosesNothing(t *testing.T) {
 		check(t, addRecord(t, s, "s", noise(3*mib)))
 		check(t, s.Close())
 
-		for _, free := range []int64{0, 100, 64 << 10, 2500 << 10} {
+		for _, free := range []int64{0, 64 << 10, 1100 << 10, 2500 << 10} {
 			disk.Fill(free)
 			before := disk.Used()
 			_, err := Open(opts)

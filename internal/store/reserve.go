@@ -67,22 +67,23 @@ func (r *reserve) refill() {
 // set space aside the reserve is empty, and the disk is not taken for full.
 func (r *reserve) grow(pieces int) {
 	for ; r.piece > 0 && r.held < pieces; r.held++ {
-		if err := r.allocate(r.path(r.held)); isNoSpace(err) {
+		if isNoSpace(allocate(r.fs, r.path(r.held), r.piece)) {
 			_ = r.fs.Remove(r.path(r.held)) // it may hold a part of its space
 			return
 		}
 	}
 }
 
-func (r *reserve) allocate(path string) error {
-	if err := r.fs.MkdirAll(r.dir, 0o700); err != nil {
+// allocate makes an empty file that holds size bytes of the disk.
+func allocate(fs vfs.FS, path string, size int64) error {
+	if err := fs.MkdirAll(fs.PathDir(path), 0o700); err != nil {
 		return err
 	}
-	f, err := r.fs.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	f, err := fs.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.Preallocate(0, r.piece), f.Close())
+	return errors.Join(f.Preallocate(0, size), f.Close())
 }
 
 // release frees one piece, unless only keep are left.

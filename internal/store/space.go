@@ -144,6 +144,22 @@ func (s *Store) watchDisk(ctx context.Context) {
 	}
 }
 
+// checkRoomToStart fails, before a start has changed anything, if leastFree bytes cannot be had.
+// The count of free bytes does not settle that: root may use more than it shows.
+func (s *Store) checkRoomToStart() error {
+	if s.freeBytes() >= leastFree {
+		return nil
+	}
+	fs := s.opts.FS
+	probe := fs.PathJoin(s.opts.Dir, "PROBE")
+	err := allocate(fs, probe, leastFree)
+	_ = fs.Remove(probe) // it may never have been made
+	if isNoSpace(err) {
+		return err
+	}
+	return nil
+}
+
 // explainNoSpace replaces the error of a start that failed on a full disk.
 func explainNoSpace(opts Options, err error) error {
 	if !isNoSpace(err) {

@@ -154,7 +154,11 @@ func (s *Store) openDB() (err error) {
 		return fmt.Errorf("data directory %s is in use by another process (%w): "+
 			"stop that one, or choose another with --data", dir, err)
 	}
-	if err := unseal(fs, dir); err != nil {
+	err = s.checkRoomToStart()
+	if err == nil {
+		err = unseal(fs, dir)
+	}
+	if err != nil {
 		return errors.Join(fmt.Errorf("open %s: %w", dir, err), s.lock.Close())
 	}
 	s.disk = newDisk(fs)
