@@ -69,21 +69,21 @@ func (d Doc) Set(edits map[string][]byte) (Doc, error) {
 // A writer is a random number, such as one for each process. It must make each edit to a document
 // that holds all its earlier edits. Every replica needs a version of this package that has SetAs.
 func (d Doc) SetAs(writer uint64, edits map[string][]byte) (Doc, error) {
-	var counter uint64 // of the latest traced edit, so that this one wins over all that it has seen
+	var counter uint64 // of the latest prunable edit, so that this one wins over all that it has seen
 	for _, v := range d.fields {
-		if v.is(trace) {
+		if v.is(clock) {
 			counter = max(counter, v.counter())
 		}
 	}
 	return d.edit(edits, func(fields map[string]value, field string, content []byte) {
 		switch old := fields[field]; {
-		case old != "" && !old.is(traced):
+		case old != "" && !old.is(prunable):
 			fields[field] = old.next(content)
 		case content == nil:
 			delete(fields, field)
 		default:
-			fields[field] = newValue(counter+1, writer, traced, content)
-			fields[traceField(writer)] = newValue(counter+1, writer, trace, nil)
+			fields[field] = newValue(counter+1, writer, prunable, content)
+			fields[clockField(writer)] = newValue(counter+1, writer, clock, nil)
 		}
 	})
 }
@@ -139,9 +139,9 @@ func (d Doc) Merge(other Doc) (Doc, error) {
 	}
 }
 
-// hasDropped reports whether d has seen a traced value, and has since deleted or replaced it.
+// hasDropped reports whether d has seen a prunable value, and has since deleted or replaced it.
 func (d Doc) hasDropped(field string, v value) bool {
-	return v.is(traced) && d.fields[field] != v && d.fields[traceField(v.author())].counter() >= v.counter()
+	return v.is(prunable) && d.fields[field] != v && d.fields[clockField(v.author())].counter() >= v.counter()
 }
 
 // Hash is equal for documents that hold the same edits, and 0 for an empty one.

@@ -19,10 +19,10 @@ const (
 	// A tombstone and a plain value have a random author.
 	tombstone kind = iota
 	plain
-	// A traced value is one from SetAs. Its author is the writer.
-	traced
-	// A trace holds the counter of the last edit that the document has seen from a writer.
-	trace
+	// A prunable value is one from SetAs. Its author is the writer.
+	prunable
+	// A clock holds the counter of the last edit that the document has seen from a writer.
+	clock
 )
 
 func newValue(counter, author uint64, k kind, content []byte) value {
@@ -42,7 +42,7 @@ func (v value) counter() uint64 {
 func (v value) author() uint64 { return binary.BigEndian.Uint64([]byte(v[8:16])) }
 
 func (v value) content() (string, bool) {
-	if !v.is(plain) && !v.is(traced) {
+	if !v.is(plain) && !v.is(prunable) {
 		return "", false
 	}
 	return string(v[stampSize:]), true
@@ -56,18 +56,18 @@ func (v value) next(content []byte) value {
 	return newValue(v.counter()+1, rand.Uint64(), plain, content)
 }
 
-// winner picks one of two values of a field. A traced value loses to the other kinds. It was written
+// winner picks one of two values of a field. A prunable value loses to the other kinds. It was written
 // without knowledge of them, and could not keep them away once it was deleted.
 func winner(a, b value) value {
 	switch {
-	case a.is(traced) && b != "" && !b.is(traced):
+	case a.is(prunable) && b != "" && !b.is(prunable):
 		return b
-	case b.is(traced) && a != "" && !a.is(traced):
+	case b.is(prunable) && a != "" && !a.is(prunable):
 		return a
 	default:
 		return max(a, b)
 	}
 }
 
-// traceField names the field that holds a writer's trace.
-func traceField(writer uint64) string { return fmt.Sprintf("~trace/%016x", writer) }
+// clockField names the field that holds a writer's clock. Together these fields are a version vector.
+func clockField(writer uint64) string { return fmt.Sprintf("~clock/%016x", writer) }

@@ -109,22 +109,22 @@ func (e Edits) adopt(a *wire.Adoption) (id string) {
 // apply returns doc with the edits. writer is as for crdt.Doc.SetAs.
 func (e Edits) apply(doc crdt.Doc, writer uint64) (crdt.Doc, error) {
 	_, pruning := doc.Get(fieldFeature + feature.Pruning)
-	lasting, passing := map[string][]byte{}, map[string][]byte{}
+	permanent, prunable := map[string][]byte{}, map[string][]byte{}
 	for field, m := range e {
-		into := lasting
+		into := permanent
 		if pruning && canBeDeleted(field) {
-			into = passing
+			into = prunable
 		}
 		into[field] = nil
 		if m != nil {
 			into[field] = wire.Encode(m)
 		}
 	}
-	doc, err := doc.Set(lasting)
+	doc, err := doc.Set(permanent)
 	if err != nil {
 		return doc, err
 	}
-	return doc.SetAs(writer, passing)
+	return doc.SetAs(writer, prunable)
 }
 
 func canBeDeleted(field string) bool {

@@ -37,7 +37,7 @@ func (t *Turn) keepReceipt(q *Query, r *reading, receipt *wire.Receipt, replyCur
 		return
 	}
 	if q.forReminder {
-		receipt.RequestId = reminderID
+		receipt.RequestId = reminderRequestID
 	}
 	t.setLast(receipt)
 	if q.keepsReceipt() {

@@ -15,9 +15,9 @@ import (
 // cursor in its own branch. It needs the marks only to skip what other calls were told, and so
 // the session records which kind of call moved them last.
 
-// reminderID is the request id of a session's last reply, if that was a reminder and no other call has
+// reminderRequestID is the request id of a session's last reply, if that was a reminder and no other call has
 // moved the marks since. The field has no other use there, and nodes of every version keep it.
-const reminderID = "reminder"
+const reminderRequestID = "reminder"
 
 // Remind is Tell for a block that the caller adds to the transcript in the same turn.
 func (t *Turn) Remind(ctx context.Context, q *Query) (*pb.AssemblePromptContextResponse, error) {
@@ -26,7 +26,7 @@ func (t *Turn) Remind(ctx context.Context, q *Query) (*pb.AssemblePromptContextR
 }
 
 // RemindedLast reports whether the session has had a reminder, and only Remind has moved its marks since.
-func (t *Turn) RemindedLast() bool { return t.Last.GetRequestId() == reminderID }
+func (t *Turn) RemindedLast() bool { return t.Last.GetRequestId() == reminderRequestID }
 
 // noteOtherReader is called when a call other than Remind has advanced the marks from before.
 func (t *Turn) noteOtherReader(before crdt.Marks) {
