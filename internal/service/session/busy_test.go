@@ -3,11 +3,14 @@ package session_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
@@ -16,6 +19,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/testing/enginetest"
 	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
 )
@@ -34,13 +38,32 @@ func TestABusyHomeIsWaitedForAndIsNotDown(t *testing.T) {
 		c.Settle()
 		locked := sure(a.Store.Lock(t.Context(), entity.SessionKey("busy")))
 		call := start(t, b, &request{Session: "busy", Strict: true})
-		for range 600 { // longer than 256 answers of "busy" take
+		for range 99 { // just under the ten seconds that a call waits
 			time.Sleep(100 * time.Millisecond)
 			wantNobodyDown(t, b)
 		}
 		told(t, b, &request{Session: "other", Strict: true}, "x")
 		locked.Unlock()
 		wantReply(t, call, "x")
+	})
+}
+
+func TestAHomeThatStaysBusyIsLeftAfterTenSecondsAndIsNotDown(t *testing.T) {
+	enginetest.Run(t, two, func(t *testing.T, c *enginetest.Cluster) {
+		a, b := c.Member("a"), c.Member("b")
+		a.Log("x")
+		c.Settle()
+		defer sure(a.Store.Lock(t.Context(), entity.SessionKey("stuck"))).Unlock()
+		_, err := b.Sessions.Context(t.Context(), &request{Session: "stuck", Strict: true})
+		if fault.From(err).Code != codes.Unavailable || !strings.Contains(err.Error(), "busy for 10s") {
+			t.Errorf("a strict call got %v", err)
+		}
+		begun := time.Now()
+		resp := sure(b.Sessions.Context(t.Context(), &request{Session: "stuck"}))
+		if waited := time.Since(begun); waited != 10*time.Second || !resp.GetMayRepeat() || len(resp.GetEvents()) != 1 {
+			t.Errorf("waited %v for %v", waited, resp)
+		}
+		wantNobodyDown(t, b)
 	})
 }
 

@@ -17,6 +17,8 @@ const (
 	// busyAfter is how long a home waits for a session's lock before it answers that it is busy.
 	// An asker of the first release takes a longer wait for silence.
 	busyAfter = replicate.HomeTimeout - 50*time.Millisecond
+	// maxBusy is how long a call waits for a busy home. One whose disk hangs stays busy for ever.
+	maxBusy = 10 * time.Second
 )
 
 // homeOf names the member that serves a session, as far as this node knows.
@@ -45,13 +47,13 @@ func (t *Turn) comeHome(ctx context.Context) error {
 }
 
 // fetchFromHome asks the home for the session. A former home names its successor, which is asked next.
-// A home that is busy is asked again, for as long as the caller waits.
+// A home that is busy is asked again, for up to maxBusy.
 func (t *Turn) fetchFromHome(ctx context.Context) error {
 	s := t.service
 	if err := s.roster.View().CheckActive(); err != nil {
 		return err
 	}
-	self := s.self()
+	self, begun := s.self(), time.Now()
 	for hops := 0; hops < maxHops; {
 		home := s.homeOf(&t.State)
 		if home == self {
@@ -77,6 +79,8 @@ func (t *Turn) fetchFromHome(ctx context.Context) error {
 		}
 		if kept != wire.Kept_KEPT_BUSY {
 			hops++
+		} else if time.Since(begun) >= maxBusy {
+			return fmt.Errorf("the session's home is %q, and it has been busy for %v", home, maxBusy)
 		}
 	}
 	return fmt.Errorf("the session has moved %d times during this call", maxHops)
