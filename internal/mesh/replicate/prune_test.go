@@ -95,6 +95,28 @@ func TestOldInvitesAndTokensStopPilingUp(t *testing.T) {
 	})
 }
 
+func TestAnUpgradeAloneDoesNotRaiseTheFormatHoweverManySledsWereRetired(t *testing.T) {
+	enginetest.Run(t, nil, func(t *testing.T, c *enginetest.Cluster) {
+		a := c.Add("a", older)
+		retire := func(i int) {
+			m := c.Add(fmt.Sprint("runner-", i))
+			check(t, a.Peers.Retire(t.Context(), m.Name))
+			m.Stop()
+		}
+		for i := range 64 {
+			retire(i)
+		}
+		a.Stop()
+		a.Config.Features = nil
+		check(t, a.Start())
+		c.Settle()
+		wantFormatRaised(t, false, a)
+		retire(64)
+		c.Settle()
+		wantFormatRaised(t, true, a)
+	})
+}
+
 // meteredFS counts the bytes written to its files.
 type meteredFS struct {
 	vfs.FS
