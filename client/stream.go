@@ -103,7 +103,7 @@ func (s *sharedStream) do(
 		if call.err != nil {
 			return call.sent, call.err
 		}
-		if err := codec.Decode(call.outcome, outcome); err != nil {
+		if err := proto.Unmarshal(call.outcome, outcome); err != nil {
 			return true, status.Errorf(codes.Internal, "the node's answer is malformed: %v", err)
 		}
 		return true, nil

@@ -94,7 +94,7 @@ func (n *networkStream) RecvMsg(m any) error {
 }
 
 func decodeRequest(encoded []byte, m any) error {
-	if err := codec.Decode(encoded, m.(proto.Message)); err != nil {
+	if err := proto.Unmarshal(encoded, m.(proto.Message)); err != nil {
 		return fault.New(codes.InvalidArgument, "the request is malformed: %v", err)
 	}
 	return nil

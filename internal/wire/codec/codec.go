@@ -8,8 +8,6 @@ import (
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
-
-	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 const (
@@ -104,8 +102,6 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	case *Raw:
 		*v = data.Materialize()
 		return nil
-	case *pb.AppendEventsRequest, *pb.StreamAppendEventsRequest:
-		return Decode(data.Materialize(), v.(proto.Message))
 	case proto.Message:
 		buf := data.MaterializeToBuffer(pool)
 		defer buf.Free()
