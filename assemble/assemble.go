@@ -26,6 +26,9 @@ type Options struct {
 	MaxEvents int
 	// Keep, if set, filters events. An event that it drops still counts as read.
 	Keep func(*crdt.Event) bool
+	// Mail yields the reader's unread mail, which heads the block. Keep does not apply to it, and
+	// it is never folded: what does not fit stays unread.
+	Mail []Source
 	// Reserve, if set, is asked each time that Digest or Snapshot comes to hold more memory than
 	// before, and is given the bytes that were added. Its error ends the call.
 	Reserve func(bytes int) error
@@ -57,12 +60,11 @@ func Page(sources []Source, opts Options) (Block, error) {
 	scratch := textBuffers.Get().(*[]byte)
 	text := append((*scratch)[:0], opening...)
 	var events []crdt.Event
-	read, err := Take(sources, opts.Keep, func(e *crdt.Event) bool {
-		if len(events) > 0 && len(events) == opts.MaxEvents {
-			return false
-		}
+	full := false
+	accept := func(e *crdt.Event) bool {
 		longer := append(appendLine(text, e), '\n')
-		if len(events) > 0 && len(longer)+len(closing) > opts.MaxBytes {
+		full = len(events) > 0 && (len(events) == opts.MaxEvents || len(longer)+len(closing) > opts.MaxBytes)
+		if full {
 			return false
 		}
 		if events == nil {
@@ -71,19 +73,50 @@ func Page(sources []Source, opts Options) (Block, error) {
 		text = longer
 		events = append(events, *e)
 		return true
-	})
+	}
 	defer func() {
 		*scratch = text
 		textBuffers.Put(scratch)
 	}()
+	mail, err := takeMail(opts.Mail, accept)
 	if err != nil {
 		return Block{}, err
 	}
+	if full {
+		sources = nil // no event may pass mail that waits
+	}
+	read, err := Take(sources, opts.Keep, accept)
+	if err != nil {
+		return Block{}, err
+	}
+	read.addRead(mail)
 	read.Events = events
 	if len(events) > 0 {
 		read.setText(text, nil, opts.MaxBytes)
 	}
 	return read, nil
+}
+
+// takeMail is Take for mail, which has marks of its own.
+func takeMail(sources []Source, accept func(*crdt.Event) bool) (Block, error) {
+	if len(sources) == 0 {
+		return Block{}, nil
+	}
+	taken, err := Take(sources, nil, accept)
+	b := Block{Read: crdt.Marks{}, Consumed: taken.Consumed}
+	for sled, tips := range taken.Read {
+		b.Read[crdt.MailKey(sled)] = tips
+	}
+	return b, err
+}
+
+// addRead adds what another block has read, under other keys.
+func (b *Block) addRead(other Block) {
+	if b.Read == nil && len(other.Read) > 0 {
+		b.Read = crdt.Marks{}
+	}
+	maps.Copy(b.Read, other.Read)
+	b.Consumed += other.Consumed
 }
 
 // textBuffers holds the buffers in which blocks are put together.
@@ -189,6 +222,16 @@ func (q *readerHeap) Pop() any {
 	last := (*q)[len(*q)-1]
 	*q = (*q)[:len(*q)-1]
 	return last
+}
+
+// inBlockOrder puts the mail before the events, each in the order that Take would give them.
+func inBlockOrder(all []crdt.Event) []crdt.Event {
+	isMail := func(e crdt.Event) bool { return e.Mail != nil }
+	if !slices.ContainsFunc(all, isMail) {
+		return interleave(all)
+	}
+	mail := slices.DeleteFunc(slices.Clone(all), func(e crdt.Event) bool { return !isMail(e) })
+	return slices.Concat(interleave(mail), interleave(slices.DeleteFunc(slices.Clone(all), isMail)))
 }
 
 // interleave puts events in the order that Take would give them.

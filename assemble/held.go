@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model"
 )
 
 // These limits bound the memory of a digest or snapshot, however long the backlog.
@@ -22,8 +23,10 @@ type heldStories struct {
 	latest map[storyKey]*crdt.Event
 	// histories has an entry for each story with more than one event.
 	histories map[storyKey]*history
-	seen      uint64 // how many events were added
-	earlier   int    // how many events the histories hold
+	// notes is nil except in a snapshot. It has each story's event without a stage that follows its move.
+	notes   map[storyKey]*crdt.Event
+	seen    uint64 // how many events were added
+	earlier int    // how many events the histories hold
 	// latestBytes and earlierBytes are the memory that those two kinds of event take.
 	latestBytes, earlierBytes int
 	// budget is the most bytes that one story's earlier events could get in the
@@ -70,13 +73,18 @@ func heldSize(e *crdt.Event) int {
 		return 0
 	}
 	return 300 + len(e.Project) + len(e.Story) + len(e.From) + len(e.To) +
-		len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session)
+		len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session) + len(e.Agent)
 }
 
 // add takes the next event of the backlog.
 func (h *heldStories) add(e *crdt.Event) {
-	h.seen++
 	previous := h.latest[keyOf(e)]
+	if h.notes != nil && previous != nil && previous.To != "" && e.To == "" {
+		h.latestBytes += heldSize(e) - heldSize(h.notes[keyOf(e)])
+		h.notes[keyOf(e)] = detach(e)
+		return
+	}
+	h.seen++
 	if previous == nil || e.Supersedes(previous) {
 		e = detach(e)
 		h.latest[keyOf(e)] = e
@@ -146,7 +154,8 @@ func (h *heldStories) forgetStory(key storyKey) {
 			h.forgetOldest(story)
 		}
 	}
-	h.latestBytes -= heldSize(h.latest[key])
+	h.latestBytes -= heldSize(h.latest[key]) + heldSize(h.notes[key])
+	delete(h.notes, key)
 	delete(h.histories, key)
 	delete(h.latest, key)
 }
@@ -173,10 +182,17 @@ func (h *heldStories) limitHistories(limit int) {
 	}
 }
 
-// newestFirst returns each story's latest event, the most recent first.
+// newestFirst returns each story's latest event, the most recent first. In a snapshot the
+// finished stories come after all others.
 func (h *heldStories) newestFirst() []*crdt.Event {
 	events := slices.AppendSeq(make([]*crdt.Event, 0, len(h.latest)), maps.Values(h.latest))
 	slices.SortFunc(events, func(a, b *crdt.Event) int {
+		if h.notes != nil && model.Finished(a.To) != model.Finished(b.To) {
+			if model.Finished(a.To) {
+				return 1
+			}
+			return -1
+		}
 		if a.UnixNano != b.UnixNano {
 			return cmp.Compare(b.UnixNano, a.UnixNano)
 		}
@@ -188,7 +204,7 @@ func (h *heldStories) newestFirst() []*crdt.Event {
 // detach copies e and its text, which may be part of a much larger buffer.
 func detach(e *crdt.Event) *crdt.Event {
 	c := *e
-	fields := [...]*string{&c.Project, &c.Story, &c.From, &c.To, &c.Label, &c.Note, &c.Key, &c.Session}
+	fields := [...]*string{&c.Project, &c.Story, &c.From, &c.To, &c.Label, &c.Note, &c.Key, &c.Session, &c.Agent}
 	var parts [len(fields)]string
 	for i, f := range fields {
 		parts[i] = *f

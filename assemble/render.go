@@ -1,6 +1,7 @@
 package assemble
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"time"
@@ -29,7 +30,7 @@ func minLineSize(e *crdt.Event) int {
 // was lost. Each sled's events must be in their original order. The sleds may be
 // mixed in any way.
 func Render(events []crdt.Event, omitted uint64, snapshot bool, maxBytes int) Block {
-	b := Block{Events: interleave(events), Omitted: omitted}
+	b := Block{Events: inBlockOrder(events), Omitted: omitted}
 	if len(events) == 0 {
 		return b
 	}
@@ -77,6 +78,9 @@ func appendOmitted(b []byte, omitted uint64, snapshot bool) []byte {
 // appendLine appends "TIME SLED PROJECT/STORY: FROM -> TO (LABEL): NOTE", without the parts that are empty.
 func appendLine(b []byte, e *crdt.Event) []byte {
 	b = time.Unix(0, e.UnixNano).UTC().AppendFormat(b, time.RFC3339)
+	if e.Mail != nil {
+		return appendMail(b, e)
+	}
 	b = append(appendText(append(b, ' '), e.Sled), ' ')
 	if e.Project != "" {
 		b = append(appendText(b, e.Project), '/')
@@ -101,6 +105,21 @@ func appendLine(b []byte, e *crdt.Event) []byte {
 		b = appendText(append(b, ": "...), e.Note)
 	}
 	return b
+}
+
+// appendMail appends: [mail ID from "SENDER", in reply to ID] TEXT. No sled's name starts with a
+// bracket, so an event cannot pass for mail. Only mail from sledmesh itself has no quotes.
+func appendMail(b []byte, e *crdt.Event) []byte {
+	b = append(append(append(b, " [mail "...), e.MailID()...), " from "...)
+	if e.Session == "" {
+		b = append(b, "sledmesh"...)
+	} else {
+		b = appendText(b, strconv.Quote(cmp.Or(e.Agent, e.Session)))
+	}
+	if e.Mail.ReplyTo != "" {
+		b = appendText(append(b, ", in reply to "...), e.Mail.ReplyTo)
+	}
+	return appendText(append(b, "] "...), e.Note)
 }
 
 // appendText appends s. It escapes any character that could close the block, start a

@@ -151,6 +151,9 @@ func (c *Client) Events() pb.EventServiceClient { return pb.NewEventServiceClien
 // Sessions returns the SessionService stub over [Client.Conn].
 func (c *Client) Sessions() pb.SessionServiceClient { return pb.NewSessionServiceClient(c.Conn()) }
 
+// Work returns the WorkService stub over [Client.Conn].
+func (c *Client) Work() pb.WorkServiceClient { return pb.NewWorkServiceClient(c.Conn()) }
+
 // Cluster returns the ClusterService stub over [Client.Conn].
 func (c *Client) Cluster() pb.ClusterServiceClient { return pb.NewClusterServiceClient(c.Conn()) }
 

@@ -13,16 +13,24 @@ import (
 
 // Conn returns a connection, for any generated stub, that follows the client
 // from node to node. A call waits until some node answers. One that fails after
-// it was sent is repeated only if that is always safe: Get, List and Commit
-// calls. A stream that breaks is not reopened.
+// it was sent is repeated only if that is always safe, as for Get, List, Commit
+// and CreateClaim. A stream that breaks is not reopened.
 func (c *Client) Conn() grpc.ClientConnInterface { return conn{c} }
+
+var alsoRepeatable = map[string]bool{
+	pb.SessionService_Commit_FullMethodName:      true,
+	pb.EventService_ResolveStory_FullMethodName:  true,
+	pb.WorkService_ReportPresence_FullMethodName: true,
+	pb.WorkService_CreateClaim_FullMethodName:    true,
+	pb.WorkService_CheckPaths_FullMethodName:     true,
+	pb.WorkService_WaitForWake_FullMethodName:    true,
+}
 
 type conn struct{ c *Client }
 
 func (c conn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
 	name := path.Base(method)
-	repeatable := strings.HasPrefix(name, "Get") || strings.HasPrefix(name, "List") ||
-		method == pb.SessionService_Commit_FullMethodName
+	repeatable := strings.HasPrefix(name, "Get") || strings.HasPrefix(name, "List") || alsoRepeatable[method]
 	return c.c.retry(ctx, func(t target) (bool, error) {
 		sent, err := t.invoke(ctx, method, req, reply, opts...)
 		return interrupted(err) && (repeatable || !sent), err

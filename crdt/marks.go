@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -11,7 +12,17 @@ import (
 // read on each branch of that sled's log. A tip implies that all earlier records
 // were read, so one tip for each branch is enough, even across restarts. Marks are
 // never changed in place.
+//
+// Mail is in the same logs, and is read apart from the events. Its tips are under MailKey.
 type Marks map[string][]Pos
+
+const mailSuffix = "+mail" // no sled's name has a plus sign
+
+// MailKey is the key in Marks for the mail in a sled's log.
+func MailKey(sled string) string { return sled + mailSuffix }
+
+// SledOf returns the sled whose log a key of Marks refers to.
+func SledOf(key string) string { return strings.TrimSuffix(key, mailSuffix) }
 
 // Merge returns all that m or other covers. Without the logs it cannot tell
 // that one run follows another, and keeps a tip in each.
@@ -22,13 +33,13 @@ func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
 	merged := make(Marks, max(len(m), len(other)))
 	for sled, tips := range m {
 		if more := other[sled]; len(tips) > 1 || len(more) > 0 && !slices.Equal(tips, more) {
-			tips = logs[sled].Reduce(slices.Concat(tips, more))
+			tips = logs[SledOf(sled)].Reduce(slices.Concat(tips, more))
 		}
 		merged[sled] = tips
 	}
 	for sled, tips := range other {
 		if _, done := m[sled]; !done {
-			merged[sled] = logs[sled].Reduce(tips)
+			merged[sled] = logs[SledOf(sled)].Reduce(tips)
 		}
 	}
 	return merged

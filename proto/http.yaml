@@ -15,6 +15,8 @@ http:
       get: /v1/events:watch
     - selector: sledmesh.v1.EventService.ListStories
       get: /v1/stories
+    - selector: sledmesh.v1.EventService.ResolveStory
+      get: /v1/stories:resolve
 
     - selector: sledmesh.v1.SessionService.AssemblePromptContext
       post: /v1/sessions/{session}/context
@@ -94,3 +96,36 @@ http:
       get: /v1/personas
     - selector: sledmesh.v1.PromptService.DeletePersona
       delete: /v1/personas/{name}
+
+    - selector: sledmesh.v1.WorkService.ReportPresence
+      post: /v1/sessions/{session}/presence
+      body: "*"
+    - selector: sledmesh.v1.WorkService.ListAgents
+      get: /v1/agents
+    - selector: sledmesh.v1.WorkService.CreateClaim
+      post: /v1/claims
+      body: "*"
+    - selector: sledmesh.v1.WorkService.ClaimNext
+      post: /v1/claims:next
+      body: "*"
+    - selector: sledmesh.v1.WorkService.ReleaseClaims
+      post: /v1/claims:release
+      body: "*"
+    - selector: sledmesh.v1.WorkService.ListClaims
+      get: /v1/claims
+    - selector: sledmesh.v1.WorkService.CheckPaths
+      post: /v1/claims:check
+      body: "*"
+    - selector: sledmesh.v1.WorkService.SendMail
+      post: /v1/mail
+      body: "*"
+    - selector: sledmesh.v1.WorkService.ListMail
+      get: /v1/mail
+    - selector: sledmesh.v1.WorkService.WaitForWake
+      post: /v1/sessions/{session}/wake
+      body: "*"
+    - selector: sledmesh.v1.WorkService.GetBrief
+      get: /v1/brief
+    - selector: sledmesh.v1.WorkService.UpdateBrief
+      patch: /v1/brief
+      body: "*"

@@ -7,6 +7,8 @@
 //	story:42_*,pr-?    its story matches one of these globs
 //	label:DepsMet      its label is one of these
 //
+// A glob can also start with a project and a slash, as names are printed: "story:web/42_*".
+//
 // Keywords and sled names ignore case, and space around a value is dropped. A
 // backslash makes the next character plain. "all" can be left out.
 package scope
@@ -178,8 +180,26 @@ func (s Scope) HasSled(name string) bool {
 // Matches reports whether an event of one of s's sleds passes its filter.
 func (s Scope) Matches(project, story, label string) bool {
 	return matchAny(s.projects, project, false) &&
-		matchAny(s.stories, story, true) &&
+		(matchAny(s.stories, story, true) || matchPrinted(s.stories, project, story)) &&
 		matchAny(s.labels, label, false)
+}
+
+// matchPrinted reports whether some glob is the project, a slash, and a glob that matches the story.
+// The slash must have no backslash before it.
+func matchPrinted(globs []string, project, story string) bool {
+	if project == "" {
+		return false
+	}
+	for _, glob := range globs {
+		for i := 0; i < len(glob); i++ {
+			if glob[i] == '\\' {
+				i++
+			} else if glob[i] == '/' && match(glob[:i], project, false) && match(glob[i+1:], story, true) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func matchAny(patterns []string, text string, wildcards bool) bool {

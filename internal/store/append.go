@@ -17,6 +17,8 @@ type Append struct {
 	Events []crdt.Event
 	// RequestID, if set, makes a later Append with the same id return the same Results.
 	RequestID string
+	// Now is the wall clock, in Unix nanoseconds. The events' Clock is no earlier.
+	Now int64
 
 	Results []Result
 	Err     error
@@ -78,6 +80,7 @@ func (s *Store) OwnHead() crdt.Pos {
 type appendGroup struct {
 	records []byte
 	count   uint64
+	hasMail bool
 	// staged holds the group's idempotency keys and request ids, which Pebble cannot show yet.
 	staged  map[string][]byte
 	scratch []byte
@@ -130,8 +133,11 @@ func (s *Store) stageAppend(g *group, a *Append, full error) ([]Result, error) {
 		if results[i].Duplicate {
 			continue
 		}
-		stories[i].revision++
-		e.Revision = stories[i].revision
+		if e.Mail == nil {
+			stories[i].stamp(e, a.Now)
+		} else {
+			e.Clock, ag.hasMail = a.Now, true
+		}
 		ag.scratch = encodeEvent(ag.scratch[:0], e)
 		ag.records = appendRecord(ag.records, ag.scratch)
 		ag.count++
@@ -147,7 +153,7 @@ func (s *Store) stageAppend(g *group, a *Append, full error) ([]Result, error) {
 }
 
 // place finds each event's position and story. An event whose idempotency key is already
-// in the log gets the position of the earlier event, and no story.
+// in the log gets the position of the earlier event. Such an event has no story, and nor has mail.
 func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error) {
 	results := make([]Result, len(events))
 	stories := make([]*story, len(events))
@@ -177,7 +183,9 @@ func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error)
 			}
 			inBatch[e.Key] = keyedEvent(next, e)
 		}
-		stories[i], err = s.stories.withRevision(s, e)
+		if e.Mail == nil {
+			stories[i], err = s.stories.withRevision(s, e)
+		}
 		if err != nil {
 			return nil, nil, err
 		}
@@ -197,8 +205,13 @@ func (s *Store) finishAppends(g *group) (publish func()) {
 		ag.records = bytes.Clone(ag.records) // the tail would keep the unused room alive
 	}
 	chunks := g.stageEvents(s.name, run, run.Head-ag.count+1, ag.records)
+	var recipients []string
+	if ag.hasMail {
+		recipients = s.stageMail(g, s.name, chunks)
+	}
 	return func() {
 		s.publishEvents(s.name, run, chunks, true)
+		s.mail.announce(recipients)
 		s.appended.Add(float64(ag.count))
 		s.wrote.Fire()
 	}
@@ -208,12 +221,15 @@ func keyedEvent(at crdt.Pos, e *crdt.Event) []byte {
 	return appendNumbers(make([]byte, 0, 24), at.Run, at.Seq, moveHash(e))
 }
 
-// moveHash covers what a retry must not change. Its time and note may differ.
+// moveHash covers what a retry must not change. Its time may differ, and so may the note of a move.
 func moveHash(e *crdt.Event) uint64 {
 	var buf [128]byte
 	b := buf[:0]
 	for _, text := range [...]string{e.Project, e.Story, e.From, e.To, e.Label} {
 		b = append(append(b, text...), 0xff)
+	}
+	if e.Mail != nil {
+		b = append(b, e.Note...)
 	}
 	return xxhash.Sum64(b)
 }

@@ -24,7 +24,9 @@ type entities struct {
 	digests [Buckets]uint64
 	digest  uint64
 	onWrite atomic.Pointer[func(key entity.Key, docChanged bool)]
-	edited  wake.Keyed[entity.Key]
+	// onClaims is told of each table of claims that is written, here or by a merge.
+	onClaims atomic.Pointer[func(entity.Key, *wire.Claims)]
+	edited   wake.Keyed[entity.Key]
 }
 
 const (

@@ -11,35 +11,70 @@ import (
 	"github.com/sledmesh/sledmesh/scope"
 )
 
-// currents is one story's current event on each sled that has any.
+// currents is the events of one story that decide its state. A *move* has a stage to go to, and a
+// *note* has none. It holds each sled's last move and last note.
+//
+// Events of the first release have no clock, and are kept apart from those that have one. Supersedes
+// is a total order only within each of the two kinds, and every replica must keep the same events.
 type currents []current
 
 type current struct {
 	rank   crdt.Event // the fields that Supersedes compares
+	move   bool
 	record []byte
 }
 
-// offer keeps e if it supersedes the current event of its sled.
+// offer keeps e if it supersedes its sled's last event of the same kind.
 func (cs *currents) offer(e *crdt.Event, record []byte) {
-	i := slices.IndexFunc(*cs, func(c current) bool { return c.rank.Sled == e.Sled })
+	move := e.To != ""
+	i := slices.IndexFunc(*cs, func(c current) bool {
+		return c.rank.Sled == e.Sled && c.move == move && (c.rank.Clock == 0) == (e.Clock == 0)
+	})
 	if i < 0 {
 		i, *cs = len(*cs), append(*cs, current{})
 	} else if !e.Supersedes(&(*cs)[i].rank) {
 		return
 	}
-	(*cs)[i] = current{crdt.Event{Sled: e.Sled, Pos: e.Pos, UnixNano: e.UnixNano, Revision: e.Revision}, record}
+	rank := crdt.Event{Sled: e.Sled, Pos: e.Pos, UnixNano: e.UnixNano, Revision: e.Revision, Clock: e.Clock}
+	(*cs)[i] = current{rank, move, record}
 }
 
-// within returns the current event among sc's sleds, if it passes sc's filter.
-func (cs currents) within(sc scope.Scope) (e crdt.Event, ok bool) {
-	var record []byte
-	for _, c := range cs {
-		if sc.HasSled(c.rank.Sled) && (record == nil || c.rank.Supersedes(&e)) {
-			e, record = c.rank, c.record
+// last returns the last move, or the last note, on sc's sleds. It is nil if there is none.
+func (cs currents) last(sc scope.Scope, move bool) *current {
+	var withClock, without *current
+	for i := range cs {
+		switch c := &cs[i]; {
+		case c.move != move || !sc.HasSled(c.rank.Sled):
+		case c.rank.Clock != 0:
+			withClock = later(withClock, c)
+		default:
+			without = later(without, c)
 		}
 	}
-	ok = record != nil && decodeEvent(record, &e) && sc.Matches(e.Project, e.Story, e.Label)
-	return e, ok
+	return later(withClock, without)
+}
+
+func later(a, b *current) *current {
+	if a == nil || b != nil && b.rank.Supersedes(&a.rank) {
+		return b
+	}
+	return a
+}
+
+// within returns the story as sc's sleds know it, if it passes sc's filter.
+func (cs currents) within(sc scope.Scope) (st Story, ok bool) {
+	move := cs.last(sc, true)
+	latest := later(move, cs.last(sc, false))
+	if latest == nil {
+		return st, false
+	}
+	st.Latest = latest.rank
+	ok = decodeEvent(latest.record, &st.Latest) && sc.Matches(st.Latest.Project, st.Latest.Story, st.Latest.Label)
+	if ok && move != nil {
+		st.Move = move.rank
+		ok = decodeEvent(move.record, &st.Move)
+	}
+	return st, ok
 }
 
 // encode appends, for each event, its sled and its record, each behind its length, and its run and seq.

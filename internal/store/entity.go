@@ -143,3 +143,6 @@ func (s *Store) EachRecord(visit func(entity.Key, *wire.SessionState)) error {
 
 // OnWrite sets the function that is told of each Commit that changed something. It must return at once.
 func (s *Store) OnWrite(tell func(key entity.Key, docChanged bool)) { s.entities.onWrite.Store(&tell) }
+
+// OnClaims sets the function that is told of each table of claims once it is on disk. The table is locked meanwhile.
+func (s *Store) OnClaims(tell func(entity.Key, *wire.Claims)) { s.entities.onClaims.Store(&tell) }

@@ -13,10 +13,15 @@ const (
 
 	keyRun     = 'L' // log, run -> parent run, parent seq, head
 	keyChunk   = 'E' // log, run, last seq -> count, records
-	keyStory   = 'S' // project, story -> each sled's current event
+	keyStory   = 'S' // project, story -> each sled's last move and last note
 	keyIndexed = 'X' // sled, run -> the seq up to which keyStory is complete
 	keyEvent   = 'K' // idempotency key in this node's own log -> run, seq, hash of the move
 	keyRequest = 'Q' // request id of an append -> its results
+
+	keyMovesKept = 'V' // present once keyStory holds each story's last move
+	keyMailTo    = 'T' // recipient, sled, run, seq
+	keyMailTime  = 'W' // time, latest first; run, seq, sled
+	keyAgent     = 'A' // session of an agent that reports to this node -> wire.Presence
 
 	keyState = 'M' // entity -> wire.SessionState, as state.go stores it
 	keyDoc   = 'D' // entity -> crdt.Doc
@@ -53,11 +58,14 @@ func appendNumbers(b []byte, numbers ...uint64) []byte {
 // number returns the i-th number in b.
 func number(b []byte, i int) uint64 { return binary.BigEndian.Uint64(b[8*i:]) }
 
+// textEnd follows each text that appendText writes.
+const textEnd = "\x00\x01"
+
 func appendText(b []byte, s string) []byte {
 	if strings.IndexByte(s, 0) >= 0 {
 		s = strings.ReplaceAll(s, "\x00", "\x00\xff")
 	}
-	return append(append(b, s...), 0, 1)
+	return append(append(b, s...), textEnd...)
 }
 
 func textKey(kind byte, text string) []byte {

@@ -46,20 +46,53 @@ func eventText(e *crdt.Event) [8]*string {
 	return [...]*string{&e.Project, &e.Story, &e.From, &e.To, &e.Label, &e.Note, &e.Key, &e.Session}
 }
 
-// encodeEvent appends an event's record: time, revision, and each text behind
-// its length. Readers ignore what follows, so a later version can add fields.
+// encodeEvent appends an event's record: time, revision, and each text behind its length. The first
+// release reads no further. Then come the clock's distance from the time, the agent and, behind its
+// length, what only mail has. Readers ignore what follows, so a later version can add fields.
 func encodeEvent(b []byte, e *crdt.Event) []byte {
 	b = binary.AppendUvarint(binary.AppendVarint(b, e.UnixNano), e.Revision)
 	for _, text := range eventText(e) {
-		b = append(binary.AppendUvarint(b, uint64(len(*text))), *text...)
+		b = appendString(b, *text)
 	}
-	return b
+	b = appendString(binary.AppendVarint(b, e.Clock-e.UnixNano), e.Agent)
+	return appendRecord(b, encodeMail(e.Mail))
+}
+
+func appendString(b []byte, text string) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
+}
+
+// encodeMail returns the three texts behind their lengths, and then twice the depth, plus one for NoWake.
+func encodeMail(m *crdt.Mail) []byte {
+	if m == nil {
+		return nil
+	}
+	flags := 2 * uint64(m.Depth)
+	if m.NoWake {
+		flags++
+	}
+	return binary.AppendUvarint(appendString(appendString(appendString(nil, m.To), m.ToAgent), m.ReplyTo), flags)
+}
+
+func decodeMail(b []byte) (m *crdt.Mail, ok bool) {
+	m = &crdt.Mail{}
+	for _, text := range []*string{&m.To, &m.ToAgent, &m.ReplyTo} {
+		var field []byte
+		field, b, ok = nextRecord(b)
+		if !ok {
+			return nil, false
+		}
+		*text = string(field)
+	}
+	flags, n := binary.Uvarint(b)
+	m.Depth, m.NoWake = uint32(flags/2), flags%2 == 1
+	return m, n > 0
 }
 
 // recordRoom is at least the bytes that e takes among packed records.
 func recordRoom(e *crdt.Event) int {
-	const numbers, lengths = 2 * binary.MaxVarintLen64, 9 * 2
-	room := numbers + lengths
+	const numbers, lengths = 3 * binary.MaxVarintLen64, 11 * 2
+	room := numbers + lengths + len(e.Agent) + len(encodeMail(e.Mail))
 	for _, text := range eventText(e) {
 		room += len(*text)
 	}
@@ -83,21 +116,44 @@ func decodeEvent(record []byte, e *crdt.Event) bool {
 		if !ok {
 			return false
 		}
-		*text, record = "", rest
-		if len(field) > 0 {
-			*text = unsafe.String(&field[0], len(field))
-		}
+		*text, record = textIn(field), rest
 	}
-	return true
+	e.Clock, e.Agent, e.Mail = 0, "", nil
+	return len(record) == 0 || decodeLaterFields(record, e)
 }
 
-// validEvent reports whether the API would have accepted the event in a peer's record.
-func validEvent(record []byte) bool {
-	var e crdt.Event
-	if len(record) > 4*model.MaxNote || !decodeEvent(record, &e) || e.Story == "" || e.Revision > 1<<62 {
+// decodeLaterFields reads the part of a record that the first release does not write.
+func decodeLaterFields(b []byte, e *crdt.Event) bool {
+	distance, n := binary.Varint(b)
+	if n <= 0 {
 		return false
 	}
-	for _, text := range eventText(&e) {
+	agent, rest, _ := nextRecord(b[n:])
+	mail, _, ok := nextRecord(rest)
+	e.Clock, e.Agent = e.UnixNano+distance, textIn(agent)
+	if len(mail) > 0 {
+		e.Mail, ok = decodeMail(mail)
+	}
+	return ok
+}
+
+// textIn returns field as text, without copying it.
+func textIn(field []byte) string {
+	if len(field) == 0 {
+		return ""
+	}
+	return unsafe.String(&field[0], len(field))
+}
+
+// validEvent decodes a peer's record into e, and reports whether the API would have accepted it.
+func validEvent(record []byte, e *crdt.Event) bool {
+	if len(record) > 4*model.MaxNote || !decodeEvent(record, e) || e.Revision > 1<<62 || !validField(e.Agent) {
+		return false
+	}
+	if m := e.Mail; m != nil && (m.To == "" || !validField(m.To) || !validField(m.ToAgent) || !validField(m.ReplyTo)) {
+		return false
+	}
+	for _, text := range eventText(e) {
 		limit := model.MaxField
 		if text == &e.Note {
 			limit = model.MaxNote
@@ -106,5 +162,7 @@ func validEvent(record []byte) bool {
 			return false
 		}
 	}
-	return true
+	return (e.Story == "") == (e.Mail != nil)
 }
+
+func validField(text string) bool { return len(text) <= model.MaxField && utf8.ValidString(text) }

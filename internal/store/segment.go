@@ -68,7 +68,13 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 	lock.(*sync.Mutex).Lock()
 	defer lock.(*sync.Mutex).Unlock()
 
-	run, err := checkSegment(seg, validEvent)
+	hasMail := false
+	run, err := checkSegment(seg, func(record []byte) bool {
+		var e crdt.Event
+		valid := validEvent(record, &e)
+		hasMail = hasMail || e.Mail != nil
+		return valid
+	})
 	if err != nil {
 		return 0, err
 	}
@@ -78,26 +84,37 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 		return head, err
 	}
 	var chunks []chunk
-	w := &write{size: len(fresh.records), publish: func() { s.publishEvents(sled, run, chunks, false) }}
+	var recipients []string
+	w := &write{size: len(fresh.records), publish: func() {
+		s.publishEvents(sled, run, chunks, false)
+		s.mail.announce(recipients)
+	}}
 	w.stage = func(g *group) {
 		if sled == s.name && run.ID == s.own.ID {
 			w.err = fmt.Errorf("%w: only this process writes run %016x", wire.ErrMalformed, run.ID)
 			return
 		}
 		chunks = g.stageEvents(sled, run, fresh.First, fresh.records)
+		if hasMail {
+			recipients = s.stageMail(g, sled, chunks)
+		}
 		if sled == s.name {
-			// These are this node's own events, back from a peer. Their idempotency keys count again.
-			fresh.each(sled, func(e *crdt.Event, _ []byte) {
-				if e.Key != "" {
-					g.set(textKey(keyEvent, e.Key), keyedEvent(e.Pos, e))
-				}
-			})
+			g.stageKeys(sled, fresh)
 		}
 	}
 	if err := s.commit(w); err != nil {
 		return head, err
 	}
 	return run.Head, nil
+}
+
+// stageKeys makes the idempotency keys of this node's own events count again, when they come back from a peer.
+func (g *group) stageKeys(sled string, c chunk) {
+	c.each(sled, func(e *crdt.Event, _ []byte) {
+		if e.Key != "" {
+			g.set(textKey(keyEvent, e.Key), keyedEvent(e.Pos, e))
+		}
+	})
 }
 
 // checkSegment returns seg's run, with the head that seg would give it.

@@ -72,6 +72,7 @@ type Store struct {
 	changed wake.Signal
 	wrote   wake.Signal
 
+	mail     mailIndex
 	pages    pages
 	puts     sync.Map // by sled, the *sync.Mutex that orders its Puts
 	entities entities
@@ -111,6 +112,9 @@ func Open(opts Options) (*Store, error) {
 	s.disk.flushes.awaited.Store(false)
 	s.disk.reserve.open(opts.FS, opts.Dir)
 	s.look()
+	if err := s.recoverMoves(); err != nil {
+		return nil, fmt.Errorf("open %s: %w", opts.Dir, errors.Join(err, s.closeDB(), s.lock.Close()))
+	}
 	var ctx context.Context
 	ctx, s.stopTending = context.WithCancel(context.Background())
 	s.tending.Go(func() { s.watchDisk(ctx) })
@@ -129,6 +133,9 @@ func (s *Store) loadAll() error {
 	}
 	s.name = cmp.Or(id.GetName(), s.opts.Name)
 	if err := s.loadLogs(); err != nil {
+		return err
+	}
+	if err := s.loadMail(); err != nil {
 		return err
 	}
 	return s.loadEntities()

@@ -1,15 +1,8 @@
 package store
 
-import (
-	"bytes"
+import "github.com/sledmesh/sledmesh/crdt"
 
-	"github.com/cockroachdb/pebble/v2"
-
-	"github.com/sledmesh/sledmesh/crdt"
-	"github.com/sledmesh/sledmesh/scope"
-)
-
-// storyIndex keeps each story's current event on each sled. It is derived from the logs, and
+// storyIndex keeps each story's last move and last note on each sled. It is derived from the logs, and
 // flushed to disk only now and then, so that many events of one story cost one write. Open
 // indexes again whatever was logged after the last flush.
 type storyIndex struct {
@@ -27,10 +20,22 @@ type sledRun struct {
 
 type story struct {
 	key string
-	// revision is the highest among the events added. Once loaded is set, it also covers those on disk.
+	// revision and clock are the highest among the events added. Once loaded is set, they also cover those on disk.
 	revision uint64
+	clock    int64
 	loaded   bool
 	fresh    currents
+}
+
+func (st *story) see(e *crdt.Event) {
+	st.revision = max(st.revision, e.Revision)
+	st.clock = max(st.clock, e.Clock)
+}
+
+// stamp makes e come after every event of the story that this node has seen.
+func (st *story) stamp(e *crdt.Event, now int64) {
+	e.Revision, e.Clock = st.revision+1, max(st.clock+1, now)
+	st.see(e)
 }
 
 // These bound the index's memory, and the work of Open.
@@ -70,8 +75,8 @@ func (x *storyIndex) withRevision(s *Store, e *crdt.Event) (*story, error) {
 	if err := stored.merge(value); err != nil {
 		return nil, readError(err)
 	}
-	for _, c := range stored {
-		st.revision = max(st.revision, c.rank.Revision)
+	for i := range stored {
+		st.see(&stored[i].rank)
 	}
 	st.loaded = true
 	return st, nil
@@ -79,8 +84,11 @@ func (x *storyIndex) withRevision(s *Store, e *crdt.Event) (*story, error) {
 
 func (x *storyIndex) add(sled string, c chunk) {
 	c.each(sled, func(e *crdt.Event, record []byte) {
+		if e.Mail != nil {
+			return
+		}
 		st := x.of(e)
-		st.revision = max(st.revision, e.Revision)
+		st.see(e)
 		if len(st.fresh) == 0 {
 			x.dirty = append(x.dirty, st)
 		}
@@ -135,77 +143,51 @@ func (s *Store) reindex(sled string, run crdt.Run) error {
 	} else if value != nil {
 		span.First = number(value, 0) + 1
 	}
+	return s.eachChunk(sled, span, func(c chunk) error {
+		s.stories.add(sled, c)
+		return nil
+	})
+}
+
+func (s *Store) eachChunk(sled string, span crdt.Span, visit func(chunk) error) error {
 	for span.First <= span.Last {
 		records, n, err := s.readRecords(sledLog(sled), span, 1<<20)
+		if err == nil {
+			err = visit(chunk{crdt.Span{Run: span.Run, First: span.First, Last: span.First + n - 1}, records})
+		}
 		if err != nil {
 			return err
 		}
-		s.stories.add(sled, chunk{crdt.Span{Run: run.ID, First: span.First, Last: span.First + n - 1}, records})
 		span.First += n
 	}
 	return nil
 }
 
-// Stories is the current stories at one moment. Close it after use.
-type Stories struct {
-	// Heads covers exactly the events that the stories reflect.
-	Heads    crdt.Marks
-	snapshot *pebble.Snapshot
-}
-
-// Stories returns the stories as they are now.
-func (s *Store) Stories() (*Stories, error) {
-	view := &Stories{}
-	err := s.commit(&write{
-		essential: true,
-		stage: func(g *group) {
-			s.stories.flush(g)
-			view.Heads = s.Heads()
-		},
-		publish: func() { view.snapshot = s.db.NewSnapshot() },
-	})
-	return view, err
-}
-
-// Close releases the view.
-func (v *Stories) Close() { _ = v.snapshot.Close() } // it fails only if closed twice
-
-// Current returns a function that yields the current event of each story in sc,
-// by project and story, and then nil. It starts after the story named. It calls step for each
-// story that it looks at, in sc or not, and fails if that does.
-func (v *Stories) Current(
-	sc scope.Scope, afterProject, afterStory string, step func() error,
-) func() (*crdt.Event, error) {
-	var page []crdt.Event
-	next := append(storyKey(nil, afterProject, afterStory), 0)
-	done := false
-	return func() (*crdt.Event, error) {
-		if len(page) == 0 && !done {
-			done = true
-			err := scan(v.snapshot, []byte{keyStory}, next, func(key, value []byte) (bool, error) {
-				if len(page) == 256 {
-					next, done = bytes.Clone(key), false
-					return false, nil
+// recoverMoves indexes every event again, once. The first release kept only each sled's last event
+// of a story, so a note took the place of the move before it.
+func (s *Store) recoverMoves() error {
+	done, err := s.get([]byte{keyMovesKept})
+	if err != nil || done != nil {
+		return err
+	}
+	for sled, log := range s.logs {
+		for _, span := range log.After(nil, 0) {
+			err := s.eachChunk(sled, span, func(c chunk) error {
+				s.stories.index([]sledChunks{{sled, []chunk{c}}})
+				if !s.stories.due() {
+					return nil
 				}
-				if err := step(); err != nil {
-					return false, err
-				}
-				var all currents
-				err := all.merge(bytes.Clone(value))
-				if e, ok := all.within(sc); ok {
-					page = append(page, e)
-				}
-				return true, err
+				return s.commit(&write{essential: true, stage: s.stories.flush})
 			})
-			if err != nil {
-				return nil, err
+			if err != nil && s.damaged.Load() {
+				return nil // the node starts and reports the damage, as it would have
+			} else if err != nil {
+				return err
 			}
 		}
-		if len(page) == 0 {
-			return nil, nil
-		}
-		e := &page[0]
-		page = page[1:]
-		return e, nil
 	}
+	return s.commit(&write{essential: true, stage: func(g *group) {
+		s.stories.flush(g)
+		g.set([]byte{keyMovesKept}, []byte{1})
+	}})
 }

@@ -89,6 +89,7 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_HandOver
 	//	*ExchangeRequest_Append
 	//	*ExchangeRequest_CatchUp
+	//	*ExchangeRequest_Agents
 	Call isExchangeRequest_Call `protobuf_oneof:"call"`
 	// For append: how long the caller's own caller will wait. 0 means no limit.
 	TimeoutNanos int64 `protobuf:"varint,11,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
@@ -223,6 +224,15 @@ func (x *ExchangeRequest) GetCatchUp() bool {
 	return false
 }
 
+func (x *ExchangeRequest) GetAgents() *Agents {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_Agents); ok {
+			return x.Agents
+		}
+	}
+	return nil
+}
+
 func (x *ExchangeRequest) GetTimeoutNanos() int64 {
 	if x != nil {
 		return x.TimeoutNanos
@@ -279,6 +289,10 @@ type ExchangeRequest_CatchUp struct {
 	CatchUp bool `protobuf:"varint,10,opt,name=catch_up,json=catchUp,proto3,oneof"`
 }
 
+type ExchangeRequest_Agents struct {
+	Agents *Agents `protobuf:"bytes,14,opt,name=agents,proto3,oneof"`
+}
+
 func (*ExchangeRequest_Hello) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_Push) isExchangeRequest_Call() {}
@@ -296,6 +310,8 @@ func (*ExchangeRequest_HandOver) isExchangeRequest_Call() {}
 func (*ExchangeRequest_Append) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_CatchUp) isExchangeRequest_Call() {}
+
+func (*ExchangeRequest_Agents) isExchangeRequest_Call() {}
 
 // ExchangeResponse holds the fields that answer its request.
 type ExchangeResponse struct {
@@ -805,6 +821,51 @@ func (x *Push) GetEntities() []*Entity {
 	return nil
 }
 
+// Agents carries reports that agents have made to the caller.
+type Agents struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reports       []*Presence            `protobuf:"bytes,1,rep,name=reports,proto3" json:"reports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Agents) Reset() {
+	*x = Agents{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Agents) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Agents) ProtoMessage() {}
+
+func (x *Agents) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Agents.ProtoReflect.Descriptor instead.
+func (*Agents) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Agents) GetReports() []*Presence {
+	if x != nil {
+		return x.Reports
+	}
+	return nil
+}
+
 // Pushed answers Push.
 type Pushed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -818,7 +879,7 @@ type Pushed struct {
 
 func (x *Pushed) Reset() {
 	*x = Pushed{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +891,7 @@ func (x *Pushed) String() string {
 func (*Pushed) ProtoMessage() {}
 
 func (x *Pushed) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +904,7 @@ func (x *Pushed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pushed.ProtoReflect.Descriptor instead.
 func (*Pushed) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Pushed) GetHead() uint64 {
@@ -873,7 +934,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +946,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +959,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Fetch) GetLog() *Log {
@@ -940,7 +1001,7 @@ type Compare struct {
 
 func (x *Compare) Reset() {
 	*x = Compare{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1013,7 @@ func (x *Compare) String() string {
 func (*Compare) ProtoMessage() {}
 
 func (x *Compare) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1026,7 @@ func (x *Compare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compare.ProtoReflect.Descriptor instead.
 func (*Compare) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Compare) GetGroups() []uint64 {
@@ -986,7 +1047,7 @@ type Bucket struct {
 
 func (x *Bucket) Reset() {
 	*x = Bucket{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1059,7 @@ func (x *Bucket) String() string {
 func (*Bucket) ProtoMessage() {}
 
 func (x *Bucket) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1072,7 @@ func (x *Bucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bucket.ProtoReflect.Descriptor instead.
 func (*Bucket) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Bucket) GetIndex() uint32 {
@@ -1038,7 +1099,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1111,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1124,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *List) GetBuckets() []uint32 {
@@ -1083,7 +1144,7 @@ type Get struct {
 
 func (x *Get) Reset() {
 	*x = Get{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1156,7 @@ func (x *Get) String() string {
 func (*Get) ProtoMessage() {}
 
 func (x *Get) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1169,7 @@ func (x *Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Get.ProtoReflect.Descriptor instead.
 func (*Get) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Get) GetKeys() []string {
@@ -1132,7 +1193,7 @@ type Entity struct {
 
 func (x *Entity) Reset() {
 	*x = Entity{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1205,7 @@ func (x *Entity) String() string {
 func (*Entity) ProtoMessage() {}
 
 func (x *Entity) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1218,7 @@ func (x *Entity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entity.ProtoReflect.Descriptor instead.
 func (*Entity) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Entity) GetKey() string {
@@ -1201,7 +1262,7 @@ type HandOver struct {
 
 func (x *HandOver) Reset() {
 	*x = HandOver{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1274,7 @@ func (x *HandOver) String() string {
 func (*HandOver) ProtoMessage() {}
 
 func (x *HandOver) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1287,7 @@ func (x *HandOver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandOver.ProtoReflect.Descriptor instead.
 func (*HandOver) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *HandOver) GetSession() *Entity {
@@ -1266,7 +1327,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1278,7 +1339,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1291,7 +1352,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AdoptRequest) GetSecret() []byte {
@@ -1368,7 +1429,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1380,7 +1441,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1393,7 +1454,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Generation) GetKey() string {
@@ -1422,7 +1483,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1495,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1508,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AdoptResponse) GetCluster() uint64 {
@@ -1475,7 +1536,7 @@ var File_sledmesh_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\x92\x04\n" +
+	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\xc6\x04\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -1487,7 +1548,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\thand_over\x18\b \x01(\v2\x1a.sledmesh.peer.v1.HandOverH\x00R\bhandOver\x12\x18\n" +
 	"\x06append\x18\t \x01(\fH\x00R\x06append\x12\x1b\n" +
 	"\bcatch_up\x18\n" +
-	" \x01(\bH\x00R\acatchUp\x12#\n" +
+	" \x01(\bH\x00R\acatchUp\x122\n" +
+	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x12#\n" +
 	"\rtimeout_nanos\x18\v \x01(\x03R\ftimeoutNanos\x12#\n" +
 	"\ruses_features\x18\f \x01(\bR\fusesFeaturesB\x06\n" +
 	"\x04call\"\xce\x03\n" +
@@ -1537,7 +1599,9 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\arecords\x18\x05 \x01(\fR\arecords\"q\n" +
 	"\x04Push\x123\n" +
 	"\asegment\x18\x01 \x01(\v2\x19.sledmesh.peer.v1.SegmentR\asegment\x124\n" +
-	"\bentities\x18\x02 \x03(\v2\x18.sledmesh.peer.v1.EntityR\bentities\":\n" +
+	"\bentities\x18\x02 \x03(\v2\x18.sledmesh.peer.v1.EntityR\bentities\">\n" +
+	"\x06Agents\x124\n" +
+	"\areports\x18\x01 \x03(\v2\x1a.sledmesh.peer.v1.PresenceR\areports\":\n" +
 	"\x06Pushed\x12\x12\n" +
 	"\x04head\x18\x01 \x01(\x04R\x04head\x12\x1c\n" +
 	"\trepairing\x18\x02 \x01(\bR\trepairing\"u\n" +
@@ -1604,7 +1668,7 @@ func file_sledmesh_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(Kept)(0),                // 0: sledmesh.peer.v1.Kept
 	(*ExchangeRequest)(nil),  // 1: sledmesh.peer.v1.ExchangeRequest
@@ -1614,55 +1678,59 @@ var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(*Log)(nil),              // 5: sledmesh.peer.v1.Log
 	(*Segment)(nil),          // 6: sledmesh.peer.v1.Segment
 	(*Push)(nil),             // 7: sledmesh.peer.v1.Push
-	(*Pushed)(nil),           // 8: sledmesh.peer.v1.Pushed
-	(*Fetch)(nil),            // 9: sledmesh.peer.v1.Fetch
-	(*Compare)(nil),          // 10: sledmesh.peer.v1.Compare
-	(*Bucket)(nil),           // 11: sledmesh.peer.v1.Bucket
-	(*List)(nil),             // 12: sledmesh.peer.v1.List
-	(*Get)(nil),              // 13: sledmesh.peer.v1.Get
-	(*Entity)(nil),           // 14: sledmesh.peer.v1.Entity
-	(*HandOver)(nil),         // 15: sledmesh.peer.v1.HandOver
-	(*AdoptRequest)(nil),     // 16: sledmesh.peer.v1.AdoptRequest
-	(*Generation)(nil),       // 17: sledmesh.peer.v1.Generation
-	(*AdoptResponse)(nil),    // 18: sledmesh.peer.v1.AdoptResponse
-	(*Tip)(nil),              // 19: sledmesh.peer.v1.Tip
-	(*SessionState)(nil),     // 20: sledmesh.peer.v1.SessionState
-	(*Address)(nil),          // 21: sledmesh.peer.v1.Address
+	(*Agents)(nil),           // 8: sledmesh.peer.v1.Agents
+	(*Pushed)(nil),           // 9: sledmesh.peer.v1.Pushed
+	(*Fetch)(nil),            // 10: sledmesh.peer.v1.Fetch
+	(*Compare)(nil),          // 11: sledmesh.peer.v1.Compare
+	(*Bucket)(nil),           // 12: sledmesh.peer.v1.Bucket
+	(*List)(nil),             // 13: sledmesh.peer.v1.List
+	(*Get)(nil),              // 14: sledmesh.peer.v1.Get
+	(*Entity)(nil),           // 15: sledmesh.peer.v1.Entity
+	(*HandOver)(nil),         // 16: sledmesh.peer.v1.HandOver
+	(*AdoptRequest)(nil),     // 17: sledmesh.peer.v1.AdoptRequest
+	(*Generation)(nil),       // 18: sledmesh.peer.v1.Generation
+	(*AdoptResponse)(nil),    // 19: sledmesh.peer.v1.AdoptResponse
+	(*Tip)(nil),              // 20: sledmesh.peer.v1.Tip
+	(*Presence)(nil),         // 21: sledmesh.peer.v1.Presence
+	(*SessionState)(nil),     // 22: sledmesh.peer.v1.SessionState
+	(*Address)(nil),          // 23: sledmesh.peer.v1.Address
 }
 var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
 	3,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
 	7,  // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
-	9,  // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
-	10, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
-	12, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
-	13, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
-	15, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
-	3,  // 7: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
-	8,  // 8: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
-	6,  // 9: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
-	11, // 10: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
-	14, // 11: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
-	0,  // 12: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
-	4,  // 13: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
-	19, // 14: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
-	5,  // 15: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
-	19, // 16: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
-	6,  // 17: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
-	14, // 18: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
-	5,  // 19: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
-	20, // 20: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
-	14, // 21: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
-	21, // 22: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
-	17, // 23: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
-	1,  // 24: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
-	16, // 25: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
-	2,  // 26: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
-	18, // 27: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
-	26, // [26:28] is the sub-list for method output_type
-	24, // [24:26] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	10, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
+	11, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
+	13, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
+	14, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
+	16, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
+	8,  // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
+	3,  // 8: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
+	9,  // 9: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
+	6,  // 10: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
+	12, // 11: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
+	15, // 12: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
+	0,  // 13: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
+	4,  // 14: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
+	20, // 15: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
+	5,  // 16: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
+	20, // 17: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
+	6,  // 18: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
+	15, // 19: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
+	21, // 20: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
+	5,  // 21: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
+	22, // 22: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
+	15, // 23: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
+	23, // 24: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
+	18, // 25: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
+	1,  // 26: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
+	17, // 27: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
+	2,  // 28: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
+	19, // 29: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
+	28, // [28:30] is the sub-list for method output_type
+	26, // [26:28] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_peer_proto_init() }
@@ -1681,6 +1749,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		(*ExchangeRequest_HandOver)(nil),
 		(*ExchangeRequest_Append)(nil),
 		(*ExchangeRequest_CatchUp)(nil),
+		(*ExchangeRequest_Agents)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1688,7 +1757,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_peer_proto_rawDesc), len(file_sledmesh_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

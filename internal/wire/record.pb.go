@@ -21,6 +21,111 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Certainty says whether a claim's home has agreed to it. Of two claims, the lower value wins.
+type Certainty int32
+
+const (
+	// The home has.
+	Certainty_CERTAINTY_UNSPECIFIED  Certainty = 0
+	Certainty_CERTAINTY_RENEWED_AWAY Certainty = 1
+	Certainty_CERTAINTY_GRANTED_AWAY Certainty = 2
+)
+
+// Enum value maps for Certainty.
+var (
+	Certainty_name = map[int32]string{
+		0: "CERTAINTY_UNSPECIFIED",
+		1: "CERTAINTY_RENEWED_AWAY",
+		2: "CERTAINTY_GRANTED_AWAY",
+	}
+	Certainty_value = map[string]int32{
+		"CERTAINTY_UNSPECIFIED":  0,
+		"CERTAINTY_RENEWED_AWAY": 1,
+		"CERTAINTY_GRANTED_AWAY": 2,
+	}
+)
+
+func (x Certainty) Enum() *Certainty {
+	p := new(Certainty)
+	*p = x
+	return p
+}
+
+func (x Certainty) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Certainty) Descriptor() protoreflect.EnumDescriptor {
+	return file_sledmesh_peer_v1_record_proto_enumTypes[0].Descriptor()
+}
+
+func (Certainty) Type() protoreflect.EnumType {
+	return &file_sledmesh_peer_v1_record_proto_enumTypes[0]
+}
+
+func (x Certainty) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Certainty.Descriptor instead.
+func (Certainty) EnumDescriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{0}
+}
+
+// ClaimEnd says why a claim holds nothing. Only a few such claims are kept.
+type ClaimEnd int32
+
+const (
+	// It has not ended.
+	ClaimEnd_CLAIM_END_UNSPECIFIED ClaimEnd = 0
+	ClaimEnd_CLAIM_END_LAPSED      ClaimEnd = 1
+	ClaimEnd_CLAIM_END_LOST        ClaimEnd = 2
+	ClaimEnd_CLAIM_END_RELEASED    ClaimEnd = 3
+)
+
+// Enum value maps for ClaimEnd.
+var (
+	ClaimEnd_name = map[int32]string{
+		0: "CLAIM_END_UNSPECIFIED",
+		1: "CLAIM_END_LAPSED",
+		2: "CLAIM_END_LOST",
+		3: "CLAIM_END_RELEASED",
+	}
+	ClaimEnd_value = map[string]int32{
+		"CLAIM_END_UNSPECIFIED": 0,
+		"CLAIM_END_LAPSED":      1,
+		"CLAIM_END_LOST":        2,
+		"CLAIM_END_RELEASED":    3,
+	}
+)
+
+func (x ClaimEnd) Enum() *ClaimEnd {
+	p := new(ClaimEnd)
+	*p = x
+	return p
+}
+
+func (x ClaimEnd) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ClaimEnd) Descriptor() protoreflect.EnumDescriptor {
+	return file_sledmesh_peer_v1_record_proto_enumTypes[1].Descriptor()
+}
+
+func (ClaimEnd) Type() protoreflect.EnumType {
+	return &file_sledmesh_peer_v1_record_proto_enumTypes[1]
+}
+
+func (x ClaimEnd) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ClaimEnd.Descriptor instead.
+func (ClaimEnd) EnumDescriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{1}
+}
+
 // Tip is a position in a log. It can never get another field.
 type Tip struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -96,7 +201,11 @@ type SessionState struct {
 	// The ends of the transcript's branches that this replica holds. Not merged.
 	TranscriptHeads []*Tip `protobuf:"bytes,10,rep,name=transcript_heads,json=transcriptHeads,proto3" json:"transcript_heads,omitempty"`
 	// The hash of the session's document on this replica. Not merged.
-	DocHash       uint64 `protobuf:"fixed64,11,opt,name=doc_hash,json=docHash,proto3" json:"doc_hash,omitempty"`
+	DocHash uint64 `protobuf:"fixed64,11,opt,name=doc_hash,json=docHash,proto3" json:"doc_hash,omitempty"`
+	// Only in a table of claims.
+	Claims *Claims `protobuf:"bytes,12,opt,name=claims,proto3" json:"claims,omitempty"`
+	// Only in a brief: crdt.Text, encoded.
+	Text          []byte `protobuf:"bytes,13,opt,name=text,proto3" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,6 +317,435 @@ func (x *SessionState) GetDocHash() uint64 {
 	return 0
 }
 
+func (x *SessionState) GetClaims() *Claims {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
+func (x *SessionState) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+// Claims is the claims of one project or repository.
+type Claims struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Sorted by writer and version.
+	Claims []*Claim `protobuf:"bytes,1,rep,name=claims,proto3" json:"claims,omitempty"`
+	// Each process that has written a claim, sorted by writer.
+	Writers []*ClaimWriter `protobuf:"bytes,2,rep,name=writers,proto3" json:"writers,omitempty"`
+	// The highest fencing number that was given.
+	Fence         uint64 `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claims) Reset() {
+	*x = Claims{}
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claims) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claims) ProtoMessage() {}
+
+func (x *Claims) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claims.ProtoReflect.Descriptor instead.
+func (*Claims) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Claims) GetClaims() []*Claim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
+func (x *Claims) GetWriters() []*ClaimWriter {
+	if x != nil {
+		return x.Writers
+	}
+	return nil
+}
+
+func (x *Claims) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+// ClaimWriter is the last version that a table has seen from one process.
+type ClaimWriter struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Writer        uint64                 `protobuf:"fixed64,1,opt,name=writer,proto3" json:"writer,omitempty"`
+	Version       uint64                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimWriter) Reset() {
+	*x = ClaimWriter{}
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimWriter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimWriter) ProtoMessage() {}
+
+func (x *ClaimWriter) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimWriter.ProtoReflect.Descriptor instead.
+func (*ClaimWriter) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ClaimWriter) GetWriter() uint64 {
+	if x != nil {
+		return x.Writer
+	}
+	return 0
+}
+
+func (x *ClaimWriter) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+// Claim is one version of a claim. A claim on a story and on paths is in two tables, under one id.
+type Claim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These two identify the version.
+	Writer  uint64 `protobuf:"fixed64,1,opt,name=writer,proto3" json:"writer,omitempty"`
+	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Id      uint64 `protobuf:"fixed64,3,opt,name=id,proto3" json:"id,omitempty"`
+	Session string `protobuf:"bytes,4,opt,name=session,proto3" json:"session,omitempty"`
+	Agent   string `protobuf:"bytes,5,opt,name=agent,proto3" json:"agent,omitempty"`
+	Sled    string `protobuf:"bytes,6,opt,name=sled,proto3" json:"sled,omitempty"`
+	Project string `protobuf:"bytes,7,opt,name=project,proto3" json:"project,omitempty"`
+	Story   string `protobuf:"bytes,8,opt,name=story,proto3" json:"story,omitempty"`
+	// Only in a repository's table.
+	Paths     []string `protobuf:"bytes,9,rep,name=paths,proto3" json:"paths,omitempty"`
+	Fence     uint64   `protobuf:"varint,10,opt,name=fence,proto3" json:"fence,omitempty"`
+	UnixNanos int64    `protobuf:"varint,11,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	TtlNanos  int64    `protobuf:"varint,12,opt,name=ttl_nanos,json=ttlNanos,proto3" json:"ttl_nanos,omitempty"`
+	// A random number that changes at each renewal.
+	Renewal   uint64    `protobuf:"fixed64,13,opt,name=renewal,proto3" json:"renewal,omitempty"`
+	Certainty Certainty `protobuf:"varint,14,opt,name=certainty,proto3,enum=sledmesh.peer.v1.Certainty" json:"certainty,omitempty"`
+	End       ClaimEnd  `protobuf:"varint,15,opt,name=end,proto3,enum=sledmesh.peer.v1.ClaimEnd" json:"end,omitempty"`
+	RequestId string    `protobuf:"bytes,16,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The repository of the claim's paths, in both of its tables.
+	Repository string `protobuf:"bytes,17,opt,name=repository,proto3" json:"repository,omitempty"`
+	// Once it is released: the story's revision then.
+	Revision      uint64 `protobuf:"varint,18,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Claim) GetWriter() uint64 {
+	if x != nil {
+		return x.Writer
+	}
+	return 0
+}
+
+func (x *Claim) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Claim) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Claim) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Claim) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Claim) GetSled() string {
+	if x != nil {
+		return x.Sled
+	}
+	return ""
+}
+
+func (x *Claim) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *Claim) GetStory() string {
+	if x != nil {
+		return x.Story
+	}
+	return ""
+}
+
+func (x *Claim) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *Claim) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *Claim) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
+func (x *Claim) GetTtlNanos() int64 {
+	if x != nil {
+		return x.TtlNanos
+	}
+	return 0
+}
+
+func (x *Claim) GetRenewal() uint64 {
+	if x != nil {
+		return x.Renewal
+	}
+	return 0
+}
+
+func (x *Claim) GetCertainty() Certainty {
+	if x != nil {
+		return x.Certainty
+	}
+	return Certainty_CERTAINTY_UNSPECIFIED
+}
+
+func (x *Claim) GetEnd() ClaimEnd {
+	if x != nil {
+		return x.End
+	}
+	return ClaimEnd_CLAIM_END_UNSPECIFIED
+}
+
+func (x *Claim) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *Claim) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
+func (x *Claim) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// Presence is an agent's last report.
+type Presence struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Session    string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Name       string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Tool       string                 `protobuf:"bytes,3,opt,name=tool,proto3" json:"tool,omitempty"`
+	Repository string                 `protobuf:"bytes,4,opt,name=repository,proto3" json:"repository,omitempty"`
+	Branch     string                 `protobuf:"bytes,5,opt,name=branch,proto3" json:"branch,omitempty"`
+	// A sledmesh.v1.AgentState.
+	State    int32 `protobuf:"varint,6,opt,name=state,proto3" json:"state,omitempty"`
+	TtlNanos int64 `protobuf:"varint,7,opt,name=ttl_nanos,json=ttlNanos,proto3" json:"ttl_nanos,omitempty"`
+	// On disk: when it reported.
+	UnixNanos int64 `protobuf:"varint,8,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	// Between members: how long ago it reported, so that their clocks need not agree.
+	AgeNanos      int64 `protobuf:"varint,9,opt,name=age_nanos,json=ageNanos,proto3" json:"age_nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Presence) Reset() {
+	*x = Presence{}
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Presence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Presence) ProtoMessage() {}
+
+func (x *Presence) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Presence.ProtoReflect.Descriptor instead.
+func (*Presence) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Presence) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Presence) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Presence) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *Presence) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
+func (x *Presence) GetBranch() string {
+	if x != nil {
+		return x.Branch
+	}
+	return ""
+}
+
+func (x *Presence) GetState() int32 {
+	if x != nil {
+		return x.State
+	}
+	return 0
+}
+
+func (x *Presence) GetTtlNanos() int64 {
+	if x != nil {
+		return x.TtlNanos
+	}
+	return 0
+}
+
+func (x *Presence) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
+func (x *Presence) GetAgeNanos() int64 {
+	if x != nil {
+		return x.AgeNanos
+	}
+	return 0
+}
+
 // Receipt is enough to build a reply again from the log.
 type Receipt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -229,7 +767,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[2]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -241,7 +779,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[2]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -254,7 +792,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{2}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Receipt) GetNumber() uint64 {
@@ -340,7 +878,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[3]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -352,7 +890,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[3]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -365,7 +903,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{3}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Span) GetSled() string {
@@ -410,7 +948,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[4]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -422,7 +960,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[4]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -435,7 +973,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{4}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Identity) GetName() string {
@@ -482,7 +1020,7 @@ type Adoption struct {
 
 func (x *Adoption) Reset() {
 	*x = Adoption{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[5]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +1032,7 @@ func (x *Adoption) String() string {
 func (*Adoption) ProtoMessage() {}
 
 func (x *Adoption) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[5]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +1045,7 @@ func (x *Adoption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adoption.ProtoReflect.Descriptor instead.
 func (*Adoption) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Adoption) GetName() string {
@@ -566,7 +1104,7 @@ type Retirement struct {
 
 func (x *Retirement) Reset() {
 	*x = Retirement{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[6]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +1116,7 @@ func (x *Retirement) String() string {
 func (*Retirement) ProtoMessage() {}
 
 func (x *Retirement) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[6]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +1129,7 @@ func (x *Retirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
 func (*Retirement) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Retirement) GetNumber() uint64 {
@@ -631,7 +1169,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +1181,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +1194,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Address) GetPeer() string {
@@ -699,7 +1237,7 @@ type GossipKey struct {
 
 func (x *GossipKey) Reset() {
 	*x = GossipKey{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +1249,7 @@ func (x *GossipKey) String() string {
 func (*GossipKey) ProtoMessage() {}
 
 func (x *GossipKey) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +1262,7 @@ func (x *GossipKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GossipKey.ProtoReflect.Descriptor instead.
 func (*GossipKey) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GossipKey) GetKey() []byte {
@@ -757,7 +1295,7 @@ type Invite struct {
 
 func (x *Invite) Reset() {
 	*x = Invite{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +1307,7 @@ func (x *Invite) String() string {
 func (*Invite) ProtoMessage() {}
 
 func (x *Invite) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +1320,7 @@ func (x *Invite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invite.ProtoReflect.Descriptor instead.
 func (*Invite) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Invite) GetSecretHash() []byte {
@@ -844,7 +1382,7 @@ type APIToken struct {
 
 func (x *APIToken) Reset() {
 	*x = APIToken{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1394,7 @@ func (x *APIToken) String() string {
 func (*APIToken) ProtoMessage() {}
 
 func (x *APIToken) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1407,7 @@ func (x *APIToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use APIToken.ProtoReflect.Descriptor instead.
 func (*APIToken) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *APIToken) GetSecretHash() []byte {
@@ -921,7 +1459,7 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x1dsledmesh/peer/v1/record.proto\x12\x10sledmesh.peer.v1\")\n" +
 	"\x03Tip\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\x9f\x03\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xe5\x03\n" +
 	"\fSessionState\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -936,7 +1474,53 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x0etranscript_tip\x18\t \x01(\v2\x15.sledmesh.peer.v1.TipR\rtranscriptTip\x12@\n" +
 	"\x10transcript_heads\x18\n" +
 	" \x03(\v2\x15.sledmesh.peer.v1.TipR\x0ftranscriptHeads\x12\x19\n" +
-	"\bdoc_hash\x18\v \x01(\x06R\adocHash\"\xb3\x02\n" +
+	"\bdoc_hash\x18\v \x01(\x06R\adocHash\x120\n" +
+	"\x06claims\x18\f \x01(\v2\x18.sledmesh.peer.v1.ClaimsR\x06claims\x12\x12\n" +
+	"\x04text\x18\r \x01(\fR\x04text\"\x88\x01\n" +
+	"\x06Claims\x12/\n" +
+	"\x06claims\x18\x01 \x03(\v2\x17.sledmesh.peer.v1.ClaimR\x06claims\x127\n" +
+	"\awriters\x18\x02 \x03(\v2\x1d.sledmesh.peer.v1.ClaimWriterR\awriters\x12\x14\n" +
+	"\x05fence\x18\x03 \x01(\x04R\x05fence\"?\n" +
+	"\vClaimWriter\x12\x16\n" +
+	"\x06writer\x18\x01 \x01(\x06R\x06writer\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\"\x83\x04\n" +
+	"\x05Claim\x12\x16\n" +
+	"\x06writer\x18\x01 \x01(\x06R\x06writer\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\x06R\x02id\x12\x18\n" +
+	"\asession\x18\x04 \x01(\tR\asession\x12\x14\n" +
+	"\x05agent\x18\x05 \x01(\tR\x05agent\x12\x12\n" +
+	"\x04sled\x18\x06 \x01(\tR\x04sled\x12\x18\n" +
+	"\aproject\x18\a \x01(\tR\aproject\x12\x14\n" +
+	"\x05story\x18\b \x01(\tR\x05story\x12\x14\n" +
+	"\x05paths\x18\t \x03(\tR\x05paths\x12\x14\n" +
+	"\x05fence\x18\n" +
+	" \x01(\x04R\x05fence\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\v \x01(\x03R\tunixNanos\x12\x1b\n" +
+	"\tttl_nanos\x18\f \x01(\x03R\bttlNanos\x12\x18\n" +
+	"\arenewal\x18\r \x01(\x06R\arenewal\x129\n" +
+	"\tcertainty\x18\x0e \x01(\x0e2\x1b.sledmesh.peer.v1.CertaintyR\tcertainty\x12,\n" +
+	"\x03end\x18\x0f \x01(\x0e2\x1a.sledmesh.peer.v1.ClaimEndR\x03end\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x10 \x01(\tR\trequestId\x12\x1e\n" +
+	"\n" +
+	"repository\x18\x11 \x01(\tR\n" +
+	"repository\x12\x1a\n" +
+	"\brevision\x18\x12 \x01(\x04R\brevision\"\xf3\x01\n" +
+	"\bPresence\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04tool\x18\x03 \x01(\tR\x04tool\x12\x1e\n" +
+	"\n" +
+	"repository\x18\x04 \x01(\tR\n" +
+	"repository\x12\x16\n" +
+	"\x06branch\x18\x05 \x01(\tR\x06branch\x12\x14\n" +
+	"\x05state\x18\x06 \x01(\x05R\x05state\x12\x1b\n" +
+	"\tttl_nanos\x18\a \x01(\x03R\bttlNanos\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\b \x01(\x03R\tunixNanos\x12\x1b\n" +
+	"\tage_nanos\x18\t \x01(\x03R\bageNanos\"\xb3\x02\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1d\n" +
 	"\n" +
@@ -1000,7 +1584,16 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x05sleds\x18\x04 \x03(\tR\x05sleds\x12\x1d\n" +
 	"\n" +
 	"unix_nanos\x18\x05 \x01(\x03R\tunixNanos\x12(\n" +
-	"\x10calls_per_second\x18\x06 \x01(\rR\x0ecallsPerSecondB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
+	"\x10calls_per_second\x18\x06 \x01(\rR\x0ecallsPerSecond*^\n" +
+	"\tCertainty\x12\x19\n" +
+	"\x15CERTAINTY_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16CERTAINTY_RENEWED_AWAY\x10\x01\x12\x1a\n" +
+	"\x16CERTAINTY_GRANTED_AWAY\x10\x02*g\n" +
+	"\bClaimEnd\x12\x19\n" +
+	"\x15CLAIM_END_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10CLAIM_END_LAPSED\x10\x01\x12\x12\n" +
+	"\x0eCLAIM_END_LOST\x10\x02\x12\x16\n" +
+	"\x12CLAIM_END_RELEASED\x10\x03B,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
 
 var (
 	file_sledmesh_peer_v1_record_proto_rawDescOnce sync.Once
@@ -1014,31 +1607,43 @@ func file_sledmesh_peer_v1_record_proto_rawDescGZIP() []byte {
 	return file_sledmesh_peer_v1_record_proto_rawDescData
 }
 
-var file_sledmesh_peer_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_sledmesh_peer_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_sledmesh_peer_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_sledmesh_peer_v1_record_proto_goTypes = []any{
-	(*Tip)(nil),          // 0: sledmesh.peer.v1.Tip
-	(*SessionState)(nil), // 1: sledmesh.peer.v1.SessionState
-	(*Receipt)(nil),      // 2: sledmesh.peer.v1.Receipt
-	(*Span)(nil),         // 3: sledmesh.peer.v1.Span
-	(*Identity)(nil),     // 4: sledmesh.peer.v1.Identity
-	(*Adoption)(nil),     // 5: sledmesh.peer.v1.Adoption
-	(*Retirement)(nil),   // 6: sledmesh.peer.v1.Retirement
-	(*Address)(nil),      // 7: sledmesh.peer.v1.Address
-	(*GossipKey)(nil),    // 8: sledmesh.peer.v1.GossipKey
-	(*Invite)(nil),       // 9: sledmesh.peer.v1.Invite
-	(*APIToken)(nil),     // 10: sledmesh.peer.v1.APIToken
+	(Certainty)(0),       // 0: sledmesh.peer.v1.Certainty
+	(ClaimEnd)(0),        // 1: sledmesh.peer.v1.ClaimEnd
+	(*Tip)(nil),          // 2: sledmesh.peer.v1.Tip
+	(*SessionState)(nil), // 3: sledmesh.peer.v1.SessionState
+	(*Claims)(nil),       // 4: sledmesh.peer.v1.Claims
+	(*ClaimWriter)(nil),  // 5: sledmesh.peer.v1.ClaimWriter
+	(*Claim)(nil),        // 6: sledmesh.peer.v1.Claim
+	(*Presence)(nil),     // 7: sledmesh.peer.v1.Presence
+	(*Receipt)(nil),      // 8: sledmesh.peer.v1.Receipt
+	(*Span)(nil),         // 9: sledmesh.peer.v1.Span
+	(*Identity)(nil),     // 10: sledmesh.peer.v1.Identity
+	(*Adoption)(nil),     // 11: sledmesh.peer.v1.Adoption
+	(*Retirement)(nil),   // 12: sledmesh.peer.v1.Retirement
+	(*Address)(nil),      // 13: sledmesh.peer.v1.Address
+	(*GossipKey)(nil),    // 14: sledmesh.peer.v1.GossipKey
+	(*Invite)(nil),       // 15: sledmesh.peer.v1.Invite
+	(*APIToken)(nil),     // 16: sledmesh.peer.v1.APIToken
 }
 var file_sledmesh_peer_v1_record_proto_depIdxs = []int32{
-	2, // 0: sledmesh.peer.v1.SessionState.receipts:type_name -> sledmesh.peer.v1.Receipt
-	2, // 1: sledmesh.peer.v1.SessionState.last:type_name -> sledmesh.peer.v1.Receipt
-	0, // 2: sledmesh.peer.v1.SessionState.transcript_tip:type_name -> sledmesh.peer.v1.Tip
-	0, // 3: sledmesh.peer.v1.SessionState.transcript_heads:type_name -> sledmesh.peer.v1.Tip
-	3, // 4: sledmesh.peer.v1.Receipt.spans:type_name -> sledmesh.peer.v1.Span
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	8,  // 0: sledmesh.peer.v1.SessionState.receipts:type_name -> sledmesh.peer.v1.Receipt
+	8,  // 1: sledmesh.peer.v1.SessionState.last:type_name -> sledmesh.peer.v1.Receipt
+	2,  // 2: sledmesh.peer.v1.SessionState.transcript_tip:type_name -> sledmesh.peer.v1.Tip
+	2,  // 3: sledmesh.peer.v1.SessionState.transcript_heads:type_name -> sledmesh.peer.v1.Tip
+	4,  // 4: sledmesh.peer.v1.SessionState.claims:type_name -> sledmesh.peer.v1.Claims
+	6,  // 5: sledmesh.peer.v1.Claims.claims:type_name -> sledmesh.peer.v1.Claim
+	5,  // 6: sledmesh.peer.v1.Claims.writers:type_name -> sledmesh.peer.v1.ClaimWriter
+	0,  // 7: sledmesh.peer.v1.Claim.certainty:type_name -> sledmesh.peer.v1.Certainty
+	1,  // 8: sledmesh.peer.v1.Claim.end:type_name -> sledmesh.peer.v1.ClaimEnd
+	9,  // 9: sledmesh.peer.v1.Receipt.spans:type_name -> sledmesh.peer.v1.Span
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_record_proto_init() }
@@ -1051,13 +1656,14 @@ func file_sledmesh_peer_v1_record_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_record_proto_rawDesc), len(file_sledmesh_peer_v1_record_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   11,
+			NumEnums:      2,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_sledmesh_peer_v1_record_proto_goTypes,
 		DependencyIndexes: file_sledmesh_peer_v1_record_proto_depIdxs,
+		EnumInfos:         file_sledmesh_peer_v1_record_proto_enumTypes,
 		MessageInfos:      file_sledmesh_peer_v1_record_proto_msgTypes,
 	}.Build()
 	File_sledmesh_peer_v1_record_proto = out.File

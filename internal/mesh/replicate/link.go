@@ -95,7 +95,8 @@ func (r *Replicator) openLink(m roster.Member) *link {
 	ctx, l.stop = context.WithCancel(r.ctx)
 	r.wg.Go(func() {
 		var wg sync.WaitGroup
-		for _, loop := range []func(context.Context){l.helloLoop, l.repairLoop, l.pushEvents, l.pushEntities} {
+		loops := []func(context.Context){l.helloLoop, l.repairLoop, l.pushEvents, l.pushEntities, l.pushAgents}
+		for _, loop := range loops {
 			wg.Go(func() { loop(ctx) })
 		}
 		wg.Wait()
@@ -172,6 +173,7 @@ func (l *link) noteContact(instance uint64) {
 		l.lastConflict = time.Now()
 	} else if l.instance != 0 {
 		signal(l.helloDue)
+		l.r.changed.Fire() // the new process knows nothing of this node's agents
 	}
 	l.earlierInstances = append(l.earlierInstances[max(0, len(l.earlierInstances)-3):], l.instance)
 	l.instance = instance

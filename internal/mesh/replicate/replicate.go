@@ -46,6 +46,7 @@ type Transport interface {
 type Handlers struct {
 	HandOver func(ctx context.Context, asker string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error)
 	Append   func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error)
+	Agents   Agents
 }
 
 // Options configures New.

@@ -104,6 +104,8 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 	case *wire.ExchangeRequest_Append:
 		resp.Appended, err = r.serveAppend(ctx, call.Append, time.Duration(req.GetTimeoutNanos()))
 		signal(l.hurry) // the member waits for the events before it answers its caller
+	case *wire.ExchangeRequest_Agents:
+		err = r.countRefused(r.handlers.Agents.Merge(l.peer().Name, call.Agents.GetReports()))
 	case *wire.ExchangeRequest_CatchUp:
 		err = l.catchUp(ctx)
 	default:

@@ -67,7 +67,8 @@ func Parse(text string) (Cursor, error) {
 	if err != nil {
 		return Cursor{}, errMalformed
 	}
-	for sled := range c.Marks {
+	for key := range c.Marks {
+		sled := crdt.SledOf(key)
 		if name, err := scope.SledName(sled); err != nil || name != sled {
 			return Cursor{}, errMalformed
 		}

@@ -1,10 +1,12 @@
 package entity
 
 import (
+	"cmp"
 	"fmt"
 	"unicode/utf8"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/claim"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
@@ -23,6 +25,8 @@ func (st *State) ToWire(transcriptHeads []crdt.Pos) *wire.SessionState {
 		TranscriptTip:   wire.ToTip(st.TranscriptTip),
 		TranscriptHeads: wire.ToTips(transcriptHeads),
 		DocHash:         st.Doc.Hash(),
+		Claims:          st.Claims,
+		Text:            st.Text.Encode(),
 	}
 	if st.unknown != nil {
 		w.ProtoReflect().SetUnknown(st.unknown)
@@ -41,9 +45,14 @@ func FromWire(w *wire.SessionState, doc []byte) (st State, err error) {
 		Receipts:      w.GetReceipts(),
 		Last:          w.GetLast(),
 		TranscriptTip: wire.FromTip(w.GetTranscriptTip()),
+		Claims:        w.GetClaims(),
 		unknown:       mergeUnknown(nil, w.ProtoReflect().GetUnknown()), // in the order of their numbers
 	}
 	st.Marks, err = crdt.DecodeMarks(w.GetMarks())
+	if err != nil {
+		return st, err
+	}
+	st.Text, err = crdt.DecodeText(w.GetText())
 	if err != nil {
 		return st, err
 	}
@@ -56,7 +65,7 @@ func FromWire(w *wire.SessionState, doc []byte) (st State, err error) {
 func (st *State) MergeCopy(in *wire.Entity, mergeMarks MergeMarks) error {
 	other, err := FromWire(in.GetSession(), in.GetDoc())
 	if err == nil {
-		err = checkText(other.Doc)
+		err = cmp.Or(checkText(other.Doc), claim.Check(other.Claims))
 	}
 	if err == nil {
 		err = st.Merge(other, mergeMarks)

@@ -2,6 +2,7 @@ package entity
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -13,9 +14,13 @@ type Key string
 const (
 	kindSession = "s"
 	kindPersona = "p"
+	kindClaims  = "c"
+	kindBrief   = "b"
 )
 
-var kindNames = map[string]string{kindSession: "session", kindPersona: "persona"}
+var kindNames = map[string]string{
+	kindSession: "session", kindPersona: "persona", kindClaims: "claim table", kindBrief: "brief",
+}
 
 // SessionKey names a session.
 func SessionKey(id string) Key { return Key(kindSession + id) }
@@ -23,9 +28,35 @@ func SessionKey(id string) Key { return Key(kindSession + id) }
 // PersonaKey names a persona.
 func PersonaKey(name string) Key { return Key(kindPersona + name) }
 
+// AllClaims comes just before the key of every table of claims.
+const AllClaims = Key(kindClaims)
+
+const (
+	ofProject    = kindClaims + "project:"
+	ofRepository = kindClaims + "repository:"
+)
+
+// StoryClaimsKey names the table of the claims on a project's stories.
+func StoryClaimsKey(project string) Key { return Key(ofProject + project) }
+
+// PathClaimsKey names the table of the claims on a repository's paths.
+func PathClaimsKey(repository string) Key { return Key(ofRepository + repository) }
+
+// BriefKey names a story's brief.
+func BriefKey(project, story string) Key {
+	return Key(fmt.Sprintf("%s%d:%s/%s", kindBrief, len(project), project, story))
+}
+
+// maxKey is the length of the longest key, which is a brief's.
+const maxKey = 8 + 2*model.MaxField
+
 // ParseKey checks a key that a peer sent. Its error wraps wire.ErrMalformed.
 func ParseKey(text string) (Key, error) {
-	if len(text) < 2 || len(text) > 1+model.MaxField || kindNames[text[:1]] == "" {
+	limit := maxKey
+	if strings.HasPrefix(text, kindSession) || strings.HasPrefix(text, kindPersona) {
+		limit = 1 + model.MaxField
+	}
+	if len(text) < 2 || len(text) > limit || kindNames[text[:1]] == "" {
 		return "", fmt.Errorf("%w entity key %.80q", wire.ErrMalformed, text)
 	}
 	return Key(text), nil
@@ -34,5 +65,8 @@ func ParseKey(text string) (Key, error) {
 // ID is the session's id, or the persona's name.
 func (k Key) ID() string { return string(k[1:]) }
 
+// Kind says what the entity is, such as "session".
+func (k Key) Kind() string { return kindNames[string(k[:1])] }
+
 // Describe names the entity for a person, as in: session "planner".
-func (k Key) Describe() string { return fmt.Sprintf("%s %q", kindNames[string(k[:1])], k.ID()) }
+func (k Key) Describe() string { return fmt.Sprintf("%s %q", k.Kind(), k.ID()) }

@@ -1,5 +1,5 @@
-// Package entity defines sessions and personas as replicated values. Two copies of one merge to
-// the same result in any order, and however often.
+// Package entity defines sessions, personas, tables of claims and briefs as replicated values. Two
+// copies of one merge to the same result in any order, and however often.
 package entity
 
 import (
@@ -8,13 +8,15 @@ import (
 	"slices"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/claim"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
 // MaxReceipts is how many replies a session can repeat.
 const MaxReceipts = 8
 
-// State is a session or a persona. A persona uses only Generation, Exists and Doc.
+// State is one entity. A persona uses only Generation, Exists and Doc. A table of claims uses Exists,
+// Term, Home and Claims, and a brief uses Exists and Text.
 // A State can be copied freely, because what its fields point to is never changed in place.
 type State struct {
 	// Generation counts deletions. A higher generation replaces everything but Term and Home.
@@ -38,6 +40,9 @@ type State struct {
 	// Doc holds the settings and memory of a session, or the blocks and tools of a persona.
 	Doc crdt.Doc
 
+	// Claims is nil, and Text is empty, in every other kind of entity.
+	Claims *wire.Claims
+	Text   crdt.Text
 	// unknown holds the encoded fields that a later version of sledmesh added.
 	unknown []byte
 }
@@ -90,6 +95,11 @@ func (st *State) mergeContent(other State, mergeMarks MergeMarks) (err error) {
 		st.TranscriptTip = other.TranscriptTip
 	}
 	st.unknown = mergeUnknown(st.unknown, other.unknown)
+	st.Claims = claim.Merge(st.Claims, other.Claims)
+	st.Text, err = st.Text.Merge(other.Text)
+	if err != nil {
+		return err
+	}
 	st.Doc, err = st.Doc.Merge(other.Doc)
 	return err
 }

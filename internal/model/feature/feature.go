@@ -20,9 +20,13 @@ type Name = string
 // records are compressed, since each of their receipts repeats the marks of every retired sled.
 const Pruning Name = "pruning"
 
+// Work is mail, claims and briefs. Members that support it also send each other their agents'
+// reports, which needs no new format.
+const Work Name = "work"
+
 // Supported is the features of this version. A cluster that uses none can include members
 // of the first release, and can go back to it.
-var Supported = []Name{Pruning}
+var Supported = []Name{Pruning, Work}
 
 // Missing returns the features in needed that are not in supported.
 func Missing(needed, supported []Name) (missing []Name) {

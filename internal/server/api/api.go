@@ -30,6 +30,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/service/work"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -86,6 +87,7 @@ type Options struct {
 	Events        *feed.Feed
 	Sessions      *session.Service
 	Conversations *conversation.Service
+	Work          *work.Service
 	// Memory is the budget that calls and connections are charged to.
 	Memory *budget.Budget
 	// Join makes this node a member of the cluster that issued an invite.
@@ -201,6 +203,7 @@ func (s *Server) newGRPC() *grpc.Server {
 	pb.RegisterEventServiceServer(g, &eventService{Server: s})
 	pb.RegisterSessionServiceServer(g, &sessionService{Server: s})
 	pb.RegisterPromptServiceServer(g, &promptService{Server: s})
+	pb.RegisterWorkServiceServer(g, &workService{Server: s})
 	pb.RegisterClusterServiceServer(g, &clusterService{Server: s})
 	for name := range g.GetServiceInfo() {
 		s.health.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)

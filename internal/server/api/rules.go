@@ -54,6 +54,7 @@ var rpcRules = map[string]rule{
 	pb.EventService_ListEvents_FullMethodName:         {read, byScope},
 	pb.EventService_WatchEvents_FullMethodName:        {read, byScope},
 	pb.EventService_ListStories_FullMethodName:        {read, byScope},
+	pb.EventService_ResolveStory_FullMethodName:       {read, byHandler},
 
 	pb.SessionService_AssemblePromptContext_FullMethodName:       {write, byHandler},
 	pb.SessionService_StreamAssemblePromptContext_FullMethodName: {write, byHandler},
@@ -75,6 +76,19 @@ var rpcRules = map[string]rule{
 	pb.PromptService_ListPersonas_FullMethodName:   {read, noEvents},
 	pb.PromptService_UpdatePersona_FullMethodName:  {write, refused}, // other sleds' sessions share it
 	pb.PromptService_DeletePersona_FullMethodName:  {write, refused},
+
+	pb.WorkService_ReportPresence_FullMethodName: {write, byHandler},
+	pb.WorkService_ListAgents_FullMethodName:     {read, byHandler},
+	pb.WorkService_CreateClaim_FullMethodName:    {write, byHandler},
+	pb.WorkService_ClaimNext_FullMethodName:      {write, byHandler},
+	pb.WorkService_ReleaseClaims_FullMethodName:  {write, byHandler},
+	pb.WorkService_ListClaims_FullMethodName:     {read, byHandler},
+	pb.WorkService_CheckPaths_FullMethodName:     {read, noEvents}, // like a refused claim, it names only the holder
+	pb.WorkService_SendMail_FullMethodName:       {write, byHandler},
+	pb.WorkService_ListMail_FullMethodName:       {read, byHandler},
+	pb.WorkService_WaitForWake_FullMethodName:    {write, byHandler},
+	pb.WorkService_GetBrief_FullMethodName:       {read, refused}, // every sled writes to it
+	pb.WorkService_UpdateBrief_FullMethodName:    {write, refused},
 
 	pb.ClusterService_GetNode_FullMethodName:        {read, noEvents},
 	pb.ClusterService_ListSleds_FullMethodName:      {read, byHandler},

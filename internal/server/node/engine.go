@@ -19,7 +19,9 @@ import (
 	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/presence"
 	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/service/work"
 	"github.com/sledmesh/sledmesh/internal/store"
 )
 
@@ -56,6 +58,8 @@ type Engine struct {
 	Events        *feed.Feed
 	Sessions      *session.Service
 	Conversations *conversation.Service
+	Agents        *presence.Registry
+	Work          *work.Service
 
 	Now     func() time.Time
 	Metrics *prometheus.Registry
@@ -105,7 +109,16 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 		Store: e.Store, Roster: e.Roster, Transport: transport, Seeds: c.Seeds,
 		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
 	})
+	return e, e.openServices(c)
+}
+
+func (e *Engine) openServices(c EngineConfig) (err error) {
+	e.Agents, err = presence.Open(e.Store, e.Now)
+	if err != nil {
+		return err
+	}
 	e.Events = feed.New(e.Store, e.Roster, e.Peers, e.Now)
+	e.Events.AgentName = e.Agents.NameOf
 	e.Sessions = session.New(session.Options{
 		Store: e.Store, Events: e.Events, Roster: e.Roster, Peers: e.Peers, Now: e.Now, Metrics: e.Metrics,
 	})
@@ -113,7 +126,11 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 		Config: c.Prompts, Store: e.Store, Sessions: e.Sessions, Roster: e.Roster, Editor: e.Peers,
 		Now: e.Now, Logger: e.logger, Metrics: e.Metrics, Memory: c.Memory,
 	})
-	return e, nil
+	e.Work, err = work.New(work.Options{
+		Store: e.Store, Events: e.Events, Homes: e.Sessions, Agents: e.Agents, Roster: e.Roster, Features: e.Peers,
+		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
+	})
+	return err
 }
 
 // Start advertises the node's addresses and begins to replicate. Nothing may call Peers.Serve before it.
@@ -121,9 +138,10 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 	if err := e.Roster.SetAddress(peerAddress, gossipAddress); err != nil {
 		return err
 	}
-	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.Events.Append})
+	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.Events.Append, Agents: e.Agents})
 	e.Peers.Go(e.Events.Run)
 	e.Peers.Go(e.Conversations.Run)
+	e.Peers.Go(e.Work.Run)
 	e.Peers.Go(func(stop <-chan struct{}) { e.keepAddress(stop, peerAddress, gossipAddress) })
 	return nil
 }

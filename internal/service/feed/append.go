@@ -86,7 +86,7 @@ func (f *Feed) check(ctx context.Context, req *pb.AppendEventsRequest, now int64
 	if err := fault.Text("request_id", req.GetRequestId(), model.MaxField); err != nil {
 		return err
 	}
-	call.RequestID = req.GetRequestId()
+	call.RequestID, call.Now = req.GetRequestId(), now
 	call.sled = f.logs.Name()
 	if req.GetSled() != "" {
 		call.sled, err = scope.SledName(req.GetSled())
@@ -99,6 +99,9 @@ func (f *Feed) check(ctx context.Context, req *pb.AppendEventsRequest, now int64
 		call.Events[i], err = fromProto(i, e, now)
 		if err != nil {
 			return err
+		}
+		if e.GetAgent() == "" && e.GetSession() != "" && f.AgentName != nil {
+			call.Events[i].Agent = f.AgentName(e.GetSession())
 		}
 	}
 	v := f.roster.View()

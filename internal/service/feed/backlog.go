@@ -17,12 +17,14 @@ const searchWait = 40 * time.Millisecond
 type Backlog struct {
 	// Sources yield the events that can be delivered now, one source for each sled, unfiltered.
 	Sources []assemble.Source
+	// Mail yields the reader's mail, once AddMail has been called.
+	Mail []assemble.Source
 	// Count also includes the events that are held back.
 	Count uint64
 
 	// heldBack names the sleds that have events held back.
 	heldBack []string
-	// mayRepeatThroughSeq is, for each sled, the last seq that the reader may have read in a lost run.
+	// mayRepeatThroughSeq is, for each key of the marks, the last seq that the reader may have read in a lost run.
 	mayRepeatThroughSeq map[string]uint64
 	// scan paces the sources. It is nil for a short backlog.
 	scan *scan
@@ -31,7 +33,7 @@ type Backlog struct {
 // Close must be called as soon as the sources have been read. The rest of the Backlog stays usable.
 func (b *Backlog) Close() {
 	b.scan.end()
-	b.Sources = nil // they hold buffers, and a waiter keeps its last Backlog
+	b.Sources, b.Mail = nil, nil // they hold buffers, and a waiter keeps its last Backlog
 }
 
 // MayRepeat reports whether the reader may have been given one of events before.
@@ -39,7 +41,12 @@ func (b *Backlog) MayRepeat(events []crdt.Event) bool {
 	if b.mayRepeatThroughSeq == nil {
 		return false
 	}
-	return slices.ContainsFunc(events, func(e crdt.Event) bool { return e.Pos.Seq <= b.mayRepeatThroughSeq[e.Sled] })
+	return slices.ContainsFunc(events, func(e crdt.Event) bool {
+		if e.Mail != nil {
+			return e.Pos.Seq <= b.mayRepeatThroughSeq[crdt.MailKey(e.Sled)]
+		}
+		return e.Pos.Seq <= b.mayRepeatThroughSeq[e.Sled]
+	})
 }
 
 // Backlog finds the events that marks do not cover. The caller must close the result.
@@ -71,7 +78,8 @@ func (f *Feed) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *B
 		searchCtx, cancel := context.WithTimeout(ctx, searchWait)
 		defer cancel()
 		for sled, tips := range unknownRuns {
-			f.addAfterSearch(b, sled, marks[sled], f.lostRuns(searchCtx, sled, tips))
+			ready := f.readyAfterSearch(b, sled, marks[sled], f.lostRuns(searchCtx, sled, tips))
+			b.Sources = append(b.Sources, f.logs.Events(sled, ready))
 		}
 	}
 	if b.Count >= ScanSlice || unknownRuns != nil {
@@ -103,9 +111,10 @@ func (f *Feed) lostRuns(ctx context.Context, sled string, tips []crdt.Pos) map[u
 	return lost
 }
 
-// addAfterSearch adds the events of a sled for which the reader has a tip in an unknown run.
-// That run may have arrived during the search.
-func (f *Feed) addAfterSearch(b *Backlog, sled string, tips []crdt.Pos, lost map[uint64]bool) {
+// readyAfterSearch returns what can be delivered after tips, of which one is in an unknown run. That
+// run may have arrived during the search. key is the tips' key in the reader's marks.
+func (f *Feed) readyAfterSearch(b *Backlog, key string, tips []crdt.Pos, lost map[uint64]bool) (ready []crdt.Span) {
+	sled := crdt.SledOf(key)
 	f.logs.View(func(logs map[string]*crdt.Log) {
 		log := logs[sled]
 		var holdThroughSeq uint64
@@ -120,23 +129,23 @@ func (f *Feed) addAfterSearch(b *Backlog, sled string, tips []crdt.Pos, lost map
 			if b.mayRepeatThroughSeq == nil {
 				b.mayRepeatThroughSeq = map[string]uint64{}
 			}
-			b.mayRepeatThroughSeq[sled] = max(b.mayRepeatThroughSeq[sled], tip.Seq)
+			b.mayRepeatThroughSeq[key] = max(b.mayRepeatThroughSeq[key], tip.Seq)
 		}
-		ready := log.After(tips, holdThroughSeq)
-		b.Sources = append(b.Sources, f.logs.Events(sled, ready))
+		ready = log.After(tips, holdThroughSeq)
 		if count(ready) < count(log.After(tips, 0)) {
 			b.heldBack = append(b.heldBack, sled)
 		}
 	})
+	return ready
 }
 
 // KnowsRuns reports whether this replica has every run that marks name. If so, Backlog asks no member.
 func (f *Feed) KnowsRuns(marks crdt.Marks) bool {
 	all := true
 	f.logs.View(func(logs map[string]*crdt.Log) {
-		for sled, tips := range marks {
+		for key, tips := range marks {
 			for _, tip := range tips {
-				_, known := logs[sled].Run(tip.Run)
+				_, known := logs[crdt.SledOf(key)].Run(tip.Run)
 				all = all && known
 			}
 		}

@@ -69,7 +69,10 @@ func ToProto(events []crdt.Event) []*pb.Event {
 		messages[i] = pb.Event{
 			Sled: e.Sled, Run: run, Seq: e.Pos.Seq, Time: &times[i], Revision: e.Revision,
 			Project: e.Project, Story: e.Story, FromStage: e.From, ToStage: e.To, Label: e.Label,
-			Note: e.Note, IdempotencyKey: e.Key, Session: e.Session,
+			Note: e.Note, IdempotencyKey: e.Key, Session: e.Session, Agent: e.Agent,
+		}
+		if e.Mail != nil {
+			messages[i].MailId = e.MailID()
 		}
 		out[i] = &messages[i]
 	}
@@ -88,6 +91,7 @@ func fromProto(index int, e *pb.Event, now int64) (crdt.Event, error) {
 	}{
 		{"note", e.GetNote(), model.MaxNote},
 		{"project", e.GetProject(), model.MaxField},
+		{"agent", e.GetAgent(), model.MaxField},
 		{"story", e.GetStory(), model.MaxField},
 		{"from_stage", e.GetFromStage(), model.MaxField},
 		{"to_stage", e.GetToStage(), model.MaxField},
@@ -108,5 +112,6 @@ func fromProto(index int, e *pb.Event, now int64) (crdt.Event, error) {
 	return crdt.Event{
 		UnixNano: now, Project: e.GetProject(), Story: e.GetStory(), From: e.GetFromStage(), To: e.GetToStage(),
 		Label: e.GetLabel(), Note: e.GetNote(), Key: e.GetIdempotencyKey(), Session: e.GetSession(),
+		Agent: e.GetAgent(),
 	}, nil
 }

@@ -25,6 +25,8 @@ type Logs interface {
 	MergeMarks(a, b crdt.Marks) crdt.Marks
 	Events(sled string, spans []crdt.Span) func() (*crdt.Event, error)
 	Stories() (*store.Stories, error)
+	UnreadMail(recipient string, most int, unread func(sled string) []crdt.Span) (map[string][]crdt.Span, error)
+	MailArrived(recipient string) (arrived <-chan struct{}, release func())
 	Changed() <-chan struct{}
 }
 
@@ -44,6 +46,9 @@ type Peers interface {
 
 // Feed serves the calls of EventService. It is safe for concurrent use.
 type Feed struct {
+	// AgentName, if set, names the agent of a session, or returns "". Set it before the first call.
+	AgentName func(session string) string
+
 	logs   Logs
 	roster Roster
 	peers  Peers

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
@@ -97,18 +98,24 @@ func (x *scopeIndex[T]) each(e *crdt.Event, visit func(T)) {
 		}
 	}
 	under(anything, "")
-	under(wholeStory, e.Story)
 	under(inProject, e.Project)
 	under(withLabel, e.Label)
 	under(onSled, e.Sled)
-	for a := range x.affixes {
-		switch {
-		case a.length > len(e.Story):
-		case a.part == storyStart:
-			under(storyStart, e.Story[:a.length])
-		default:
-			under(storyEnd, e.Story[len(e.Story)-a.length:])
+	underName := func(name string) {
+		under(wholeStory, name)
+		for a := range x.affixes {
+			switch {
+			case a.length > len(name):
+			case a.part == storyStart:
+				under(storyStart, name[:a.length])
+			default:
+				under(storyEnd, name[len(name)-a.length:])
+			}
 		}
+	}
+	underName(e.Story)
+	if e.Project != "" {
+		underName(model.PrintedName(e.Project, e.Story))
 	}
 }
 

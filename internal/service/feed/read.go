@@ -38,7 +38,7 @@ func newPage(ctx context.Context, most int) *page {
 
 func (p *page) accept(e *crdt.Event) bool {
 	bytes := p.bytes + 64 + len(e.Sled) + len(e.Project) + len(e.Story) + len(e.From) + len(e.To) +
-		len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session)
+		len(e.Label) + len(e.Note) + len(e.Key) + len(e.Session) + len(e.Agent)
 	p.full = len(p.events) == p.most || p.bytes >= pageBytes
 	if cost := 2*bytes + eventCost*len(p.events); !p.full && cost > p.paid { // the text is read, and then encoded
 		p.full = !p.account.Grow(pageStep) && len(p.events) > 0
@@ -78,7 +78,7 @@ func (f *Feed) readPage(
 
 // List returns a page of events.
 func (f *Feed) List(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEventsResponse, error) {
-	sc, err := ParseScope("scope", req.GetScope())
+	sc, err := f.readScope(req.GetScope())
 	if err != nil {
 		return nil, err
 	}

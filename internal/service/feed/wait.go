@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -24,16 +25,18 @@ type Filter struct {
 	Scope scope.Scope
 	// NotBy is a session whose own events are left out, or "".
 	NotBy string
+	// MailTo is the session whose mail the reader also wants, or "". Keeps never passes mail.
+	MailTo string
 }
 
 // Keeps reports whether an event of one of the scope's sleds passes the filter.
 func (f Filter) Keeps(e *crdt.Event) bool {
-	return !f.isOwn(e) && f.Scope.Matches(e.Project, e.Story, e.Label)
+	return e.Mail == nil && !f.isOwn(e) && f.Scope.Matches(e.Project, e.Story, e.Label)
 }
 
 func (f Filter) isOwn(e *crdt.Event) bool { return f.NotBy != "" && e.Session == f.NotBy }
 
-// Wait returns when there is something new for a reader that has come as far as marks: an event that
+// Wait returns when there is something new for a reader that has come as far as marks: mail, an event that
 // passes its filter, or a change in what was held back from its last backlog. It also returns when
 // interrupt is closed, and fails when ctx ends. In every case it returns the marks, advanced over
 // events that the filter drops.
@@ -42,18 +45,21 @@ func (f *Feed) Wait(
 ) (crdt.Marks, error) {
 	var w *waiter
 	defer func() { f.waiters.remove(w) }()
-	for ctx.Err() == nil && !closed(interrupt) {
+	mailArrived, release := f.logs.MailArrived(filter.MailTo)
+	defer release()
+	for ctx.Err() == nil && !closed(interrupt) && !closed(mailArrived) {
 		logsChanged, peersChanged := f.logs.Changed(), f.peers.Changed()
 		backlog := f.Backlog(ctx, filter.Scope, marks)
-		found := false
+		mailErr := f.AddMail(ctx, backlog, filter.MailTo, marks)
+		found := len(backlog.Mail) > 0
 		dropped, err := assemble.Take(backlog.Sources, filter.Keeps, func(*crdt.Event) bool {
 			found = true
 			return false
 		})
 		backlog.Close()
 		marks = f.logs.MergeMarks(marks, dropped.Read)
-		if err != nil || found || len(backlog.heldBack) != len(last.heldBack) {
-			return marks, err
+		if err != nil || mailErr != nil || found || len(backlog.heldBack) != len(last.heldBack) {
+			return marks, cmp.Or(err, mailErr)
 		}
 		switch {
 		case len(backlog.heldBack) > 0:
@@ -72,6 +78,7 @@ func (f *Feed) Wait(
 		default:
 			select {
 			case <-w.woken:
+			case <-mailArrived:
 			case <-interrupt:
 			case <-ctx.Done():
 			}

@@ -97,6 +97,9 @@ func (ws *waiters) dispatch(
 	defer ws.mu.Unlock()
 	end, err := readBatch(ws.dispatched, func(e *crdt.Event) {
 		events++
+		if e.Mail != nil {
+			return
+		}
 		ws.index.each(e, func(g *group) {
 			if !g.scope.HasSled(e.Sled) || !g.scope.Matches(e.Project, e.Story, e.Label) {
 				return

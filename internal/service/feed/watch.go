@@ -14,7 +14,7 @@ import (
 // Watch calls send with each new page of events, until that fails or ctx ends. It keeps only
 // marks. So a watcher that stops reading holds one page, and later goes on with no gap.
 func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(*pb.WatchEventsResponse) error) error {
-	sc, err := ParseScope("scope", req.GetScope())
+	sc, err := f.readScope(req.GetScope())
 	if err != nil {
 		return err
 	}

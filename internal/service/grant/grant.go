@@ -109,8 +109,8 @@ func (l Limit) Narrow(sc scope.Scope) (scope.Scope, error) {
 // Covers reports whether marks name no sled outside l.
 func (l Limit) Covers(marks crdt.Marks) bool {
 	if l != nil {
-		for sled := range marks {
-			if !l.Has(sled) {
+		for key := range marks {
+			if !l.Has(crdt.SledOf(key)) {
 				return false
 			}
 		}
@@ -122,7 +122,7 @@ func (l Limit) Covers(marks crdt.Marks) bool {
 func (l Limit) Trim(marks crdt.Marks) crdt.Marks {
 	if !l.Covers(marks) {
 		marks = maps.Clone(marks)
-		maps.DeleteFunc(marks, func(sled string, _ []crdt.Pos) bool { return !l.Has(sled) })
+		maps.DeleteFunc(marks, func(key string, _ []crdt.Pos) bool { return !l.Has(crdt.SledOf(key)) })
 	}
 	return marks
 }

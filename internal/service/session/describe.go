@@ -100,8 +100,9 @@ func (s *Service) describe(id string, st *entity.State) *pb.Session {
 	if st.Last != nil {
 		session.LastToldTime = timestamppb.New(time.Unix(0, st.Last.GetUnixNanos()))
 	}
-	for _, sled := range slices.Sorted(maps.Keys(st.Marks)) {
-		for _, tip := range st.Marks[sled] {
+	marks, _ := splitMarks(st.Marks)
+	for _, sled := range slices.Sorted(maps.Keys(marks)) {
+		for _, tip := range marks[sled] {
 			session.Marks = append(session.Marks, &pb.Mark{Sled: sled, Run: feed.RunName(tip.Run), Seq: tip.Seq})
 		}
 	}
@@ -121,6 +122,10 @@ func (s *Service) Waiting(ctx context.Context, id string) (lines []string, remai
 	}
 	backlog := s.events.Backlog(ctx, w.sleds, st.Marks)
 	defer backlog.Close()
-	block, err := assemble.Page(backlog.Sources, assemble.Options{MaxBytes: defaultBytes, Keep: w.keep})
+	if err := s.events.AddMail(ctx, backlog, id, st.Marks); err != nil {
+		return nil, 0, err
+	}
+	opts := assemble.Options{MaxBytes: defaultBytes, Keep: w.keep, Mail: backlog.Mail}
+	block, err := assemble.Page(backlog.Sources, opts)
 	return block.Lines, saturate(remainingAfter(backlog, &block)), err
 }

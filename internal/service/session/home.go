@@ -53,7 +53,7 @@ func (t *Turn) fetchFromHome(ctx context.Context) error {
 	if err := s.roster.View().CheckActive(); err != nil {
 		return err
 	}
-	self, begun := s.self(), time.Now()
+	self, begun, kind := s.self(), time.Now(), t.Key().Kind()
 	for hops := 0; hops < maxHops; {
 		home := s.homeOf(&t.State)
 		if home == self {
@@ -67,7 +67,7 @@ func (t *Turn) fetchFromHome(ctx context.Context) error {
 		}
 		kept, err := t.ask(ctx, home)
 		if err != nil {
-			return fmt.Errorf("the session's home is %q, and %w", home, err)
+			return fmt.Errorf("the %s's home is %q, and %w", kind, home, err)
 		}
 		t.formerHome = home
 		if t.Home == self {
@@ -80,10 +80,10 @@ func (t *Turn) fetchFromHome(ctx context.Context) error {
 		if kept != wire.Kept_KEPT_BUSY {
 			hops++
 		} else if time.Since(begun) >= maxBusy {
-			return fmt.Errorf("the session's home is %q, and it has been busy for %v", home, maxBusy)
+			return fmt.Errorf("the %s's home is %q, and it has been busy for %v", kind, home, maxBusy)
 		}
 	}
-	return fmt.Errorf("the session has moved %d times during this call", maxHops)
+	return fmt.Errorf("the %s has moved %d times during this call", kind, maxHops)
 }
 
 // ask asks one member for the session, and merges its answer.
@@ -112,7 +112,6 @@ func (s *Service) HandOver(ctx context.Context, asker string, ask *wire.HandOver
 	if err != nil {
 		return nil, 0, err
 	}
-	key = entity.SessionKey(key.ID())
 	waiting, cancel := context.WithTimeout(ctx, busyAfter)
 	defer cancel()
 	x, err := s.store.LockForPeer(waiting, key)

@@ -102,11 +102,27 @@ func (q *Query) marksIn(st *entity.State) crdt.Marks {
 	switch {
 	case q.cursor != nil:
 		return q.cursor.Marks
-	case q.hasCursor():
-		return nil
-	default:
+	case !q.hasCursor():
 		return st.Marks
+	case q.GetPeek() && (q.GetStart() == pb.Start_START_SNAPSHOT || q.GetStart() == pb.Start_START_NOW):
+		// A hook starts afresh in this way, and must not be given old mail again. A lost peek loses nothing.
+		_, mail := splitMarks(st.Marks)
+		return mail
+	default:
+		return nil
 	}
+}
+
+func splitMarks(marks crdt.Marks) (events, mail crdt.Marks) {
+	events, mail = crdt.Marks{}, crdt.Marks{}
+	for key, tips := range marks {
+		if crdt.SledOf(key) == key {
+			events[key] = tips
+		} else {
+			mail[key] = tips
+		}
+	}
+	return events, mail
 }
 
 // admit checks that the caller may use a cursor, if there is one, and that it is from the

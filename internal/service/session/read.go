@@ -33,7 +33,7 @@ type filter struct {
 }
 
 func filterOf(id string, st *entity.State, sc scope.Scope) filter {
-	f := filter{Filter: feed.Filter{Scope: sc}, generation: st.Generation}
+	f := filter{Filter: feed.Filter{Scope: sc, MailTo: id}, generation: st.Generation}
 	if !includesOwnEvents(st) {
 		f.NotBy = id
 	}
@@ -78,22 +78,30 @@ func (s *Service) read(ctx context.Context, r *reading, limit int) (err error) {
 		defer account.Close()
 		opts.Reserve = account.TakeNow // waiting would hold up the session, or the other scans
 	}
+	if r.start == pb.Start_START_SNAPSHOT && limit != unlimited {
+		return errLongRead
+	}
+	if r.start == pb.Start_START_NOW || r.start == pb.Start_START_SNAPSHOT {
+		r.backlog = &feed.Backlog{}
+	} else {
+		r.backlog = s.events.Backlog(ctx, r.filter.Scope, r.from)
+	}
+	defer r.backlog.Close()
+	if err := s.events.AddMail(ctx, r.backlog, r.filter.MailTo, r.from); err != nil {
+		return err
+	}
+	opts.Mail = r.backlog.Mail
 	switch r.start {
 	case pb.Start_START_NOW:
-		r.backlog, r.block = &feed.Backlog{}, assemble.Block{Read: s.store.Heads()}
-		return nil
+		r.block, err = assemble.Page(nil, opts)
+		r.block.Read = s.store.MergeMarks(r.block.Read, s.store.Heads())
+		return err
 	case pb.Start_START_SNAPSHOT:
-		if limit != unlimited {
-			return errLongRead
-		}
 		// A story's state is news to a fresh conversation even if the session itself caused it.
-		r.backlog = &feed.Backlog{}
 		r.block, err = s.events.Snapshot(ctx, r.filter.Scope, opts)
 		return err
 	}
 	opts.Keep = r.filter.Keeps
-	r.backlog = s.events.Backlog(ctx, r.filter.Scope, r.from)
-	defer r.backlog.Close()
 	if limit != unlimited && r.backlog.Count > uint64(limit) {
 		if r.digest {
 			return errLongRead

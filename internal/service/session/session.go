@@ -47,6 +47,8 @@ type Store interface {
 // Events reads the cluster's events. A *feed.Feed does.
 type Events interface {
 	Backlog(context.Context, scope.Scope, crdt.Marks) *feed.Backlog
+	AddMail(ctx context.Context, to *feed.Backlog, recipient string, marks crdt.Marks) error
+	PreferOwnNames(scope.Scope) (scope.Scope, error)
 	Snapshot(context.Context, scope.Scope, assemble.Options) (assemble.Block, error)
 	Wait(context.Context, feed.Filter, crdt.Marks, *feed.Backlog, <-chan struct{}) (crdt.Marks, error)
 	Span(ctx context.Context, sled string, span crdt.Span) (events assemble.Source, arrived bool)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 
@@ -24,6 +25,10 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 		return nil, err
 	}
 	sc, err := t.limit.Narrow(q.scopeIn(&t.State))
+	if err != nil {
+		return nil, err
+	}
+	sc, err = t.service.events.PreferOwnNames(sc)
 	if err != nil {
 		return nil, err
 	}
@@ -99,8 +104,13 @@ func (t *Turn) record(q *Query, r *reading, receipt *wire.Receipt, replyCursor s
 	empty := r.block.Text == ""
 	// Even a peek fixes the starting point of a new session. Otherwise it would start again at each peek.
 	starting := !t.Started && (r.start == pb.Start_START_NOW || r.start == pb.Start_START_SNAPSHOT)
-	if !q.GetPeek() || starting && empty {
+	hasEvents := r.block.Omitted > 0 ||
+		slices.ContainsFunc(r.block.Events, func(e crdt.Event) bool { return e.Mail == nil })
+	if !q.GetPeek() {
 		t.advance(r.marks, q.forReminder)
+	} else if starting && !hasEvents {
+		events, _ := splitMarks(r.marks)
+		t.advance(events, q.forReminder)
 	}
 	if !empty {
 		t.keepReceipt(q, r, receipt, replyCursor)

@@ -77,6 +77,23 @@ func (s *Service) Open(ctx context.Context, id string) (*Turn, error) {
 	return t, nil
 }
 
+// OpenClaims is OpenToEdit for a table of claims, which has a home just as a session has.
+func (s *Service) OpenClaims(ctx context.Context, key entity.Key) (*Turn, error) {
+	if err := s.roster.View().CheckActive(); err != nil {
+		return nil, err
+	}
+	x, err := s.store.Lock(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	t := &Turn{Entity: x, service: s}
+	if err := t.comeHome(ctx); err != nil {
+		t.Unlock()
+		return nil, err
+	}
+	return t, nil
+}
+
 // OpenToEdit is Open, but fails on a retired node, whose edits would reach nobody.
 func (s *Service) OpenToEdit(ctx context.Context, id string) (*Turn, error) {
 	if err := s.roster.View().CheckActive(); err != nil {

@@ -32,6 +32,9 @@ const (
 	DiskFull Reason = "DISK_FULL"
 	// Retired tells a member that it was retired. The metadata names its adoption under "adoption".
 	Retired Reason = "RETIRED"
+	// Claimed says that another session holds a story or path. The metadata has its "session", its
+	// "agent", the "claim" id, and the time "until" which it holds it.
+	Claimed Reason = "CLAIMED"
 	// NoMemory says that the node's memory budget has no room for the call.
 	NoMemory Reason = "NO_MEMORY"
 	// RateLimited says that the call's token has used up its rate.

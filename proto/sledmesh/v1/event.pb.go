@@ -41,7 +41,7 @@ type Event struct {
 	Story string `protobuf:"bytes,6,opt,name=story,proto3" json:"story,omitempty"`
 	// The stage that it left.
 	FromStage string `protobuf:"bytes,7,opt,name=from_stage,json=fromStage,proto3" json:"from_stage,omitempty"`
-	// The stage that it reached.
+	// The stage that it reached. Without one, the story stays in its stage.
 	ToStage string `protobuf:"bytes,8,opt,name=to_stage,json=toStage,proto3" json:"to_stage,omitempty"`
 	// What moved it, such as "DepsMet".
 	Label string `protobuf:"bytes,9,opt,name=label,proto3" json:"label,omitempty"`
@@ -53,7 +53,14 @@ type Event struct {
 	// The session that caused the event, which by default is not told of it.
 	Session string `protobuf:"bytes,12,opt,name=session,proto3" json:"session,omitempty"`
 	// Output only. One more than the highest revision of this story that the sled had seen.
-	Revision      uint64 `protobuf:"varint,13,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision uint64 `protobuf:"varint,13,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The name of the agent that caused the event. Default: that of its session, if the sled knows one.
+	Agent string `protobuf:"bytes,14,opt,name=agent,proto3" json:"agent,omitempty"`
+	// Output only. Set if this is mail in a session's block. The note is then its text, session and
+	// agent are its sender, and it has no story.
+	MailId string `protobuf:"bytes,15,opt,name=mail_id,json=mailId,proto3" json:"mail_id,omitempty"`
+	// Output only, and only from ListStories. When the story reached its stage.
+	StageTime     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=stage_time,json=stageTime,proto3" json:"stage_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +184,27 @@ func (x *Event) GetRevision() uint64 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *Event) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Event) GetMailId() string {
+	if x != nil {
+		return x.MailId
+	}
+	return ""
+}
+
+func (x *Event) GetStageTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StageTime
+	}
+	return nil
 }
 
 // Coverage names the sleds in scope for which an answer may be incomplete.
@@ -685,7 +713,13 @@ type ListEventsRequest struct {
 	// A page also ends at about 1 MiB.
 	PageSize int32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before, or any cursor of ListEvents or WatchEvents.
-	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only the events that happened at this time or later.
+	Since *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=since,proto3" json:"since,omitempty"`
+	// Only the events with this text in their printed name, stages, label, note or agent, in any case.
+	Search string `protobuf:"bytes,5,opt,name=search,proto3" json:"search,omitempty"`
+	// Only the last this many of the events, at most 10,000.
+	Tail          uint32 `protobuf:"varint,6,opt,name=tail,proto3" json:"tail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -739,6 +773,27 @@ func (x *ListEventsRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListEventsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListEventsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetTail() uint32 {
+	if x != nil {
+		return x.Tail
+	}
+	return 0
 }
 
 // ListEventsResponse is one page of events.
@@ -969,7 +1024,13 @@ type ListStoriesRequest struct {
 	// The most stories to return, as in ListEventsRequest.
 	PageSize int32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only the stories in this stage.
+	Stage string `protobuf:"bytes,4,opt,name=stage,proto3" json:"stage,omitempty"`
+	// Only the stories that have had no event for this long.
+	Idle *durationpb.Duration `protobuf:"bytes,5,opt,name=idle,proto3" json:"idle,omitempty"`
+	// Only the stories whose current event has this text, as in ListEventsRequest.
+	Search        string `protobuf:"bytes,6,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1025,11 +1086,32 @@ func (x *ListStoriesRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListStoriesRequest) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *ListStoriesRequest) GetIdle() *durationpb.Duration {
+	if x != nil {
+		return x.Idle
+	}
+	return nil
+}
+
+func (x *ListStoriesRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
 // ListStoriesResponse is one page of stories.
 type ListStoriesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each story's current event: the highest by revision, then time, then sled.
-	// Its to_stage is the story's stage.
+	// Each story's latest event. Its to_stage is the story's stage, even if the event itself has
+	// none. An event comes after all that its sled had seen, and otherwise after those logged earlier.
 	Stories []*Event `protobuf:"bytes,1,rep,name=stories,proto3" json:"stories,omitempty"`
 	// Asks for the next page. Empty on the last one.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
@@ -1090,11 +1172,139 @@ func (x *ListStoriesResponse) GetCoverage() *Coverage {
 	return nil
 }
 
+// ResolveStoryRequest holds a name as a person gave it.
+type ResolveStoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The project to look in first.
+	Project       string `protobuf:"bytes,2,opt,name=project,proto3" json:"project,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveStoryRequest) Reset() {
+	*x = ResolveStoryRequest{}
+	mi := &file_sledmesh_v1_event_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveStoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveStoryRequest) ProtoMessage() {}
+
+func (x *ResolveStoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_event_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveStoryRequest.ProtoReflect.Descriptor instead.
+func (*ResolveStoryRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_event_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ResolveStoryRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ResolveStoryRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+// ResolveStoryResponse names one story.
+type ResolveStoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The story's project.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The story.
+	Story string `protobuf:"bytes,2,opt,name=story,proto3" json:"story,omitempty"`
+	// It has events. If not, project and story are those of the request.
+	Exists bool `protobuf:"varint,3,opt,name=exists,proto3" json:"exists,omitempty"`
+	// If it has none: the other projects with a story of this name, at most 16. "" stands for no project.
+	OtherProjects []string `protobuf:"bytes,4,rep,name=other_projects,json=otherProjects,proto3" json:"other_projects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveStoryResponse) Reset() {
+	*x = ResolveStoryResponse{}
+	mi := &file_sledmesh_v1_event_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveStoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveStoryResponse) ProtoMessage() {}
+
+func (x *ResolveStoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_event_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveStoryResponse.ProtoReflect.Descriptor instead.
+func (*ResolveStoryResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_event_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ResolveStoryResponse) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *ResolveStoryResponse) GetStory() string {
+	if x != nil {
+		return x.Story
+	}
+	return ""
+}
+
+func (x *ResolveStoryResponse) GetExists() bool {
+	if x != nil {
+		return x.Exists
+	}
+	return false
+}
+
+func (x *ResolveStoryResponse) GetOtherProjects() []string {
+	if x != nil {
+		return x.OtherProjects
+	}
+	return nil
+}
+
 var File_sledmesh_v1_event_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17sledmesh/v1/event.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe2\x02\n" +
+	"\x17sledmesh/v1/event.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcc\x03\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x10\n" +
@@ -1110,7 +1320,11 @@ const file_sledmesh_v1_event_proto_rawDesc = "" +
 	" \x01(\tR\x04note\x12'\n" +
 	"\x0fidempotency_key\x18\v \x01(\tR\x0eidempotencyKey\x12\x18\n" +
 	"\asession\x18\f \x01(\tR\asession\x12\x1a\n" +
-	"\brevision\x18\r \x01(\x04R\brevision\"N\n" +
+	"\brevision\x18\r \x01(\x04R\brevision\x12\x14\n" +
+	"\x05agent\x18\x0e \x01(\tR\x05agent\x12\x17\n" +
+	"\amail_id\x18\x0f \x01(\tR\x06mailId\x129\n" +
+	"\n" +
+	"stage_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstageTime\"N\n" +
 	"\bCoverage\x12\x12\n" +
 	"\x04down\x18\x01 \x03(\tR\x04down\x12\x14\n" +
 	"\x05ahead\x18\x02 \x03(\tR\x05ahead\x12\x18\n" +
@@ -1145,12 +1359,15 @@ const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"retryDelay\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"e\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc3\x01\n" +
 	"\x11ListEventsRequest\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"\xd2\x01\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x120\n" +
+	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x16\n" +
+	"\x06search\x18\x05 \x01(\tR\x06search\x12\x12\n" +
+	"\x04tail\x18\x06 \x01(\rR\x04tail\"\xd2\x01\n" +
 	"\x12ListEventsResponse\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.sledmesh.v1.EventR\x06events\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
@@ -1168,23 +1385,35 @@ const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x121\n" +
 	"\bcoverage\x18\x03 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\x12\x1d\n" +
 	"\n" +
-	"may_repeat\x18\x04 \x01(\bR\tmayRepeat\"f\n" +
+	"may_repeat\x18\x04 \x01(\bR\tmayRepeat\"\xc3\x01\n" +
 	"\x12ListStoriesRequest\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"\x9e\x01\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x14\n" +
+	"\x05stage\x18\x04 \x01(\tR\x05stage\x12-\n" +
+	"\x04idle\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x16\n" +
+	"\x06search\x18\x06 \x01(\tR\x06search\"\x9e\x01\n" +
 	"\x13ListStoriesResponse\x12,\n" +
 	"\astories\x18\x01 \x03(\v2\x12.sledmesh.v1.EventR\astories\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x121\n" +
-	"\bcoverage\x18\x03 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage2\xc3\x03\n" +
+	"\bcoverage\x18\x03 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"C\n" +
+	"\x13ResolveStoryRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aproject\x18\x02 \x01(\tR\aproject\"\x85\x01\n" +
+	"\x14ResolveStoryResponse\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
+	"\x05story\x18\x02 \x01(\tR\x05story\x12\x16\n" +
+	"\x06exists\x18\x03 \x01(\bR\x06exists\x12%\n" +
+	"\x0eother_projects\x18\x04 \x03(\tR\rotherProjects2\x98\x04\n" +
 	"\fEventService\x12S\n" +
 	"\fAppendEvents\x12 .sledmesh.v1.AppendEventsRequest\x1a!.sledmesh.v1.AppendEventsResponse\x12i\n" +
 	"\x12StreamAppendEvents\x12&.sledmesh.v1.StreamAppendEventsRequest\x1a'.sledmesh.v1.StreamAppendEventsResponse(\x010\x01\x12M\n" +
 	"\n" +
 	"ListEvents\x12\x1e.sledmesh.v1.ListEventsRequest\x1a\x1f.sledmesh.v1.ListEventsResponse\x12R\n" +
 	"\vWatchEvents\x12\x1f.sledmesh.v1.WatchEventsRequest\x1a .sledmesh.v1.WatchEventsResponse0\x01\x12P\n" +
-	"\vListStories\x12\x1f.sledmesh.v1.ListStoriesRequest\x1a .sledmesh.v1.ListStoriesResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
+	"\vListStories\x12\x1f.sledmesh.v1.ListStoriesRequest\x1a .sledmesh.v1.ListStoriesResponse\x12S\n" +
+	"\fResolveStory\x12 .sledmesh.v1.ResolveStoryRequest\x1a!.sledmesh.v1.ResolveStoryResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
 
 var (
 	file_sledmesh_v1_event_proto_rawDescOnce sync.Once
@@ -1198,7 +1427,7 @@ func file_sledmesh_v1_event_proto_rawDescGZIP() []byte {
 	return file_sledmesh_v1_event_proto_rawDescData
 }
 
-var file_sledmesh_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_sledmesh_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_sledmesh_v1_event_proto_goTypes = []any{
 	(*Event)(nil),                      // 0: sledmesh.v1.Event
 	(*Coverage)(nil),                   // 1: sledmesh.v1.Coverage
@@ -1215,41 +1444,48 @@ var file_sledmesh_v1_event_proto_goTypes = []any{
 	(*WatchEventsResponse)(nil),        // 12: sledmesh.v1.WatchEventsResponse
 	(*ListStoriesRequest)(nil),         // 13: sledmesh.v1.ListStoriesRequest
 	(*ListStoriesResponse)(nil),        // 14: sledmesh.v1.ListStoriesResponse
-	nil,                                // 15: sledmesh.v1.CallError.MetadataEntry
-	(*timestamppb.Timestamp)(nil),      // 16: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),        // 17: google.protobuf.Duration
+	(*ResolveStoryRequest)(nil),        // 15: sledmesh.v1.ResolveStoryRequest
+	(*ResolveStoryResponse)(nil),       // 16: sledmesh.v1.ResolveStoryResponse
+	nil,                                // 17: sledmesh.v1.CallError.MetadataEntry
+	(*timestamppb.Timestamp)(nil),      // 18: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),        // 19: google.protobuf.Duration
 }
 var file_sledmesh_v1_event_proto_depIdxs = []int32{
-	16, // 0: sledmesh.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 1: sledmesh.v1.AppendEventsRequest.events:type_name -> sledmesh.v1.Event
-	4,  // 2: sledmesh.v1.AppendEventsResponse.results:type_name -> sledmesh.v1.AppendResult
-	2,  // 3: sledmesh.v1.StreamAppendEventsRequest.calls:type_name -> sledmesh.v1.AppendEventsRequest
-	7,  // 4: sledmesh.v1.StreamAppendEventsResponse.outcomes:type_name -> sledmesh.v1.AppendOutcome
-	3,  // 5: sledmesh.v1.AppendOutcome.response:type_name -> sledmesh.v1.AppendEventsResponse
-	8,  // 6: sledmesh.v1.AppendOutcome.error:type_name -> sledmesh.v1.CallError
-	15, // 7: sledmesh.v1.CallError.metadata:type_name -> sledmesh.v1.CallError.MetadataEntry
-	17, // 8: sledmesh.v1.CallError.retry_delay:type_name -> google.protobuf.Duration
-	0,  // 9: sledmesh.v1.ListEventsResponse.events:type_name -> sledmesh.v1.Event
-	1,  // 10: sledmesh.v1.ListEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
-	0,  // 11: sledmesh.v1.WatchEventsResponse.events:type_name -> sledmesh.v1.Event
-	1,  // 12: sledmesh.v1.WatchEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
-	0,  // 13: sledmesh.v1.ListStoriesResponse.stories:type_name -> sledmesh.v1.Event
-	1,  // 14: sledmesh.v1.ListStoriesResponse.coverage:type_name -> sledmesh.v1.Coverage
-	2,  // 15: sledmesh.v1.EventService.AppendEvents:input_type -> sledmesh.v1.AppendEventsRequest
-	5,  // 16: sledmesh.v1.EventService.StreamAppendEvents:input_type -> sledmesh.v1.StreamAppendEventsRequest
-	9,  // 17: sledmesh.v1.EventService.ListEvents:input_type -> sledmesh.v1.ListEventsRequest
-	11, // 18: sledmesh.v1.EventService.WatchEvents:input_type -> sledmesh.v1.WatchEventsRequest
-	13, // 19: sledmesh.v1.EventService.ListStories:input_type -> sledmesh.v1.ListStoriesRequest
-	3,  // 20: sledmesh.v1.EventService.AppendEvents:output_type -> sledmesh.v1.AppendEventsResponse
-	6,  // 21: sledmesh.v1.EventService.StreamAppendEvents:output_type -> sledmesh.v1.StreamAppendEventsResponse
-	10, // 22: sledmesh.v1.EventService.ListEvents:output_type -> sledmesh.v1.ListEventsResponse
-	12, // 23: sledmesh.v1.EventService.WatchEvents:output_type -> sledmesh.v1.WatchEventsResponse
-	14, // 24: sledmesh.v1.EventService.ListStories:output_type -> sledmesh.v1.ListStoriesResponse
-	20, // [20:25] is the sub-list for method output_type
-	15, // [15:20] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	18, // 0: sledmesh.v1.Event.time:type_name -> google.protobuf.Timestamp
+	18, // 1: sledmesh.v1.Event.stage_time:type_name -> google.protobuf.Timestamp
+	0,  // 2: sledmesh.v1.AppendEventsRequest.events:type_name -> sledmesh.v1.Event
+	4,  // 3: sledmesh.v1.AppendEventsResponse.results:type_name -> sledmesh.v1.AppendResult
+	2,  // 4: sledmesh.v1.StreamAppendEventsRequest.calls:type_name -> sledmesh.v1.AppendEventsRequest
+	7,  // 5: sledmesh.v1.StreamAppendEventsResponse.outcomes:type_name -> sledmesh.v1.AppendOutcome
+	3,  // 6: sledmesh.v1.AppendOutcome.response:type_name -> sledmesh.v1.AppendEventsResponse
+	8,  // 7: sledmesh.v1.AppendOutcome.error:type_name -> sledmesh.v1.CallError
+	17, // 8: sledmesh.v1.CallError.metadata:type_name -> sledmesh.v1.CallError.MetadataEntry
+	19, // 9: sledmesh.v1.CallError.retry_delay:type_name -> google.protobuf.Duration
+	18, // 10: sledmesh.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
+	0,  // 11: sledmesh.v1.ListEventsResponse.events:type_name -> sledmesh.v1.Event
+	1,  // 12: sledmesh.v1.ListEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
+	0,  // 13: sledmesh.v1.WatchEventsResponse.events:type_name -> sledmesh.v1.Event
+	1,  // 14: sledmesh.v1.WatchEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
+	19, // 15: sledmesh.v1.ListStoriesRequest.idle:type_name -> google.protobuf.Duration
+	0,  // 16: sledmesh.v1.ListStoriesResponse.stories:type_name -> sledmesh.v1.Event
+	1,  // 17: sledmesh.v1.ListStoriesResponse.coverage:type_name -> sledmesh.v1.Coverage
+	2,  // 18: sledmesh.v1.EventService.AppendEvents:input_type -> sledmesh.v1.AppendEventsRequest
+	5,  // 19: sledmesh.v1.EventService.StreamAppendEvents:input_type -> sledmesh.v1.StreamAppendEventsRequest
+	9,  // 20: sledmesh.v1.EventService.ListEvents:input_type -> sledmesh.v1.ListEventsRequest
+	11, // 21: sledmesh.v1.EventService.WatchEvents:input_type -> sledmesh.v1.WatchEventsRequest
+	13, // 22: sledmesh.v1.EventService.ListStories:input_type -> sledmesh.v1.ListStoriesRequest
+	15, // 23: sledmesh.v1.EventService.ResolveStory:input_type -> sledmesh.v1.ResolveStoryRequest
+	3,  // 24: sledmesh.v1.EventService.AppendEvents:output_type -> sledmesh.v1.AppendEventsResponse
+	6,  // 25: sledmesh.v1.EventService.StreamAppendEvents:output_type -> sledmesh.v1.StreamAppendEventsResponse
+	10, // 26: sledmesh.v1.EventService.ListEvents:output_type -> sledmesh.v1.ListEventsResponse
+	12, // 27: sledmesh.v1.EventService.WatchEvents:output_type -> sledmesh.v1.WatchEventsResponse
+	14, // 28: sledmesh.v1.EventService.ListStories:output_type -> sledmesh.v1.ListStoriesResponse
+	16, // 29: sledmesh.v1.EventService.ResolveStory:output_type -> sledmesh.v1.ResolveStoryResponse
+	24, // [24:30] is the sub-list for method output_type
+	18, // [18:24] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_event_proto_init() }
@@ -1264,7 +1500,7 @@ func file_sledmesh_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_event_proto_rawDesc), len(file_sledmesh_v1_event_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

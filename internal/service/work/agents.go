@@ -1,0 +1,108 @@
+package work
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/service/presence"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const (
+	defaultAgentTTL = time.Hour
+	longestAgentTTL = 24 * time.Hour
+	// maxAgentClaims bounds Agent.Claims.
+	maxAgentClaims = 16
+)
+
+type agent = presence.Agent
+
+// Report answers ReportPresence.
+func (s *Service) Report(ctx context.Context, req *pb.ReportPresenceRequest) (*pb.ReportPresenceResponse, error) {
+	id := presence.Identity{
+		Session: req.GetSession(), Name: req.GetName(), Tool: req.GetTool(),
+		Repository: req.GetRepository(), Branch: req.GetBranch(),
+	}
+	ttl, err := checkTTL(req.GetTtl(), defaultAgentTTL, longestAgentTTL)
+	if _, known := pb.AgentState_name[int32(req.GetState())]; !known || req.GetState() == 0 {
+		err = fault.Invalid("state", "must be working, idle or gone")
+	}
+	if err := cmp.Or(id.Check(), err, s.checkSled(ctx), s.checkAgent(ctx, id.Session)); err != nil {
+		return nil, err
+	}
+	a := s.opts.Agents.Report(id, req.GetState(), ttl)
+	// A hook waits only briefly, and its claims must not depend on that.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	if req.GetState() == pb.AgentState_AGENT_STATE_GONE {
+		_, err = s.Release(ctx, &pb.ReleaseClaimsRequest{Session: id.Session})
+	} else {
+		err = s.renew(ctx, id.Session)
+	}
+	return &pb.ReportPresenceResponse{Agent: s.agentToProto(a)}, err
+}
+
+// checkAgent keeps a caller that is limited to some sleds from acting as an agent of another.
+func (s *Service) checkAgent(ctx context.Context, session string) error {
+	limit := grant.LimitOf(ctx)
+	if a := s.opts.Agents.OfSession(session); a != nil && !limit.Has(a.Sled) {
+		return limit.Refuse("the session %q is an agent on another: use another session id", session)
+	}
+	return nil
+}
+
+func (s *Service) agentToProto(a *agent) *pb.Agent {
+	return &pb.Agent{
+		Name: a.Name, Session: a.Session, Tool: a.Tool, Sled: a.Sled, Repository: a.Repository, Branch: a.Branch,
+		State: a.State(), ReportTime: timestamppb.New(s.opts.Now().Add(-time.Since(a.Reported))),
+	}
+}
+
+// ListAgents answers ListAgents.
+func (s *Service) ListAgents(ctx context.Context, req *pb.ListAgentsRequest) (*pb.ListAgentsResponse, error) {
+	agents := map[string]*agent{}
+	for _, a := range s.opts.Agents.All() {
+		if grant.LimitOf(ctx).Has(a.Sled) {
+			agents[a.Name+" "+a.Session] = a
+		}
+	}
+	stories, globs := map[string][]string{}, map[string][]string{} // by session
+	s.eachClaim(ctx, func(e *entry, state pb.ClaimState) {
+		switch id := e.GetSession(); {
+		case state != pb.ClaimState_CLAIM_STATE_HELD:
+		case e.globs == nil:
+			stories[id] = append(stories[id], e.name)
+		default:
+			globs[id] = append(globs[id], e.GetPaths()...)
+		}
+	})
+	var mailErr error
+	page, next, err := pageOf(ctx, req, agents, func(a *agent) *pb.Agent {
+		m := s.agentToProto(a)
+		m.Claims = append(stories[a.Session], globs[a.Session]...)
+		m.Claims = m.Claims[:min(len(m.Claims), maxAgentClaims)]
+		waiting, err := s.countMail(ctx, a.Session)
+		m.WaitingMail, mailErr = waiting, cmp.Or(mailErr, err)
+		return m
+	})
+	coverage, coverageErr := s.coverage(ctx)
+	return &pb.ListAgentsResponse{Agents: page, NextPageToken: next, Coverage: coverage}, cmp.Or(err, mailErr, coverageErr)
+}
+
+// countMail returns how many messages wait for a session.
+func (s *Service) countMail(ctx context.Context, session string) (uint32, error) {
+	st, err := s.opts.Store.Peek(entity.SessionKey(session))
+	if err != nil {
+		return 0, err
+	}
+	var unread feed.Backlog
+	err = s.opts.Events.AddMail(ctx, &unread, session, st.Marks)
+	return uint32(unread.Count), err
+}

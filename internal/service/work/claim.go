@@ -1,0 +1,299 @@
+package work
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/model/claim"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/service/session"
+	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+const (
+	defaultClaimTTL = 15 * time.Minute
+	longestClaimTTL = 30 * 24 * time.Hour
+	maxGlobs        = 64
+	// maxTableItems bounds the stories or globs in one table, because each change writes the whole table.
+	maxTableItems = 1 << 14
+)
+
+// wish is a checked request for a claim.
+type wish struct {
+	session    string
+	story      feed.StoryName
+	repository string
+	globs      []string
+	ttl        time.Duration
+	strict     bool
+	requestID  string
+	// check, if set, can refuse the story once its table is locked.
+	check func(stories *edit) error
+}
+
+// Claim answers CreateClaim.
+func (s *Service) Claim(ctx context.Context, req *pb.CreateClaimRequest) (*pb.CreateClaimResponse, error) {
+	w := wish{session: req.GetSession(), strict: req.GetStrict()}
+	ttl, ttlErr := checkTTL(req.GetTtl(), defaultClaimTTL, longestClaimTTL)
+	globs, err := cleanGlobs(req.GetRepository(), req.GetPaths())
+	if err := cmp.Or(session.CheckID(w.session), ttlErr, err); err != nil {
+		return nil, err
+	}
+	w.ttl, w.globs = ttl, globs
+	if globs != nil {
+		w.repository = req.GetRepository()
+	}
+	if req.GetStory() == "" && globs == nil {
+		return nil, fault.Invalid("story", "is empty, and there are no paths: claim a story, some paths, or both")
+	}
+	if req.GetStory() != "" {
+		w.story, _, err = s.resolve(ctx, "story", req.GetProject(), req.GetStory())
+		if err != nil {
+			return nil, err
+		}
+	}
+	granted, err := s.grant(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	brief, err := s.briefFor(ctx, w.story)
+	return &pb.CreateClaimResponse{Claim: granted, Brief: brief}, err
+}
+
+func cleanGlobs(repository string, texts []string) (globs []string, err error) {
+	switch {
+	case len(texts) > maxGlobs:
+		return nil, fault.Invalid("paths", "are %d; the limit is %d", len(texts), maxGlobs)
+	case len(texts) > 0 && repository == "":
+		return nil, fault.Invalid("repository", "is empty; paths need the repository that they are in")
+	}
+	for _, text := range texts {
+		if err := fault.Text("paths", text, model.MaxField); err != nil {
+			return nil, err
+		}
+		glob, err := claim.CleanGlob(text)
+		if err != nil {
+			return nil, fault.Invalid("paths", "%q %v", text, err)
+		}
+		globs = append(globs, glob)
+	}
+	slices.Sort(globs)
+	return slices.Compact(globs), fault.Text("repository", repository, model.MaxField)
+}
+
+// decision is a wish, with its locked tables and what its session has in them. Each may be nil.
+type decision struct {
+	wish
+	stories, paths     *edit
+	ownStory, ownPaths *entry
+}
+
+// grant decides on a wish. It locks the project's table before the repository's, as every call must.
+func (s *Service) grant(ctx context.Context, w wish) (*pb.Claim, error) {
+	if err := s.allowWrite(ctx); err != nil {
+		return nil, err
+	}
+	d := &decision{wish: w}
+	defer func() {
+		d.stories.unlock()
+		d.paths.unlock()
+	}()
+	if err := cmp.Or(s.openStories(ctx, d), ctx.Err()); err != nil {
+		return nil, err
+	}
+	if err := s.openPaths(ctx, d); err != nil {
+		return nil, err
+	}
+	for _, x := range []*edit{d.stories, d.paths} {
+		if x.away() && d.strict {
+			return nil, fault.New(codes.Unavailable,
+				"cannot rule out another holder: %v; try again, or claim without strict", x.turn.HomeErr)
+		}
+	}
+	next, err := s.nextVersion(d)
+	if err != nil {
+		return nil, err
+	}
+	onStory := proto.CloneOf(next)
+	onStory.Paths = nil
+	lapsedStory, storyErr := s.put(ctx, d.stories, onStory)
+	lapsedPaths, pathsErr := s.put(ctx, d.paths, next)
+	if err := cmp.Or(storyErr, pathsErr); err != nil {
+		s.metrics.refused.Inc()
+		return nil, err
+	}
+	if err := s.commit(d.stories, d.paths); err != nil {
+		return nil, err
+	}
+	s.countGrant(next)
+	for _, e := range slices.Concat(lapsedStory, lapsedPaths) {
+		s.tellHolder(e, false, "Your claim on %s lapsed, and %s has claimed it.", describe(e.Claim), holder(next))
+	}
+	return s.toProto(newEntry(next, time.Now()), pb.ClaimState_CLAIM_STATE_HELD), nil
+}
+
+func (s *Service) countGrant(c *wire.Claim) {
+	if c.GetCertainty() == wire.Certainty_CERTAINTY_UNSPECIFIED {
+		s.metrics.granted.Inc()
+	} else {
+		s.metrics.provisional.Inc()
+	}
+}
+
+func (s *Service) openStories(ctx context.Context, d *decision) (err error) {
+	if d.story.Story == "" {
+		return nil
+	}
+	d.stories, err = s.open(ctx, entity.StoryClaimsKey(d.story.Project))
+	if err != nil {
+		return err
+	}
+	d.ownStory = d.own(ctx, d.stories, func(e *entry) bool { return e.GetStory() == d.story.Story })
+	if d.check != nil {
+		return d.check(d.stories)
+	}
+	return nil
+}
+
+// openPaths opens the table of the wish's paths, or of those that the session has claimed with the story before.
+func (s *Service) openPaths(ctx context.Context, d *decision) (err error) {
+	if d.ownStory != nil && d.ownStory.GetRepository() != "" {
+		if earlier := d.ownStory.GetRepository(); cmp.Or(d.repository, earlier) != earlier {
+			return fault.Invalid("repository", "the claim on %s has paths in %q; claim these without the story",
+				describe(d.ownStory.Claim), earlier)
+		}
+		d.repository = d.ownStory.GetRepository()
+	}
+	if d.repository == "" {
+		return nil
+	}
+	d.paths, err = s.open(ctx, entity.PathClaimsKey(d.repository))
+	d.ownPaths = d.own(ctx, d.paths, func(e *entry) bool {
+		if d.story.Story == "" {
+			return e.name == "" && slices.Equal(e.GetPaths(), d.globs)
+		}
+		return e.name == d.story.String()
+	})
+	return err
+}
+
+// own returns the session's claim in a table that passes a test and can be renewed, or nil.
+func (d *decision) own(ctx context.Context, x *edit, test func(*entry) bool) *entry {
+	found := x.find(func(e *entry) bool {
+		return e.GetSession() == d.session && e.renewable() && grant.LimitOf(ctx).Has(e.GetSled()) && test(e)
+	})
+	if len(found) == 0 {
+		return nil
+	}
+	return found[0]
+}
+
+// nextVersion returns the claim that the session would hold. If that covers nothing new, it is a renewal.
+func (s *Service) nextVersion(d *decision) (*wire.Claim, error) {
+	next := &wire.Claim{
+		Id: rand.Uint64(), Session: d.session, Agent: s.opts.Agents.NameOf(d.session), Sled: s.opts.Store.Name(),
+		Project: d.story.Project, Story: d.story.Story, Repository: d.repository, Paths: d.globs,
+		UnixNanos: s.opts.Now().UnixNano(), TtlNanos: int64(d.ttl), Renewal: rand.Uint64(), RequestId: d.requestID,
+	}
+	coversMore := d.stories != nil && d.ownStory == nil || d.ownPaths == nil && d.globs != nil
+	if d.ownPaths != nil {
+		next.Paths = slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.ownPaths.GetPaths(), d.globs))))
+		coversMore = coversMore || len(next.GetPaths()) > len(d.ownPaths.GetPaths())
+	}
+	if n := len(next.GetPaths()); n > maxGlobs {
+		return nil, fault.Invalid("paths", "would be %d with those claimed before; the limit is %d", n, maxGlobs)
+	} else if n == 0 { // the session has lost the story's paths
+		d.paths.unlock()
+		d.paths, next.Repository = nil, ""
+	}
+	if earlier := cmp.Or(d.ownStory, d.ownPaths); earlier != nil {
+		next.Id, next.UnixNanos, next.Fence = earlier.GetId(), earlier.GetUnixNanos(), earlier.GetFence()
+		next.RequestId = cmp.Or(d.requestID, earlier.GetRequestId())
+		next.Certainty = renewedCertainty(earlier, d.stories.away() || d.paths.away())
+	}
+	if coversMore {
+		next.Fence = max(d.stories.fence(), d.paths.fence()) + 1
+		if d.stories.away() || d.paths.away() {
+			next.Certainty = wire.Certainty_CERTAINTY_GRANTED_AWAY
+		}
+	}
+	return next, nil
+}
+
+func (x *edit) fence() uint64 {
+	if x == nil {
+		return 0
+	}
+	return x.turn.Claims.GetFence()
+}
+
+func renewedCertainty(e *entry, away bool) wire.Certainty {
+	if away {
+		return max(e.GetCertainty(), wire.Certainty_CERTAINTY_RENEWED_AWAY)
+	}
+	return wire.Certainty_CERTAINTY_UNSPECIFIED
+}
+
+// put adds a claim to a table, which may be nil, unless another session holds any of it. It removes
+// what the claim replaces, and returns the other sessions' lapsed claims among that.
+func (s *Service) put(ctx context.Context, x *edit, c *wire.Claim) (lapsed []*entry, err error) {
+	if x == nil {
+		return nil, nil
+	}
+	wanted := newEntry(c, x.now)
+	items := max(len(c.GetPaths()), 1)
+	for _, e := range x.entries {
+		others := e.GetSession() != c.GetSession() || !grant.LimitOf(ctx).Has(e.GetSled())
+		switch {
+		case e.GetId() == c.GetId():
+			x.removed = append(x.removed, e)
+		case !wanted.overlaps(e) || e.live(x.now) && !(others && x.holds(e)):
+			items += max(len(e.globs), 1)
+		case e.live(x.now):
+			return nil, s.heldError(e)
+		default:
+			x.removed = append(x.removed, e)
+			if others && e.renewable() {
+				lapsed = append(lapsed, e)
+			}
+		}
+	}
+	if items > maxTableItems && items > x.items() {
+		return nil, fault.New(codes.ResourceExhausted,
+			"the %s is full, at %d stories or globs: release some claims", x.key.Describe(), maxTableItems)
+	}
+	x.added = append(x.added, c)
+	return lapsed, nil
+}
+
+func (t *table) items() (n int) {
+	for _, e := range t.entries {
+		n += max(len(e.globs), 1)
+	}
+	return n
+}
+
+// heldError says who holds a claim, and until when.
+func (s *Service) heldError(e *entry) error {
+	until := s.expiry(e).UTC().Format(time.RFC3339)
+	return &fault.Error{
+		Code:    codes.AlreadyExists,
+		Message: fmt.Sprintf("%s holds %s until %s", holder(e.Claim), describe(e.Claim), until),
+		Reason:  fault.Claimed,
+		Metadata: map[string]string{
+			"session": e.GetSession(), "agent": e.GetAgent(), "claim": claimID(e.Claim), "until": until,
+		},
+	}
+}
