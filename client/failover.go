@@ -161,7 +161,7 @@ func (c *Client) Node(ctx context.Context) (*pb.GetNodeResponse, error) {
 // cluster. That includes CANCELLED, because a node that stops cancels the calls that it is serving.
 func interrupted(err error) bool {
 	code := status.Code(err)
-	return code == codes.Unavailable || code == codes.Canceled
+	return code == codes.Unavailable && fault.From(err).Reason != fault.HomeUnreachable || code == codes.Canceled
 }
 
 // expired is like ctx.Err, but also reads the clock. gRPC can act on a deadline a moment before

@@ -46,6 +46,14 @@ type commands struct {
 	Commit  commitCmd  `cmd:"" group:"Sessions" help:"Mark the events of a \"context --peek\" as told."`
 	Session sessionCmd `cmd:"" group:"Sessions" help:"Set, show, list and delete sessions."`
 
+	Agents  agentsCmd  `cmd:"" group:"Sharing work" help:"List who is working, idle or gone, where, and on what."`
+	Claim   claimCmd   `cmd:"" group:"Sharing work" help:"Take a story, some paths, or both."`
+	Next    nextCmd    `cmd:"" group:"Sharing work" help:"Take the story that has waited longest in a stage."`
+	Release releaseCmd `cmd:"" group:"Sharing work" help:"Give a claim up."`
+	Claims  claimsCmd  `cmd:"" group:"Sharing work" help:"List who holds what."`
+	Mail    mailCmd    `cmd:"" group:"Sharing work" help:"Send a message to one agent, or list the messages."`
+	Brief   briefCmd   `cmd:"" group:"Sharing work" help:"Show or edit the notes for whoever takes a story next."`
+
 	Setup  setupCmd  `cmd:"" group:"Agents" help:"Install the hooks and the MCP server in the agents on this machine."`
 	Hook   hookCmd   `cmd:"" group:"Agents" help:"Put new events in a coding agent's prompts."`
 	MCP    mcpCmd    `cmd:"" group:"Agents" help:"Serve an agent's tool calls, over MCP on standard input and output."`
@@ -86,7 +94,8 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
-// execute runs a command line and returns its exit status: 1 for a failure, 2 for wrong usage.
+// execute runs a command line and returns its exit status: 1 for a failure, 2 for wrong usage,
+// and 3 for a claim that another session holds.
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	var cli commands
 	a := &app{globals: &cli.globals, stdin: stdin, stdout: stdout, stderr: stderr}

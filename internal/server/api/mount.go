@@ -7,6 +7,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/server/ingest"
 	"github.com/sledmesh/sledmesh/internal/server/web"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -22,9 +23,16 @@ func (s *Server) mountIngest(mux *router) {
 		resp, err := s.opts.Events.Append(ctx, req)
 		return resp, s.status(err)
 	}
+	mailBranch := func(ctx context.Context, repository, branch, key, text string) error {
+		err := s.opts.Work.MailBranch(ctx, repository, branch, key, text)
+		if fault.Is(err, fault.UpgradeNeeded) {
+			return nil // the event is logged, and until the upgrade is over that is all
+		}
+		return s.status(err)
+	}
 	countRefusal := func(why ingest.Refusal) { s.metrics.refuse(refusal(why)) }
 	mux.Handle("POST /v1/cloudevents", ingest.CloudEvents(appendAsCaller, countRefusal))
-	mux.Handle("POST /v1/webhooks/github", ingest.GitHub(s.opts.GitHubSecret, appendDirectly, countRefusal))
+	mux.Handle("POST /v1/webhooks/github", ingest.GitHub(s.opts.GitHubSecret, appendDirectly, mailBranch, countRefusal))
 }
 
 func (s *Server) mountDashboard(mux *router) {

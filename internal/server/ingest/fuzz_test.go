@@ -56,7 +56,7 @@ func FuzzGitHub(f *testing.F) {
 		r := &http.Request{Header: http.Header{"X-Github-Event": {kind}, "X-Github-Delivery": {"1"}}}
 		body := grow(start, middle, end, times)
 		var events []*pb.Event
-		alloctest.Bound(t, len(body), 24, func() { events, _ = readDelivery(r, body) })
+		alloctest.Bound(t, len(body), 24, func() { events, _ = new(payload).read(r, body) })
 		wantSendable(t, events)
 	})
 }

@@ -66,7 +66,7 @@ func (b *slotLimitedBody) release() {
 
 // GitHub returns the handler of GitHub's webhooks. A delivery needs no token, only
 // a valid signature, so without a secret every delivery is refused.
-func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
+func GitHub(secret string, log Append, mail MailBranch, count func(Refusal)) http.Handler {
 	inFlight := make(chan struct{}, maxDeliveries)
 	slots := make(chan struct{}, maxLargeBodies)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -106,17 +106,18 @@ func GitHub(secret string, log Append, count func(Refusal)) http.Handler {
 			refuse("does not match the body: the webhook's secret is not this node's")
 			return
 		}
-		events, err := parse(r, body, readDelivery)
+		var p payload
+		events, err := parse(r, body, p.read)
 		if err != nil {
 			httpcall.Fail(w, err)
 			return
 		}
-		log.serve(w, r, events)
+		log.mailingFailure(&p, mail).serve(w, r, events)
 	})
 }
 
-// readDelivery returns no events for a delivery that moves no story.
-func readDelivery(r *http.Request, body []byte) ([]*pb.Event, error) {
+// read fills p from a delivery. It returns no events for one that moves no story.
+func (p *payload) read(r *http.Request, body []byte) ([]*pb.Event, error) {
 	kind := r.Header.Get("X-GitHub-Event")
 	id := r.Header.Get("X-GitHub-Delivery")
 	move := gitHubMoves[kind]
@@ -135,8 +136,7 @@ func readDelivery(r *http.Request, body []byte) ([]*pb.Event, error) {
 		}
 		body = []byte(form.Get("payload"))
 	}
-	var p payload
-	if err := json.Unmarshal(body, &p); err != nil {
+	if err := json.Unmarshal(body, p); err != nil {
 		return nil, invalid("body", err)
 	}
 	if p.Action == "" {
@@ -145,7 +145,7 @@ func readDelivery(r *http.Request, body []byte) ([]*pb.Event, error) {
 	if p.Repository.FullName == "" {
 		return nil, missing("repository.full_name")
 	}
-	e, err := move(&p)
+	e, err := move(p)
 	if e == nil {
 		return nil, err
 	}

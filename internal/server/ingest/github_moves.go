@@ -178,6 +178,8 @@ func issueMove(p *payload) (*pb.Event, error) {
 	}[p.Action].event(fmt.Sprintf("issue-%d", issue.Number), issue.UpdatedAt, issue.Title, who, issue.URL), nil
 }
 
+const workflowFailed = "WorkflowFailed"
+
 // workflowMove gives each workflow of a pull request or branch its own story:
 // a run that ends after the merge must not take the pull request out of done.
 func workflowMove(p *payload) (*pb.Event, error) {
@@ -193,7 +195,7 @@ func workflowMove(p *payload) (*pb.Event, error) {
 	case run.Conclusion == "success":
 		m = move{"running", "passed", "WorkflowPassed"}
 	case slices.Contains([]string{"failure", "timed_out", "startup_failure"}, run.Conclusion):
-		m = move{"running", "failed", "WorkflowFailed"}
+		m = move{"running", "failed", workflowFailed}
 	case run.Conclusion == "action_required":
 		m = move{"", "blocked", "WorkflowBlocked"}
 	default:

@@ -199,7 +199,7 @@ type gate struct {
 
 func newGate(t *testing.T) *gate {
 	g := &gate{t: t}
-	g.handler = ingest.GitHub(secret, nil, func(why ingest.Refusal) {
+	g.handler = ingest.GitHub(secret, nil, nil, func(why ingest.Refusal) {
 		if why == ingest.TooMany {
 			g.tooMany.Add(1)
 		}

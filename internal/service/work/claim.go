@@ -118,8 +118,8 @@ func (s *Service) grant(ctx context.Context, w wish) (*pb.Claim, error) {
 	}
 	for _, x := range []*edit{d.stories, d.paths} {
 		if x.away() && d.strict {
-			return nil, fault.New(codes.Unavailable,
-				"cannot rule out another holder: %v; try again, or claim without strict", x.turn.HomeErr)
+			return nil, &fault.Error{Code: codes.Unavailable, Reason: fault.HomeUnreachable, Message: fmt.Sprintf(
+				"cannot rule out another holder: %v; try again, or claim without strict", x.turn.HomeErr)}
 		}
 	}
 	next, err := s.nextVersion(d)

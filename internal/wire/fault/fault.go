@@ -35,6 +35,8 @@ const (
 	// Claimed says that another session holds a story or path. The metadata has its "session", its
 	// "agent", the "claim" id, and the time "until" which it holds it.
 	Claimed Reason = "CLAIMED"
+	// HomeUnreachable says that a strict claim was refused, because its home did not answer.
+	HomeUnreachable Reason = "HOME_UNREACHABLE"
 	// NoMemory says that the node's memory budget has no room for the call.
 	NoMemory Reason = "NO_MEMORY"
 	// RateLimited says that the call's token has used up its rate.
