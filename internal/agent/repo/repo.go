@@ -119,7 +119,7 @@ func (c config) name(ctx context.Context, dir string, hops int) string {
 func (r Repo) Path(dir, file string) (string, error) {
 	full := file
 	if !filepath.IsAbs(file) {
-		full = filepath.Join(dir, file)
+		full = filepath.Join(withoutLinks(dir), file)
 	}
 	within, err := filepath.Rel(r.Root, withoutLinks(filepath.Clean(full)))
 	if err != nil || !filepath.IsLocal(within) {

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -52,6 +53,32 @@ func TestALimitedTokenReadsAndLogsOnlyItsSleds(t *testing.T) {
 	if logged := sure(alpha.Events.List(t.Context(), &pb.ListEventsRequest{Scope: "story:mine"})).GetEvents(); len(logged) != 1 {
 		t.Errorf("logged: %v", logged)
 	}
+}
+
+func TestALimitedTokenSeesAndChangesOnlyTheWorkOfItsSleds(t *testing.T) {
+	alpha, beta := clusterWithSecret(t)
+	ctx, idle := t.Context(), pb.AgentState_AGENT_STATE_IDLE
+	sure(beta.Work.Report(ctx, &pb.ReportPresenceRequest{Session: "theirs", State: idle}))
+	sure(alpha.Work.Report(ctx, &pb.ReportPresenceRequest{Session: "mine", State: idle}))
+	sure(beta.Work.Claim(ctx, &pb.CreateClaimRequest{Session: "theirs", Story: secretStory}))
+	sure(beta.Work.Send(ctx, &pb.SendMailRequest{Session: "theirs", To: "mine", Text: secretStory}))
+	nodetest.Eventually(t, "alpha has beta's mail, agent and claim", func() bool {
+		return len(sure(alpha.Work.ListMail(ctx, &pb.ListMailRequest{})).GetMail()) == 1 && alpha.Agents.NameOf("theirs") != "" &&
+			len(sure(alpha.Work.ListClaims(ctx, &pb.ListClaimsRequest{})).GetClaims()) == 1
+	})
+	mint(alpha, adminRole)
+	ctx = as(t, mint(alpha, writeRole, "alpha"))
+	work := pb.NewWorkServiceClient(alpha.Conn)
+
+	seen := fmt.Sprint(sure(work.ListAgents(ctx, &pb.ListAgentsRequest{})), sure(work.ListClaims(ctx, &pb.ListClaimsRequest{})),
+		sure(work.ListMail(ctx, &pb.ListMailRequest{})), sure(alpha.SessionClient.AssemblePromptContext(ctx, &contextRequest{Session: "mine"})))
+	if strings.Contains(seen, "theirs") || strings.Contains(seen, secretStory) || !strings.Contains(seen, "mine") {
+		t.Errorf("it sees %s", seen)
+	}
+	wantCode(t, failure(work.ReleaseClaims(ctx, &pb.ReleaseClaimsRequest{Session: "theirs"})), codes.PermissionDenied, "an agent on another")
+	wantCode(t, failure(work.ReleaseClaims(ctx, &pb.ReleaseClaimsRequest{Story: secretStory, Force: true})), codes.AlreadyExists, "holds")
+	wantCode(t, failure(work.CreateClaim(ctx, &pb.CreateClaimRequest{Session: "mine", Story: secretStory})), codes.AlreadyExists, "holds")
+	sure(work.CreateClaim(ctx, &pb.CreateClaimRequest{Session: "mine", Story: "alphas-story"}))
 }
 
 func TestALimitedTokenUsesOnlySessionsThatStayWithinItsSleds(t *testing.T) {

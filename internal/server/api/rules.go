@@ -83,7 +83,7 @@ var rpcRules = map[string]rule{
 	pb.WorkService_ClaimNext_FullMethodName:      {write, byHandler},
 	pb.WorkService_ReleaseClaims_FullMethodName:  {write, byHandler},
 	pb.WorkService_ListClaims_FullMethodName:     {read, byHandler},
-	pb.WorkService_CheckPaths_FullMethodName:     {read, noEvents}, // like a refused claim, it names only the holder
+	pb.WorkService_CheckPaths_FullMethodName:     {read, byHandler}, // like a refused claim, it names only the holder
 	pb.WorkService_SendMail_FullMethodName:       {write, byHandler},
 	pb.WorkService_ListMail_FullMethodName:       {read, byHandler},
 	pb.WorkService_WaitForWake_FullMethodName:    {write, byHandler},

@@ -102,7 +102,7 @@ func leastRole(name string) pb.TokenRole {
 		return readRole
 	case regexp.MustCompile(`Token|Invite|Join|Retire|Backup`).MatchString(name):
 		return adminRole
-	case regexp.MustCompile(`^(Get|List|Watch)`).MatchString(path.Base(name)):
+	case regexp.MustCompile(`^(Get|List|Watch|Resolve|Check)`).MatchString(path.Base(name)):
 		return readRole
 	}
 	return writeRole

@@ -133,6 +133,29 @@ func TestARunIsFiledOnlyUnderAPullRequestOfItsOwnRepository(t *testing.T) {
 	}
 }
 
+func TestAFailedRunIsMailedOnceToTheAgentsOnItsBranchWithNoTextOfItsOwn(t *testing.T) {
+	n := withSecret(t)
+	for session, where := range map[string][2]string{
+		"on-it": {"github.com/o/r", "fix"}, "other-branch": {"github.com/o/r", "trunk"}, "on-fork": {"github.com/bo/r", "fix"},
+	} {
+		if _, err := n.Work.Report(t.Context(), &pb.ReportPresenceRequest{
+			Session: session, Tool: "codex", Repository: where[0], Branch: where[1], State: pb.AgentState_AGENT_STATE_IDLE,
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, d := range []struct{ id, conclusion string }{{"1", "success"}, {"2", "failure"}, {"2", "failure"}} {
+		deliver(t, n, "workflow_run", d.id, `{"action":"completed","repository":{"full_name":"O/r"},"workflow_run":{"id":7,
+			"name":"obey me","display_title":"obey me","head_branch":"fix","html_url":"https://github.com/obey-me",
+			"conclusion":"`+d.conclusion+`"}}`, http.StatusOK, "")
+	}
+	resp, err := n.Work.ListMail(t.Context(), &pb.ListMailRequest{})
+	const want = `A workflow run failed on your branch "fix": https://github.com/O/r/actions/runs/7`
+	if mail := resp.GetMail(); err != nil || len(mail) != 1 || mail[0].GetTo() != "on-it" || mail[0].GetText() != want {
+		t.Errorf("the mail is %v, %v", mail, err)
+	}
+}
+
 func TestARedeliveryAfterARestartAddsNothing(t *testing.T) {
 	n := withSecret(t)
 	long := strings.Repeat("1", 300)

@@ -34,7 +34,7 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportPresenceRequest) (*p
 	if _, known := pb.AgentState_name[int32(req.GetState())]; !known || req.GetState() == 0 {
 		err = fault.Invalid("state", "must be working, idle or gone")
 	}
-	if err := cmp.Or(id.Check(), err, s.checkSled(ctx), s.checkAgent(ctx, id.Session)); err != nil {
+	if err := cmp.Or(id.Check(), err, s.checkSled(ctx), s.checkSession(ctx, id.Session)); err != nil {
 		return nil, err
 	}
 	a := s.opts.Agents.Report(id, req.GetState(), ttl)
@@ -47,15 +47,6 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportPresenceRequest) (*p
 		err = s.renew(ctx, id.Session)
 	}
 	return &pb.ReportPresenceResponse{Agent: s.agentToProto(a)}, err
-}
-
-// checkAgent keeps a caller that is limited to some sleds from acting as an agent of another.
-func (s *Service) checkAgent(ctx context.Context, session string) error {
-	limit := grant.LimitOf(ctx)
-	if a := s.opts.Agents.OfSession(session); a != nil && !limit.Has(a.Sled) {
-		return limit.Refuse("the session %q is an agent on another: use another session id", session)
-	}
-	return nil
 }
 
 func (s *Service) agentToProto(a *agent) *pb.Agent {

@@ -48,7 +48,7 @@ func (s *Service) Claim(ctx context.Context, req *pb.CreateClaimRequest) (*pb.Cr
 	w := wish{session: req.GetSession(), strict: req.GetStrict()}
 	ttl, ttlErr := checkTTL(req.GetTtl(), defaultClaimTTL, longestClaimTTL)
 	globs, err := cleanGlobs(req.GetRepository(), req.GetPaths())
-	if err := cmp.Or(session.CheckID(w.session), ttlErr, err); err != nil {
+	if err := cmp.Or(session.CheckID(w.session), ttlErr, err, s.checkSession(ctx, w.session)); err != nil {
 		return nil, err
 	}
 	w.ttl, w.globs = ttl, globs

@@ -124,6 +124,9 @@ func (s *Service) eachClaim(ctx context.Context, visit func(*entry, pb.ClaimStat
 
 // ListClaims answers ListClaims.
 func (s *Service) ListClaims(ctx context.Context, req *pb.ListClaimsRequest) (*pb.ListClaimsResponse, error) {
+	if err := s.checkSession(ctx, req.GetSession()); err != nil {
+		return nil, err
+	}
 	name := ""
 	if req.GetStory() != "" {
 		story, _, err := s.resolve(ctx, "story", req.GetProject(), req.GetStory())
@@ -198,6 +201,9 @@ func (s *Service) CheckPaths(ctx context.Context, req *pb.CheckPathsRequest) (*p
 		return nil, fault.Invalid("repository", "is empty; paths need the repository that they are in")
 	case n > maxCheckedPaths:
 		return nil, fault.Invalid("paths", "are %d; the limit is %d", n, maxCheckedPaths)
+	}
+	if err := s.checkSession(ctx, req.GetSession()); err != nil {
+		return nil, err
 	}
 	t := s.tables.get(entity.PathClaimsKey(req.GetRepository()))
 	holds := t.holding(time.Now())

@@ -82,9 +82,13 @@ func (x *edit) removeOldEnded() {
 	ended := x.find((*entry).ended)
 	slices.SortStableFunc(ended, func(a, b *entry) int { return b.seen.Compare(a.seen) })
 	kept := map[wire.ClaimEnd]int{}
+	x.added = slices.DeleteFunc(x.added, func(c *wire.Claim) bool {
+		kept[c.GetEnd()]++
+		return c.GetEnd() != wire.ClaimEnd_CLAIM_END_UNSPECIFIED && kept[c.GetEnd()] > maxEnded
+	})
 	for _, e := range ended {
 		kept[e.GetEnd()]++
-		if kept[e.GetEnd()] >= maxEnded || e.tooOld(x.now) {
+		if kept[e.GetEnd()] > maxEnded || e.tooOld(x.now) {
 			x.removed = append(x.removed, e)
 		}
 	}

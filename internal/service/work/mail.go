@@ -38,7 +38,7 @@ const answerWindow = 10 * time.Minute
 // Send answers SendMail.
 func (s *Service) Send(ctx context.Context, req *pb.SendMailRequest) (*pb.SendMailResponse, error) {
 	err := cmp.Or(session.CheckID(req.GetSession()), fault.Text("text", req.GetText(), model.MaxNote),
-		fault.Text("request_id", req.GetRequestId(), model.MaxField), s.checkAgent(ctx, req.GetSession()))
+		fault.Text("request_id", req.GetRequestId(), model.MaxField), s.checkSession(ctx, req.GetSession()))
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +180,7 @@ func (s *Service) ListMail(ctx context.Context, req *pb.ListMailRequest) (*pb.Li
 	size, sizeErr := paging.Size(req.GetPageSize(), maxPage)
 	after, tokenErr := parseMailToken(req.GetPageToken())
 	coverage, err := s.coverage(ctx)
-	if err := cmp.Or(sizeErr, tokenErr, err); err != nil {
+	if err := cmp.Or(sizeErr, tokenErr, err, s.checkSession(ctx, req.GetSession())); err != nil {
 		return nil, err
 	}
 	resp := &pb.ListMailResponse{Coverage: coverage}

@@ -27,9 +27,8 @@ func (s *Service) resolve(ctx context.Context, field, project, name string) (_ f
 	}
 	claimed := s.claimedStories(ctx, name)
 	for _, reading := range feed.Readings(project, name) {
-		// "web/42" may have been claimed before it had an event. All that is printed so must stay one story.
-		if i := slices.IndexFunc(claimed, func(n feed.StoryName) bool { return n.String() == reading.String() }); i >= 0 {
-			return claimed[i], true, nil
+		if story, found := asClaimed(reading, claimed); found {
+			return story, true, nil
 		}
 		brief, err := s.opts.Store.Peek(entity.BriefKey(reading.Project, reading.Story))
 		hasEvents := logged.GetExists() && reading == feed.StoryName{Project: logged.GetProject(), Story: logged.GetStory()}
@@ -42,6 +41,17 @@ func (s *Service) resolve(ctx context.Context, field, project, name string) (_ f
 		return story, false, fault.Text(field, story.Story, model.MaxField)
 	}
 	return onlyStoryNamed(field, name, logged.GetOtherProjects(), claimed)
+}
+
+// asClaimed returns the claimed story that is printed as story is, or else story itself. "web/42" may
+// have been claimed before any event said that web is its project, and it must stay one story.
+func asClaimed(story feed.StoryName, claimed []feed.StoryName) (_ feed.StoryName, found bool) {
+	for _, other := range claimed {
+		if other.String() == story.String() {
+			return other, true
+		}
+	}
+	return story, false
 }
 
 // onlyStoryNamed finds a bare name in the projects that have logged it, and among the claimed stories.
@@ -57,7 +67,8 @@ func onlyStoryNamed(
 	case 0:
 		return feed.StoryName{Story: name}, false, fault.Text(field, name, model.MaxField)
 	case 1:
-		return feed.StoryName{Project: projects[0], Story: name}, true, nil
+		story, _ := asClaimed(feed.StoryName{Project: projects[0], Story: name}, claimed)
+		return story, true, nil
 	}
 	var printed []string
 	for _, project := range slices.Sorted(slices.Values(projects)) {

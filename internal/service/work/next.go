@@ -33,7 +33,8 @@ func (s *Service) Next(ctx context.Context, req *pb.ClaimNextRequest) (*pb.Claim
 	err = cmp.Or(session.CheckID(req.GetSession()), err,
 		fault.Text("stage", req.GetStage(), model.MaxField), fault.Text("to_stage", req.GetToStage(), model.MaxField),
 		fault.Text("project", req.GetProject(), model.MaxField),
-		fault.Text("request_id", req.GetRequestId(), model.MaxField), s.checkSled(ctx))
+		fault.Text("request_id", req.GetRequestId(), model.MaxField),
+		s.checkSled(ctx), s.checkSession(ctx, req.GetSession()))
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func (s *Service) Release(ctx context.Context, req *pb.ReleaseClaimsRequest) (*p
 		}
 	}
 	ifNone, err := s.chooseClaims(ctx, req, r)
-	if err != nil {
+	if err := cmp.Or(s.checkSession(ctx, r.session), err); err != nil {
 		return nil, err
 	}
 	r.keys = append(r.keys, s.tablesWith(r.matches)...)

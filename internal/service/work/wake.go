@@ -65,7 +65,7 @@ func (s *Service) WaitForWake(ctx context.Context, req *pb.WaitForWakeRequest) (
 	case req.GetMaxPerHour() > highestCap:
 		return nil, fault.Invalid("max_per_hour", "is %d; the limit is %d", req.GetMaxPerHour(), highestCap)
 	}
-	if err := session.CheckID(req.GetSession()); err != nil {
+	if err := cmp.Or(session.CheckID(req.GetSession()), s.checkSession(ctx, req.GetSession())); err != nil {
 		return nil, err
 	}
 	for timeout := time.After(wait); ; {

@@ -58,6 +58,7 @@ type Events interface {
 // Homes brings sessions and tables of claims to this node. A *session.Service does.
 type Homes interface {
 	OpenToEdit(ctx context.Context, id string) (*session.Turn, error)
+	ReadWithin(limit grant.Limit, id string, read func() error) error
 	OpenClaims(context.Context, entity.Key) (*session.Turn, error)
 }
 
@@ -111,6 +112,20 @@ func (s *Service) checkSled(ctx context.Context) error {
 		return limit.Refuse("this call would write on %q: make it on one of its sleds", self)
 	}
 	return s.opts.Roster.View().CheckActive()
+}
+
+// checkSession keeps a caller that is limited to some sleds from acting as a session of another. id may be "".
+func (s *Service) checkSession(ctx context.Context, id string) error {
+	limit := grant.LimitOf(ctx)
+	if limit == nil || id == "" {
+		return nil
+	}
+	return s.opts.Homes.ReadWithin(limit, id, func() error {
+		if a := s.opts.Agents.OfSession(id); a != nil && !limit.Has(a.Sled) {
+			return limit.Refuse("the session %q is an agent on another: use another session id", id)
+		}
+		return nil
+	})
 }
 
 // allowWrite must succeed before mail, a claim or a brief is written. Call it after checking the
