@@ -58,6 +58,8 @@ var rows = []row{
 	{"selective", (*lab).selectiveRow},
 	{"waiters", (*lab).waitersRow},
 	{"busy", (*lab).busyRow},
+	{"claim", (*lab).claimRow},
+	{"mail", (*lab).mailRow},
 	{"transcript", (*lab).transcriptRow},
 	{"churn", (*lab).churnRow},
 	{"idle", (*lab).idleRow},
