@@ -44,7 +44,7 @@ func parseDocument(text string) (document, error) {
 }
 
 func readJSON(path, blank string) (*File, error) {
-	file, err := readFile(path, blank)
+	file, err := readSettings(path, blank)
 	if err != nil {
 		return nil, err
 	}
@@ -128,8 +128,8 @@ func (d document) add(to value, key string, item any) (document, error) {
 	if siblings := to.children(); len(siblings) > 0 {
 		at = siblings[len(siblings)-1].end()
 		before = ",\n"
-	} else if len(to.Raw) == len("{}") {
-		// No space is put inside an empty "{}" or "[]". That is how madeFor knows to keep it later.
+	} else if len(to.Raw) == len("{}") || to.Index != d.root().Index {
+		// No space is put after the bracket of an empty object or list. That is how madeFor knows to keep it.
 		indent = d.indentAt(to.Index)
 		before = ""
 	}
@@ -186,6 +186,6 @@ func (d document) removeNested(path ...value) (document, error) {
 
 // madeFor reports whether a container holds nothing but child, and was added along with it.
 func (d document) madeFor(container, child value) bool {
-	rest := d.text[container.Index+1:child.start] + d.text[child.end():container.end()-1]
-	return rest != "" && strings.Trim(rest, space) == ""
+	before, after := d.text[container.Index+1:child.start], d.text[child.end():container.end()-1]
+	return before != "" && strings.Trim(before+after, space) == ""
 }

@@ -19,25 +19,50 @@ type File struct {
 	Path string
 	// stored is what the file held when it was read.
 	stored string
-	// blank is what a missing or empty file is taken to hold. Save removes a file that comes back to it.
+	// blank is what a missing file is taken to hold. Save removes a file that comes back to it.
 	blank          string
 	original, text string
 }
 
 // ReadFile reads a file whose whole text the caller sets.
-func ReadFile(path string) (*File, error) { return readFile(path, "") }
-
-func readFile(path, blank string) (*File, error) {
+func ReadFile(path string) (*File, error) {
 	stored, err := readIfPresent(path)
 	if err != nil {
 		return nil, err
 	}
-	text := stored
-	if strings.Trim(text, space+byteOrderMark) == "" {
-		text = blank
+	f := &File{Path: path, stored: stored}
+	if !isEmpty(stored) {
+		f.original, f.text = stored, stored
 	}
-	return &File{Path: path, stored: stored, blank: blank, original: text, text: text}, nil
+	return f, nil
 }
+
+// A person's file with no settings in it would look like one that was made here, and be removed with
+// the last entry. So while it holds entries it ends with a line of space, which says what it was.
+const (
+	wasEmpty = " \n"
+	wasBlank = "\t\n"
+)
+
+// readSettings reads a file to which entries are added. blank is the text of one that has none.
+func readSettings(path, blank string) (*File, error) {
+	f, err := ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case len(MissingPaths(path)) > 0:
+		f.text = blank
+	case isEmpty(f.stored):
+		f.text = f.stored + blank + wasEmpty
+	case f.stored == blank:
+		f.text = blank + wasBlank
+	}
+	f.blank, f.original = blank, f.text
+	return f, nil
+}
+
+func isEmpty(text string) bool { return strings.Trim(text, space+byteOrderMark) == "" }
 
 func readIfPresent(path string) (string, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
@@ -51,7 +76,15 @@ func readIfPresent(path string) (string, error) {
 }
 
 // Text returns the file as Save would write it.
-func (f *File) Text() string { return f.text }
+func (f *File) Text() string {
+	if before, ok := strings.CutSuffix(f.text, f.blank+wasEmpty); ok && isEmpty(before) {
+		return before
+	}
+	if f.text == f.blank+wasBlank {
+		return f.blank
+	}
+	return f.text
+}
 
 // SetText replaces the whole text. With "", Save removes the file.
 func (f *File) SetText(text string) { f.text = text }
@@ -111,7 +144,7 @@ func (f *File) Save() error {
 	case f.text == f.blank && info.Mode().IsRegular() && !hasOtherNames(info):
 		return os.Remove(f.Path)
 	}
-	return overwrite(f.Path, len(f.stored), f.text)
+	return overwrite(f.Path, len(f.stored), f.Text())
 }
 
 // create makes a file that only its owner can read, and the folders above it.

@@ -26,6 +26,11 @@ var settingsFiles = map[string]string{
 	"Windows":      "\ufeff{\r\n  \"model\": \"opus\"\r\n}\r\n",
 	"comments":     "// mine {\n{\n  /* \"hooks\": 1, */\n  \"url\": \"http://x\", // why\n  \"a\": [1,], // last\n}\n",
 	"only comment": "{\n  // nothing yet\n}\n",
+	"empty file":   "",
+	"only space":   "\ufeff\r\n",
+	"no settings":  blankJSON,
+	"open objects": "{\n  \"hooks\": { },\n  \"mcp\": {\n  },\n  \"mcpServers\": {\n  }\n}\n",
+	"open list":    "{\n  \"hooks\": {\n    \"SessionStart\": [\n    ]\n  }\n}\n",
 }
 
 func edit(t *testing.T, file string, change func(*Hooks) error) *Hooks {

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -31,6 +32,7 @@ func serversIn(t *testing.T, a agent.Agent, text string) (*Servers, error) {
 
 var tomlFiles = map[string]string{
 	"empty":         "",
+	"only space":    "\ufeff\r\n",
 	"no last break": `model = "x"`,
 	"Windows":       "\ufeffmodel = \"x\"\r\n\r\n[tui]\r\n",
 	"other servers": "[mcp_servers]\n[mcp_servers.other] # mine\ncommand = 'x'\nargs = [\n  [\"a\"]\n]\n\n# last\n",
@@ -56,8 +58,18 @@ func TestUnregisterUndoesRegisterToTheByte(t *testing.T) {
 						t.Errorf("got %v, %v from\n%s", got, err, s.Text())
 					}
 				}
-				if err := s.Unregister(); err != nil || s.Text() != original {
-					t.Errorf("got %q, %v; want %q", s.Text(), err, original)
+				if err := s.Save(); err != nil {
+					t.Fatal(err)
+				}
+				s, err = ReadServers(a)
+				if err == nil {
+					err = errors.Join(s.Unregister(), s.Save())
+				}
+				if err != nil {
+					t.Fatal(err)
+				}
+				if got, err := os.ReadFile(s.Path); err != nil || string(got) != original {
+					t.Errorf("got %q, %v; want %q", got, err, original)
 				}
 			})
 		}

@@ -23,7 +23,7 @@ var (
 )
 
 func readTOML(path string) (*File, error) {
-	file, err := ReadFile(path)
+	file, err := readSettings(path, "")
 	if err != nil {
 		return nil, err
 	}
