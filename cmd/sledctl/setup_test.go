@@ -114,3 +114,13 @@ func TestSetupFailsWhenNoEventGetsThrough(t *testing.T) {
 	equal(t, r.code, 1)
 	has(t, r.out, "fail  codex event  could not log an event")
 }
+
+func TestUndoFindsOpencodesServerAfterItsOtherSettingsFileAppears(t *testing.T) {
+	home := newHome(t)
+	c, _ := alone(t)
+	c.ok("setup", "--yes", "opencode")
+	writeUnder(home, ".config/opencode/opencode.jsonc", "{}")
+	has(t, c.ok("setup", "--yes", "opencode"), "up to date")
+	c.ok("setup", "--yes", "--undo")
+	lacks(t, tree(home), "sledmesh")
+}

@@ -197,25 +197,30 @@ func (a Agent) HookFiles(project string) []string {
 	return files
 }
 
-// ServerFile returns the file that lists the user's MCP servers.
-func (a Agent) ServerFile() (string, error) {
+// ServerFiles returns the files that may list the user's MCP servers. A new server goes in the first.
+func (a Agent) ServerFiles() ([]string, error) {
 	dir, err := a.UserDir()
+	names := []string{a.hookFile}
 	switch a.Name {
 	case Claude:
 		// This file is beside the folder, unless a variable has moved the folder.
-		return filepath.Join(cmp.Or(os.Getenv(a.dirVariable), filepath.Dir(dir)), ".claude.json"), err
+		dir = cmp.Or(os.Getenv(a.dirVariable), filepath.Dir(dir))
+		names = []string{".claude.json"}
 	case Codex:
-		return filepath.Join(dir, "config.toml"), err
+		names = []string{"config.toml"}
 	case Copilot:
-		return filepath.Join(dir, "mcp-config.json"), err
+		names = []string{"mcp-config.json"}
 	case Opencode:
-		withComments := filepath.Join(dir, "opencode.jsonc")
-		if _, statErr := os.Lstat(withComments); statErr == nil {
-			return withComments, err
+		names = []string{"opencode.json"}
+		if _, err := os.Lstat(filepath.Join(dir, "opencode.jsonc")); err == nil {
+			names = []string{"opencode.jsonc", "opencode.json"}
 		}
-		return filepath.Join(dir, "opencode.json"), err
 	}
-	return a.UserHookFile()
+	var files []string
+	for _, name := range names {
+		files = append(files, filepath.Join(dir, name))
+	}
+	return files, err
 }
 
 // Session returns the sledmesh session of a conversation, or of one of its subagents.

@@ -15,13 +15,24 @@ type Servers struct {
 	agent agent.Agent
 }
 
-// ReadServers reads the user's list of MCP servers, which need not exist.
+// ReadServers reads the user's list of MCP servers, which need not exist. If the agent has several,
+// it is the one that has sledmesh's server.
 func ReadServers(a agent.Agent) (*Servers, error) {
-	path, err := a.ServerFile()
+	paths, err := a.ServerFiles()
 	if err != nil {
 		return nil, err
 	}
+	for _, path := range paths {
+		if s, err := readServerFile(a, path); err == nil && s.entry() != nil {
+			return s, nil
+		}
+	}
+	return readServerFile(a, paths[0])
+}
+
+func readServerFile(a agent.Agent, path string) (*Servers, error) {
 	var file *File
+	var err error
 	if a.Name == agent.Codex {
 		file, err = readTOML(path)
 	} else {

@@ -17,12 +17,12 @@ func serversIn(t *testing.T, a agent.Agent, text string) (*Servers, error) {
 	for _, name := range []string{"CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_CONFIG_HOME", "COPILOT_HOME"} {
 		t.Setenv(name, "")
 	}
-	path, err := a.ServerFile()
+	paths, err := a.ServerFiles()
 	if err == nil {
-		err = os.MkdirAll(filepath.Dir(path), 0o700)
+		err = os.MkdirAll(filepath.Dir(paths[0]), 0o700)
 	}
 	if err == nil {
-		err = os.WriteFile(path, []byte(text), 0o600)
+		err = os.WriteFile(paths[0], []byte(text), 0o600)
 	}
 	if err != nil {
 		t.Fatal(err)
