@@ -85,6 +85,10 @@ func (c *setupCmd) install(ctx context.Context, a *app, d *dialog, agents []agen
 	if a.TokenFile == "" {
 		token = strings.TrimSpace(a.Token)
 	}
+	plan, err := setup.Install(agents, command, token)
+	if err != nil {
+		return nil, fmt.Errorf("%w; nothing was changed", err)
+	}
 	var service setup.Plan
 	useThisNode := a.Addr != "" || !setup.UseAnotherNode(agents)
 	if useThisNode {
@@ -93,7 +97,7 @@ func (c *setupCmd) install(ctx context.Context, a *app, d *dialog, agents []agen
 	if err != nil {
 		return nil, err
 	}
-	plan := append(service, setup.Install(agents, command, token)...)
+	plan = slices.Concat(service, plan)
 	if err := d.confirm(ctx, plan, "The agents' settings are up to date."); err != nil {
 		return nil, err
 	}

@@ -124,3 +124,33 @@ func TestUndoFindsOpencodesServerAfterItsOtherSettingsFileAppears(t *testing.T) 
 	c.ok("setup", "--yes", "--undo")
 	lacks(t, tree(home), "sledmesh")
 }
+
+func TestSetupWithOnlyATokenKeepsTheHooksNode(t *testing.T) {
+	home := newHome(t)
+	c, _ := alone(t)
+	c.ok("hook", "install", "claude", "--scope", "project:web")
+	t.Setenv("SLEDMESH_TOKEN", strings.TrimSpace(c.ok("token", "create", "--role", "admin")))
+	noAddr := ctl{t: t}
+	has(t, noAddr.ok("setup", "--yes"), "its hook gave it back")
+	has(t, tree(filepath.Join(home, ".claude")), "--addr="+c.addr, "--token-file=", "--scope=all; project:web")
+	has(t, noAddr.ok("setup", "--yes"), "up to date")
+}
+
+func TestSetupDoesNotReplaceAnotherNodesToken(t *testing.T) {
+	home := newHome(t)
+	first, _ := alone(t)
+	second, _ := alone(t)
+	firstToken := strings.TrimSpace(first.ok("token", "create", "--role", "admin"))
+	secondToken := strings.TrimSpace(second.ok("token", "create", "--role", "admin"))
+	secondFile := writeUnder(t.TempDir(), "token", secondToken)
+	first.ok("setup", "--yes", "claude", "--token", firstToken)
+	before := tree(home)
+
+	has(t, second.fails("setup", "--yes", "codex", "--token", secondToken), "Claude Code", first.addr)
+	has(t, ctl{t: t}.fails("setup", "--yes", "--token", secondToken), "Claude Code", first.addr)
+	has(t, ctl{t: t}.fails("setup", "--yes", "--token-file", secondFile), "Claude Code", first.addr)
+	equal(t, tree(home), before)
+
+	second.ok("setup", "--yes", "codex", "--token-file", secondFile)
+	second.ok("setup", "--yes", "--token", secondToken)
+}

@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/agent/doctor"
@@ -116,12 +115,15 @@ const tokenFile = "setup-token"
 
 // Install plans to add the hooks and the MCP server to each agent. If token is not empty, it is saved
 // in a file that only the user can read, and the commands name that file.
-func Install(agents []agent.Agent, command settings.Command, token string) Plan {
+func Install(agents []agent.Agent, command settings.Command, token string) (Plan, error) {
 	var plan Plan
 	if token != "" {
 		path, _ := ownFile(tokenFile) // The step reports the error.
 		command.Flags = append(slices.Clone(command.Flags), "--token-file="+path)
 		plan.add(Step{Subject: "token", Action: "save the token", edit: setOwnFile(tokenFile, token+"\n")})
+	}
+	if err := checkToken(agents, command, plan.HasChanges()); err != nil {
+		return nil, err
 	}
 	for _, a := range agents {
 		hook, midTurn := wantedHook(a, command)
@@ -142,7 +144,7 @@ func Install(agents []agent.Agent, command settings.Command, token string) Plan 
 			edit: editServers(a, func(s *settings.Servers) error { return s.Register(server) }),
 		})
 	}
-	return plan
+	return plan, nil
 }
 
 // Uninstall plans to take the hooks and the MCP server out of each agent.
@@ -218,45 +220,4 @@ func installedServer(a agent.Agent) (settings.Command, bool) {
 		return settings.Command{}, false
 	}
 	return servers.Registered()
-}
-
-// wantedHook returns an agent's hook, with the choices that the person made when they last installed it.
-func wantedHook(a agent.Agent, command settings.Command) (hook settings.Command, midTurn bool) {
-	entries := installedHooks(a)
-	if len(entries) == 0 {
-		return command, false
-	}
-	midTurn = slices.ContainsFunc(entries, func(e settings.Entry) bool { return e.Event == a.Events.MidTurn })
-	return keepChoices(command, entries[0].Command), midTurn
-}
-
-// wantedServer returns an agent's MCP server, which calls the same node as its hook.
-func wantedServer(a agent.Agent, hook settings.Command) settings.Command {
-	old, _ := installedServer(a)
-	return keepChoices(hook, old)
-}
-
-// keepChoices returns a command with the connection flags of command, and the other flags of old.
-// If command has no connection flags, old's stay. The two sets are never mixed, since that could
-// send one cluster's token to another.
-func keepChoices(command, old settings.Command) settings.Command {
-	isOther := func(flag string) bool { return !isConnectionFlag(flag) }
-	connection := slices.DeleteFunc(slices.Clone(command.Flags), isOther)
-	kept := slices.Clone(old.Flags)
-	if len(connection) > 0 {
-		kept = slices.DeleteFunc(kept, isConnectionFlag)
-	}
-	return settings.Command{Program: command.Program, Flags: append(connection, kept...)}
-}
-
-func isConnectionFlag(flag string) bool {
-	name, _, _ := strings.Cut(flag, "=")
-	return slices.Contains([]string{"--addr", "--tls", "--tls-ca", "--token", "--token-file"}, name)
-}
-
-// UseAnotherNode reports whether any of the agents has hooks that name a node.
-func UseAnotherNode(agents []agent.Agent) bool {
-	return slices.ContainsFunc(agents, func(a agent.Agent) bool {
-		return slices.ContainsFunc(installedHooks(a), func(e settings.Entry) bool { return e.Flag("--addr") != "" })
-	})
 }
