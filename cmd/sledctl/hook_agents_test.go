@@ -175,3 +175,13 @@ func TestAnInstalledHookNeedsNoVariableForItsToken(t *testing.T) {
 	check(os.WriteFile("token", nil, 0o600))
 	has(t, c.fails("stories", flag), "must hold one token")
 }
+
+func TestEachOfSeveralQuickCompactionsGetsTheStages(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	n.Log("x")
+	for range 3 {
+		has(t, c.told(compact), "alpha x")
+		equal(t, c.told(prompt), "")
+	}
+}

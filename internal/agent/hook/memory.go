@@ -11,7 +11,7 @@ import (
 
 const (
 	// sameStartWithin is how close two starts of one conversation must be to count as one start,
-	// which several hooks have been told of.
+	// which several hooks have been told of. Any other call between them makes them two.
 	sameStartWithin = 2 * time.Second
 	// rememberedEvents is enough for several full blocks.
 	rememberedEvents = 500
@@ -31,7 +31,7 @@ type memory struct {
 	Recorded []string `json:"recorded"`
 	// Printed identifies the latest events that were printed, so that a hook with another scope leaves them out.
 	Printed []string `json:"printed"`
-	// HistoryLost is when the conversation was last cleared or compacted.
+	// HistoryLost is when the conversation was cleared or compacted, if only starts have come since.
 	HistoryLost time.Time `json:"history_lost"`
 	// Transcript is used only for Gemini CLI.
 	Transcript transcriptWatch `json:"transcript"`
@@ -71,6 +71,9 @@ func (m *memory) notice(a agent.Agent, in input, scope string, started time.Time
 		for _, r := range m.Readers {
 			r.OwesSnapshot = true
 		}
+	}
+	if in.Event != a.Events.Start {
+		m.HistoryLost = time.Time{}
 	}
 }
 
