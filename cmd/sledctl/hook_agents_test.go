@@ -185,3 +185,16 @@ func TestEachOfSeveralQuickCompactionsGetsTheStages(t *testing.T) {
 		equal(t, c.told(prompt), "")
 	}
 }
+
+func TestABudgetOfZeroStaysUnderTheAgentsCap(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	var stories []string
+	for i := range 200 {
+		stories = append(stories, fmt.Sprint("story-", i))
+	}
+	n.Log(stories...)
+	atTheCap := c.given(strings.Replace(prompt, `"s"`, `"other"`, 1)).ok("hook", "codex", "--max-bytes=5000")
+	has(t, atTheCap, "left out")
+	equal(t, c.given(prompt).ok("hook", "codex", "--max-bytes=0"), atTheCap)
+}

@@ -1,7 +1,6 @@
 package hook
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -44,7 +43,7 @@ func newBlock(stages, news *reply, skip []string, budget int) block {
 	}
 
 	leftOut := int(stages.GetOmitted())
-	room := cmp.Or(budget, defaultBudget) - size(b.lines)
+	room := budget - size(b.lines)
 	for len(earlier.events) > 0 && size(earlier.lines) > room {
 		earlier.lines = earlier.lines[1:]
 		earlier.events = earlier.events[1:]

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -133,7 +134,7 @@ func (d *delivery) peek(ctx context.Context, cursor string, digest bool) (*reply
 	})
 }
 
-func (d *delivery) budget() int { return min(d.MaxBytes, d.Agent.MaxBytes) }
+func (d *delivery) budget() int { return min(cmp.Or(d.MaxBytes, defaultBudget), d.Agent.MaxBytes) }
 
 // commit marks the printed block as told. If it runs out of time, the next call tries again.
 func (d *delivery) commit(ctx context.Context) error {
