@@ -198,3 +198,13 @@ func TestABudgetOfZeroStaysUnderTheAgentsCap(t *testing.T) {
 	has(t, atTheCap, "left out")
 	equal(t, c.given(prompt).ok("hook", "codex", "--max-bytes=0"), atTheCap)
 }
+
+func TestInstallRefusesATokenThatCanBeReadOnlyOnce(t *testing.T) {
+	home := newHome(t)
+	cmd := ctl{t: t, addr: deadAddr}.process("hook", "install", "claude", "--token-file", "/dev/stdin")
+	cmd.Stdin = strings.NewReader("token")
+	out, _ := cmd.CombinedOutput()
+	has(t, string(out), "--token-file", "regular file")
+	equal(t, cmd.ProcessState.ExitCode(), 1)
+	equal(t, len(must(os.ReadDir(home))), 0)
+}

@@ -87,6 +87,9 @@ func (a *app) ownCommand(shared bool) (c settings.Command, err error) {
 		if flag.file == "" {
 			continue
 		}
+		if info, err := os.Stat(flag.file); err == nil && !info.Mode().IsRegular() {
+			return c, fmt.Errorf("%s: each hook reads it again, so it must be a regular file, not a pipe", flag.name)
+		}
 		file, err := filepath.Abs(flag.file)
 		if err != nil {
 			return c, err
