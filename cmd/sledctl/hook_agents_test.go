@@ -208,3 +208,24 @@ func TestInstallRefusesATokenThatCanBeReadOnlyOnce(t *testing.T) {
 	equal(t, cmd.ProcessState.ExitCode(), 1)
 	equal(t, len(must(os.ReadDir(home))), 0)
 }
+
+func TestWhatOneHookPrintedTakesNoRoomFromAnother(t *testing.T) {
+	newHome(t)
+	c, _ := alone(t)
+	both := func(input string) string { return c.told(input, "--scope=project:web") + c.told(input) }
+	equal(t, both(startup), "")
+	c.ok("log", "handoff", "--project", "api", "--to", "review")
+	var burst string
+	for i := range 70 {
+		burst += fmt.Sprintf(`{"story":"w%d","project":"web","to":"qa","note":"one of a burst of many events"}`+"\n", i)
+	}
+	c.given(burst).ok("import", "-")
+	for _, input := range []string{prompt, compact} {
+		told := both(input)
+		equal(t, strings.Count(told, "api/handoff"), 1)
+		for i := range 70 {
+			equal(t, strings.Count(told, fmt.Sprintf("web/w%d:", i)), 1)
+		}
+	}
+	equal(t, both(prompt), "")
+}

@@ -29,12 +29,8 @@ type block struct {
 func eventID(e *pb.Event) string { return fmt.Sprint(e.GetSled(), "/", e.GetRun(), "/", e.GetSeq()) }
 
 // newBlock joins two replies, of which stages may be nil. It gives no event twice, and none whose
-// id is in skip. The news has the first claim on the budget, and the latest stages fill the rest.
-func newBlock(stages, news *reply, skip []string, budget int) block {
-	seen := map[string]bool{}
-	for _, id := range skip {
-		seen[id] = true
-	}
+// id is in seen. The news has the first claim on the budget, and the latest stages fill the rest.
+func newBlock(stages, news *reply, seen map[string]bool, budget int) block {
 	b := unseen(news, seen)
 	b.lines = append(b.lines, news.GetLines()[len(news.GetEvents()):]...) // the count of what was left out
 	earlier := unseen(stages, seen)

@@ -92,22 +92,22 @@ func (d *delivery) recordScopes(ctx context.Context) {
 // read returns the new events and, if the conversation needs them, the stories' stages.
 func (d *delivery) read(ctx context.Context, own *reader) (stages, news *reply, err error) {
 	if own.Overran {
-		news, err = d.peek(ctx, snapshotCursor, false)
+		news, err = d.readUnprinted(ctx, snapshotCursor)
 		return nil, news, err
 	}
 	shared := len(d.memory.Readers) > 1
 	// The stages are read first, so that the news covers whatever happens between the two reads.
 	if own.OwesSnapshot || shared && own.Cursor == "" {
-		stages, err = d.peek(ctx, snapshotCursor, false)
+		stages, err = d.readUnprinted(ctx, snapshotCursor)
 		if err != nil {
 			return nil, nil, err
 		}
 	}
 	if !shared || own.Cursor == "" {
-		news, err = d.readAfter(ctx, "")
+		news, err = d.readUnprinted(ctx, "")
 		return stages, news, err
 	}
-	news, err = d.readAfter(ctx, own.Cursor)
+	news, err = d.readUnprinted(ctx, own.Cursor)
 	if code := status.Code(err); code == codes.InvalidArgument || code == codes.FailedPrecondition {
 		own.Cursor = "" // The session was deleted, or the cluster is another.
 		return d.read(ctx, own)
@@ -115,23 +115,62 @@ func (d *delivery) read(ctx context.Context, own *reader) (stages, news *reply, 
 	return stages, news, err
 }
 
-// readAfter returns one block that covers everything after a cursor, or after the session's marks.
-func (d *delivery) readAfter(ctx context.Context, cursor string) (*reply, error) {
-	page, err := d.peek(ctx, cursor, false)
-	switch {
-	case page.GetRemaining() > longestDigest:
-		return d.peek(ctx, snapshotCursor, false)
-	case page.GetRemaining() > 0:
-		return d.peek(ctx, cursor, true)
+// readUnprinted is readAfter with a budget that does not count the events that the session's other
+// hooks have printed. Those are left out later, and must not fold away what only this hook covers.
+func (d *delivery) readUnprinted(ctx context.Context, cursor string) (*reply, error) {
+	r, err := d.readAfter(ctx, cursor, d.budget())
+	if err != nil {
+		return nil, err
 	}
-	return page, err
+	for extra := 0; r.GetOmitted() > 0; {
+		printed, _ := d.measure(r)
+		if printed <= extra {
+			break
+		}
+		extra = printed
+		wider, err := d.readAfter(ctx, cursor, d.budget()+extra)
+		if _, unprinted := d.measure(wider); err != nil || unprinted > d.budget() {
+			break // The narrower reply is still a true one.
+		}
+		r = wider
+	}
+	return r, nil
 }
 
-func (d *delivery) peek(ctx context.Context, cursor string, digest bool) (*reply, error) {
-	return d.client.Session(d.in.session()).Next(ctx, &pb.AssemblePromptContextRequest{
-		Peek: true, Cursor: cursor, Digest: digest, Start: pb.Start_START_SNAPSHOT,
-		Scope: d.Scope, MaxBytes: int32(d.budget()),
-	})
+// measure returns the bytes of a reply's events that other hooks have printed, and those of the rest.
+func (d *delivery) measure(r *reply) (printed, unprinted int) {
+	unprinted = size(unseen(r, d.printedByOthers()).lines)
+	return size(r.GetLines()[:len(r.GetEvents())]) - unprinted, unprinted
+}
+
+// printedByOthers returns the ids of the events to leave out, because another hook may have given them.
+func (d *delivery) printedByOthers() map[string]bool {
+	ids := map[string]bool{}
+	if len(d.memory.Readers) > 1 {
+		for _, id := range d.memory.Printed {
+			ids[id] = true
+		}
+	}
+	return ids
+}
+
+// readAfter returns one block that covers everything after a cursor, or after the session's marks.
+func (d *delivery) readAfter(ctx context.Context, cursor string, budget int) (*reply, error) {
+	peek := func(cursor string, digest bool) (*reply, error) {
+		return d.client.Session(d.in.session()).Next(ctx, &pb.AssemblePromptContextRequest{
+			Peek: true, Cursor: cursor, Digest: digest, Start: pb.Start_START_SNAPSHOT,
+			Scope: d.Scope, MaxBytes: int32(budget),
+		})
+	}
+	page, err := peek(cursor, false)
+	switch {
+	case cursor == snapshotCursor:
+	case page.GetRemaining() > longestDigest:
+		return peek(snapshotCursor, false)
+	case page.GetRemaining() > 0:
+		return peek(cursor, true)
+	}
+	return page, err
 }
 
 func (d *delivery) budget() int { return min(cmp.Or(d.MaxBytes, defaultBudget), d.Agent.MaxBytes) }
@@ -148,11 +187,7 @@ func (d *delivery) commit(ctx context.Context) error {
 }
 
 func (d *delivery) print(stages, news *reply) error {
-	var printedByOthers []string
-	if len(d.memory.Readers) > 1 {
-		printedByOthers = d.memory.Printed
-	}
-	b := newBlock(stages, news, printedByOthers, d.budget())
+	b := newBlock(stages, news, d.printedByOthers(), d.budget())
 	if len(b.events) == 0 {
 		return nil
 	}
