@@ -54,7 +54,8 @@ func (*doctorCmd) Run(ctx context.Context, a *app) error {
 
 func (a *app) printReport(report doctor.Report) error {
 	if a.JSON {
-		return json.NewEncoder(a.stdout).Encode(map[string]doctor.Report{"checks": report})
+		checks := append(doctor.Report{}, report...) // An empty report is a list, not null.
+		return json.NewEncoder(a.stdout).Encode(map[string]doctor.Report{"checks": checks})
 	}
 	var rows [][]string
 	for _, f := range report {

@@ -55,6 +55,7 @@ func TestSetupProvesEachAgentAndUndoLeavesTheHomeAsItWas(t *testing.T) {
 	has(t, c.given("y\n").ok("setup", "--undo"), "remove the hooks", "remove the token", "taken out")
 	equal(t, strings.ReplaceAll(tree(home), "/.cache \"\"\n", ""), before)
 	has(t, c.ok("setup", "--undo"), "nothing to take out")
+	equal(t, c.ok("setup", "--undo", "--json"), `{"checks":[]}`+"\n")
 }
 
 func TestSetupChangesNothingWithoutAYesOrANode(t *testing.T) {
