@@ -175,3 +175,57 @@ func TestAnInstalledHookNeedsNoVariableForItsToken(t *testing.T) {
 	check(os.WriteFile("token", nil, 0o600))
 	has(t, c.fails("stories", flag), "must hold one token")
 }
+
+func TestEachOfSeveralQuickCompactionsGetsTheStages(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	n.Log("x")
+	for range 3 {
+		has(t, c.told(compact), "alpha x")
+		equal(t, c.told(prompt), "")
+	}
+}
+
+func TestABudgetOfZeroStaysUnderTheAgentsCap(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	var stories []string
+	for i := range 200 {
+		stories = append(stories, fmt.Sprint("story-", i))
+	}
+	n.Log(stories...)
+	atTheCap := c.given(strings.Replace(prompt, `"s"`, `"other"`, 1)).ok("hook", "codex", "--max-bytes=5000")
+	has(t, atTheCap, "left out")
+	equal(t, c.given(prompt).ok("hook", "codex", "--max-bytes=0"), atTheCap)
+}
+
+func TestInstallRefusesATokenThatCanBeReadOnlyOnce(t *testing.T) {
+	home := newHome(t)
+	cmd := ctl{t: t, addr: deadAddr}.process("hook", "install", "claude", "--token-file", "/dev/stdin")
+	cmd.Stdin = strings.NewReader("token")
+	out, _ := cmd.CombinedOutput()
+	has(t, string(out), "--token-file", "regular file")
+	equal(t, cmd.ProcessState.ExitCode(), 1)
+	equal(t, len(must(os.ReadDir(home))), 0)
+}
+
+func TestWhatOneHookPrintedTakesNoRoomFromAnother(t *testing.T) {
+	newHome(t)
+	c, _ := alone(t)
+	both := func(input string) string { return c.told(input, "--scope=project:web") + c.told(input) }
+	equal(t, both(startup), "")
+	c.ok("log", "handoff", "--project", "api", "--to", "review")
+	var burst string
+	for i := range 70 {
+		burst += fmt.Sprintf(`{"story":"w%d","project":"web","to":"qa","note":"one of a burst of many events"}`+"\n", i)
+	}
+	c.given(burst).ok("import", "-")
+	for _, input := range []string{prompt, compact} {
+		told := both(input)
+		equal(t, strings.Count(told, "api/handoff"), 1)
+		for i := range 70 {
+			equal(t, strings.Count(told, fmt.Sprintf("web/w%d:", i)), 1)
+		}
+	}
+	equal(t, both(prompt), "")
+}

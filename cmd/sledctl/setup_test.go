@@ -55,6 +55,7 @@ func TestSetupProvesEachAgentAndUndoLeavesTheHomeAsItWas(t *testing.T) {
 	has(t, c.given("y\n").ok("setup", "--undo"), "remove the hooks", "remove the token", "taken out")
 	equal(t, strings.ReplaceAll(tree(home), "/.cache \"\"\n", ""), before)
 	has(t, c.ok("setup", "--undo"), "nothing to take out")
+	equal(t, c.ok("setup", "--undo", "--json"), `{"checks":[]}`+"\n")
 }
 
 func TestSetupChangesNothingWithoutAYesOrANode(t *testing.T) {
@@ -113,4 +114,44 @@ func TestSetupFailsWhenNoEventGetsThrough(t *testing.T) {
 	r := c.try("setup", "--yes", "codex", "--token", reader)
 	equal(t, r.code, 1)
 	has(t, r.out, "fail  codex event  could not log an event")
+}
+
+func TestUndoFindsOpencodesServerAfterItsOtherSettingsFileAppears(t *testing.T) {
+	home := newHome(t)
+	c, _ := alone(t)
+	c.ok("setup", "--yes", "opencode")
+	writeUnder(home, ".config/opencode/opencode.jsonc", "{}")
+	has(t, c.ok("setup", "--yes", "opencode"), "up to date")
+	c.ok("setup", "--yes", "--undo")
+	lacks(t, tree(home), "sledmesh")
+}
+
+func TestSetupWithOnlyATokenKeepsTheHooksNode(t *testing.T) {
+	home := newHome(t)
+	c, _ := alone(t)
+	c.ok("hook", "install", "claude", "--scope", "project:web")
+	t.Setenv("SLEDMESH_TOKEN", strings.TrimSpace(c.ok("token", "create", "--role", "admin")))
+	noAddr := ctl{t: t}
+	has(t, noAddr.ok("setup", "--yes"), "its hook gave it back")
+	has(t, tree(filepath.Join(home, ".claude")), "--addr="+c.addr, "--token-file=", "--scope=all; project:web")
+	has(t, noAddr.ok("setup", "--yes"), "up to date")
+}
+
+func TestSetupDoesNotReplaceAnotherNodesToken(t *testing.T) {
+	home := newHome(t)
+	first, _ := alone(t)
+	second, _ := alone(t)
+	firstToken := strings.TrimSpace(first.ok("token", "create", "--role", "admin"))
+	secondToken := strings.TrimSpace(second.ok("token", "create", "--role", "admin"))
+	secondFile := writeUnder(t.TempDir(), "token", secondToken)
+	first.ok("setup", "--yes", "claude", "--token", firstToken)
+	before := tree(home)
+
+	has(t, second.fails("setup", "--yes", "codex", "--token", secondToken), "Claude Code", first.addr)
+	has(t, ctl{t: t}.fails("setup", "--yes", "--token", secondToken), "Claude Code", first.addr)
+	has(t, ctl{t: t}.fails("setup", "--yes", "--token-file", secondFile), "Claude Code", first.addr)
+	equal(t, tree(home), before)
+
+	second.ok("setup", "--yes", "codex", "--token-file", secondFile)
+	second.ok("setup", "--yes", "--token", secondToken)
 }
