@@ -76,10 +76,14 @@ func stages(t testing.TB, s *Store, text string) (stages []string) {
 	stories, err := s.Stories()
 	check(t, err)
 	defer stories.Close()
-	for _, e := range drain(t, stories.Current(sc, "", "", t.Context().Err)) {
-		stages = append(stages, fmt.Sprintf("%s/%s=%s", e.Project, e.Story, e.To))
+	for next := stories.Current(sc, "", "", t.Context().Err); ; {
+		st, err := next()
+		check(t, err)
+		if st == nil {
+			return stages
+		}
+		stages = append(stages, fmt.Sprintf("%s/%s=%s", st.Latest.Project, st.Latest.Story, st.Move.To))
 	}
-	return stages
 }
 
 // copyLog replicates a log in segments of about size bytes.

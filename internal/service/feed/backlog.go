@@ -55,6 +55,11 @@ func (b *Backlog) MayRepeat(events []crdt.Event) bool {
 // covers. Those events are held back until the run arrives. If every member says that it lacks
 // the run too, the run is lost, and they are delivered as possible repeats.
 func (f *Feed) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *Backlog {
+	return f.backlog(ctx, sc, marks, nil)
+}
+
+// backlog is Backlog, whose long sources may pass over the events that a query does not keep. q may be nil.
+func (f *Feed) backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks, q *query) *Backlog {
 	b := &Backlog{}
 	var unknownRuns crdt.Marks
 	f.logs.View(func(logs map[string]*crdt.Log) {
@@ -70,7 +75,7 @@ func (f *Feed) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *B
 				}
 				unknownRuns[sled] = tips
 			} else if len(unread) > 0 {
-				b.Sources = append(b.Sources, f.logs.Events(sled, unread))
+				b.Sources = append(b.Sources, f.source(b, sled, unread, q))
 			}
 		}
 	})
@@ -79,7 +84,7 @@ func (f *Feed) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *B
 		defer cancel()
 		for sled, tips := range unknownRuns {
 			ready := f.readyAfterSearch(b, sled, marks[sled], f.lostRuns(searchCtx, sled, tips))
-			b.Sources = append(b.Sources, f.logs.Events(sled, ready))
+			b.Sources = append(b.Sources, f.source(b, sled, ready, q))
 		}
 	}
 	if b.Count >= ScanSlice || unknownRuns != nil {
@@ -89,6 +94,15 @@ func (f *Feed) Backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks) *B
 		}
 	}
 	return b
+}
+
+func (f *Feed) source(b *Backlog, sled string, spans []crdt.Span, q *query) assemble.Source {
+	if q != nil && count(spans) >= ScanSlice {
+		if sieve := q.sieve(); sieve != nil {
+			return f.logs.Sift(sled, spans, *sieve, func(n int) error { return b.scan.count(n) })
+		}
+	}
+	return f.logs.Events(sled, spans)
 }
 
 // tipsInUnknownRuns returns the tips that are in runs which log lacks, and may cover part of unread.

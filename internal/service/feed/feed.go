@@ -24,6 +24,7 @@ type Logs interface {
 	Holds(sled string, at crdt.Pos) bool
 	MergeMarks(a, b crdt.Marks) crdt.Marks
 	Events(sled string, spans []crdt.Span) func() (*crdt.Event, error)
+	Sift(sled string, spans []crdt.Span, sieve store.Sieve, looked func(int) error) func() (*crdt.Event, error)
 	Stories() (*store.Stories, error)
 	UnreadMail(recipient string, most int, unread func(sled string) []crdt.Span) (map[string][]crdt.Span, error)
 	MailArrived(recipient string) (arrived <-chan struct{}, release func())

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sledmesh/sledmesh/assemble"
@@ -9,8 +10,8 @@ import (
 	"github.com/sledmesh/sledmesh/internal/model/cursor"
 	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/service/paging"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
-	"github.com/sledmesh/sledmesh/scope"
 )
 
 const (
@@ -55,34 +56,42 @@ func (p *page) accept(e *crdt.Event) bool {
 // readPage returns the page of events that follows marks, without its coverage. It also returns the
 // backlog that it read from, and the marks at its end.
 func (f *Feed) readPage(
-	ctx context.Context, sc scope.Scope, marks crdt.Marks, size int,
+	ctx context.Context, q *query, marks crdt.Marks, size int,
 ) (*pb.ListEventsResponse, *Backlog, crdt.Marks, error) {
-	backlog := f.Backlog(ctx, sc, marks)
+	backlog := f.backlog(ctx, q.scope, marks, q)
 	defer backlog.Close()
 	p := newPage(ctx, size)
-	taken, err := assemble.Take(backlog.Sources, Filter{Scope: sc}.Keeps, p.accept)
+	taken, err := assemble.Take(backlog.Sources, q.keeps, p.accept)
 	if err != nil {
 		return nil, nil, nil, err
 	}
 	marks = f.logs.MergeMarks(marks, taken.Read)
+	resp := f.pageReply(p, marks)
+	resp.MayRepeat = backlog.MayRepeat(p.events)
+	return resp, backlog, marks, nil
+}
+
+func (f *Feed) pageReply(p *page, end crdt.Marks) *pb.ListEventsResponse {
 	resp := &pb.ListEventsResponse{
-		Events:    ToProto(p.events),
-		MayRepeat: backlog.MayRepeat(p.events),
-		Cursor:    cursor.Cursor{Cluster: f.roster.View().Cluster, Marks: marks}.String(),
+		Events: ToProto(p.events),
+		Cursor: cursor.Cursor{Cluster: f.roster.View().Cluster, Marks: end}.String(),
 	}
 	if p.full {
 		resp.NextPageToken = resp.GetCursor()
 	}
-	return resp, backlog, marks, nil
+	return resp
 }
 
 // List returns a page of events.
 func (f *Feed) List(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEventsResponse, error) {
-	sc, err := f.readScope(req.GetScope())
+	q, err := f.parseQuery(req)
 	if err != nil {
 		return nil, err
 	}
-	size, err := paging.Size(req.GetPageSize(), model.MaxBatch)
+	if req.GetTail() > model.MaxBatch {
+		return nil, fault.Invalid("tail", "is %d; the limit is %d", req.GetTail(), model.MaxBatch)
+	}
+	size, err := paging.Size(cmp.Or(req.GetPageSize(), int32(req.GetTail())), model.MaxBatch)
 	if err != nil {
 		return nil, err
 	}
@@ -92,12 +101,26 @@ func (f *Feed) List(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEve
 		if err != nil {
 			return nil, err
 		}
+	} else if req.GetTail() > 0 {
+		return f.listTail(ctx, q, int(req.GetTail()), size)
 	}
-	resp, backlog, _, err := f.readPage(ctx, sc, from.Marks, size)
+	resp, backlog, _, err := f.readPage(ctx, q, from.Marks, size)
 	if err != nil {
 		return nil, err
 	}
-	resp.Coverage = f.Coverage(sc, backlog)
+	resp.Coverage = f.Coverage(q.scope, backlog)
+	return resp, nil
+}
+
+// listTail returns the first page of the last n events that q keeps.
+func (f *Feed) listTail(ctx context.Context, q *query, n, size int) (*pb.ListEventsResponse, error) {
+	p := newPage(ctx, size)
+	end, err := f.readTail(ctx, q, n, p)
+	if err != nil {
+		return nil, err
+	}
+	resp := f.pageReply(p, end)
+	resp.Coverage = f.Coverage(q.scope, nil)
 	return resp, nil
 }
 

@@ -31,13 +31,17 @@ type scan struct {
 func (f *Feed) newScan(ctx context.Context) *scan { return &scan{ctx: ctx, turns: f.scanTurns} }
 
 // step counts one event or story.
-func (s *scan) step() error {
-	s.steps++
-	if s.steps%ScanSlice != 0 {
+func (s *scan) step() error { return s.count(1) }
+
+// count counts n of them.
+func (s *scan) count(n int) error {
+	slice := s.steps / ScanSlice
+	s.steps += n
+	if s.steps/ScanSlice == slice {
 		return nil
 	}
 	s.yield()
-	if s.steps == ScanSlice {
+	if slice == 0 {
 		s.account = budget.From(s.ctx).Sibling()
 		if err := s.account.Take(s.ctx, max(s.sources, 1)*sourceCost); err != nil {
 			return err

@@ -77,9 +77,11 @@ func (f *Feed) storyFilter(req *pb.ListStoriesRequest) (func(*store.Story) bool,
 	} else if idle > 0 {
 		latest = f.now().UnixNano() - int64(idle)
 	}
+	text, err := parseSearch(req.GetSearch())
 	return func(st *store.Story) bool {
-		return (req.GetStage() == "" || st.Move.To == req.GetStage()) && st.Latest.UnixNano <= latest
-	}, nil
+		return (req.GetStage() == "" || st.Move.To == req.GetStage()) && st.Latest.UnixNano <= latest &&
+			text.finds(&st.Latest)
+	}, err
 }
 
 // EachStory visits the stories of a scope that come after the one named, until visit returns false.

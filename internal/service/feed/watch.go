@@ -25,7 +25,7 @@ func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(
 	var sent *pb.Coverage
 	for {
 		gapsChanged := f.gapsChanged.Next()
-		next, backlog, end, err := f.readPage(ctx, sc, marks, paging.DefaultSize)
+		next, backlog, end, err := f.readPage(ctx, everythingIn(sc), marks, paging.DefaultSize)
 		if err != nil {
 			return err
 		}
