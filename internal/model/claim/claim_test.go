@@ -1,6 +1,7 @@
 package claim
 
 import (
+	"errors"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -8,6 +9,8 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/testing/alloctest"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
@@ -100,4 +103,22 @@ func TestAGlobIsCleanedOrRefusedWithItsCause(t *testing.T) {
 			t.Errorf("%q gave %q, %v; want %q", text, got, err, want)
 		}
 	}
+}
+
+func FuzzGlobs(f *testing.F) {
+	f.Add("src/**/*.{go,md}", "*/[a-c]?/**", "src/ab/c.go")
+	f.Add(strings.Repeat("**/", 80)+"x", strings.Repeat("*/", 120)+"?", strings.Repeat("a/", 120)+"x")
+	f.Fuzz(func(t *testing.T, first, second, file string) {
+		a, errA := CleanGlob(first)
+		b, errB := CleanGlob(second)
+		file, err := CleanPath(file)
+		if errors.Join(errA, errB, err) != nil || len(a) > model.MaxField || len(b) > model.MaxField {
+			return
+		}
+		var overlap bool
+		alloctest.Bound(t, len(a)+len(b), 64, func() { overlap = NewGlob(a).Overlaps(NewGlob(b)) })
+		if !overlap && NewGlob(a).Matches(file) && NewGlob(b).Matches(file) {
+			t.Errorf("%q and %q both match %q", a, b, file)
+		}
+	})
 }

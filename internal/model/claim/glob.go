@@ -12,8 +12,12 @@ import (
 // special is the characters that have a meaning in a glob.
 const special = `*?[]{}\`
 
-// maxBraces bounds the time of a match, which grows with the product of the lists in braces.
-const maxBraces = 2
+const (
+	// maxBraces bounds the time of a match, which grows with the product of the lists in braces.
+	maxBraces = 2
+	// comparedParts bounds the time that it takes to compare two globs.
+	comparedParts = 12
+)
 
 // CleanPath returns a path within a repository in its shortest form.
 func CleanPath(text string) (string, error) {
@@ -90,11 +94,13 @@ func (g Glob) endsAgree(other Glob) bool {
 		(strings.HasSuffix(g.suffix, other.suffix) || strings.HasSuffix(other.suffix, g.suffix))
 }
 
-// parts splits g at its slashes. From a slash in braces or brackets on, the rest counts as "**".
+// parts splits g at its slashes. After comparedParts, or from a slash in braces or brackets on, the rest
+// counts as "**".
 func (g Glob) parts() []string {
 	parts := strings.Split(g.text, "/")
 	for i, part := range parts {
-		if !doublestar.ValidatePattern(part) || strings.Contains(part, "{") && strings.Contains(part, "**") {
+		spansFolders := !doublestar.ValidatePattern(part) || strings.Contains(part, "{") && strings.Contains(part, "**")
+		if spansFolders || i == comparedParts {
 			return append(parts[:i], "**")
 		}
 	}
@@ -105,8 +111,9 @@ func (g Glob) parts() []string {
 // parts of b, can match one path.
 func partsOverlap(a, b []string) bool {
 	canEnd := make([]bool, len(b)+1)
+	before := slices.Clone(canEnd)
 	for i := 0; i <= len(a); i++ {
-		before := slices.Clone(canEnd)
+		copy(before, canEnd)
 		for j := 0; j <= len(b); j++ {
 			anyInA, anyInB := i > 0 && a[i-1] == "**", j > 0 && b[j-1] == "**"
 			switch {

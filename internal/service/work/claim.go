@@ -259,7 +259,7 @@ func (s *Service) put(ctx context.Context, x *edit, c *wire.Claim) (lapsed []*en
 		switch {
 		case e.GetId() == c.GetId():
 			x.removed = append(x.removed, e)
-		case !wanted.overlaps(e) || e.live(x.now) && !(others && x.holds(e)):
+		case e.live(x.now) && (!others || !x.holds(e)) || !wanted.overlaps(e):
 			items += max(len(e.globs), 1)
 		case e.live(x.now):
 			return nil, s.heldError(e)

@@ -119,7 +119,7 @@ func (t *table) findRivals(added []*entry) {
 				break // the later entries will each be compared with this one
 			}
 			sameClaim := e.GetId() == other.GetId()
-			if other != e && !other.ended() && (sameClaim || e.overlaps(other) && e.GetSession() != other.GetSession()) {
+			if other != e && !other.ended() && (sameClaim || e.GetSession() != other.GetSession() && e.overlaps(other)) {
 				t.rivals = append(t.rivals, [2]*entry{e, other})
 			}
 		}
