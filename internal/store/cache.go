@@ -25,6 +25,8 @@ type entities struct {
 	digest  uint64
 	onWrite atomic.Pointer[func(key entity.Key, docChanged bool)]
 	edited  wake.Keyed[entity.Key]
+	// docReads has a value for each document that is being read from disk.
+	docReads chan struct{}
 }
 
 const (
@@ -113,6 +115,8 @@ func (s *Store) load(e *entry) (*version, error) {
 	v.hash, v.stateSize = stateHash(e.key, encoded), len(encoded)
 	var doc []byte
 	if v.wire.GetDocHash() != 0 {
+		s.entities.docReads <- struct{}{}
+		defer func() { <-s.entities.docReads }()
 		doc, err = s.get(textKey(keyDoc, string(e.key)))
 		if err != nil {
 			return nil, err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
@@ -16,6 +17,8 @@ type Entity struct {
 	store *Store
 	entry *entry
 	base  *version // what is on disk
+	// account holds what Charge took.
+	account *budget.Account
 
 	// fresh is the transcript's records that wait for Commit, and run the run that they extend.
 	fresh chunk
@@ -76,6 +79,7 @@ func (s *Store) locked(e *entry) (*Entity, error) {
 
 // Unlock ends the use of x.
 func (x *Entity) Unlock() {
+	x.account.Close()
 	<-x.entry.lock
 	x.store.unpin(x.entry)
 }

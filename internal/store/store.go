@@ -100,6 +100,7 @@ func Open(opts Options) (*Store, error) {
 		}),
 	}
 	s.writer.failed = make(chan struct{})
+	s.entities.docReads = make(chan struct{}, maxDocReads)
 	s.runSecret.Store(newRunID())
 	if err := s.openDB(); err != nil {
 		return nil, explainNoSpace(opts, err)

@@ -3,7 +3,6 @@ package replicate
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,6 +14,8 @@ import (
 const (
 	// mergeGroup is how many entities are merged under one sync.
 	mergeGroup = 256
+	// mergeDocBytes ends such a group early, once its sessions' documents take this much memory.
+	mergeDocBytes = 8 << 20
 	// mergeWorkers is how many of the others are merged at once. They share syncs as they come.
 	mergeWorkers = 128
 )
@@ -24,11 +25,12 @@ const (
 func (r *Replicator) merge(ctx context.Context, copies []*wire.Entity) error {
 	copies, full := r.storable(copies)
 	var slow []*wire.Entity
-	for group := range slices.Chunk(copies, mergeGroup) {
-		left, err := r.mergeUnlocked(group)
+	for len(copies) > 0 {
+		n, left, err := r.mergeUnlocked(copies[:min(len(copies), mergeGroup)])
 		if err != nil {
 			return err
 		}
+		copies = copies[n:]
 		slow = append(slow, left...)
 	}
 	var workers errgroup.Group
@@ -39,17 +41,20 @@ func (r *Replicator) merge(ctx context.Context, copies []*wire.Entity) error {
 	return cmp.Or(workers.Wait(), full)
 }
 
-// mergeUnlocked merges, with one sync, the copies that take no waiting. It returns the others:
-// those that are locked here, have a document, or fail. mergeOne then reports any failure.
-func (r *Replicator) mergeUnlocked(copies []*wire.Entity) (left []*wire.Entity, err error) {
+// mergeUnlocked goes through the first n copies, and merges with one sync those that take no waiting.
+// It returns the others: those that are locked here, have a document, or fail. mergeOne then reports
+// any failure.
+func (r *Replicator) mergeUnlocked(copies []*wire.Entity) (n int, left []*wire.Entity, err error) {
 	locked := make([]*store.Entity, 0, len(copies))
-	for _, in := range copies {
+	for docBytes := 0; n < len(copies) && docBytes < mergeDocBytes; n++ {
+		in := copies[n]
 		var x *store.Entity
 		if key, err := entity.ParseKey(in.GetKey()); err == nil && len(in.GetDoc()) == 0 {
 			x, _ = r.Store.TryLock(key)
 		}
 		if x != nil && x.MergeCopy(in, r.Store.MergeMarks) == nil {
 			locked = append(locked, x)
+			docBytes += x.DocBytes()
 			continue
 		}
 		left = append(left, in)
@@ -61,7 +66,7 @@ func (r *Replicator) mergeUnlocked(copies []*wire.Entity) (left []*wire.Entity, 
 	for _, x := range locked {
 		x.Unlock()
 	}
-	return left, err
+	return n, left, err
 }
 
 func (r *Replicator) mergeOne(ctx context.Context, in *wire.Entity) error {

@@ -139,7 +139,7 @@ func (s *Service) build(
 	}
 	if name := session.Persona(&t.State); name != "" {
 		var exists bool
-		r.Persona, exists, err = s.loadPersona(name)
+		r.Persona, exists, err = s.loadPersona(ctx, name)
 		if err != nil {
 			return nil, err
 		}

@@ -147,6 +147,19 @@ func (s *Service) Run(stop <-chan struct{}) {
 	}
 }
 
+// lock locks a session or a persona on this replica alone, and makes the call of ctx pay for it.
+func (s *Service) lock(ctx context.Context, key entity.Key) (*store.Entity, error) {
+	x, err := s.store.Lock(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	if err := x.Charge(ctx); err != nil {
+		x.Unlock()
+		return nil, err
+	}
+	return x, nil
+}
+
 // turn is a locked session and a fork of its window. It must be unlocked.
 type turn struct {
 	*session.Turn

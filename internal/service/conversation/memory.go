@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -80,6 +81,9 @@ func (s *Service) UpdateMemory(ctx context.Context, req *pb.UpdateMemoryRequest)
 		return nil, err
 	}
 	defer t.Unlock()
+	if err := t.ChargeEdit(ctx, proto.Size(req)); err != nil {
+		return nil, err
+	}
 	t.Doc, err = s.editor.Edit(ctx, t.Doc, edits)
 	if err != nil {
 		return nil, err

@@ -11,10 +11,12 @@ import (
 	"strings"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/service/paging"
@@ -31,12 +33,24 @@ const (
 	fieldTools  = "tools" // a JSON array
 )
 
-const maxToolBytes = 1 << 20
+const (
+	maxToolBytes = 1 << 20
+	// maxPersonaBytes is about the size of the largest persona. A request for more is refused as invalid.
+	maxPersonaBytes = prompt.MaxBlockBytes + maxToolBytes
+)
 
 // loadPersona returns this replica's copy of a persona, which is empty if it does not exist.
-func (s *Service) loadPersona(name string) (p prompt.Persona, exists bool, err error) {
+// The call of ctx pays for it.
+func (s *Service) loadPersona(ctx context.Context, name string) (p prompt.Persona, exists bool, err error) {
 	st, err := s.store.Peek(entity.PersonaKey(name))
 	if err != nil {
+		return p, false, err
+	}
+	size := 0
+	for _, text := range st.Doc.Fields("") {
+		size += len(text)
+	}
+	if err := budget.From(ctx).TakeNow(2 * size); err != nil { // the document's history is about as large again
 		return p, false, err
 	}
 	p, err = readPersona(name, st.Doc)
@@ -118,7 +132,7 @@ func (s *Service) lockPersona(ctx context.Context, name string) (*store.Entity, 
 	if err := cmp.Or(checkPersonaName(name), s.roster.View().CheckActive()); err != nil {
 		return nil, err
 	}
-	return s.store.Lock(ctx, entity.PersonaKey(name))
+	return s.lock(ctx, entity.PersonaKey(name))
 }
 
 // UpdatePersona answers UpdatePersona.
@@ -128,6 +142,9 @@ func (s *Service) UpdatePersona(ctx context.Context, req *pb.UpdatePersonaReques
 		return nil, err
 	}
 	defer x.Unlock()
+	if err := x.ChargeEdit(ctx, min(proto.Size(req), maxPersonaBytes)); err != nil {
+		return nil, err
+	}
 	before, err := readPersona(req.GetName(), x.Doc)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/store"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -132,6 +133,9 @@ func (s *Service) lockFor(ctx context.Context, q *Query) (*Turn, error) {
 		return nil, ErrDeclined
 	}
 	t, err := s.tryLock(ctx, q.GetSession())
+	if _, noMemory := errors.AsType[*budget.Exhausted](err); noMemory {
+		return nil, ErrDeclined // the frame's other sessions may be what takes the room
+	}
 	if err == nil && t.needsOtherMembers(q) {
 		t.Unlock()
 		return nil, ErrDeclined

@@ -60,7 +60,6 @@ func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.Li
 	}
 	resp := &pb.ListSessionsResponse{}
 	limit := grant.LimitOf(ctx)
-	var states []entity.State
 	bytes := 0
 	err = s.store.Each(ctx, entity.SessionKey(after[0]), func(key entity.Key, st entity.State) bool {
 		if !within(limit, &st) {
@@ -74,17 +73,32 @@ func (s *Service) List(ctx context.Context, req *pb.ListSessionsRequest) (*pb.Li
 			resp.NextPageToken = paging.Token(resp.Sessions[n-1].GetId())
 			return false
 		}
-		states = append(states, st)
 		resp.Sessions = append(resp.Sessions, session)
 		return true
 	})
-	budget := uint64(countedEvents)
-	for i, session := range resp.GetSessions() {
-		if err == nil && session.GetSettings().GetHookScopes() != nil {
-			session.Waiting, err = s.countForHooks(ctx, session.GetId(), &states[i], &budget)
+	if err != nil {
+		return nil, err
+	}
+	return resp, s.countEachForHooks(ctx, resp.GetSessions())
+}
+
+// countEachForHooks corrects Waiting in the sessions that have hooks. It reads each of them again,
+// because the documents of a whole page can take gigabytes.
+func (s *Service) countEachForHooks(ctx context.Context, sessions []*pb.Session) error {
+	left := uint64(countedEvents)
+	for _, session := range sessions {
+		if session.GetSettings().GetHookScopes() == nil {
+			continue
+		}
+		st, err := s.store.Peek(entity.SessionKey(session.GetId()))
+		if err == nil && st.Exists && within(grant.LimitOf(ctx), &st) {
+			session.Waiting, err = s.countForHooks(ctx, session.GetId(), &st, &left)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return resp, err
+	return nil
 }
 
 func (s *Service) describe(id string, st *entity.State) *pb.Session {

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
@@ -90,6 +92,9 @@ func (s *Service) Update(ctx context.Context, req *pb.UpdateSessionRequest) (*pb
 		return nil, err
 	}
 	defer t.Unlock()
+	if err := t.ChargeEdit(ctx, proto.Size(req)); err != nil {
+		return nil, err
+	}
 	t.Doc, err = t.Doc.Set(edits)
 	if err != nil {
 		return nil, err

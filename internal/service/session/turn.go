@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -54,10 +55,11 @@ func (s *Service) tryLock(ctx context.Context, id string) (*Turn, error) {
 	return s.begin(ctx, x)
 }
 
-// begin starts a turn on a locked session. If the caller may not use the session, it unlocks it.
+// begin starts a turn on a locked session. If the caller may not use the session, or there is no
+// memory for it, it unlocks it.
 func (s *Service) begin(ctx context.Context, x *store.Entity) (*Turn, error) {
 	t := &Turn{Entity: x, service: s, id: x.Key().ID(), limit: grant.LimitOf(ctx)}
-	if err := checkWithin(t.limit, t.id, &t.State); err != nil {
+	if err := cmp.Or(checkWithin(t.limit, t.id, &t.State), x.Charge(ctx)); err != nil {
 		t.Unlock()
 		return nil, err
 	}
