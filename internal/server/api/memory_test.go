@@ -245,3 +245,23 @@ func TestTheNodeIsNotSilentDuringASlowUpload(t *testing.T) {
 		t.Errorf("the node was silent for %d bytes", most)
 	}
 }
+
+func TestASledWithoutMemoryRefusesALargeAppendThatAMemberForwards(t *testing.T) {
+	cluster, memory := nodetest.New(t, "hub"), budget.New(64*mib)
+	alpha := cluster.Add("alpha", func(c *node.Config) { c.Memory = memory })
+	cluster.Converge()
+	forward := func(size int) error {
+		batch, _ := batchOf(size)
+		batch.Sled = "alpha"
+		return failure(cluster.Node("hub").EventClient.AppendEvents(t.Context(), batch))
+	}
+	hog := memory.Open(&budget.Caller{})
+	hog.Add(56 * mib)
+	wantRetry(t, "a large append", forward(mib), fault.NoMemory)
+	wantCode(t, forward(4000), codes.OK, "")
+	if held := eventsHeld(t, alpha); held != 1 {
+		t.Errorf("the log has %d events", held)
+	}
+	hog.Close()
+	wantCode(t, forward(mib), codes.OK, "")
+}

@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
@@ -21,6 +23,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/store"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 // EngineConfig is the part of a Config that has nothing to do with sockets.
@@ -61,6 +64,9 @@ type Engine struct {
 	Metrics *prometheus.Registry
 
 	logger *slog.Logger
+	memory *budget.Budget
+	// members is the caller that the appends which other members forward count against.
+	members budget.Caller
 	// contested is when another process last took this node's address in the roster, in Unix nanoseconds.
 	contested atomic.Int64
 }
@@ -68,6 +74,7 @@ type Engine struct {
 // OpenEngine opens the data directory. connect makes the network for the node's key.
 func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Transport, error)) (_ *Engine, err error) {
 	e := &Engine{Now: c.Now, Metrics: prometheus.NewRegistry(), logger: cmp.Or(c.Logger, slog.New(slog.DiscardHandler))}
+	e.memory = c.Memory
 	if e.Now == nil {
 		e.Now = time.Now
 	}
@@ -121,11 +128,23 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 	if err := e.Roster.SetAddress(peerAddress, gossipAddress); err != nil {
 		return err
 	}
-	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.Events.Append})
+	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.appendForPeer})
 	e.Peers.Go(e.Events.Run)
 	e.Peers.Go(e.Conversations.Run)
 	e.Peers.Go(func(stop <-chan struct{}) { e.keepAddress(stop, peerAddress, gossipAddress) })
 	return nil
+}
+
+// appendForPeer logs a batch that another member has forwarded, if there is memory for it. Each
+// member's own budget limits what it forwards, but not what all of them forward to one sled.
+func (e *Engine) appendForPeer(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error) {
+	const copies = 4 // as it arrived, decoded, encoded for the store, and in the store's batch
+	account := e.memory.Open(&e.members)
+	defer account.Close()
+	if err := account.TakeNow(copies * proto.Size(req)); err != nil { // it would stay in memory during a wait
+		return nil, fmt.Errorf("sled %q: %w", e.Store.Name(), err)
+	}
+	return e.Events.Append(ctx, req)
 }
 
 // keepAddress puts this node's address and features back when a merge replaces them. That happens
