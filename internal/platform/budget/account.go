@@ -155,9 +155,15 @@ func (a *Account) Grow(n int) bool {
 }
 
 // Add counts n bytes that cannot be refused, such as the reply to a call that has had its effect.
-// If that overdraws the budget, other calls wait or are refused until the bytes are back.
+// If that overdraws the budget it is a shortage, and other calls wait or are refused until the bytes
+// are back.
 func (a *Account) Add(n int) {
-	a.locked(func() { a.add(n) })
+	a.locked(func() {
+		a.add(n)
+		if b := a.budget; n > 0 && b.stats.Used > b.limit {
+			b.stats.Shortages++
+		}
+	})
 }
 
 // Give returns n bytes, or all that are held if those are fewer.

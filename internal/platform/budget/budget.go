@@ -38,7 +38,8 @@ type Budget struct {
 type Stats struct {
 	// Used includes Cached. It can pass Limit, because Add is never refused.
 	Limit, Used, Cached int
-	// Shortages counts the takes that found the room in use. Refusals counts those that failed.
+	// Shortages counts the takes that found the room in use, and the overdrafts. Refusals counts the
+	// takes that failed.
 	Shortages, Refusals int
 }
 

@@ -148,3 +148,15 @@ func TestEveryByteComesBack(t *testing.T) {
 		t.Fatalf("left over: %+v", b.Stats())
 	}
 }
+
+// Stalled connections are closed only after a shortage, and no later call may come to report one.
+func TestAnOverdraftIsAShortage(t *testing.T) {
+	b := New(64 * mib)
+	a := b.Open(&Caller{})
+	for _, step := range []struct{ add, shortages int }{{64 * mib, 0}, {1, 1}} {
+		a.Add(step.add)
+		if got := b.Stats(); got.Shortages != step.shortages || got.Refusals != 0 {
+			t.Errorf("got %+v", got)
+		}
+	}
+}
