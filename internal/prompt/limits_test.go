@@ -13,6 +13,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
+	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
@@ -204,6 +205,42 @@ func FuzzParams(f *testing.F) {
 			t.Errorf("the body is not JSON: %.200s", built.Body)
 		}
 	})
+}
+
+// FuzzConversation covers what reads messages once they are stored: the layout of each format, which
+// converts their parts and their calls' arguments, and the built-in summary. Its factor is that of FuzzCount.
+func FuzzConversation(f *testing.F) {
+	tokens.Count("load the vocabulary")
+	const arguments = `{"role":"assistant","tool_calls":[{"id":"c","function":{"name":"f","arguments":"`
+	seeds := []prompttest.Shape{
+		shape(arguments+`{\"a\":[`, `0,`, `0]}"}}]}`), shape(arguments+`{`, `\"#\":0,`, `\"path\":1}"}}]}`),
+		shape(arguments, `[`, `"}}]}`), shape(`{"role":"user","content":[`, `{"type":"a"},`, `{"type":"b"}]}`),
+	}
+	var parsers []func(*testing.T, string)
+	for _, from := range message.Formats {
+		seeds = append(seeds, shape("", "", strings.Join(prompttest.NativeMessages(from), "\n")))
+		for _, to := range message.Formats {
+			parsers = append(parsers, func(t *testing.T, text string) { buildAndSummarise(t, from, to, text) })
+		}
+	}
+	prompttest.FuzzShapes(f, seeds, 600, parsers...)
+}
+
+func buildAndSummarise(t *testing.T, from, to message.Format, text string) {
+	w := &transcript.Window{}
+	batch, err := transcript.Prepare(t.Context(), from, text, "")
+	if err == nil {
+		_, _, err = w.Append(batch, transcript.AppendOptions{At: epoch})
+	}
+	if err != nil {
+		return
+	}
+	if notes := compact.TakeNotes(w, w.Live); !json.Valid(notes) {
+		t.Errorf("the notes are not JSON: %.200s", notes)
+	}
+	if built, err := prompt.Build(t.Context(), w, request(to, 1<<20)); err == nil && !gjson.Valid(built.Body) {
+		t.Errorf("the body is not JSON: %.200s", built.Body)
+	}
 }
 
 // FuzzCount allows for the tokenizer's garbage. It holds only 8 KiB of the text at a time.
