@@ -29,6 +29,7 @@ func TestInABrowser(t *testing.T) {
 		"a sled that is adopted appears with its events": adoption,
 		"a token is asked for, and shows only its sleds": tokens,
 		"a sled shows its lag":                           lag,
+		"a full disk shows on every member's page":       fullDisk,
 		"markup stays text":                              markup,
 		"the keyboard filters, and keeps its place":      keyboard,
 		"the page reconnects after a restart":            restart,
@@ -61,6 +62,12 @@ func lag(t *testing.T, browser *tab) {
 		window.lags = [...fleetPage.above({sleds}, {}).querySelectorAll(".quiet .end")].map((e) => e.textContent);
 	})`)
 	p.until("window.lags", []string{"1,200 behind", "1 behind, 2 ahead", "in sync"})
+}
+
+func fullDisk(t *testing.T, browser *tab) {
+	for _, n := range withFullDisk(t) {
+		browser.open(t, n.HTTPAddress, "").counts("li[data-key=a] .trouble[title*='is full']", 1)
+	}
 }
 
 func markup(t *testing.T, browser *tab) {

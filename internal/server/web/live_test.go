@@ -16,6 +16,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sledmesh/sledmesh/internal/server/node"
+	"github.com/sledmesh/sledmesh/internal/testing/disktest"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -128,6 +130,26 @@ func TestThePageIsToldWhatItsScopeMayLack(t *testing.T) {
 	cluster.Converge()
 	cluster.Node("b").Stop()
 	v.until("coverage.[down,unknown]", `[["b"],[]]`)
+}
+
+// withFullDisk returns two members. The disk of the first, a, is full.
+func withFullDisk(t *testing.T) []*nodetest.Node {
+	cluster, disk := nodetest.New(t), disktest.New(256<<20)
+	a := cluster.Add("a", func(c *node.Config) { c.FS, c.MinFree = disk, 16<<20 })
+	b := cluster.Add("b")
+	cluster.Converge()
+	disk.Fill(8 << 20)
+	return []*nodetest.Node{a, b}
+}
+
+func TestEveryMembersPageIsToldOfAFullDisk(t *testing.T) {
+	for _, n := range withFullDisk(t) {
+		v := watch(t, n, "view=fleet")
+		v.until("sleds.#.disk_full", "[true,false]")
+		if notices := v.get("sleds.0.notices"); !strings.Contains(notices, "is full") {
+			t.Errorf("%s shows the notices %s", n.Name, notices)
+		}
+	}
 }
 
 func TestLookingAtASessionChangesNothing(t *testing.T) {
