@@ -27,6 +27,8 @@ type entities struct {
 	// onClaims is told of each table of claims that is written, here or by a merge.
 	onClaims atomic.Pointer[func(entity.Key, *wire.Claims)]
 	edited   wake.Keyed[entity.Key]
+	// docReads has a value for each document that is being read from disk.
+	docReads chan struct{}
 }
 
 const (
@@ -115,6 +117,8 @@ func (s *Store) load(e *entry) (*version, error) {
 	v.hash, v.stateSize = stateHash(e.key, encoded), len(encoded)
 	var doc []byte
 	if v.wire.GetDocHash() != 0 {
+		s.entities.docReads <- struct{}{}
+		defer func() { <-s.entities.docReads }()
 		doc, err = s.get(textKey(keyDoc, string(e.key)))
 		if err != nil {
 			return nil, err
