@@ -12,6 +12,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/service/session"
@@ -25,6 +26,8 @@ const (
 	// maxBriefHistory bounds all that was ever written to a brief, because each edit and merge loads it all.
 	maxBriefHistory = 256 << 10
 	maxVersion      = 4096
+	// textCost is about the memory that Automerge takes for a byte of text.
+	textCost = 65
 )
 
 // GetBrief answers GetBrief.
@@ -80,6 +83,10 @@ func (s *Service) UpdateBrief(ctx context.Context, req *pb.UpdateBriefRequest) (
 		return nil, err
 	}
 	defer x.Unlock()
+	loaded := int(x.Text.Info().History) + min(len(req.GetText()), maxBrief)
+	if err := budget.From(ctx).TakeNow(textCost * loaded); err != nil {
+		return nil, err
+	}
 	edited, err := s.editBrief(x.Text, req)
 	if err != nil {
 		return nil, err

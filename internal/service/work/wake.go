@@ -112,9 +112,10 @@ func (s *Service) requestWake(ctx context.Context, req *pb.WaitForWakeRequest) (
 		return v, err
 	}
 	field, err := json.Marshal(after)
-	if err == nil {
-		t.Doc, err = t.Doc.Set(map[string][]byte{fieldWakes: field})
+	if err := cmp.Or(err, t.ChargeEdit(ctx, len(field))); err != nil {
+		return noWake, err
 	}
+	t.Doc, err = t.Doc.Set(map[string][]byte{fieldWakes: field})
 	if err != nil {
 		return noWake, err
 	}
