@@ -31,7 +31,8 @@ func (l *lab) waitersRow() ([]figure, error) {
 	with.name, without.name = fmt.Sprintf("beside %d waiters", 2*pairs), "alone"
 	var figures []figure
 	for _, callers := range []int{1, 64} {
-		raced, err := l.race("0.9 x", callers, 1, []contender{with.appending(callers, 1), without.appending(callers, 1)})
+		both := []contender{with.appending(callers, 1), without.appending(callers, 1)}
+		raced, err := l.race("0.9 x", callers, 1, both)
 		if err != nil {
 			return nil, err
 		}

@@ -87,7 +87,8 @@ func (l *lab) transcriptFigure(shape transcriptShape) (figure, error) {
 	peak, err := n.megabytes(residentPeak)
 	return figure{
 		Name: shape.name, Ours: long.medians.median() / short.medians.median(), Unit: "x", goal: "2 x",
-		detail: fmt.Sprintf("%d messages: %v µs; %d messages: %v µs; the first after a restart: %s ms, at %s MB resident",
+		detail: fmt.Sprintf("%d messages: %v µs; %d messages: %v µs; "+
+			"the first after a restart: %s ms, at %s MB resident",
 			long.position, long.medians, short.position, short.medians, number(milliseconds(cold)), number(peak)),
 	}, err
 }

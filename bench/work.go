@@ -24,8 +24,8 @@ func (l *lab) claimRow() ([]figure, error) {
 	held := 0
 	for _, others := range []int{l.count(20), l.count(1000)} {
 		for ; held < others; held++ {
-			_, err := n.Work().CreateClaim(l.ctx, &pb.CreateClaimRequest{Session: "other", Story: fmt.Sprint("held-", held)})
-			if err != nil {
+			req := &pb.CreateClaimRequest{Session: "other", Story: fmt.Sprint("held-", held)}
+			if _, err := n.Work().CreateClaim(l.ctx, req); err != nil {
 				return nil, err
 			}
 		}
@@ -34,8 +34,8 @@ func (l *lab) claimRow() ([]figure, error) {
 			return nil, err
 		}
 		figures = append(figures, figure{
-			Name: fmt.Sprintf("beside %d held", others), Ours: claims.median() / contexts.median(), Unit: "x", goal: "1.5 x",
-			detail: fmt.Sprintf("a claim %v µs, a context call %v µs", claims, contexts),
+			Name: fmt.Sprintf("beside %d held", others), Ours: claims.median() / contexts.median(), Unit: "x",
+			goal: "1.5 x", detail: fmt.Sprintf("a claim %v µs, a context call %v µs", claims, contexts),
 		})
 	}
 	return figures, nil
@@ -69,7 +69,8 @@ func (l *lab) mailRow() ([]figure, error) {
 		return nil, err
 	}
 	from, to := nodes[0], nodes[1]
-	if _, err := to.Sessions().AssemblePromptContext(l.ctx, &pb.AssemblePromptContextRequest{Session: "s"}); err != nil {
+	_, err = to.Sessions().AssemblePromptContext(l.ctx, &pb.AssemblePromptContextRequest{Session: "s"})
+	if err != nil {
 		return nil, err
 	}
 	var delays samples

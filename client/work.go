@@ -37,7 +37,8 @@ func (c *Client) invokeOnOneSled(ctx context.Context, method string, req, reply 
 	reached := ""
 	return c.retry(ctx, func(t target) (again bool, err error) {
 		if reached != "" && t.info.GetName() != reached {
-			return true, status.Errorf(codes.Unavailable, "sled %q may have served the call, and does not answer", reached)
+			return true, status.Errorf(codes.Unavailable,
+				"sled %q may have served the call, and does not answer", reached)
 		}
 		sent, err := t.invoke(ctx, method, req, reply)
 		if sent && retryDelay(err) == 0 {

@@ -43,7 +43,7 @@ http:
     - selector: sledmesh.v1.ClusterService.RetireSled
       post: /v1/sleds/{name}/retire
       body: "*"
-    - selector: sledmesh.v1.ClusterService.DismissNotices
+    - selector: sledmesh.v1.AdminService.DismissNotices
       post: /v1/sleds/{name}/dismiss
       body: "*"
     - selector: sledmesh.v1.ClusterService.CreateInvite

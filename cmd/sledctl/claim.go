@@ -122,7 +122,8 @@ func (c *nextCmd) Run(ctx context.Context, a *app) error {
 	}
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
 		resp, err := cl.ClaimNext(ctx, &pb.ClaimNextRequest{
-			Session: session, Project: c.project(ctx), Stage: c.Stage, ToStage: c.To, Ttl: c.TTL.proto(), Strict: c.Strict,
+			Session: session, Project: c.project(ctx), Stage: c.Stage, ToStage: c.To,
+			Ttl: c.TTL.proto(), Strict: c.Strict,
 		})
 		if err != nil {
 			return err
@@ -175,7 +176,8 @@ type claimsCmd struct {
 func (c *claimsCmd) Run(ctx context.Context, a *app) error {
 	return listing[*pb.ListClaimsResponse, *pb.Claim]{
 		fetch: func(ctx context.Context, size int32, token string) (*pb.ListClaimsResponse, error) {
-			return a.client.Work().ListClaims(ctx, &pb.ListClaimsRequest{IncludeEnded: c.All, PageSize: size, PageToken: token})
+			req := &pb.ListClaimsRequest{IncludeEnded: c.All, PageSize: size, PageToken: token}
+			return a.client.Work().ListClaims(ctx, req)
 		},
 		items:  (*pb.ListClaimsResponse).GetClaims,
 		header: []string{"STORY", "HOLDER", "SLED", "STATE", "UNTIL", "FENCE", "ID", "PATHS"},
@@ -189,8 +191,8 @@ func (c *claimsCmd) Run(ctx context.Context, a *app) error {
 				paths += " in " + m.GetRepository()
 			}
 			return []string{
-				model.PrintedName(m.GetProject(), m.GetStory()), cmp.Or(m.GetAgent(), m.GetSession()), m.GetSled(), state,
-				formatTime(m.GetExpireTime()), strconv.FormatUint(m.GetFence(), 10), m.GetId(), paths,
+				model.PrintedName(m.GetProject(), m.GetStory()), cmp.Or(m.GetAgent(), m.GetSession()), m.GetSled(),
+				state, formatTime(m.GetExpireTime()), strconv.FormatUint(m.GetFence(), 10), m.GetId(), paths,
 			}
 		},
 		empty: `nothing is claimed; take a story with "sledctl claim STORY --session ID"`,

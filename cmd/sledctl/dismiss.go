@@ -13,7 +13,7 @@ type dismissCmd struct {
 
 func (c *dismissCmd) Run(ctx context.Context, a *app) error {
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
-		resp, err := cl.Cluster().DismissNotices(ctx, &pb.DismissNoticesRequest{Name: c.Name})
+		resp, err := pb.NewAdminServiceClient(cl.Conn()).DismissNotices(ctx, &pb.DismissNoticesRequest{Name: c.Name})
 		if err != nil {
 			return err
 		}

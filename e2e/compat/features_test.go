@@ -83,7 +83,7 @@ func TestErrorsCrossBetweenTheReleases(t *testing.T) {
 		beta := start(t, to, "beta", alpha)
 		harness.Converge(t, alpha, beta)
 		alpha.Ctl("log", "first", "--sled", "beta", "--id", "k")
-		wantRefusal(t, alpha.Sledctl("log", "second", "--sled", "beta", "--id", "k"), "idempotency_key")
+		wantRefusal(t, alpha.Sledctl("log", "second", "--sled", "beta", "--id", "k"), `id: sled "beta" has logged another event`)
 
 		beta.Stop()
 		today := func(args ...string) harness.Command { return sledctl(today(t), alpha, args...) }

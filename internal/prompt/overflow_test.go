@@ -42,11 +42,11 @@ func TestAnyHistoryThatOverflowsMemoryIsCompactedAndKeepsItsTask(t *testing.T) {
 				s.add(untidy(t))
 			}
 			task := s.window.TaskInFlight()
-			if err := s.reload(30_000); errors.Is(err, transcript.ErrTooLarge) && s.window.Waiting() {
+			err := s.reload(30_000)
+			if errors.Is(err, transcript.ErrTooLarge) && s.window.Waiting() {
 				continue
-			} else {
-				s.must(err)
 			}
+			s.must(err)
 			overflowed := s.window.Overflow != nil
 			b := s.build(r)
 			if b.Compacted != overflowed || s.window.Overflow != nil {

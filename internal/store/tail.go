@@ -81,7 +81,9 @@ func (t *tail) read(span crdt.Span, size int) (records []byte, count uint64) {
 	if t == nil || len(t.chunks) == 0 || t.chunks[0].Run != span.Run || t.chunks[0].First > span.First {
 		return nil, 0
 	}
-	i, _ := slices.BinarySearchFunc(t.chunks, span.First, func(c chunk, seq uint64) int { return cmp.Compare(c.Last, seq) })
+	i, _ := slices.BinarySearchFunc(t.chunks, span.First, func(c chunk, seq uint64) int {
+		return cmp.Compare(c.Last, seq)
+	})
 	for ; i < len(t.chunks) && span.First+count <= span.Last && len(records) < size; i++ {
 		part, n := t.chunks[i].cut(span.First+count, span.Last, size-len(records))
 		if count == 0 {

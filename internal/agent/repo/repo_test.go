@@ -72,7 +72,7 @@ func TestAGlobIsReadFromTheCurrentFolder(t *testing.T) {
 		"../README.md": "README.md", "../../x": "outside the repository", "/etc/passwd": "outside the repository",
 	} {
 		got, err := r.Glob(filepath.Join(dir, "link"), typed)
-		if err == nil && got != want || err != nil && !(strings.HasPrefix(want, "outside") && strings.Contains(err.Error(), want)) {
+		if err == nil && got != want || err != nil && (!strings.HasPrefix(want, "outside") || !strings.Contains(err.Error(), want)) {
 			t.Errorf("%q gave %q, %v; want %q", typed, got, err, want)
 		}
 	}

@@ -50,7 +50,9 @@ func (r *Replicator) Refusal(err error) *wire.ExchangeResponse {
 }
 
 // Serve answers one call from the node that has proved to hold key. The response must not be changed.
-func (r *Replicator) Serve(ctx context.Context, key ed25519.PublicKey, req *wire.ExchangeRequest) *wire.ExchangeResponse {
+func (r *Replicator) Serve(
+	ctx context.Context, key ed25519.PublicKey, req *wire.ExchangeRequest,
+) *wire.ExchangeResponse {
 	l, err := r.admit(key)
 	if err != nil {
 		return r.Refusal(err)

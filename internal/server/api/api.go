@@ -204,6 +204,7 @@ func (s *Server) newGRPC() *grpc.Server {
 	pb.RegisterSessionServiceServer(g, &sessionService{Server: s})
 	pb.RegisterPromptServiceServer(g, &promptService{Server: s})
 	pb.RegisterWorkServiceServer(g, &workService{Server: s})
+	pb.RegisterAdminServiceServer(g, &adminService{Server: s})
 	pb.RegisterClusterServiceServer(g, &clusterService{Server: s})
 	for name := range g.GetServiceInfo() {
 		s.health.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)

@@ -36,6 +36,7 @@ func (s *Server) routes() (http.Handler, error) {
 		routes.RegisterSessionServiceHandlerClient(ctx, calls, pb.NewSessionServiceClient(local)),
 		routes.RegisterPromptServiceHandlerClient(ctx, calls, pb.NewPromptServiceClient(local)),
 		routes.RegisterWorkServiceHandlerClient(ctx, calls, pb.NewWorkServiceClient(local)),
+		routes.RegisterAdminServiceHandlerClient(ctx, calls, pb.NewAdminServiceClient(local)),
 		routes.RegisterClusterServiceHandlerClient(ctx, calls, pb.NewClusterServiceClient(local)),
 	); err != nil {
 		return nil, err

@@ -84,10 +84,10 @@ func TestWithoutMemoryLargeCallsAndStreamsAreRefusedAndSmallOnesGoOn(t *testing.
 		"POST /v1/events": asJSON, "POST /v1/cloudevents": asJSON[:200<<10], "POST /v1/events:stream": `{"calls":[]}`,
 		"GET /v1/events:watch": "", "GET /v1/node/backup": "", "GET /dashboard/live?view=fleet": "",
 	} {
-		wantRetryAfter(t, begin(t.Context(), n, request, "", body))
+		wantRetryAfter(t, begin(t.Context(), n, request, "", body)) //nolint:bodyclose // wantRetryAfter closes it
 	}
-	chunked := io.MultiReader(strings.NewReader(asJSON[:300<<10])) // hides its length
-	wantRetryAfter(t, sure(http.Post("http://"+n.HTTPAddress+"/v1/events", "application/json", chunked)))
+	chunked := io.MultiReader(strings.NewReader(asJSON[:300<<10]))                                        // hides its length
+	wantRetryAfter(t, sure(http.Post("http://"+n.HTTPAddress+"/v1/events", "application/json", chunked))) //nolint:bodyclose // wantRetryAfter closes it
 	if held := eventsHeld(t, n); held != 0 {
 		t.Fatalf("refused calls logged %d events", held)
 	}
@@ -123,7 +123,7 @@ func TestACallerThatSendsItsWholeBodyFirstStillReadsTheRefusal(t *testing.T) {
 		if err := req.Write(conn); err != nil {
 			t.Fatalf("%s: %v", path, err)
 		}
-		wantRetryAfter(t, sure(http.ReadResponse(bufio.NewReader(conn), req)))
+		wantRetryAfter(t, sure(http.ReadResponse(bufio.NewReader(conn), req))) //nolint:bodyclose // wantRetryAfter closes it
 	}
 }
 
@@ -168,7 +168,7 @@ func TestUnreadRepliesAreChargedUntilTheirCallerGoes(t *testing.T) {
 			return func() { conn.Close() }
 		},
 		"a watch over HTTP": func(ctx context.Context) func() {
-			resp := begin(ctx, n, "GET /v1/events:watch", "", "")
+			resp := begin(ctx, n, "GET /v1/events:watch", "", "") //nolint:bodyclose // the function below closes it
 			return func() { resp.Body.Close() }
 		},
 		"a request that never arrives": func(context.Context) func() {

@@ -59,7 +59,9 @@ func (s *promptService) UpdatePersona(
 	return s.opts.Conversations.UpdatePersona(ctx, req)
 }
 
-func (s *promptService) ListPersonas(ctx context.Context, req *pb.ListPersonasRequest) (*pb.ListPersonasResponse, error) {
+func (s *promptService) ListPersonas(
+	ctx context.Context, req *pb.ListPersonasRequest,
+) (*pb.ListPersonasResponse, error) {
 	return s.opts.Conversations.ListPersonas(ctx, req)
 }
 

@@ -2,6 +2,7 @@ package api_test
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -55,7 +56,7 @@ func TestATokensRateHoldsOverGRPCAndHTTPAndSparesOthers(t *testing.T) {
 	nodetest.Eventually(t, "a request is refused", func() bool {
 		resp := begin(t.Context(), n, "GET /v1/events", limited, "")
 		defer resp.Body.Close()
-		return resp.StatusCode == 429 && resp.Header.Get("Retry-After") == "1"
+		return resp.StatusCode == http.StatusTooManyRequests && resp.Header.Get("Retry-After") == "1"
 	})
 	for range 20 {
 		sure(n.EventClient.ListEvents(as(t, admin), &pb.ListEventsRequest{}))

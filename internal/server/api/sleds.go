@@ -115,7 +115,12 @@ func describeKeys(sled *pb.Sled, v *roster.View, m roster.Member) {
 	}
 }
 
-func (s *clusterService) DismissNotices(
+type adminService struct {
+	pb.UnimplementedAdminServiceServer
+	*Server
+}
+
+func (s *adminService) DismissNotices(
 	ctx context.Context, req *pb.DismissNoticesRequest,
 ) (*pb.DismissNoticesResponse, error) {
 	name, err := scope.SledName(req.GetName())

@@ -72,7 +72,7 @@ func TestATranscriptLargerThanTheNodesMemoryTakesAppendsAndIsCompacted(t *testin
 	})
 	call(func(ctx context.Context) error {
 		resp, err := n.Conversations.Build(ctx, request(window(16_000)))
-		if body := resp.GetBody(); err == nil && !(resp.GetCompacted() && strings.Contains(body, "the first request") && strings.Contains(body, "the task")) {
+		if body := resp.GetBody(); err == nil && (!resp.GetCompacted() || !strings.Contains(body, "the first request") || !strings.Contains(body, "the task")) {
 			t.Errorf("got %.2000s", body)
 		}
 		return err

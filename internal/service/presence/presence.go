@@ -166,7 +166,9 @@ func (r *Registry) Changed() <-chan struct{} { return r.changed.Next() }
 func (r *Registry) Since(version uint64, most int) (reports []*wire.Presence, last uint64) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	first, _ := slices.BinarySearchFunc(r.own, version+1, func(a *Agent, v uint64) int { return cmp.Compare(a.version, v) })
+	first, _ := slices.BinarySearchFunc(r.own, version+1, func(a *Agent, v uint64) int {
+		return cmp.Compare(a.version, v)
+	})
 	for _, a := range r.own[first:min(first+most, len(r.own))] {
 		reports, version = append(reports, a.toWire()), a.version
 	}

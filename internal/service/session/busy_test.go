@@ -245,7 +245,7 @@ func TestACallThatCreatesNoSessionLeavesNoRecord(t *testing.T) {
 				t.Errorf("a call on an unknown session worked on %s", m.Name)
 			}
 			c.Settle()
-			if err := a.Store.EachRecord(func(key entity.Key, record *wire.SessionState) {
+			if err := a.Store.EachRecord(func(_ entity.Key, record *wire.SessionState) {
 				t.Errorf("calls on %s left the record %v", m.Name, record)
 			}); err != nil {
 				t.Fatal(err)

@@ -84,7 +84,8 @@ func (s *Service) ListAgents(ctx context.Context, req *pb.ListAgentsRequest) (*p
 		return m
 	})
 	coverage, coverageErr := s.coverage(ctx)
-	return &pb.ListAgentsResponse{Agents: page, NextPageToken: next, Coverage: coverage}, cmp.Or(err, mailErr, coverageErr)
+	resp := &pb.ListAgentsResponse{Agents: page, NextPageToken: next, Coverage: coverage}
+	return resp, cmp.Or(err, mailErr, coverageErr)
 }
 
 // countMail returns how many messages wait for a session.

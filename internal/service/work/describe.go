@@ -98,7 +98,7 @@ func (s *Service) join(l *listed) *pb.Claim {
 // stateOf returns CLAIM_STATE_UNSPECIFIED for an entry that is not worth showing.
 func stateOf(e, lostTo *entry, now time.Time) pb.ClaimState {
 	switch {
-	case e.GetEnd() == wire.ClaimEnd_CLAIM_END_RELEASED || e.tooOld(now) || lostTo != nil && lostTo.GetId() == e.GetId():
+	case e.released() || e.tooOld(now) || lostTo != nil && lostTo.GetId() == e.GetId():
 		return pb.ClaimState_CLAIM_STATE_UNSPECIFIED
 	case e.GetEnd() == wire.ClaimEnd_CLAIM_END_LOST || lostTo != nil:
 		return pb.ClaimState_CLAIM_STATE_CONTESTED

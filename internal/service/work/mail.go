@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/hex"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -65,7 +64,8 @@ func (s *Service) Send(ctx context.Context, req *pb.SendMailRequest) (*pb.SendMa
 	if err != nil {
 		return nil, err
 	}
-	e := crdt.Event{Session: req.GetSession(), Agent: s.opts.Agents.NameOf(req.GetSession()), Note: req.GetText(), Mail: mail}
+	from := req.GetSession()
+	e := crdt.Event{Session: from, Agent: s.opts.Agents.NameOf(from), Note: req.GetText(), Mail: mail}
 	logged, err := s.log(e, req.GetRequestId())
 	if err != nil {
 		return nil, err
@@ -191,7 +191,7 @@ func (s *Service) ListMail(ctx context.Context, req *pb.ListMailRequest) (*pb.Li
 		if req.GetSince() != nil && time.Unix(0, e.UnixNano).Before(req.GetSince().AsTime()) {
 			return false
 		}
-		if !limit.Has(e.Sled) || req.GetSession() != "" && !slices.Contains([]string{e.Session, e.Mail.To}, req.GetSession()) {
+		if id := req.GetSession(); !limit.Has(e.Sled) || id != "" && id != e.Session && id != e.Mail.To {
 			return true
 		}
 		var m *pb.Mail

@@ -50,7 +50,8 @@ func (s *Service) instrument() {
 			Name: "sledmesh_agents", Help: "Agents in the whole cluster, by state.",
 			ConstLabels: prometheus.Labels{"state": label},
 		}, func() float64 {
-			return float64(len(slices.DeleteFunc(s.opts.Agents.All(), func(a *agent) bool { return a.State() != state })))
+			inState := slices.DeleteFunc(s.opts.Agents.All(), func(a *agent) bool { return a.State() != state })
+			return float64(len(inState))
 		})
 	}
 }

@@ -31,7 +31,7 @@ func (s *Service) resolve(ctx context.Context, field, project, name string) (_ f
 			return story, true, nil
 		}
 		brief, err := s.opts.Store.Peek(entity.BriefKey(reading.Project, reading.Story))
-		hasEvents := logged.GetExists() && reading == feed.StoryName{Project: logged.GetProject(), Story: logged.GetStory()}
+		hasEvents := logged.GetExists() && reading.Project == logged.GetProject() && reading.Story == logged.GetStory()
 		if err != nil || brief.Exists || hasEvents {
 			return reading, true, err
 		}

@@ -131,7 +131,9 @@ type candidate struct {
 }
 
 // longestWaiting returns the stories that have been in a request's stage the longest, apart from those in skip.
-func (s *Service) longestWaiting(ctx context.Context, req *pb.ClaimNextRequest, skip map[string]bool) ([]candidate, error) {
+func (s *Service) longestWaiting(
+	ctx context.Context, req *pb.ClaimNextRequest, skip map[string]bool,
+) ([]candidate, error) {
 	sc, err := grant.LimitOf(ctx).Narrow(scope.Scope{})
 	if err != nil {
 		return nil, err

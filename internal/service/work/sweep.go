@@ -79,15 +79,15 @@ func (s *Service) settle(x *edit, e, lostTo *entry) {
 		}
 	case lostTo != nil:
 		// The mail comes first, so that a crash cannot lose it. Its key keeps it from being logged twice.
-		if s.tellHolder(e, true, "Stop working on %s. It was also claimed while the network was split, and %s holds it.",
-			describe(e.Claim), holder(lostTo.Claim)) {
+		const text = "Stop working on %s. It was also claimed while the network was split, and %s holds it."
+		if s.tellHolder(e, true, text, describe(e.Claim), holder(lostTo.Claim)) {
 			x.replace(e).End = wire.ClaimEnd_CLAIM_END_LOST
 			s.metrics.lost.Inc()
 		}
 	case slices.Contains(x.removed, e):
 	case e.live(x.now):
 		x.replace(e).Certainty = wire.Certainty_CERTAINTY_UNSPECIFIED
-	case slices.ContainsFunc(x.entries, func(other *entry) bool { return other.GetId() == e.GetId() && other.live(x.now) }):
+	case slices.ContainsFunc(x.entries, func(v *entry) bool { return v.GetId() == e.GetId() && v.live(x.now) }):
 		x.removed = append(x.removed, e)
 	case x.taken(e):
 		if s.tellHolder(e, false, "Your claim on %s lapsed, and another session has claimed it.", describe(e.Claim)) {

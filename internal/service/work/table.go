@@ -88,7 +88,9 @@ func (t *table) with(claims []*wire.Claim, now time.Time) *table {
 		removed[e] = true
 	}
 	keepDeadlines(added, removed)
-	next.rivals = slices.DeleteFunc(slices.Clone(t.rivals), func(p [2]*entry) bool { return removed[p[0]] || removed[p[1]] })
+	next.rivals = slices.DeleteFunc(slices.Clone(t.rivals), func(p [2]*entry) bool {
+		return removed[p[0]] || removed[p[1]]
+	})
 	next.findRivals(added)
 	return next
 }
@@ -118,8 +120,10 @@ func (t *table) findRivals(added []*entry) {
 			if other == e && len(added) == len(t.entries) {
 				break // the later entries will each be compared with this one
 			}
-			sameClaim := e.GetId() == other.GetId()
-			if other != e && !other.ended() && (sameClaim || e.GetSession() != other.GetSession() && e.overlaps(other)) {
+			if other == e || other.ended() {
+				continue
+			}
+			if e.GetId() == other.GetId() || e.GetSession() != other.GetSession() && e.overlaps(other) {
 				t.rivals = append(t.rivals, [2]*entry{e, other})
 			}
 		}

@@ -24,8 +24,9 @@ type Codec struct{}
 // Raw is a message that is sent or received encoded. Once sent it must not be changed.
 type Raw []byte
 
-// gRPC's own pool clears a whole MiB for any message above 32 KiB.
-var pool, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // fails only for a size beyond an int
+// gRPC's own pool clears a whole MiB for any message above 32 KiB. Making this one fails only for a
+// size beyond an int.
+var pool, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21)
 
 // Name is that of the codec that this one stands in for.
 func (Codec) Name() string { return "proto" }

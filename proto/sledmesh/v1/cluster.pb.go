@@ -2034,7 +2034,7 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x16TOKEN_ROLE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fTOKEN_ROLE_READ\x10\x01\x12\x14\n" +
 	"\x10TOKEN_ROLE_WRITE\x10\x02\x12\x14\n" +
-	"\x10TOKEN_ROLE_ADMIN\x10\x032\xa3\b\n" +
+	"\x10TOKEN_ROLE_ADMIN\x10\x032\xc8\a\n" +
 	"\x0eClusterService\x12D\n" +
 	"\aGetNode\x12\x1b.sledmesh.v1.GetNodeRequest\x1a\x1c.sledmesh.v1.GetNodeResponse\x12J\n" +
 	"\tListSleds\x12\x1d.sledmesh.v1.ListSledsRequest\x1a\x1e.sledmesh.v1.ListSledsResponse\x12O\n" +
@@ -2045,13 +2045,14 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\fRevokeInvite\x12 .sledmesh.v1.RevokeInviteRequest\x1a!.sledmesh.v1.RevokeInviteResponse\x12P\n" +
 	"\vJoinCluster\x12\x1f.sledmesh.v1.JoinClusterRequest\x1a .sledmesh.v1.JoinClusterResponse\x12M\n" +
 	"\n" +
-	"RetireSled\x12\x1e.sledmesh.v1.RetireSledRequest\x1a\x1f.sledmesh.v1.RetireSledResponse\x12Y\n" +
-	"\x0eDismissNotices\x12\".sledmesh.v1.DismissNoticesRequest\x1a#.sledmesh.v1.DismissNoticesResponse\x12C\n" +
+	"RetireSled\x12\x1e.sledmesh.v1.RetireSledRequest\x1a\x1f.sledmesh.v1.RetireSledResponse\x12C\n" +
 	"\x06Backup\x12\x1a.sledmesh.v1.BackupRequest\x1a\x1b.sledmesh.v1.BackupResponse0\x01\x12P\n" +
 	"\vCreateToken\x12\x1f.sledmesh.v1.CreateTokenRequest\x1a .sledmesh.v1.CreateTokenResponse\x12M\n" +
 	"\n" +
 	"ListTokens\x12\x1e.sledmesh.v1.ListTokensRequest\x1a\x1f.sledmesh.v1.ListTokensResponse\x12P\n" +
-	"\vRevokeToken\x12\x1f.sledmesh.v1.RevokeTokenRequest\x1a .sledmesh.v1.RevokeTokenResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
+	"\vRevokeToken\x12\x1f.sledmesh.v1.RevokeTokenRequest\x1a .sledmesh.v1.RevokeTokenResponse2i\n" +
+	"\fAdminService\x12Y\n" +
+	"\x0eDismissNotices\x12\".sledmesh.v1.DismissNoticesRequest\x1a#.sledmesh.v1.DismissNoticesResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
 
 var (
 	file_sledmesh_v1_cluster_proto_rawDescOnce sync.Once
@@ -2136,11 +2137,11 @@ var file_sledmesh_v1_cluster_proto_depIdxs = []int32{
 	16, // 28: sledmesh.v1.ClusterService.RevokeInvite:input_type -> sledmesh.v1.RevokeInviteRequest
 	18, // 29: sledmesh.v1.ClusterService.JoinCluster:input_type -> sledmesh.v1.JoinClusterRequest
 	20, // 30: sledmesh.v1.ClusterService.RetireSled:input_type -> sledmesh.v1.RetireSledRequest
-	22, // 31: sledmesh.v1.ClusterService.DismissNotices:input_type -> sledmesh.v1.DismissNoticesRequest
-	24, // 32: sledmesh.v1.ClusterService.Backup:input_type -> sledmesh.v1.BackupRequest
-	27, // 33: sledmesh.v1.ClusterService.CreateToken:input_type -> sledmesh.v1.CreateTokenRequest
-	29, // 34: sledmesh.v1.ClusterService.ListTokens:input_type -> sledmesh.v1.ListTokensRequest
-	31, // 35: sledmesh.v1.ClusterService.RevokeToken:input_type -> sledmesh.v1.RevokeTokenRequest
+	24, // 31: sledmesh.v1.ClusterService.Backup:input_type -> sledmesh.v1.BackupRequest
+	27, // 32: sledmesh.v1.ClusterService.CreateToken:input_type -> sledmesh.v1.CreateTokenRequest
+	29, // 33: sledmesh.v1.ClusterService.ListTokens:input_type -> sledmesh.v1.ListTokensRequest
+	31, // 34: sledmesh.v1.ClusterService.RevokeToken:input_type -> sledmesh.v1.RevokeTokenRequest
+	22, // 35: sledmesh.v1.AdminService.DismissNotices:input_type -> sledmesh.v1.DismissNoticesRequest
 	6,  // 36: sledmesh.v1.ClusterService.GetNode:output_type -> sledmesh.v1.GetNodeResponse
 	8,  // 37: sledmesh.v1.ClusterService.ListSleds:output_type -> sledmesh.v1.ListSledsResponse
 	10, // 38: sledmesh.v1.ClusterService.WatchSleds:output_type -> sledmesh.v1.WatchSledsResponse
@@ -2149,11 +2150,11 @@ var file_sledmesh_v1_cluster_proto_depIdxs = []int32{
 	17, // 41: sledmesh.v1.ClusterService.RevokeInvite:output_type -> sledmesh.v1.RevokeInviteResponse
 	19, // 42: sledmesh.v1.ClusterService.JoinCluster:output_type -> sledmesh.v1.JoinClusterResponse
 	21, // 43: sledmesh.v1.ClusterService.RetireSled:output_type -> sledmesh.v1.RetireSledResponse
-	23, // 44: sledmesh.v1.ClusterService.DismissNotices:output_type -> sledmesh.v1.DismissNoticesResponse
-	25, // 45: sledmesh.v1.ClusterService.Backup:output_type -> sledmesh.v1.BackupResponse
-	28, // 46: sledmesh.v1.ClusterService.CreateToken:output_type -> sledmesh.v1.CreateTokenResponse
-	30, // 47: sledmesh.v1.ClusterService.ListTokens:output_type -> sledmesh.v1.ListTokensResponse
-	32, // 48: sledmesh.v1.ClusterService.RevokeToken:output_type -> sledmesh.v1.RevokeTokenResponse
+	25, // 44: sledmesh.v1.ClusterService.Backup:output_type -> sledmesh.v1.BackupResponse
+	28, // 45: sledmesh.v1.ClusterService.CreateToken:output_type -> sledmesh.v1.CreateTokenResponse
+	30, // 46: sledmesh.v1.ClusterService.ListTokens:output_type -> sledmesh.v1.ListTokensResponse
+	32, // 47: sledmesh.v1.ClusterService.RevokeToken:output_type -> sledmesh.v1.RevokeTokenResponse
+	23, // 48: sledmesh.v1.AdminService.DismissNotices:output_type -> sledmesh.v1.DismissNoticesResponse
 	36, // [36:49] is the sub-list for method output_type
 	23, // [23:36] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name
@@ -2174,7 +2175,7 @@ func file_sledmesh_v1_cluster_proto_init() {
 			NumEnums:      4,
 			NumMessages:   29,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_sledmesh_v1_cluster_proto_goTypes,
 		DependencyIndexes: file_sledmesh_v1_cluster_proto_depIdxs,

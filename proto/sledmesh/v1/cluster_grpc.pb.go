@@ -19,19 +19,18 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClusterService_GetNode_FullMethodName        = "/sledmesh.v1.ClusterService/GetNode"
-	ClusterService_ListSleds_FullMethodName      = "/sledmesh.v1.ClusterService/ListSleds"
-	ClusterService_WatchSleds_FullMethodName     = "/sledmesh.v1.ClusterService/WatchSleds"
-	ClusterService_CreateInvite_FullMethodName   = "/sledmesh.v1.ClusterService/CreateInvite"
-	ClusterService_ListInvites_FullMethodName    = "/sledmesh.v1.ClusterService/ListInvites"
-	ClusterService_RevokeInvite_FullMethodName   = "/sledmesh.v1.ClusterService/RevokeInvite"
-	ClusterService_JoinCluster_FullMethodName    = "/sledmesh.v1.ClusterService/JoinCluster"
-	ClusterService_RetireSled_FullMethodName     = "/sledmesh.v1.ClusterService/RetireSled"
-	ClusterService_DismissNotices_FullMethodName = "/sledmesh.v1.ClusterService/DismissNotices"
-	ClusterService_Backup_FullMethodName         = "/sledmesh.v1.ClusterService/Backup"
-	ClusterService_CreateToken_FullMethodName    = "/sledmesh.v1.ClusterService/CreateToken"
-	ClusterService_ListTokens_FullMethodName     = "/sledmesh.v1.ClusterService/ListTokens"
-	ClusterService_RevokeToken_FullMethodName    = "/sledmesh.v1.ClusterService/RevokeToken"
+	ClusterService_GetNode_FullMethodName      = "/sledmesh.v1.ClusterService/GetNode"
+	ClusterService_ListSleds_FullMethodName    = "/sledmesh.v1.ClusterService/ListSleds"
+	ClusterService_WatchSleds_FullMethodName   = "/sledmesh.v1.ClusterService/WatchSleds"
+	ClusterService_CreateInvite_FullMethodName = "/sledmesh.v1.ClusterService/CreateInvite"
+	ClusterService_ListInvites_FullMethodName  = "/sledmesh.v1.ClusterService/ListInvites"
+	ClusterService_RevokeInvite_FullMethodName = "/sledmesh.v1.ClusterService/RevokeInvite"
+	ClusterService_JoinCluster_FullMethodName  = "/sledmesh.v1.ClusterService/JoinCluster"
+	ClusterService_RetireSled_FullMethodName   = "/sledmesh.v1.ClusterService/RetireSled"
+	ClusterService_Backup_FullMethodName       = "/sledmesh.v1.ClusterService/Backup"
+	ClusterService_CreateToken_FullMethodName  = "/sledmesh.v1.ClusterService/CreateToken"
+	ClusterService_ListTokens_FullMethodName   = "/sledmesh.v1.ClusterService/ListTokens"
+	ClusterService_RevokeToken_FullMethodName  = "/sledmesh.v1.ClusterService/RevokeToken"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -58,9 +57,6 @@ type ClusterServiceClient interface {
 	JoinCluster(ctx context.Context, in *JoinClusterRequest, opts ...grpc.CallOption) (*JoinClusterResponse, error)
 	// RetireSled cuts a member off and keeps its history.
 	RetireSled(ctx context.Context, in *RetireSledRequest, opts ...grpc.CallOption) (*RetireSledResponse, error)
-	// DismissNotices ends a member's notices about its earlier keys, on every member.
-	// Other notices end with their cause.
-	DismissNotices(ctx context.Context, in *DismissNoticesRequest, opts ...grpc.CallOption) (*DismissNoticesResponse, error)
 	// Backup streams a consistent copy of the node's data, its private key
 	// included, as the file that "sledd restore" reads.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
@@ -170,16 +166,6 @@ func (c *clusterServiceClient) RetireSled(ctx context.Context, in *RetireSledReq
 	return out, nil
 }
 
-func (c *clusterServiceClient) DismissNotices(ctx context.Context, in *DismissNoticesRequest, opts ...grpc.CallOption) (*DismissNoticesResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(DismissNoticesResponse)
-	err := c.cc.Invoke(ctx, ClusterService_DismissNotices_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 func (c *clusterServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &ClusterService_ServiceDesc.Streams[1], ClusterService_Backup_FullMethodName, cOpts...)
@@ -253,9 +239,6 @@ type ClusterServiceServer interface {
 	JoinCluster(context.Context, *JoinClusterRequest) (*JoinClusterResponse, error)
 	// RetireSled cuts a member off and keeps its history.
 	RetireSled(context.Context, *RetireSledRequest) (*RetireSledResponse, error)
-	// DismissNotices ends a member's notices about its earlier keys, on every member.
-	// Other notices end with their cause.
-	DismissNotices(context.Context, *DismissNoticesRequest) (*DismissNoticesResponse, error)
 	// Backup streams a consistent copy of the node's data, its private key
 	// included, as the file that "sledd restore" reads.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
@@ -299,9 +282,6 @@ func (UnimplementedClusterServiceServer) JoinCluster(context.Context, *JoinClust
 }
 func (UnimplementedClusterServiceServer) RetireSled(context.Context, *RetireSledRequest) (*RetireSledResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetireSled not implemented")
-}
-func (UnimplementedClusterServiceServer) DismissNotices(context.Context, *DismissNoticesRequest) (*DismissNoticesResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method DismissNotices not implemented")
 }
 func (UnimplementedClusterServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -473,24 +453,6 @@ func _ClusterService_RetireSled_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
-func _ClusterService_DismissNotices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(DismissNoticesRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(ClusterServiceServer).DismissNotices(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: ClusterService_DismissNotices_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(ClusterServiceServer).DismissNotices(ctx, req.(*DismissNoticesRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 func _ClusterService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(BackupRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -592,10 +554,6 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ClusterService_RetireSled_Handler,
 		},
 		{
-			MethodName: "DismissNotices",
-			Handler:    _ClusterService_DismissNotices_Handler,
-		},
-		{
 			MethodName: "CreateToken",
 			Handler:    _ClusterService_CreateToken_Handler,
 		},
@@ -620,5 +578,115 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 			ServerStreams: true,
 		},
 	},
+	Metadata: "sledmesh/v1/cluster.proto",
+}
+
+const (
+	AdminService_DismissNotices_FullMethodName = "/sledmesh.v1.AdminService/DismissNotices"
+)
+
+// AdminServiceClient is the client API for AdminService service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// AdminService has the calls with which an operator looks after a cluster.
+type AdminServiceClient interface {
+	// DismissNotices ends a member's notices about its earlier keys, on every member.
+	// Other notices end with their cause.
+	DismissNotices(ctx context.Context, in *DismissNoticesRequest, opts ...grpc.CallOption) (*DismissNoticesResponse, error)
+}
+
+type adminServiceClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewAdminServiceClient(cc grpc.ClientConnInterface) AdminServiceClient {
+	return &adminServiceClient{cc}
+}
+
+func (c *adminServiceClient) DismissNotices(ctx context.Context, in *DismissNoticesRequest, opts ...grpc.CallOption) (*DismissNoticesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DismissNoticesResponse)
+	err := c.cc.Invoke(ctx, AdminService_DismissNotices_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// AdminServiceServer is the server API for AdminService service.
+// All implementations must embed UnimplementedAdminServiceServer
+// for forward compatibility.
+//
+// AdminService has the calls with which an operator looks after a cluster.
+type AdminServiceServer interface {
+	// DismissNotices ends a member's notices about its earlier keys, on every member.
+	// Other notices end with their cause.
+	DismissNotices(context.Context, *DismissNoticesRequest) (*DismissNoticesResponse, error)
+	mustEmbedUnimplementedAdminServiceServer()
+}
+
+// UnimplementedAdminServiceServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedAdminServiceServer struct{}
+
+func (UnimplementedAdminServiceServer) DismissNotices(context.Context, *DismissNoticesRequest) (*DismissNoticesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DismissNotices not implemented")
+}
+func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
+func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
+
+// UnsafeAdminServiceServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to AdminServiceServer will
+// result in compilation errors.
+type UnsafeAdminServiceServer interface {
+	mustEmbedUnimplementedAdminServiceServer()
+}
+
+func RegisterAdminServiceServer(s grpc.ServiceRegistrar, srv AdminServiceServer) {
+	// If the following call panics, it indicates UnimplementedAdminServiceServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&AdminService_ServiceDesc, srv)
+}
+
+func _AdminService_DismissNotices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DismissNoticesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DismissNotices(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DismissNotices_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DismissNotices(ctx, req.(*DismissNoticesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var AdminService_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "sledmesh.v1.AdminService",
+	HandlerType: (*AdminServiceServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "DismissNotices",
+			Handler:    _AdminService_DismissNotices_Handler,
+		},
+	},
+	Streams:  []grpc.StreamDesc{},
 	Metadata: "sledmesh/v1/cluster.proto",
 }
