@@ -33,7 +33,7 @@ func TestDoctorFindsMissingDoubledAndBrokenHooks(t *testing.T) {
 	c, _ := alone(t)
 	has(t, c.troubles(), "no coding agent")
 	check(os.Mkdir(filepath.Dir(settings), 0o700))
-	equal(t, c.troubles(), "warn hooks: missing: SessionStart, UserPromptSubmit\n")
+	equal(t, c.troubles(), "warn hooks: missing: SessionStart, UserPromptSubmit, PreToolUse, Stop, SessionEnd\n")
 	equal(t, gjson.Get(c.ok("--json", "doctor"), `checks.#(check=="hooks").agent`).Str, "claude")
 	c.ok("hook", "install", "claude")
 	has(t, c.troubles(), "have not run yet")

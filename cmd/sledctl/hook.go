@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -39,9 +41,13 @@ type hookOnly struct {
 }
 
 type hookCallCmd struct {
-	Scope     string        `env:"SLEDMESH_SCOPE" placeholder:"SCOPE" help:"The events to tell of: ${scope}."`
-	MaxBytes  int           `env:"SLEDMESH_HOOK_MAX_BYTES" default:"4000" help:"The budget for the events' lines."`
-	TimeLimit time.Duration `env:"SLEDMESH_HOOK_TIME_LIMIT" placeholder:"TIME" help:"Wait this long, up to 4s."`
+	Scope      string        `env:"SLEDMESH_SCOPE" placeholder:"SCOPE" help:"The events to tell of: ${scope}."`
+	MaxBytes   int           `env:"SLEDMESH_HOOK_MAX_BYTES" default:"4000" help:"The budget for the events' lines."`
+	TimeLimit  time.Duration `env:"SLEDMESH_HOOK_TIME_LIMIT" placeholder:"TIME" help:"Wait this long, up to 4s."`
+	Name       string        `env:"SLEDMESH_AGENT_NAME" placeholder:"NAME" help:"The agent's name. Default: one like calm-otter."`
+	NoPresence bool          `help:"Do not list the agent, or renew its claims."`
+	sharingFlags
+	waiterFlags
 }
 
 func (*hookCallCmd) Help() string {
@@ -51,13 +57,20 @@ func (*hookCallCmd) Help() string {
 
 func (c *hookCallCmd) Run(ctx context.Context, a *app, parsed *kong.Context) error {
 	caller, _ := agent.Named(parsed.Selected().Name)
-	c.answer(ctx, a, caller, nil)
+	if c.Wait != 0 {
+		return c.wait(ctx, a, caller)
+	}
+	c.answer(ctx, a, caller, c.check())
 	return nil
 }
 
 // answer runs the hook. If usageErr is set, the hook reports that as its failure.
 func (c *hookCallCmd) answer(ctx context.Context, a *app, caller agent.Agent, usageErr error) {
 	signal.Ignore(syscall.SIGPIPE) // An agent that has stopped listening must cause an error, not a death.
+	c.call(a.globals, a.stderr, caller, usageErr).Answer(ctx, a.stdin, a.stdout)
+}
+
+func (c *hookCallCmd) call(g *globals, stderr io.Writer, caller agent.Agent, usageErr error) hook.Call {
 	limit := hookLimit
 	if c.TimeLimit < 0 || c.TimeLimit > hook.LongestLimit {
 		usageErr = fmt.Errorf("--time-limit is %v; use at most %v", c.TimeLimit, hook.LongestLimit)
@@ -65,9 +78,10 @@ func (c *hookCallCmd) answer(ctx context.Context, a *app, caller agent.Agent, us
 		limit = c.TimeLimit
 	}
 	// The hook may be abandoned at its limit, so it shares no client with the caller.
-	own := &app{globals: a.globals, stderr: a.stderr}
-	hook.Call{
+	own := &app{globals: g, stderr: stderr}
+	return hook.Call{
 		Agent: caller, Scope: c.Scope, MaxBytes: c.MaxBytes, Limit: limit,
+		Name: strings.TrimSpace(c.Name), NoPresence: c.NoPresence, Deny: c.Guard == "deny", Wake: c.caps(),
 		Caveats: caveats,
 		Explain: explainSafely,
 		Connect: func(ctx context.Context) (*client.Client, error) {
@@ -78,7 +92,7 @@ func (c *hookCallCmd) answer(ctx context.Context, a *app, caller agent.Agent, us
 			context.AfterFunc(ctx, own.close)
 			return own.client, err
 		},
-	}.Answer(ctx, a.stdin, a.stdout)
+	}
 }
 
 // explainSafely describes an error in one line, with no token in it.

@@ -194,6 +194,7 @@ func TestABudgetOfZeroStaysUnderTheAgentsCap(t *testing.T) {
 		stories = append(stories, fmt.Sprint("story-", i))
 	}
 	n.Log(stories...)
+	t.Setenv("SLEDMESH_AGENT_NAME", "same")
 	atTheCap := c.given(strings.Replace(prompt, `"s"`, `"other"`, 1)).ok("hook", "codex", "--max-bytes=5000")
 	has(t, atTheCap, "left out")
 	equal(t, c.given(prompt).ok("hook", "codex", "--max-bytes=0"), atTheCap)

@@ -86,7 +86,7 @@ func TestADeadDaemonOrOddInputNeverBlocksAPrompt(t *testing.T) {
 		"binary":        {live.addr, strings.NewReader("\x00\xff"), nil},
 		"wrong types":   {live.addr, strings.NewReader(`{"session_id":[1]}`), nil},
 		"null":          {live.addr, strings.NewReader(`null`), nil},
-		"other event":   {live.addr, strings.NewReader(`{"session_id":"s","hook_event_name":"Stop"}`), nil},
+		"other event":   {live.addr, strings.NewReader(`{"session_id":"s","hook_event_name":"Notification"}`), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cmd := ctl{t: t, addr: tc.addr}.process(append([]string{"hook", "claude"}, tc.extra...)...)
@@ -279,12 +279,12 @@ func TestAHookWorksWithNowhereToKeepFiles(t *testing.T) {
 func TestMidTurnHooksAreOptInAndADryRunWritesNothing(t *testing.T) {
 	home := newHome(t)
 	c := ctl{t: t, addr: deadAddr}
-	equal(t, gjson.Get(c.ok("hook", "install", "codex", "--dry-run"), "hooks.@keys").Raw, `["SessionStart","UserPromptSubmit"]`)
+	equal(t, gjson.Get(c.ok("hook", "install", "codex", "--dry-run"), "hooks.@keys").Raw, `["SessionStart","UserPromptSubmit","PreToolUse","Stop","SessionEnd"]`)
 	midTurn := c.ok("hook", "install", "codex", "--dry-run", "--mid-turn", "--token", "s3cret")
 	has(t, midTurn, "PostToolUse")
 	gemini := c.try("hook", "install", "gemini", "--dry-run", "--mid-turn")
 	has(t, gemini.err, "--mid-turn is left out")
-	lacks(t, gemini.out, "AfterTool")
+	equal(t, gemini.out, c.ok("hook", "install", "gemini", "--dry-run"))
 	lacks(t, midTurn, "s3cret")
 	has(t, c.fails("hook", "install", "gemini", "--scope", "some"), "--scope: cannot read")
 	equal(t, len(must(os.ReadDir(home))), 0)
@@ -319,14 +319,19 @@ func TestAHookThatThePersonExtendedIsLeftWithANotice(t *testing.T) {
 	}
 }
 
-// BenchmarkHook times whole processes of a release build, from start to exit.
-func BenchmarkHook(b *testing.B) {
+func releaseBuild(b *testing.B) string {
 	program := filepath.Join(b.TempDir(), "sledctl")
 	build := exec.Command("go", "build", "-o", program, ".")
 	build.Env = append(slices.Clone(realEnv), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		b.Fatalf("%v: %s", err, out)
 	}
+	return program
+}
+
+// BenchmarkHook times whole processes of a release build, from start to exit.
+func BenchmarkHook(b *testing.B) {
+	program := releaseBuild(b)
 	n := nodetest.New(b).Alone("alpha")
 	for _, tc := range []struct{ name, addr string }{{"news", n.GRPCAddress}, {"quiet", n.GRPCAddress}, {"dead", deadAddr}, {"frozen", silentNode(b)}} {
 		b.Run(tc.name, func(b *testing.B) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -25,6 +26,7 @@ type hookInstallCmd struct {
 	settingsFlags
 	Scope   string `placeholder:"SCOPE" help:"The events to tell the agent of: ${scope}."`
 	MidTurn bool   `help:"Also tell it after tool calls. That is sooner, and can cost prompt cache hits."`
+	sharingFlags
 }
 
 func (*hookInstallCmd) Help() string {
@@ -44,6 +46,10 @@ func (c *hookInstallCmd) Run(ctx context.Context, a *app) error {
 	if c.MidTurn && target.Events.MidTurn == "" {
 		a.notice("--mid-turn is left out: %s would give a conversation's events to its subagents", target.Title)
 	}
+	if c.Wake && target.Waking == agent.ByExtending {
+		a.notice("%s cannot be woken once it is idle: --wake only continues a turn for mail that came during it",
+			target.Title)
+	}
 	if a.Token != "" && a.TokenFile == "" {
 		a.notice("the token is not written to the settings: install with --token-file, "+
 			"or set SLEDMESH_TOKEN where %s runs", target.Title)
@@ -59,7 +65,8 @@ func (c *hookInstallCmd) Run(ctx context.Context, a *app) error {
 // command returns what the hooks will run. It checks the flags now, while a person is watching.
 func (c *hookInstallCmd) command(a *app) (settings.Command, error) {
 	command, err := a.ownCommand(c.Level == "project")
-	if err != nil || c.Scope == "" {
+	command.Flags = append(command.Flags, c.args()...)
+	if err := cmp.Or(err, c.check()); err != nil || c.Scope == "" {
 		return command, err
 	}
 	parsed, err := scope.Parse(c.Scope)

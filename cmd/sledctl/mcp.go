@@ -11,11 +11,12 @@ import (
 type mcpCmd struct {
 	Session string `env:"SLEDMESH_SESSION" placeholder:"ID" help:"The session that logs and is told."`
 	Scope   string `env:"SLEDMESH_SCOPE" placeholder:"SCOPE" help:"The events that get_new_context gives: ${scope}."`
-	Project string `env:"SLEDMESH_PROJECT" placeholder:"NAME" help:"The project of an event whose call names none."`
+	Project string `env:"SLEDMESH_PROJECT" placeholder:"NAME" help:"The project. Default: git config sledmesh.project."`
 }
 
 func (*mcpCmd) Help() string {
-	return "The tools are log_event, get_new_context, story_status and story_history. " +
+	return "The tools are log_event, get_new_context, story_status, story_history, " +
+		"claim, release, send_mail, brief and list_agents. " +
 		"It starts even if no node is running. " +
 		"Without --session, it logs as the session of the agent that calls, and reads as a new session."
 }

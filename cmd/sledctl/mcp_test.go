@@ -17,7 +17,7 @@ func mcpSession(t *testing.T, c ctl, flags ...string) func(tool string, in args)
 	transport := &mcp.CommandTransport{Command: c.process(append([]string{"mcp"}, flags...)...)}
 	session := must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, nil))
 	t.Cleanup(func() { session.Close() })
-	equal(t, len(must(session.ListTools(t.Context(), nil)).Tools), 4)
+	equal(t, len(must(session.ListTools(t.Context(), nil)).Tools), 9)
 	return func(tool string, in args) string {
 		result := must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: in}))
 		if result.IsError {

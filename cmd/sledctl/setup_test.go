@@ -46,7 +46,8 @@ func TestSetupProvesEachAgentAndUndoLeavesTheHomeAsItWas(t *testing.T) {
 	report := c.ok("setup", "--yes", "--json")
 	equal(t, gjson.Get(report, `checks.#(status=="ok")#.agent`).Raw, `["claude","codex","gemini","opencode","copilot"]`)
 	equal(t, strings.Count(c.ok("export"), "\n"), 1)
-	lacks(t, c.ok("session", "list"), "setup-")
+	lacks(t, c.ok("session", "list")+c.ok("agents"), "setup-")
+	equal(t, gjson.Get(c.ok("--json", "agents"), "agents.#").Int(), 0)
 	equal(t, strings.Count(tree(home), token), 1)
 	equal(t, strings.Count(c.troubles(), "have not run yet"), 5)
 	has(t, c.ok("setup"), "up to date")
@@ -96,7 +97,7 @@ func TestSetupLeavesWhatItCannotEditAndDoesTheRest(t *testing.T) {
 func TestSetupKeepsThePersonsChoices(t *testing.T) {
 	home := newHome(t)
 	c, _ := alone(t)
-	c.ok("hook", "install", "claude", "--scope", "project:web", "--mid-turn")
+	c.ok("hook", "install", "claude", "--scope", "project:web", "--mid-turn", "--guard=deny", "--wake", "--max-wakes=3")
 	hooks := tree(filepath.Join(home, ".claude"))
 	servers := writeUnder(home, ".claude.json",
 		`{"mcpServers":{"sledmesh":{"command":"sledctl","args":["mcp","--project","web","--addr","old:1"],"env":{"A":"b"}}}}`)

@@ -34,7 +34,7 @@ type actorFlags struct {
 var errNoSession = errors.New("say who you are, with --session or SLEDMESH_SESSION")
 
 func (f actorFlags) session() (string, error) {
-	if id := cmp.Or(f.Session, agent.CallingSession()); id != "" {
+	if id := cmp.Or(f.Session, agent.Conversation(agent.CallingSession())); id != "" {
 		return id, nil
 	}
 	return "", errNoSession

@@ -38,8 +38,12 @@ type Agent struct {
 	MaxBytes int
 	// HookTimeout is five seconds, in the unit that the agent's settings use.
 	HookTimeout int
-	// ToolPattern matches the names that the agent gives to sledmesh's MCP tools.
-	ToolPattern string
+	// ToolPrefix starts the names that the agent gives to sledmesh's MCP tools, if a hook must name their caller.
+	ToolPrefix string
+	// EditTools are the tools that change files, as the agent names them to a hook.
+	EditTools []string
+	// Waking is how mail can start a turn.
+	Waking Waking
 	// AfterInstall is what the person has to do before new hooks run.
 	AfterInstall string
 
@@ -53,6 +57,18 @@ type Agent struct {
 	sessionVariable, signVariable string
 }
 
+// Waking is a way to start a turn for mail.
+type Waking int
+
+const (
+	// ByExtending can only continue a turn as it ends, so it does not reach an agent that is already idle.
+	ByExtending Waking = iota
+	// ByExit has the agent run a waiter in the background, and start a turn when that exits with status 2.
+	ByExit
+	// ByQueue has a detached waiter run "codex queue".
+	ByQueue
+)
+
 // Events holds an agent's names for the moments at which sledmesh hooks it. A moment that is not
 // hooked has no name.
 type Events struct {
@@ -62,10 +78,16 @@ type Events struct {
 	Prompt string
 	// Compact is when the conversation is about to be compacted.
 	Compact string
-	// BeforeTool is when one of sledmesh's MCP tools is about to be called.
+	// BeforeTool is when a tool is about to be called.
 	BeforeTool string
+	// AfterEdit is when a file has been edited. It is hooked if the agent takes no warning before that.
+	AfterEdit string
 	// MidTurn is when a tool call has finished.
 	MidTurn string
+	// Stop is when a turn has ended.
+	Stop string
+	// End is when the conversation has been closed.
+	End string
 }
 
 // All lists the supported agents.
@@ -74,16 +96,22 @@ var All = []Agent{
 		Name: Claude, Title: "Claude Code", MaxBytes: 9000, HookTimeout: 5,
 		Events: Events{
 			Start: "SessionStart", Prompt: "UserPromptSubmit", BeforeTool: "PreToolUse", MidTurn: "PostToolBatch",
+			Stop: "Stop", End: "SessionEnd",
 		},
-		ToolPattern:  "mcp__sledmesh__.*",
+		ToolPrefix: "mcp__sledmesh__", EditTools: []string{"Edit", "MultiEdit", "Write", "NotebookEdit"},
+		Waking:       ByExit,
 		AfterInstall: "Start a new Claude Code session to use them.",
 		userDir:      ".claude", projectDir: ".claude", hookFile: "settings.json", dirVariable: "CLAUDE_CONFIG_DIR",
 		sessionVariable: "CLAUDE_CODE_SESSION_ID",
 	},
 	{
 		Name: Codex, Title: "Codex", MaxBytes: 5000, HookTimeout: 5,
-		// Codex names the session in each MCP call, so it needs no hook before one.
-		Events:       Events{Start: "SessionStart", Prompt: "UserPromptSubmit", MidTurn: "PostToolUse"},
+		Events: Events{
+			Start: "SessionStart", Prompt: "UserPromptSubmit", BeforeTool: "PreToolUse", MidTurn: "PostToolUse",
+			Stop: "Stop", End: "SessionEnd",
+		},
+		// Codex names the session in each MCP call, so it needs no ToolPrefix.
+		EditTools: []string{"apply_patch"}, Waking: ByQueue,
 		AfterInstall: "Codex skips them until you trust them: run /hooks in it.",
 		userDir:      ".codex", projectDir: ".codex", hookFile: "hooks.json", dirVariable: "CODEX_HOME",
 		sessionVariable: "CODEX_THREAD_ID",
@@ -91,8 +119,11 @@ var All = []Agent{
 	{
 		Name: Gemini, Title: "Gemini CLI", MaxBytes: 9000, HookTimeout: 5000,
 		// A subagent's tool calls come with its parent's id, so a mid-turn hook would give it the parent's events.
-		Events:       Events{Start: "SessionStart", Prompt: "BeforeAgent", BeforeTool: "BeforeTool"},
-		ToolPattern:  "mcp_sledmesh_.*",
+		Events: Events{
+			Start: "SessionStart", Prompt: "BeforeAgent", BeforeTool: "BeforeTool", AfterEdit: "AfterTool",
+			Stop: "AfterAgent", End: "SessionEnd",
+		},
+		ToolPrefix: "mcp_sledmesh_", EditTools: []string{"write_file", "replace"},
 		AfterInstall: "Start a new Gemini CLI session, in a folder that it trusts, to use them.",
 		userDir:      ".gemini", projectDir: ".gemini", hookFile: "settings.json", parentVariable: "GEMINI_CLI_HOME",
 		signVariable: "GEMINI_CLI",
@@ -103,7 +134,9 @@ var All = []Agent{
 		Events: Events{
 			Prompt: "chat.message", Compact: "experimental.session.compacting",
 			BeforeTool: "tool.execute.before", MidTurn: "tool.execute.after",
+			Stop: "session.idle", End: "session.deleted",
 		},
+		ToolPrefix: "sledmesh_", EditTools: []string{"edit", "write", "apply_patch"}, Waking: ByExit,
 		AfterInstall: "Restart opencode to use them.",
 		userDir:      ".config/opencode", projectDir: ".opencode", hookFile: "plugins/sledmesh.js",
 		parentVariable:  "XDG_CONFIG_HOME",
@@ -115,8 +148,9 @@ var All = []Agent{
 		// use, because it drops that event's text when the conversation is resumed or compacted.
 		Events: Events{
 			Prompt: "UserPromptSubmit", Compact: "PreCompact", BeforeTool: "PreToolUse", MidTurn: "PostToolUse",
+			Stop: "Stop", End: "SessionEnd",
 		},
-		ToolPattern:  "sledmesh-.*",
+		ToolPrefix: "sledmesh-", EditTools: []string{"Edit", "Write"},
 		AfterInstall: "Start a new Copilot CLI session to use them.",
 		userDir:      ".copilot", projectDir: ".github", hookFile: "hooks/sledmesh.json", dirVariable: "COPILOT_HOME",
 		sessionVariable: "COPILOT_AGENT_SESSION_ID",
@@ -142,7 +176,7 @@ func Names() string {
 
 // Hooked returns the events to hook. Text added in mid-turn can break the prompt cache, so that is a choice.
 func (e Events) Hooked(midTurn bool) []string {
-	events := []string{e.Start, e.Prompt, e.Compact, e.BeforeTool}
+	events := []string{e.Start, e.Prompt, e.Compact, e.BeforeTool, e.AfterEdit, e.Stop, e.End}
 	if midTurn {
 		events = append(events, e.MidTurn)
 	}
@@ -230,6 +264,13 @@ func Session(conversation, subagent string) string {
 		return conversation
 	}
 	return conversation + "/" + subagent
+}
+
+// Conversation returns the conversation of a session that Session made. Presence, claims and mail are
+// the conversation's, so a subagent acts for its parent in them.
+func Conversation(session string) string {
+	conversation, _, _ := strings.Cut(session, "/")
+	return conversation
 }
 
 // CallingSession returns the session of the agent that started this process, or "".

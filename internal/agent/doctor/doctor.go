@@ -87,7 +87,7 @@ func (c *checker) check(project string) {
 	if servers, err := settings.ReadServers(c.agent); err == nil {
 		server, hasServer = servers.Registered()
 	}
-	c.checkEvents(hooks, hasServer)
+	c.checkEvents(hooks)
 	if len(hooks) > 0 { // Without a hook to run, a failure would never clear.
 		c.checkHistory(hooks)
 	}
@@ -121,18 +121,17 @@ func isGone(program string) bool {
 	return err != nil && !strings.ContainsAny(program, "$~") // Only a shell can tell what those mean.
 }
 
-func (c *checker) checkEvents(hooks []installedHook, hasServer bool) {
+func (c *checker) checkEvents(hooks []installedHook) {
 	var missing, doubled []string
 	for _, event := range c.agent.Events.Hooked(true) {
 		var scopes []string
 		for _, h := range hooks {
-			if h.Event == event {
+			if h.Event == event && !h.Waiter {
 				scopes = append(scopes, h.Flag("--scope"))
 			}
 		}
-		optional := event == c.agent.Events.MidTurn || event == c.agent.Events.BeforeTool && !hasServer
 		slices.Sort(scopes)
-		if len(scopes) == 0 && !optional {
+		if len(scopes) == 0 && event != c.agent.Events.MidTurn {
 			missing = append(missing, event)
 		} else if len(slices.Compact(scopes)) < len(scopes) { // Hooks with different scopes each have a use.
 			doubled = append(doubled, event)

@@ -1,4 +1,5 @@
 // Package hook answers a coding agent's hook calls with the events that its session has not been told.
+// It also reports the agent's presence, guards the files that others have claimed, and wakes the agent for mail.
 //
 // A hook never fails a prompt, and delays it only up to a limit. It prints events before it marks
 // them as told, so a fault can repeat an event but not lose one. When it cannot work, it tells
@@ -7,6 +8,7 @@ package hook
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -33,8 +35,15 @@ type Call struct {
 	MaxBytes int
 	// Limit is how long Answer may take.
 	Limit time.Duration
+	// Name is the name that the person has given the agent, or "". With NoPresence the agent is not listed at all.
+	Name       string
+	NoPresence bool
+	// Deny refuses an edit of a file that another agent holds, where the default is to warn.
+	Deny bool
+	// Wake is nil unless mail may start a turn.
+	Wake *WakeCaps
 
-	// Connect returns a client that has reached a node.
+	// Connect returns a client that has reached a node. If none answers, it returns the client with the error.
 	Connect func(context.Context) (*client.Client, error)
 	// Caveats describes the ways in which a reply may be incomplete.
 	Caveats func(proto.Message) []string
@@ -69,8 +78,7 @@ func (c Call) answer(ctx context.Context, stdin io.Reader, out *output) {
 	if err == nil && in.mustBeIgnored(c.Agent) {
 		return
 	}
-	if err == nil && in.Event == c.Agent.Events.BeforeTool {
-		out.nameCaller(in)
+	if err == nil && c.attend(ctx, in, files, out) {
 		return
 	}
 
@@ -84,6 +92,7 @@ func (c Call) answer(ctx context.Context, stdin io.Reader, out *output) {
 		mem.notice(c.Agent, in, c.Scope, started)
 		if !in.takesEvents(c.Agent) {
 			files.save(in.session(), mem)
+			c.onlyReport(ctx, in)
 			return
 		}
 		err = (&delivery{Call: c, in: in, memory: mem, out: out}).run(ctx)
@@ -98,6 +107,29 @@ func (c Call) answer(ctx context.Context, stdin io.Reader, out *output) {
 	files.prune()
 }
 
+// attend does what a call needs apart from events, and reports whether that is all. Its failures are
+// not told to the person, who hears of the same cause at the next prompt.
+func (c Call) attend(ctx context.Context, in input, files stateDir, out *output) (done bool) {
+	events := c.Agent.Events
+	if !in.fromSubagent() && (in.Event == events.Prompt || in.Event == events.BeforeTool || in.Event == events.End) {
+		files.dismissWaiter(in.Conversation)
+	}
+	switch in.Event {
+	case events.BeforeTool:
+		out.nameCaller(in)
+		c.guard(ctx, in, out)
+	case events.AfterEdit:
+		c.guard(ctx, in, out)
+	case events.Stop:
+		c.endTurn(ctx, in, out)
+	case events.End:
+		c.onlyReport(ctx, in)
+	default:
+		return false
+	}
+	return true
+}
+
 // reportFailure records a failure for the doctor, and tells the person unless they have been told.
 func (c Call) reportFailure(ctx context.Context, err error, in input, mem *memory, files stateDir, out *output) {
 	cause := c.Explain(err)
@@ -110,6 +142,10 @@ func (c Call) reportFailure(ctx context.Context, err error, in input, mem *memor
 	saved := files.save(in.session(), mem)
 	// If the warning cannot be remembered, it is given only at a start, so that it is not given at every prompt.
 	if warn && (saved || in.Event != "" && in.Event == c.Agent.Events.Start) {
-		out.warn("sledmesh cannot tell this session what is new: " + cause + `. See "sledctl doctor".`)
+		problem := "sledmesh cannot tell this session what is new: "
+		if errors.Is(err, errNotListed) {
+			problem = "sledmesh: "
+		}
+		out.warn(problem + cause + `. See "sledctl doctor".`)
 	}
 }

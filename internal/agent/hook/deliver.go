@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/internal/agent"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -31,13 +33,22 @@ type delivery struct {
 	memory *memory
 	out    *output
 	client *client.Client
+	report *report
 }
 
-func (d *delivery) run(ctx context.Context) (err error) {
-	d.client, err = d.Connect(ctx)
+func (d *delivery) run(ctx context.Context) error {
+	v, err := d.visit(ctx, d.in)
 	if err != nil {
 		return err
 	}
+	d.client, d.report = v.client, v.startReport(ctx, d.in.state(d.Agent))
+	err = d.deliver(ctx)
+	<-d.report.done
+	d.memory.rememberName(d.report.name)
+	return cmp.Or(err, d.report.err)
+}
+
+func (d *delivery) deliver(ctx context.Context) error {
 	if d.memory.Uncommitted != "" {
 		// A refusal does not matter here. It means that the session was deleted, or that the cluster is another.
 		if err := d.commit(ctx); d.memory.Uncommitted != "" {
@@ -119,6 +130,9 @@ func (d *delivery) read(ctx context.Context, own *reader) (stages, news *reply, 
 // hooks have printed. Those are left out later, and must not fold away what only this hook covers.
 func (d *delivery) readUnprinted(ctx context.Context, cursor string) (*reply, error) {
 	r, err := d.readAfter(ctx, cursor, d.budget())
+	if err == nil && mailNeedsRoom(r) && d.budget() < d.Agent.MaxBytes {
+		return d.readAfter(ctx, cursor, d.Agent.MaxBytes)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +161,7 @@ func (d *delivery) measure(r *reply) (printed, unprinted int) {
 func (d *delivery) printedByOthers() map[string]bool {
 	ids := map[string]bool{}
 	if len(d.memory.Readers) > 1 {
-		for _, id := range d.memory.Printed {
+		for _, id := range slices.Concat(d.memory.Printed, d.memory.Mail) {
 			ids[id] = true
 		}
 	}
@@ -187,13 +201,33 @@ func (d *delivery) commit(ctx context.Context) error {
 }
 
 func (d *delivery) print(stages, news *reply) error {
-	b := newBlock(stages, news, d.printedByOthers(), d.budget())
+	b := newBlock(stages, news, d.printedByOthers(), d.budget(), d.Agent.MaxBytes)
 	if len(b.events) == 0 {
 		return nil
 	}
-	if err := d.out.tell(d.in, b.text(d.Caveats(news))); err != nil {
+	b.nameAuthors(d.Agent.MaxBytes)
+	text := b.text(d.Caveats(news))
+	introduction := d.introduction()
+	if err := d.out.tell(d.in, text+introduction); err != nil {
 		return err
 	}
+	d.memory.Introduced = d.memory.Introduced || introduction != ""
 	d.memory.rememberPrinted(b.events)
 	return nil
+}
+
+// introduction returns the line that tells an agent its name, if its conversation lacks one.
+func (d *delivery) introduction() string {
+	if d.memory.Introduced || d.in.fromSubagent() {
+		return ""
+	}
+	select {
+	case <-d.report.done:
+		d.memory.rememberName(d.report.name)
+	case <-time.After(d.Limit / 6): // A renewal can be slow, and the name can come with a later block.
+	}
+	if d.memory.Name == "" {
+		return ""
+	}
+	return "\nIn sledmesh, your name is " + agent.Word(d.memory.Name) + "."
 }

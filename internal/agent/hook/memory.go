@@ -31,6 +31,11 @@ type memory struct {
 	Recorded []string `json:"recorded"`
 	// Printed identifies the latest events that were printed, so that a hook with another scope leaves them out.
 	Printed []string `json:"printed"`
+	// Mail holds the ids of the latest messages that were printed. Unlike Printed, it outlasts a compaction.
+	Mail []string `json:"mail"`
+	// Name is the agent's name, and Introduced says that the conversation holds the line that gives it.
+	Name       string `json:"name"`
+	Introduced bool   `json:"introduced"`
 	// HistoryLost is when the conversation was cleared or compacted, if only starts have come since.
 	HistoryLost time.Time `json:"history_lost"`
 	// Transcript is used only for Gemini CLI.
@@ -68,6 +73,7 @@ func (m *memory) notice(a agent.Agent, in input, scope string, started time.Time
 	if lost {
 		m.HistoryLost = time.Now()
 		m.Printed = nil
+		m.Introduced = false
 		for _, r := range m.Readers {
 			r.OwesSnapshot = true
 		}
@@ -100,9 +106,21 @@ func (m *memory) scopes() []string {
 	return slices.Sorted(maps.Keys(m.Readers))
 }
 
+// rememberName ignores "", which means that the node did not say.
+func (m *memory) rememberName(name string) {
+	if name != "" && name != m.Name {
+		m.Name, m.Introduced = name, false
+	}
+}
+
 func (m *memory) rememberPrinted(events []*pb.Event) {
 	for _, e := range events {
-		m.Printed = append(m.Printed, eventID(e))
+		if isMail(e) {
+			m.Mail = append(m.Mail, eventID(e))
+		} else {
+			m.Printed = append(m.Printed, eventID(e))
+		}
 	}
+	m.Mail = m.Mail[max(len(m.Mail)-rememberedEvents, 0):]
 	m.Printed = m.Printed[max(len(m.Printed)-rememberedEvents, 0):]
 }

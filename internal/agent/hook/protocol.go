@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -15,9 +16,6 @@ import (
 
 // maxInput is large because the input of a mid-turn hook holds the tools' output.
 const maxInput = 64 << 20
-
-// geminiAfterTool is an event that earlier releases hooked. See the description of Gemini CLI in package agent.
-const geminiAfterTool = "AfterTool"
 
 // input is what an agent gives its hook. All five send these names.
 type input struct {
@@ -30,9 +28,12 @@ type input struct {
 	Tool       string          `json:"tool_name"`
 	ToolInput  json.RawMessage `json:"tool_input"`
 	Timestamp  json.RawMessage `json:"timestamp"`
+	Dir        string          `json:"cwd"`
 }
 
 func (in input) session() string { return agent.Session(in.Conversation, in.Subagent) }
+
+func (in input) fromSubagent() bool { return in.session() != in.Conversation }
 
 // readInput returns an empty input with any error.
 func readInput(ctx context.Context, a agent.Agent, stdin io.Reader) (input, error) {
@@ -50,6 +51,7 @@ func readInput(ctx context.Context, a agent.Agent, stdin io.Reader) (input, erro
 	if in.Conversation == "" {
 		return input{}, errors.New("the input has no session_id")
 	}
+	in.Dir, _ = filepath.Abs(in.Dir) // If that fails, the agent is in no repository.
 	if events := a.Events.Hooked(true); !slices.Contains(events, in.Event) && !in.mustBeIgnored(a) {
 		// The session's other hooks may be fine, so this does not count as the session's failure.
 		return input{}, fmt.Errorf("the hook ran on %.40q, and works only on %s", in.Event, strings.Join(events, ", "))
@@ -59,15 +61,9 @@ func readInput(ctx context.Context, a agent.Agent, stdin io.Reader) (input, erro
 
 // mustBeIgnored reports whether events given in answer to this call could be lost.
 func (in input) mustBeIgnored(a agent.Agent) bool {
-	switch a.Name {
-	case agent.Gemini:
-		return in.Event == geminiAfterTool
-	case agent.Claude:
-		// Copilot CLI also runs the hooks in a project's .claude folder, and throws their text away.
-		// It sets this variable for hooks alone, and unlike Claude Code it sends a timestamp.
-		return os.Getenv("COPILOT_PROJECT_DIR") != "" && in.Timestamp != nil
-	}
-	return false
+	// Copilot CLI also runs the hooks in a project's .claude folder, and throws their text away.
+	// It sets this variable for hooks alone, and unlike Claude Code it sends a timestamp.
+	return a.Name == agent.Claude && os.Getenv("COPILOT_PROJECT_DIR") != "" && in.Timestamp != nil
 }
 
 // takesEvents reports whether the agent keeps text that is given in answer to this call.
@@ -96,18 +92,31 @@ func (o *output) write(answer object) error {
 	return enc.Encode(answer)
 }
 
-// writeField answers an event with one field.
-func (o *output) writeField(event, name string, value any) error {
+// writeFields answers an event with fields that are specific to it.
+func (o *output) writeFields(event string, fields object) error {
 	if o.agent.Name == agent.Copilot {
-		return o.write(object{name: value})
+		return o.write(fields)
 	}
-	return o.write(object{"hookSpecificOutput": object{"hookEventName": event, name: value}})
+	fields["hookEventName"] = event
+	return o.write(object{"hookSpecificOutput": fields})
 }
 
 // tell adds text to the model's next request.
 func (o *output) tell(in input, text string) error {
-	return o.writeField(in.Event, "additionalContext", text)
+	return o.writeFields(in.Event, object{"additionalContext": text})
 }
+
+// refuse keeps a tool from running, and tells the model why.
+func (o *output) refuse(in input, reason string) {
+	if o.agent.Name == agent.Gemini {
+		_ = o.write(object{"decision": "deny", "reason": reason})
+		return
+	}
+	_ = o.writeFields(in.Event, object{"permissionDecision": "deny", "permissionDecisionReason": reason})
+}
+
+// extend makes a turn that is ending go on, with a prompt.
+func (o *output) extend(prompt string) { _ = o.write(object{"decision": "block", "reason": prompt}) }
 
 // warn shows text to the person, and not to the model.
 func (o *output) warn(text string) {
@@ -123,7 +132,8 @@ func (o *output) warn(text string) {
 // The answer holds no decision, so the agent still asks for permission as it would have.
 func (o *output) nameCaller(in input) {
 	var arguments map[string]json.RawMessage
-	if !strings.Contains(in.Tool, agent.ServerName) || json.Unmarshal(in.ToolInput, &arguments) != nil {
+	ours := o.agent.ToolPrefix != "" && strings.HasPrefix(in.Tool, o.agent.ToolPrefix)
+	if !ours || json.Unmarshal(in.ToolInput, &arguments) != nil {
 		return
 	}
 	changed := object{}
@@ -138,5 +148,5 @@ func (o *output) nameCaller(in input) {
 	case agent.Copilot:
 		field = "modifiedArgs"
 	}
-	_ = o.writeField(in.Event, field, changed)
+	_ = o.writeFields(in.Event, object{field: changed})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,7 +55,7 @@ func decodeArguments(raw json.RawMessage, schema *jsonschema.Schema, into any) (
 			if err != nil {
 				return extra, fmt.Errorf("%s %w", name, err)
 			}
-			if earlier, ok := values[name]; ok && earlier != converted {
+			if earlier, ok := values[name]; ok && !reflect.DeepEqual(earlier, converted) {
 				return extra, fmt.Errorf("%s is given twice, with different values", name)
 			}
 			values[name] = converted
@@ -83,6 +84,22 @@ func argumentsByName(raw json.RawMessage) (map[string]gjson.Result, error) {
 	return arguments.Map(), nil
 }
 
+// convertList returns a list of texts. A lone text is a list of one, unless it holds a list that was encoded twice.
+func convertList(value gjson.Result) (list []string, err error) {
+	if inner := gjson.Parse(value.Str); gjson.Valid(value.Str) && inner.IsArray() {
+		value = inner
+	} else if value.Raw == `""` {
+		return nil, nil
+	}
+	for _, item := range value.Array() {
+		if item.Type == gjson.JSON {
+			return nil, errors.New("must be a list of texts")
+		}
+		list = append(list, item.String())
+	}
+	return list, nil
+}
+
 // convert returns a value as one of a schema's types.
 func convert(value gjson.Result, schemaType string) (any, error) {
 	text := value.Raw
@@ -94,6 +111,8 @@ func convert(value gjson.Result, schemaType string) (any, error) {
 		word = "0" // For a number or a switch, zero asks for the default.
 	}
 	switch schemaType {
+	case "array":
+		return convertList(value)
 	case "integer":
 		number, err := strconv.ParseFloat(word, 64)
 		if err != nil || number != math.Trunc(number) || math.Abs(number) > math.MaxInt32 {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -17,12 +18,14 @@ const (
 	maxItems     = 500
 	maxListBytes = 32 << 10
 	pageSize     = 5000
+	// historyTail is how far back a history reads. The events before that are not counted.
+	historyTail = 1000
 )
 
 type logEventInput struct {
 	Story   string `json:"story" jsonschema:"the story's id, such as 42_login"`
 	From    string `json:"from,omitempty" jsonschema:"the stage that it left"`
-	To      string `json:"to" jsonschema:"the stage that it reached, such as coding, qa or done"`
+	To      string `json:"to,omitempty" jsonschema:"the stage that it reached, such as qa or done; default: it stays"`
 	Event   string `json:"event,omitempty" jsonschema:"a short label for what moved it, such as TestsPassed"`
 	Project string `json:"project,omitempty" jsonschema:"the story's project"`
 	Note    string `json:"note,omitempty" jsonschema:"what the other agents should know; at most 4096 bytes"`
@@ -32,9 +35,9 @@ type logEventInput struct {
 func (s *server) logEvent(ctx context.Context, c call, in logEventInput) ([]string, error) {
 	where, err := s.Log(ctx, c.client, &pb.Event{
 		Story: in.Story, FromStage: in.From, ToStage: in.To, Label: in.Event, Note: in.Note,
-		IdempotencyKey: in.ID, Project: cmp.Or(in.Project, s.Project), Session: c.session,
+		IdempotencyKey: in.ID, Project: s.project(ctx, in.Project), Session: c.session,
 	})
-	return []string{where}, err
+	return []string{escapeTags.Replace(where)}, err
 }
 
 type newContextInput struct {
@@ -53,9 +56,10 @@ func (s *server) newContext(ctx context.Context, c call, in newContextInput) ([]
 	leaveOutOwn := s.hasRead.Swap(true) && c.session != s.reader
 	var lines []string
 	for i, line := range resp.GetLines() {
-		own := i < len(resp.GetEvents()) && resp.GetEvents()[i].GetSession() == c.session
-		if !own || !leaveOutOwn {
+		if i >= len(resp.GetEvents()) {
 			lines = append(lines, line)
+		} else if e := resp.GetEvents()[i]; !leaveOutOwn || e.GetSession() != c.session || e.GetMailId() != "" {
+			lines = append(lines, agent.WithAuthor(line, e))
 		}
 	}
 	if resp.GetRemaining() > 0 {
@@ -98,6 +102,8 @@ type listing struct {
 	fetch func(token string) (page, error)
 	// byTime says that the pages are not in the order of time, so the events must be sorted.
 	byTime bool
+	// tail, if it is set, is the number of events at which the node may have left older ones out.
+	tail int
 }
 
 func (s *server) storyStatus(ctx context.Context, c call, q storyQuery) ([]string, error) {
@@ -109,8 +115,9 @@ func (s *server) storyStatus(ctx context.Context, c call, q storyQuery) ([]strin
 }
 
 func (s *server) storyHistory(ctx context.Context, c call, q storyQuery) ([]string, error) {
-	return s.latest(q.Limit, listing{fetch: func(token string) (page, error) {
-		req := &pb.ListEventsRequest{Scope: q.scope(), PageSize: pageSize, PageToken: token}
+	// An older node ignores the tail, and gives every event.
+	return s.latest(q.Limit, listing{tail: historyTail, fetch: func(token string) (page, error) {
+		req := &pb.ListEventsRequest{Scope: q.scope(), PageSize: pageSize, PageToken: token, Tail: historyTail}
 		resp, err := c.client.Events().ListEvents(ctx, req)
 		return page{resp.GetEvents(), resp.GetNextPageToken(), s.Caveats(resp)}, err
 	}})
@@ -138,7 +145,7 @@ func (s *server) latest(limit int, list listing) ([]string, error) {
 		}
 		kept = slices.Delete(kept, 0, max(len(kept)-limit, 0))
 		if p.nextToken == "" {
-			lines, err := s.format(kept, total)
+			lines, err := s.format(kept, total, total == list.tail)
 			return append(lines, p.caveats...), err
 		}
 		token = p.nextToken
@@ -149,13 +156,14 @@ func (s *server) latest(limit int, list listing) ([]string, error) {
 var escapeTags = strings.NewReplacer("<", `\u003c`, ">", `\u003e`)
 
 // format returns as many of the last events as fit, after a count of the rest of total.
-func (s *server) format(events []*pb.Event, total int) ([]string, error) {
+func (s *server) format(events []*pb.Event, total int, orMore bool) ([]string, error) {
 	if total == 0 {
 		return []string{"No story matches."}, nil
 	}
 	var lines []string
 	room := maxListBytes
 	for _, e := range slices.Backward(events) {
+		e.Agent = agent.Author(e)
 		// A model has no use for these.
 		e.Run = ""
 		e.Seq = 0
@@ -172,7 +180,9 @@ func (s *server) format(events []*pb.Event, total int) ([]string, error) {
 		}
 		lines = append(lines, line)
 	}
-	if total > len(lines) {
+	if orMore {
+		lines = append(lines, fmt.Sprintf("(%d or more older left out)", total-len(lines)))
+	} else if total > len(lines) {
 		lines = append(lines, fmt.Sprintf("(%d older left out)", total-len(lines)))
 	}
 	slices.Reverse(lines)

@@ -27,6 +27,9 @@ func (c Command) Flag(name string) string {
 	return ""
 }
 
+// Wakes reports whether the command lets mail start a turn.
+func (c Command) Wakes() bool { return slices.Contains(c.Flags, "--wake") }
+
 // HookArgs returns the program and arguments of an agent's hook.
 func (c Command) HookArgs(a agent.Agent) []string {
 	return append([]string{filepath.ToSlash(c.Program), "hook", a.Name}, c.Flags...)
@@ -39,6 +42,18 @@ func (c Command) ServerArgs() []string {
 
 // HookLine returns an agent's hook as a shell command. It exits 0 even if the program is gone.
 func (c Command) HookLine(a agent.Agent) string { return ShellJoin(c.HookArgs(a)) + " || true" }
+
+// waitFlag makes a hook a waiter, which ends with the process that started its shell.
+const waitFlag = "--wait=$PPID"
+
+// waiterLine returns the shell command that waits for mail. Its exit status must reach an agent that wakes by it.
+func (c Command) waiterLine(a agent.Agent) string {
+	line := ShellJoin(c.HookArgs(a)) + " " + waitFlag
+	if a.Waking == agent.ByExit {
+		return line
+	}
+	return line + " || true"
+}
 
 // ShellJoin returns a shell command that runs words.
 func ShellJoin(words []string) string {
@@ -86,10 +101,12 @@ func parseHookLine(a agent.Agent, line string) (Entry, bool) {
 	}
 	e := Entry{Command: Command{Program: unquote(m[1])}, line: line, Extended: !loneCommand.MatchString(line)}
 	for _, word := range anyWord.FindAllString(line, -1) {
-		if word := unquote(word); strings.HasPrefix(word, "--") {
+		if word := unquote(word); word == waitFlag {
+			e.Waiter = true
+		} else if strings.HasPrefix(word, "--") {
 			e.Flags = append(e.Flags, word)
 		}
 	}
-	e.HandWritten = e.HookLine(a) != line
+	e.HandWritten = e.HookLine(a) != line && e.waiterLine(a) != line
 	return e, true
 }

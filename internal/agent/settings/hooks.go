@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sledmesh/sledmesh/internal/agent"
 )
@@ -12,6 +13,10 @@ const (
 	blankJSON = "{\n}\n"
 	// Copilot CLI wants a version in each file of hooks.
 	blankCopilotHooks = "{\n  \"version\": 1\n}\n"
+	// waiterSeconds is how long an agent lets a waiter run: a week.
+	waiterSeconds = 7 * 24 * 60 * 60
+	// codexEndSeconds is the longest timeout that Codex takes, without a warning, at a session's end.
+	codexEndSeconds = 3
 )
 
 // Hooks is a file that holds an agent's hooks: its JSON settings, or for opencode a plugin.
@@ -28,6 +33,8 @@ type Entry struct {
 	HandWritten bool
 	// Extended says that the command does more than run the hook. It is the person's, and is never removed.
 	Extended bool
+	// Waiter says that the command waits for mail. Its event has an ordinary hook as well.
+	Waiter bool
 
 	line  string
 	place place
@@ -80,7 +87,7 @@ func (h *Hooks) Entries() []Entry {
 }
 
 // Install leaves the file with one hook on each of the agent's events, and no other sledmesh hook.
-// An extended entry stays, and counts as its event's hook.
+// With --wake it also gets the waiters. An extended entry stays, and counts as its event's hook.
 func (h *Hooks) Install(c Command, midTurn bool) error {
 	if !isSledctl(c.Program) {
 		return errors.New(`this program's name must contain "sledctl", by which its hooks are found again`)
@@ -89,13 +96,25 @@ func (h *Hooks) Install(c Command, midTurn bool) error {
 	if h.agent.Name == agent.Opencode {
 		return h.installPlugin(c, events)
 	}
-	return h.setHooks(c.HookLine(h.agent), events)
+	var wanted []Entry
+	for _, event := range events {
+		wanted = append(wanted, Entry{Event: event, line: c.HookLine(h.agent)})
+	}
+	if c.Wakes() && h.agent.Waking != agent.ByExtending {
+		wanted = append(wanted, Entry{Event: h.agent.Events.Stop, line: c.waiterLine(h.agent), Waiter: true})
+	}
+	if c.Wakes() && h.agent.Waking == agent.ByExit { // Such an agent can be woken before its first prompt.
+		wanted = append(wanted, Entry{Event: h.agent.Events.Start, line: c.waiterLine(h.agent), Waiter: true})
+	}
+	return h.setHooks(wanted)
 }
+
+func (e Entry) sameJob(other Entry) bool { return e.Event == other.Event && e.Waiter == other.Waiter }
 
 // Uninstall removes the file's sledmesh hooks, except extended ones, and whatever was added only to hold them.
 func (h *Hooks) Uninstall() error {
 	if h.agent.Name != agent.Opencode {
-		return h.setHooks("", nil)
+		return h.setHooks(nil)
 	}
 	if len(h.Entries()) > 0 {
 		h.text = ""
@@ -103,9 +122,9 @@ func (h *Hooks) Uninstall() error {
 	return nil
 }
 
-func (h *Hooks) setHooks(line string, events []string) error {
-	missing := slices.DeleteFunc(slices.Clone(events), func(event string) bool {
-		return slices.ContainsFunc(h.Entries(), func(e Entry) bool { return e.Extended && e.Event == event })
+func (h *Hooks) setHooks(wanted []Entry) error {
+	missing := slices.DeleteFunc(wanted, func(w Entry) bool {
+		return slices.ContainsFunc(h.Entries(), func(e Entry) bool { return e.Extended && e.sameJob(w) })
 	})
 	// Going backwards undoes the additions exactly, and keeps the numbers of the earlier entries.
 	for n := len(h.Entries()) - 1; n >= 0; n-- {
@@ -113,37 +132,53 @@ func (h *Hooks) setHooks(line string, events []string) error {
 		if e.Extended {
 			continue
 		}
+		// A hook that sees only sledmesh's own tools cannot guard edits.
+		tooNarrow := strings.Contains(e.place.group.member("matcher").Str, agent.ServerName)
 		// A hook that is right stays as it is, with any change that the person made to its other fields.
-		if i := slices.Index(missing, e.Event); i >= 0 && e.line == line {
+		if i := slices.IndexFunc(missing, e.sameJob); i >= 0 && e.line == missing[i].line && !tooNarrow {
 			missing = slices.Delete(missing, i, i+1)
 		} else if err := h.remove(e.place); err != nil {
 			return fmt.Errorf("%s: cannot take the %s hook out, so delete it by hand: without it, %w",
 				h.Path, e.Event, err)
 		}
 	}
-	for _, event := range missing {
-		if err := h.add(event, line); err != nil {
+	for _, e := range missing {
+		if err := h.add(e.Event, h.newGroup(e)); err != nil {
 			return fmt.Errorf("%s: %w", h.Path, err)
 		}
 	}
 	return nil
 }
 
-func (h *Hooks) add(event, line string) error {
-	type hook struct {
-		Type    string `json:"type"`
-		Command string `json:"command"`
-		Timeout int    `json:"timeout"`
-	}
-	var group struct {
-		Matcher string `json:"matcher,omitempty"`
-		Hooks   []hook `json:"hooks"`
-	}
-	group.Hooks = []hook{{"command", line, h.agent.HookTimeout}}
-	if event == h.agent.Events.BeforeTool {
-		group.Matcher = h.agent.ToolPattern
-	}
+// hookGroup and hookCommand are a hook as the agents' settings hold it.
+type hookGroup struct {
+	Matcher string        `json:"matcher,omitempty"`
+	Hooks   []hookCommand `json:"hooks"`
+}
 
+type hookCommand struct {
+	Type        string `json:"type"`
+	Command     string `json:"command"`
+	Timeout     int    `json:"timeout"`
+	AsyncRewake bool   `json:"asyncRewake,omitempty"`
+}
+
+func (h *Hooks) newGroup(e Entry) hookGroup {
+	var group hookGroup
+	hook := hookCommand{Type: "command", Command: e.line, Timeout: h.agent.HookTimeout}
+	switch {
+	case e.Waiter && h.agent.Waking == agent.ByExit:
+		hook.AsyncRewake, hook.Timeout = true, waiterSeconds
+	case e.Event == h.agent.Events.End && h.agent.Name == agent.Codex:
+		hook.Timeout = codexEndSeconds
+	case e.Event == h.agent.Events.AfterEdit:
+		group.Matcher = strings.Join(h.agent.EditTools, "|")
+	}
+	group.Hooks = []hookCommand{hook}
+	return group
+}
+
+func (h *Hooks) add(event string, group hookGroup) error {
 	doc := h.document()
 	events := doc.root().member("hooks")
 	switch groups := events.member(event); {

@@ -85,9 +85,9 @@ func TestInstallMergesAndRepeatsAndUninstallRestoresEveryByte(t *testing.T) {
 			if err := os.WriteFile(file, []byte(original), 0o640); err != nil {
 				t.Fatal(err)
 			}
-			older, newer := command("/it's here/sledctl"), command("sledctl", "--scope=sleds:a; label:X")
+			older, newer := command("/it's here/sledctl", "--wake"), command("sledctl", "--scope=sleds:a; label:X")
 			s := edit(t, file, install(older, true))
-			if got := eventsOf(t, s, older.HookLine(claude)); !slices.Equal(got, []string{"PostToolBatch", "PreToolUse", "SessionStart", "UserPromptSubmit"}) {
+			if got := eventsOf(t, s, older.HookLine(claude)); !slices.Equal(got, []string{"PostToolBatch", "PreToolUse", "SessionEnd", "SessionStart", "Stop", "UserPromptSubmit"}) {
 				t.Errorf("hooked %v in\n%s", got, s.Text())
 			}
 			if json.Valid([]byte(original)) && !json.Valid([]byte(s.Text())) {
@@ -100,7 +100,7 @@ func TestInstallMergesAndRepeatsAndUninstallRestoresEveryByte(t *testing.T) {
 				t.Error("a second install changed the file")
 			}
 			s = edit(t, file, install(newer, false))
-			if got := eventsOf(t, s, newer.HookLine(claude)); len(s.Entries()) != 3 || !slices.Equal(got, []string{"PreToolUse", "SessionStart", "UserPromptSubmit"}) {
+			if got := eventsOf(t, s, newer.HookLine(claude)); len(s.Entries()) != 5 || !slices.Equal(got, []string{"PreToolUse", "SessionEnd", "SessionStart", "Stop", "UserPromptSubmit"}) {
 				t.Errorf("after new flags:\n%s", s.Text())
 			}
 			edit(t, file, (*Hooks).Uninstall)
@@ -111,6 +111,17 @@ func TestInstallMergesAndRepeatsAndUninstallRestoresEveryByte(t *testing.T) {
 				t.Errorf("the mode changed: %v, %v", info, err)
 			}
 		})
+	}
+}
+
+func TestInstallWidensAHookThatSawOnlyItsOwnTools(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "settings.json")
+	const narrow = `{"hooks":{"PreToolUse":[{"matcher":"mcp__sledmesh__.*","hooks":[{"command":"sledctl hook claude || true"}]}]}}`
+	if err := os.WriteFile(file, []byte(narrow), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if s := edit(t, file, install(command("sledctl"), false)); strings.Contains(s.Text(), "matcher") || len(s.Entries()) != 5 {
+		t.Errorf("got %s", s.Text())
 	}
 }
 
@@ -178,7 +189,7 @@ func TestALinkedSettingsFileStaysALink(t *testing.T) {
 		t.Fatal(err)
 	}
 	s := edit(t, link, install(command("sledctl"), false))
-	if got, _ := os.ReadFile(target); string(got) != s.Text() || len(s.Entries()) != 3 {
+	if got, _ := os.ReadFile(target); string(got) != s.Text() || len(s.Entries()) != 5 {
 		t.Errorf("the target holds %s", got)
 	}
 }

@@ -1,34 +1,75 @@
-// Gives opencode's sessions the events of a sledmesh cluster. "sledctl hook install opencode" wrote
+// Joins opencode's sessions to a sledmesh cluster. "sledctl hook install opencode" wrote
 // this file and will replace it, so do not edit it. "sledctl hook uninstall opencode" removes it.
 import { execFile } from "node:child_process"
 
 const sledmesh = {}
 
-// runHook resolves to the hook's answer. After any failure that is {}, so that opencode goes on as usual.
-function runHook(input) {
-  const [program, ...args] = sledmesh.command
+const [program, ...flags] = sledmesh.command
+// "opencode run" exits when its turn ends, so a wake would start a turn that never finishes.
+const wakes = flags.includes("--wake") && !process.argv.includes("run")
+const wakeStatus = 2
+
+// run resolves to the outcome of one hook call.
+function run(input, moreFlags, timeout) {
   return new Promise((resolve) => {
-    const child = execFile(program, args, { timeout: 5000 }, (_, stdout) => resolve(stdout))
+    const done = (error, stdout, stderr) => resolve({ status: error?.code, stdout, stderr })
+    const child = execFile(program, [...flags, ...moreFlags], { timeout }, done)
     child.stdin.on("error", () => {})
     child.stdin.end(JSON.stringify(input))
   })
-    .then(JSON.parse)
-    .catch(() => ({}))
 }
 
-export const Sledmesh = async ({ client }) => {
+export const Sledmesh = async ({ client, directory }) => {
+  const roots = new Map() // for each session, the one at the top of its chain of parents
+  const open = new Map() // for each such root that has had a prompt, the agent and model of its last one
+  const warnings = new Map() // for each running edit, what to add to its result
+  let idleReports = Promise.resolve() // opencode does not wait for these, and a later report must not pass them
+
+  async function rootOf(id) {
+    if (!roots.has(id)) {
+      const parent = (await client.session.get({ path: { id } }).catch(() => {}))?.data?.parentID
+      roots.set(id, parent ? await rootOf(parent) : id)
+    }
+    return roots.get(id)
+  }
+
+  async function inputFor(event, sessionID) {
+    return { hook_event_name: event, session_id: await rootOf(sessionID), agent_id: sessionID, cwd: directory }
+  }
+
+  // After any failure the answer is {}, so that opencode goes on as usual.
   async function ask(event, sessionID, fields) {
     if (!sledmesh.events.includes(event)) return {}
-    const answer = await runHook({ hook_event_name: event, session_id: sessionID, ...fields })
+    const answer = await run({ ...(await inputFor(event, sessionID)), ...fields }, [], 5000)
+      .then(({ stdout }) => JSON.parse(stdout))
+      .catch(() => ({}))
     if (answer.systemMessage) {
       client.tui.showToast({ body: { message: answer.systemMessage, variant: "warning" } }).catch(() => {})
     }
     return answer.hookSpecificOutput ?? {}
   }
 
+  // The waiter ends by itself at the session's next prompt or its end, and with this process.
+  async function wakeForMail(id) {
+    const { status, stderr: text } = await run(await inputFor("session.idle", id), [`--wait=${process.pid}`], 0)
+    if (status !== wakeStatus || !open.has(id)) return
+    const parts = [{ type: "text", text: text.trim() }]
+    await client.session.promptAsync({ path: { id }, body: { ...open.get(id), parts } })
+  }
+
+  async function close(id) {
+    if (!open.delete(id)) return
+    await idleReports
+    await ask("session.deleted", id)
+  }
+
   return {
     // The part is stored with the message, so it is still there when the session is resumed.
-    "chat.message": async ({ sessionID }, { message, parts }) => {
+    "chat.message": async ({ sessionID, variant }, { message, parts }) => {
+      if ((await rootOf(sessionID)) === sessionID) {
+        open.set(sessionID, { agent: message.agent, model: message.model, variant })
+      }
+      await idleReports
       const { additionalContext: text } = await ask("chat.message", sessionID)
       if (!text) return
       // Parts are ordered by their ids, and this one must come last.
@@ -40,22 +81,38 @@ export const Sledmesh = async ({ client }) => {
       await ask("experimental.session.compacting", sessionID)
     },
 
-    "tool.execute.before": async ({ tool, sessionID }, { args }) => {
-      if (!tool.startsWith("sledmesh_") || !args) return
-      const { updatedInput } = await ask("tool.execute.before", sessionID, { tool_name: tool, tool_input: args })
-      Object.assign(args, updatedInput)
+    "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
+      const answer = await ask("tool.execute.before", sessionID, { tool_name: tool, tool_input: args })
+      if (answer.permissionDecision === "deny") throw new Error(answer.permissionDecisionReason)
+      if (answer.additionalContext) warnings.set(callID, answer.additionalContext)
+      if (args) Object.assign(args, answer.updatedInput)
     },
 
     // An MCP tool's result has another form, and may be cut after this point. Events wait for the next call.
-    "tool.execute.after": async ({ sessionID }, result) => {
+    "tool.execute.after": async ({ sessionID, callID }, result) => {
+      const warning = warnings.get(callID)
+      warnings.delete(callID)
       if (typeof result?.output !== "string") return
       const { additionalContext: text } = await ask("tool.execute.after", sessionID)
-      if (text) result.output += "\n\n" + text
+      result.output = [result.output, ...[warning, text].filter(Boolean)].join("\n\n")
+    },
+
+    event: async ({ event: { type, properties } }) => {
+      if (type === "session.deleted") await close(properties.info.id)
+      if (type !== "session.idle" || !open.has(properties.sessionID)) return
+      if (wakes) wakeForMail(properties.sessionID).catch(() => {})
+      idleReports = idleReports.then(() => ask("session.idle", properties.sessionID))
+    },
+
+    dispose: async () => {
+      await Promise.all([...open.keys()].map(close))
     },
 
     // With this, "sledctl log" in the agent's shell logs as its session.
     "shell.env": async ({ sessionID }, { env }) => {
-      if (sessionID) env.SLEDMESH_OPENCODE_SESSION = sessionID
+      if (!sessionID) return
+      const root = await rootOf(sessionID)
+      env.SLEDMESH_OPENCODE_SESSION = root === sessionID ? root : `${root}/${sessionID}`
     },
   }
 }

@@ -38,7 +38,7 @@ func keepNode(command, old settings.Command) settings.Command {
 func checkToken(agents []agent.Agent, command settings.Command, rewritten bool) error {
 	addr, file := command.Flag("--addr"), command.Flag("--token-file")
 	for _, a := range agent.All {
-		chosen := slices.Contains(agents, a)
+		chosen := slices.ContainsFunc(agents, func(other agent.Agent) bool { return other.Name == a.Name })
 		for _, e := range installedHooks(a) {
 			oldAddr, oldFile := e.Flag("--addr"), e.Flag("--token-file")
 			if file == "" || oldFile == "" || oldAddr == addr || chosen && addr != "" {
