@@ -65,6 +65,17 @@ func TestHooksOfEachAgentReportPresenceAndReleaseClaimsAtTheEnd(t *testing.T) {
 	}
 }
 
+func TestCopilotsSubagentsActForTheirConversation(t *testing.T) {
+	newHome(t)
+	c, _ := alone(t)
+	for _, family := range [][2]string{{"child", "s"}, {"grandchild", "child"}} {
+		const call = `{"hook_event_name":"PreToolUse","session_id":%[1]q,"agent_id":%[1]q,"parent_agent_id":%q,` +
+			`"tool_name":"sledmesh-claim","tool_input":{}}`
+		has(t, c.given(fmt.Sprintf(call, family[0], family[1])).ok("hook", "copilot"), `"s/`+family[0]+`"`)
+	}
+	equal(t, gjson.Get(c.ok("--json", "agents"), "agents.#.session").Raw, `["s"]`)
+}
+
 func TestAnAgentLearnsItsNameOnceAndWhoMadeEachMove(t *testing.T) {
 	newHome(t)
 	c, _ := alone(t)

@@ -78,6 +78,9 @@ func (c Call) answer(ctx context.Context, stdin io.Reader, out *output) {
 	if err == nil && in.mustBeIgnored(c.Agent) {
 		return
 	}
+	if in.Parent != "" {
+		in.Subagent, in.Conversation = in.Conversation, files.conversationOf(in.Conversation, in.Parent)
+	}
 	if err == nil && c.attend(ctx, in, files, out) {
 		return
 	}

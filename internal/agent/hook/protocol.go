@@ -21,7 +21,9 @@ const maxInput = 64 << 20
 type input struct {
 	Conversation string `json:"session_id"`
 	Subagent     string `json:"agent_id"`
-	Event        string `json:"hook_event_name"`
+	// Parent is given only by Copilot CLI, whose subagents send their own id as the conversation's.
+	Parent string `json:"parent_agent_id"`
+	Event  string `json:"hook_event_name"`
 	// Source says why a conversation starts.
 	Source     string          `json:"source"`
 	Transcript string          `json:"transcript_path"`

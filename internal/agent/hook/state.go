@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -76,6 +77,17 @@ func (s stateDir) load(session string) *memory {
 func (s stateDir) save(session string, m *memory) (saved bool) {
 	data, err := json.Marshal(m)
 	return err == nil && os.WriteFile(s.sessionFile(session, "json"), data, 0o600) == nil
+}
+
+// conversationOf returns the conversation of a subagent whose parent may be another subagent, and
+// remembers it for the subagent's own children.
+func (s stateDir) conversationOf(subagent, parent string) string {
+	above, _ := os.ReadFile(s.sessionFile(parent, "conversation"))
+	conversation, file := cmp.Or(string(above), parent), s.sessionFile(subagent, "conversation")
+	if _, err := os.Stat(file); err != nil {
+		_ = os.WriteFile(file, []byte(conversation), 0o600)
+	}
+	return conversation
 }
 
 func (s stateDir) recordSuccess(a agent.Agent) { s.record(a.Name+".success", "") }
