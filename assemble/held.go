@@ -24,9 +24,10 @@ type heldStories struct {
 	// histories has an entry for each story with more than one event.
 	histories map[storyKey]*history
 	// notes is nil except in a snapshot. It has each story's event without a stage that follows its move.
-	notes   map[storyKey]*crdt.Event
-	seen    uint64 // how many events were added
-	earlier int    // how many events the histories hold
+	notes     map[storyKey]*crdt.Event
+	lastAdded *crdt.Event
+	seen      uint64 // how many events were added
+	earlier   int    // how many events the histories hold
 	// latestBytes and earlierBytes are the memory that those two kinds of event take.
 	latestBytes, earlierBytes int
 	// budget is the most bytes that one story's earlier events could get in the
@@ -79,15 +80,17 @@ func heldSize(e *crdt.Event) int {
 // add takes the next event of the backlog.
 func (h *heldStories) add(e *crdt.Event) {
 	previous := h.latest[keyOf(e)]
-	if h.notes != nil && previous != nil && previous.To != "" && e.To == "" {
-		h.latestBytes += heldSize(e) - heldSize(h.notes[keyOf(e)])
-		h.notes[keyOf(e)] = detach(e)
+	if h.notes != nil && e.To == "" && h.lastAdded != nil && keyOf(h.lastAdded) == keyOf(e) {
+		if previous != nil { // or its story has just been forgotten
+			h.latestBytes += heldSize(e) - heldSize(h.notes[keyOf(e)])
+			h.notes[keyOf(e)] = detach(e)
+		}
 		return
 	}
 	h.seen++
 	if previous == nil || e.Supersedes(previous) {
 		e = detach(e)
-		h.latest[keyOf(e)] = e
+		h.latest[keyOf(e)], h.lastAdded = e, e
 		h.latestBytes += heldSize(e) - heldSize(previous)
 		if previous != nil && h.budget > 0 {
 			h.addEarlier(previous)
@@ -192,6 +195,9 @@ func (h *heldStories) newestFirst() []*crdt.Event {
 				return 1
 			}
 			return -1
+		}
+		if h.notes != nil { // a note makes its story recent
+			a, b = cmp.Or(h.notes[keyOf(a)], a), cmp.Or(h.notes[keyOf(b)], b)
 		}
 		if a.UnixNano != b.UnixNano {
 			return cmp.Compare(b.UnixNano, a.UnixNano)

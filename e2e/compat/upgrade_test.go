@@ -141,3 +141,17 @@ func TestAnOldBackupRestoredIntoAnUpgradedClusterCatchesUp(t *testing.T) {
 	harness.Converge(t, alpha, beta)
 	expect.Told(t, beta, "reader", "alpha story0", "beta story1")
 }
+
+func TestANoteKeepsTheStageInADirectoryThatTheOldReleaseHasHad(t *testing.T) {
+	alpha := startOld(t, "alpha", nil)
+	for _, stage := range []string{"coding", "review"} {
+		alpha.Ctl("log", "42_login", "--to", stage)
+		alpha.Ctl("log", "42_login", "--note", "FYI")
+		alpha.Ctl("stories") // writes the index
+		restartAs(t, alpha, today(t))
+		if stories := alpha.Ctl("stories"); !strings.Contains(stories, stage) {
+			t.Errorf("the story is not in %s:\n%s", stage, stories)
+		}
+		restartAs(t, alpha, baseline(t))
+	}
+}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"slices"
 
@@ -12,10 +13,8 @@ import (
 )
 
 // currents is the events of one story that decide its state. A *move* has a stage to go to, and a
-// *note* has none. It holds each sled's last move and last note.
-//
-// Events of the first release have no clock, and are kept apart from those that have one. Supersedes
-// is a total order only within each of the two kinds, and every replica must keep the same events.
+// *note* has none. It holds each sled's last move and last note. If a sled's log has branched, the
+// event with the latest clock may not have the highest revision, and then it holds both.
 type currents []current
 
 type current struct {
@@ -24,34 +23,54 @@ type current struct {
 	record []byte
 }
 
-// offer keeps e if it supersedes its sled's last event of the same kind.
+// hides reports whether b can never be the last event while a is there. It is transitive, which
+// Supersedes is not, so every replica keeps the same events in whatever order they arrive.
+func hides(a, b *crdt.Event) bool {
+	if a.Clock == b.Clock && a.Revision == b.Revision {
+		return !b.Supersedes(a)
+	}
+	return a.Clock >= b.Clock && a.Revision >= b.Revision
+}
+
+// offer keeps e unless an event of the same sled and kind hides it, and drops those that it hides.
 func (cs *currents) offer(e *crdt.Event, record []byte) {
-	move := e.To != ""
-	i := slices.IndexFunc(*cs, func(c current) bool {
-		return c.rank.Sled == e.Sled && c.move == move && (c.rank.Clock == 0) == (e.Clock == 0)
-	})
-	if i < 0 {
-		i, *cs = len(*cs), append(*cs, current{})
-	} else if !e.Supersedes(&(*cs)[i].rank) {
-		return
+	move, at := e.To != "", -1
+	for i := len(*cs) - 1; i >= 0; i-- {
+		switch c := &(*cs)[i]; {
+		case c.move != move || c.rank.Sled != e.Sled:
+		case hides(&c.rank, e):
+			return
+		case hides(e, &c.rank):
+			if at >= 0 {
+				*cs = slices.Delete(*cs, at, at+1)
+			}
+			at = i
+		}
+	}
+	if at < 0 {
+		at, *cs = len(*cs), append(*cs, current{})
 	}
 	rank := crdt.Event{Sled: e.Sled, Pos: e.Pos, UnixNano: e.UnixNano, Revision: e.Revision, Clock: e.Clock}
-	(*cs)[i] = current{rank, move, record}
+	(*cs)[at] = current{rank, move, record}
 }
 
 // last returns the last move, or the last note, on sc's sleds. It is nil if there is none.
+//
+// An event of the first release has no clock, and may have seen any event of a lower revision. So
+// the latest clock wins only among the events that supersede all of that release's.
 func (cs currents) last(sc scope.Scope, move bool) *current {
 	var withClock, without *current
 	for i := range cs {
-		switch c := &cs[i]; {
-		case c.move != move || !sc.HasSled(c.rank.Sled):
-		case c.rank.Clock != 0:
-			withClock = later(withClock, c)
-		default:
+		if c := &cs[i]; c.move == move && c.rank.Clock == 0 && sc.HasSled(c.rank.Sled) {
 			without = later(without, c)
 		}
 	}
-	return later(withClock, without)
+	for i := range cs {
+		if c := &cs[i]; c.move == move && c.rank.Clock != 0 && sc.HasSled(c.rank.Sled) && later(without, c) == c {
+			withClock = later(withClock, c)
+		}
+	}
+	return cmp.Or(withClock, without)
 }
 
 func later(a, b *current) *current {

@@ -18,7 +18,7 @@ const (
 	keyEvent   = 'K' // idempotency key in this node's own log -> run, seq, hash of the move
 	keyRequest = 'Q' // request id of an append -> its results
 
-	keyMovesKept = 'V' // present once keyStory holds each story's last move
+	keyMovesKept = 'V' // -> the last opening at which keyStory was known to hold each story's last move
 	keyMailTo    = 'T' // recipient, sled, run, seq
 	keyMailTime  = 'W' // time, latest first; run, seq, sled
 	keyAgent     = 'A' // session of an agent that reports to this node -> wire.Presence

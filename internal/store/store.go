@@ -103,6 +103,7 @@ func Open(opts Options) (*Store, error) {
 	s.writer.failed = make(chan struct{})
 	s.entities.docReads = make(chan struct{}, maxDocReads)
 	s.runSecret.Store(newRunID())
+	previous := s.lastOpening()
 	if err := s.openDB(); err != nil {
 		return nil, explainNoSpace(opts, err)
 	}
@@ -113,8 +114,9 @@ func Open(opts Options) (*Store, error) {
 	s.disk.flushes.awaited.Store(false)
 	s.disk.reserve.open(opts.FS, opts.Dir)
 	s.look()
-	if err := s.recoverMoves(); err != nil {
-		return nil, fmt.Errorf("open %s: %w", opts.Dir, errors.Join(err, s.closeDB(), s.lock.Close()))
+	if err := s.recoverMoves(previous); err != nil {
+		err = fmt.Errorf("open %s: %w", opts.Dir, errors.Join(err, s.closeDB(), s.lock.Close()))
+		return nil, explainNoSpace(opts, err)
 	}
 	var ctx context.Context
 	ctx, s.stopTending = context.WithCancel(context.Background())

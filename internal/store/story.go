@@ -162,32 +162,3 @@ func (s *Store) eachChunk(sled string, span crdt.Span, visit func(chunk) error) 
 	}
 	return nil
 }
-
-// recoverMoves indexes every event again, once. The first release kept only each sled's last event
-// of a story, so a note took the place of the move before it.
-func (s *Store) recoverMoves() error {
-	done, err := s.get([]byte{keyMovesKept})
-	if err != nil || done != nil {
-		return err
-	}
-	for sled, log := range s.logs {
-		for _, span := range log.After(nil, 0) {
-			err := s.eachChunk(sled, span, func(c chunk) error {
-				s.stories.index([]sledChunks{{sled, []chunk{c}}})
-				if !s.stories.due() {
-					return nil
-				}
-				return s.commit(&write{essential: true, stage: s.stories.flush})
-			})
-			if err != nil && s.damaged.Load() {
-				return nil // the node starts and reports the damage, as it would have
-			} else if err != nil {
-				return err
-			}
-		}
-	}
-	return s.commit(&write{essential: true, stage: func(g *group) {
-		s.stories.flush(g)
-		g.set([]byte{keyMovesKept}, []byte{1})
-	}})
-}

@@ -106,25 +106,30 @@ func (f *Feed) readScope(text string) (scope.Scope, error) {
 	return f.PreferOwnNames(sc)
 }
 
-// PreferOwnNames keeps "story:a/b" from also meaning the story b of the project a, if some story has
-// the very name a/b. It escapes the slash then.
+// PreferOwnNames keeps "story:a/b" from also meaning the story b of the project a, if some story of the
+// scope's sleds and projects has the very name a/b. It escapes the slash then.
 func (f *Feed) PreferOwnNames(sc scope.Scope) (scope.Scope, error) {
 	globs := sc.Stories()
-	hasBarePath := func(glob string) bool { return strings.Contains(glob, "/") && !strings.ContainsAny(glob, "*?") }
-	if !slices.ContainsFunc(globs, hasBarePath) {
+	isPath := func(glob string) bool { return strings.Contains(glob, "/") && len(literals(glob, true)) == 1 }
+	if !slices.ContainsFunc(globs, isPath) {
 		return sc, nil
+	}
+	labels := clause("label", sc.Labels())
+	start := strings.TrimSuffix(sc.String(), clause("story", globs)+labels)
+	within, err := ParseScope("scope", start)
+	if err != nil {
+		return sc, err
 	}
 	stories, err := f.logs.Stories()
 	if err != nil {
 		return sc, err
 	}
 	defer stories.Close()
-	clause := "; story:" + strings.Join(globs, ",")
 	for i, glob := range globs {
-		if !hasBarePath(glob) {
+		if !isPath(glob) {
 			continue
 		}
-		projects, err := projectsWith(stories, scope.Scope{}, literals(glob, false)[0])
+		projects, err := projectsWith(stories, within, literals(glob, false)[0])
 		if err != nil {
 			return sc, err
 		}
@@ -132,13 +137,19 @@ func (f *Feed) PreferOwnNames(sc scope.Scope) (scope.Scope, error) {
 			globs[i] = escapeSlashes.Replace(glob)
 		}
 	}
-	text := sc.String()
-	at := strings.LastIndex(text, clause)
-	exact, err := scope.Parse(text[:at] + "; story:" + strings.Join(globs, ",") + text[at+len(clause):])
+	exact, err := scope.Parse(start + clause("story", globs) + labels)
 	if err != nil {
 		return sc, fault.Invalid("scope", "with its slashes escaped, %v", err)
 	}
 	return exact, nil
+}
+
+// clause returns one clause as Scope.String writes it.
+func clause(keyword string, values []string) string {
+	if values == nil {
+		return ""
+	}
+	return "; " + keyword + ":" + strings.Join(values, ",")
 }
 
 // escapeSlashes leaves what is escaped already as it is.
