@@ -56,6 +56,7 @@ var rows = []row{
 	{"catch-up", (*lab).catchUpRow},
 	{"scale", (*lab).scaleRow},
 	{"selective", (*lab).selectiveRow},
+	{"search", (*lab).searchRow},
 	{"waiters", (*lab).waitersRow},
 	{"busy", (*lab).busyRow},
 	{"claim", (*lab).claimRow},
