@@ -34,12 +34,12 @@ func TestASessionIsToldOfLoggedEventsOnce(t *testing.T) {
 </system-reminder>
 `})
 	equal(t, c.try("context", "s"), result{})
-	equal(t, c.ok("stories"), `STORY     STAGE   EVENT    SLED   SINCE
-42_login  coding  DepsMet  alpha  2026-03-02T09:14:07Z
-web/7     qa      -        alpha  2026-03-02T09:15:00Z
+	equal(t, c.ok("stories"), `STORY     STAGE   EVENT    SLED   AGENT  SINCE
+42_login  coding  DepsMet  alpha  -      2026-03-02T09:14:07Z
+web/7     qa      -        alpha  -      2026-03-02T09:15:00Z
 `)
-	equal(t, c.ok("events", "--scope", "project:web"), `TIME                  SLED   STORY  FROM  TO  EVENT  NOTE
-2026-03-02T09:15:00Z  alpha  web/7  -     qa  -      hello
+	equal(t, c.ok("events", "--scope", "project:web"), `TIME                  SLED   STORY  FROM  TO  EVENT  AGENT  NOTE
+2026-03-02T09:15:00Z  alpha  web/7  -     qa  -      -      hello
 `)
 }
 
@@ -162,7 +162,9 @@ func TestMistakesGetOneLineAndChangeNothing(t *testing.T) {
 		"scope: cannot read":            {"events", "--scope", "some"},
 		"cursor: is not a cursor":       {"context", "s", "--after", "x"},
 		"token: ":                       {"join", "x"},
-		"--tail needs --follow":         {"events", "--tail", "3"},
+		"--tail 0 needs --follow":       {"events", "--tail", "0"},
+		"tail: is 10001":                {"events", "--tail", "10001"},
+		"is not a length of time":       {"stories", "--idle", "soon"},
 		"must be above zero":            {"invite", "--uses", "0"},
 		`see "sledctl log --help"`:      {"log", "x", "--form", "a"},
 		`start one with "sledd"`:        {"sleds", "--addr", deadAddr},

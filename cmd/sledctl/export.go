@@ -14,7 +14,8 @@ type exportCmd struct {
 
 func (c *exportCmd) Run(ctx context.Context, a *app) error {
 	out := bufio.NewWriter(a.stdout)
-	return listEvents(a, c.Scope).each(ctx, a, func(p *pb.ListEventsResponse, _ bool) error {
+	l := listEvents(a, &pb.ListEventsRequest{Scope: c.Scope})
+	return l.each(ctx, a, func(p *pb.ListEventsResponse, _ bool) error {
 		for _, e := range p.GetEvents() {
 			line, err := eventfile.Marshal(e)
 			if err != nil {

@@ -31,7 +31,7 @@ type importCmd struct {
 
 func (*importCmd) Help() string {
 	return `A record has "story", and any of "from", "to", "event", "project", "note", "id", "at", ` +
-		`"session" and "sled":
+		`"session", "agent" and "sled":
 
   {"story":"42_login","from":"backlog","to":"coding","event":"DepsMet","id":"k1"}
 

@@ -5,9 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent"
+	"github.com/sledmesh/sledmesh/internal/agent/repo"
+	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -20,15 +27,42 @@ type appendFlags struct {
 	Copies  uint32 `env:"SLEDMESH_COPIES" placeholder:"N" help:"Wait until this many members hold it on disk. Default: 1."`
 }
 
+// resolve says which story a typed name means. If the node cannot say, because it is of the first
+// release or the name is bad, it is the story of that very name.
+func (f *appendFlags) resolve(ctx context.Context, cl *client.Client, name string) (*pb.ResolveStoryResponse, error) {
+	project := f.Project
+	if project == "" {
+		project = repo.Project(ctx, ".")
+	}
+	story, err := cl.Events().ResolveStory(ctx, &pb.ResolveStoryRequest{Project: project, Name: name})
+	if code := status.Code(err); code == codes.Unimplemented || code == codes.InvalidArgument {
+		return &pb.ResolveStoryResponse{Project: project, Story: name}, nil
+	}
+	return story, err
+}
+
 // request completes a lone event. One that an agent logs from its shell is that agent's own.
-func (f *appendFlags) request(e *pb.Event) *pb.AppendEventsRequest {
-	e.Project = f.Project
+func (f *appendFlags) request(story *pb.ResolveStoryResponse, e *pb.Event) *pb.AppendEventsRequest {
+	e.Project, e.Story = story.GetProject(), story.GetStory()
 	e.Session = cmp.Or(f.Session, agent.CallingSession())
+	e.Agent = strings.TrimSpace(os.Getenv("SLEDMESH_AGENT_NAME"))
 	return &pb.AppendEventsRequest{Events: []*pb.Event{e}, Sled: f.Sled, Copies: f.Copies}
 }
 
+// noticeNamesakes says so if a story that has just been started has the name of one in another project.
+func (a *app) noticeNamesakes(story *pb.ResolveStoryResponse) {
+	var others []string
+	for _, project := range story.GetOtherProjects() {
+		others = append(others, model.PrintedName(project, story.GetStory()))
+	}
+	if len(others) > 0 {
+		a.noticeOnce("this started the story %s, which is not the same as %s",
+			model.PrintedName(story.GetProject(), story.GetStory()), strings.Join(others, " or "))
+	}
+}
+
 type logCmd struct {
-	Story string `arg:"" help:"The story that moved."`
+	Story string `arg:"" help:"The story that moved. A printed name, such as web/42_login, also works."`
 	From  string `placeholder:"STAGE" help:"The stage that it left."`
 	To    string `placeholder:"STAGE" help:"The stage that it reached."`
 	Event string `placeholder:"LABEL" help:"What moved it, such as DepsMet."`
@@ -45,16 +79,21 @@ func (c *logCmd) Run(ctx context.Context, a *app) error {
 		return fmt.Errorf("--at: %w", err)
 	}
 	event := &pb.Event{
-		Story: c.Story, FromStage: c.From, ToStage: c.To, Label: c.Event, Note: c.Note,
+		FromStage: c.From, ToStage: c.To, Label: c.Event, Note: c.Note,
 		IdempotencyKey: c.ID, Time: at,
 	}
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
-		req := c.request(event)
+		story, err := c.resolve(ctx, cl, c.Story)
+		if err != nil {
+			return err
+		}
+		req := c.request(story, event)
 		req.RequestId = c.RequestID
 		resp, err := appendOne(ctx, cl, req)
 		if err != nil {
 			return err
 		}
+		a.noticeNamesakes(story)
 		return a.reply(resp, "%s", describeLogged(event, resp))
 	})
 }

@@ -35,6 +35,9 @@ type runCmd struct {
 	OnFailure string `placeholder:"STAGE" help:"The stage that it reaches if the command fails. Default: it stays."`
 	Note      string `placeholder:"TEXT" help:"What to call the command. Default: its name, without arguments that could be secret."`
 	appendFlags
+
+	// resolved is set once a node has said which story is meant, so that both events are of the same one.
+	resolved *pb.ResolveStoryResponse
 }
 
 func (*runCmd) Help() string {
@@ -109,10 +112,19 @@ func (c *runCmd) execute(a *app, signals <-chan os.Signal) (code int, outcome st
 func (c *runCmd) log(ctx context.Context, a *app, e *pb.Event) {
 	ctx, cancel := context.WithTimeout(ctx, runLogTimeout)
 	defer cancel()
-	e.Story = c.Story
 	err := a.call(ctx, func(ctx context.Context, cl *client.Client) error {
-		_, err := appendOne(ctx, cl, c.request(e))
-		return err
+		if c.resolved == nil {
+			story, err := c.resolve(ctx, cl, c.Story)
+			if err != nil {
+				return err
+			}
+			c.resolved = story
+		}
+		if _, err := appendOne(ctx, cl, c.request(c.resolved, e)); err != nil {
+			return err
+		}
+		a.noticeNamesakes(c.resolved)
+		return nil
 	})
 	if status.Code(err) == codes.DeadlineExceeded {
 		a.notice("the %s event may not have been logged: no answer in time", e.GetLabel())

@@ -113,3 +113,17 @@ func TestEitherSledctlWorksWithEitherNodeAndKeepsItsJSONFields(t *testing.T) {
 		})
 	}
 }
+
+func TestAFilterThatAnOldNodeWouldIgnoreIsRefused(t *testing.T) {
+	node := startOld(t, "alpha", nil)
+	node.Ctl("log", "42_login", "--to", "coding")
+	for _, command := range []string{
+		"events --search x", "events --since 1h --json", "events --tail 1", "events --follow --search x",
+		"stories --stage qa", "stories --idle 1h", "stories --search x",
+	} {
+		r := sledctl(today(t), node, strings.Fields(command)...).Run()
+		if r.Status == 0 || r.Stdout != "" || !strings.Contains(r.Stderr, "too old for") {
+			t.Errorf("sledctl %s gave status %d:\n%s%s", command, r.Status, r.Stdout, r.Stderr)
+		}
+	}
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/model/search"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -23,7 +24,8 @@ const maxClues = 4
 type query struct {
 	scope  scope.Scope
 	since  int64 // in Unix nanoseconds
-	search search
+	text   string
+	search search.Text
 }
 
 func everythingIn(sc scope.Scope) *query { return &query{scope: sc, since: math.MinInt64} }
@@ -40,24 +42,22 @@ func (f *Feed) parseQuery(req *pb.ListEventsRequest) (*query, error) {
 		}
 		q.since = int64(since.AsTime().Sub(time.Unix(0, 0))) // unlike UnixNano, Sub does not overflow
 	}
-	q.search, err = parseSearch(req.GetSearch())
+	q.text = req.GetSearch()
+	q.search, err = parseSearch(q.text)
 	return q, err
 }
 
 func (q *query) keeps(e *crdt.Event) bool {
-	return e.UnixNano >= q.since && Filter{Scope: q.scope}.Keeps(e) && q.search.finds(e)
+	return e.UnixNano >= q.since && Filter{Scope: q.scope}.Keeps(e) && found(&q.search, e)
 }
 
 // sieve returns q as the store applies it, or nil if q wants every event of its sleds.
 func (q *query) sieve() *store.Sieve {
 	clauses := [][]string{q.scope.Stories(), q.scope.Labels(), q.scope.Projects()}
-	if q.since == math.MinInt64 && q.search.phrase == nil && len(slices.Concat(clauses...)) == 0 {
+	if q.since == math.MinInt64 && q.text == "" && len(slices.Concat(clauses...)) == 0 {
 		return nil
 	}
-	var needed [][]phrase // a wanted event has one phrase of each list
-	if q.search.phrase != nil {
-		needed = append(needed, clues([][]string{{q.search.text}}))
-	}
+	needed := [][]search.Text{clues([][]string{{q.text}})} // a wanted event has one text of each list
 	for _, values := range clauses {
 		var texts [][]string
 		for _, value := range values {
@@ -65,10 +65,10 @@ func (q *query) sieve() *store.Sieve {
 		}
 		needed = append(needed, clues(texts))
 	}
-	needed = slices.DeleteFunc(needed, func(choices []phrase) bool { return choices == nil })
+	needed = slices.DeleteFunc(needed, func(choices []search.Text) bool { return choices == nil })
 	return &store.Sieve{Keeps: q.keeps, MayHold: func(records string) bool {
 		for _, choices := range needed {
-			if !slices.ContainsFunc(choices, func(p phrase) bool { return p.in(records) }) {
+			if !slices.ContainsFunc(choices, func(t search.Text) bool { return t.In(records) }) {
 				return false
 			}
 		}
@@ -76,39 +76,26 @@ func (q *query) sieve() *store.Sieve {
 	}}
 }
 
-// clues takes the texts that each of some alternatives needs. It returns a phrase for each that must
+// clues takes the texts that each of some alternatives needs. It returns for each a part that must
 // then be in one field, or nil if it has none to give. A slash may lie between a project and a story.
-func clues(alternatives [][]string) (found []phrase) {
+func clues(alternatives [][]string) (parts []search.Text) {
 	for _, texts := range alternatives {
-		parts := strings.Split(strings.Join(texts, "/"), "/")
-		slices.Reverse(parts) // of two that are equally long, a story says more than a project
-		longest := slices.MaxFunc(parts, func(a, b string) int { return cmp.Compare(len(a), len(b)) })
-		if longest == "" || len(found) == maxClues {
+		pieces := strings.Split(strings.Join(texts, "/"), "/")
+		slices.Reverse(pieces) // of two that are equally long, a story says more than a project
+		longest := slices.MaxFunc(pieces, func(a, b string) int { return cmp.Compare(len(a), len(b)) })
+		if longest == "" || len(parts) == maxClues {
 			return nil
 		}
-		found = append(found, newPhrase(longest))
+		parts = append(parts, search.For(longest))
 	}
-	return found
+	return parts
 }
 
-// search is a request's search text. The zero search finds every event.
-type search struct {
-	*phrase
-	hasSlash bool
+func parseSearch(text string) (search.Text, error) {
+	return search.For(text), fault.Text("search", text, model.MaxNote)
 }
 
-func parseSearch(text string) (search, error) {
-	if err := fault.Text("search", text, model.MaxNote); err != nil || text == "" {
-		return search{}, err
-	}
-	return search{new(newPhrase(text)), strings.Contains(text, "/")}, nil
-}
-
-// finds reports whether the text is in e's printed name, stages, label, note or agent.
-func (s search) finds(e *crdt.Event) bool {
-	if s.phrase == nil {
-		return true
-	}
-	return s.in(e.Note) || s.in(e.Story) || s.in(e.Project) || s.in(e.From) || s.in(e.To) || s.in(e.Label) ||
-		s.in(e.Agent) || s.hasSlash && s.in(model.PrintedName(e.Project, e.Story))
+// found reports whether a text is in e's printed name, stages, label, note or agent.
+func found(text *search.Text, e *crdt.Event) bool {
+	return text.InEvent(e.Project, e.Story, e.Note, e.From, e.To, e.Label, e.Agent)
 }

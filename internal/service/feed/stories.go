@@ -80,7 +80,7 @@ func (f *Feed) storyFilter(req *pb.ListStoriesRequest) (func(*store.Story) bool,
 	text, err := parseSearch(req.GetSearch())
 	return func(st *store.Story) bool {
 		return (req.GetStage() == "" || st.Move.To == req.GetStage()) && st.Latest.UnixNano <= latest &&
-			text.finds(&st.Latest)
+			found(&text, &st.Latest)
 	}, err
 }
 

@@ -42,11 +42,12 @@ func FieldName(apiName string) string {
 func parseRecord(raw []byte) (Record, error) {
 	e := &pb.Event{}
 	r := Record{Event: e}
-	var at, revision string
+	var at string
 	fields := map[string]*string{
 		"story": &e.Story, "from": &e.FromStage, "to": &e.ToStage, "event": &e.Label, "project": &e.Project,
-		"note": &e.Note, "id": &e.IdempotencyKey, "session": &e.Session, "at": &at,
-		"sled": &r.Sled, "run": &r.Run, "seq": &r.Seq, "revision": &revision,
+		"note": &e.Note, "id": &e.IdempotencyKey, "session": &e.Session, "agent": &e.Agent, "at": &at,
+		"sled": &r.Sled, "run": &r.Run, "seq": &r.Seq,
+		"revision": new(string), "mail_id": new(string), "stage_time": new(string), // the API gives these too
 	}
 	var err error
 	r.Ignored, err = readFields(raw, fields)
@@ -140,12 +141,14 @@ func Marshal(e *pb.Event) ([]byte, error) {
 		Note    string    `json:"note,omitempty"`
 		ID      string    `json:"id,omitempty"`
 		Session string    `json:"session,omitempty"`
+		Agent   string    `json:"agent,omitempty"`
 		Sled    string    `json:"sled,omitempty"`
 		Run     string    `json:"run,omitempty"`
 		Seq     uint64    `json:"seq,omitempty"`
 	}{
 		e.GetStory(), e.GetFromStage(), e.GetToStage(), e.GetLabel(), e.GetTime().AsTime(),
-		e.GetProject(), e.GetNote(), e.GetIdempotencyKey(), e.GetSession(), e.GetSled(), e.GetRun(), e.GetSeq(),
+		e.GetProject(), e.GetNote(), e.GetIdempotencyKey(), e.GetSession(), e.GetAgent(),
+		e.GetSled(), e.GetRun(), e.GetSeq(),
 	})
 	return bytes.TrimSuffix(line.Bytes(), []byte("\n")), err
 }

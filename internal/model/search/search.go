@@ -1,21 +1,27 @@
-package feed
+// Package search finds plain text in any case. Nodes and sledctl share it, so that both find the same events.
+package search
 
 import (
 	"math/bits"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/sledmesh/sledmesh/internal/model"
 )
 
-// phrase finds a text in any case. It tests two of the text's bytes at eight places at once, and
-// compares the whole only where both fit. So the cases of a letter must be equally long in UTF-8.
-// They are, but for a few such as the Kelvin sign, which is not found as a k.
-type phrase struct {
+// Text is what to look for. The zero Text is found everywhere.
+//
+// It tests two of its bytes at eight places at once, and compares the whole only where both fit. So
+// the cases of a letter must be equally long in UTF-8. They are, but for a few such as the Kelvin
+// sign, which is not found as a k.
+type Text struct {
 	text        string
+	hasSlash    bool
 	first, last anchor
 }
 
-// anchor is the bits that one byte of a phrase has in every case. want and mask hold them eight times.
+// anchor is the bits that one byte of a Text has in every case. want and mask hold them eight times.
 type anchor struct {
 	offset     int
 	want, mask uint64
@@ -23,11 +29,14 @@ type anchor struct {
 
 const eachByte = 0x0101010101010101
 
-// newPhrase takes valid UTF-8 that is not empty.
-func newPhrase(text string) phrase {
+// For returns the search for a text.
+func For(text string) Text {
+	if text == "" {
+		return Text{}
+	}
 	first, size := utf8.DecodeRuneInString(text)
 	last, _ := utf8.DecodeLastRuneInString(text)
-	return phrase{text, anchorOf(first, size-1), anchorOf(last, len(text)-1)}
+	return Text{text, strings.Contains(text, "/"), anchorOf(first, size-1), anchorOf(last, len(text)-1)}
 }
 
 // anchorOf returns the anchor for the last byte of r, which is at offset.
@@ -46,34 +55,44 @@ func lastByte(r rune) byte {
 	return encoded[len(encoded)-1]
 }
 
-// in reports whether s has the phrase.
-func (p *phrase) in(s string) bool {
-	places := len(s) - len(p.text) + 1
-	if places <= 0 {
-		return false
+// InEvent reports whether the text is in a story's printed name, or in one of some other fields.
+func (t *Text) InEvent(project, story string, fields ...string) bool {
+	for _, field := range fields {
+		if t.In(field) {
+			return true
+		}
 	}
-	first, last := p.first, p.last
+	return t.In(story) || t.In(project) || t.hasSlash && t.In(model.PrintedName(project, story))
+}
+
+// In reports whether the text is in s.
+func (t *Text) In(s string) bool {
+	places := len(s) - len(t.text) + 1
+	if places <= 0 || t.text == "" {
+		return t.text == ""
+	}
+	first, last := t.first, t.last
 	firsts, lasts := s[first.offset:][:places], s[last.offset:][:places]
 	at := 0
 	for ; at+8 <= places; at += 8 {
 		differs := (word(firsts[at:at+8])&first.mask ^ first.want) | (word(lasts[at:at+8])&last.mask ^ last.want)
 		// Each zero byte of differs sets its high bit in fits.
 		for fits := (differs - eachByte) &^ differs & (0x80 * eachByte); fits != 0; fits &= fits - 1 {
-			if p.starts(s[at+bits.TrailingZeros64(fits)/8:]) {
+			if t.starts(s[at+bits.TrailingZeros64(fits)/8:]) {
 				return true
 			}
 		}
 	}
 	for ; at < places; at++ {
 		if firsts[at]&byte(first.mask) == byte(first.want) && lasts[at]&byte(last.mask) == byte(last.want) &&
-			p.starts(s[at:]) {
+			t.starts(s[at:]) {
 			return true
 		}
 	}
 	return false
 }
 
-func (p *phrase) starts(s string) bool { return strings.EqualFold(s[:len(p.text)], p.text) }
+func (t *Text) starts(s string) bool { return strings.EqualFold(s[:len(t.text)], t.text) }
 
 // word returns eight bytes as one number, the first lowest.
 func word(s string) uint64 {
