@@ -19,7 +19,7 @@ func (c *Client) Conn() grpc.ClientConnInterface { return conn{c} }
 
 var alsoRepeatable = map[string]bool{
 	pb.SessionService_Commit_FullMethodName:      true,
-	pb.EventService_ResolveStory_FullMethodName:  true,
+	pb.WorkService_ResolveStory_FullMethodName:   true,
 	pb.WorkService_ReportPresence_FullMethodName: true,
 	pb.WorkService_CreateClaim_FullMethodName:    true,
 	pb.WorkService_CheckPaths_FullMethodName:     true,

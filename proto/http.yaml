@@ -15,7 +15,7 @@ http:
       get: /v1/events:watch
     - selector: sledmesh.v1.EventService.ListStories
       get: /v1/stories
-    - selector: sledmesh.v1.EventService.ResolveStory
+    - selector: sledmesh.v1.WorkService.ResolveStory
       get: /v1/stories:resolve
 
     - selector: sledmesh.v1.SessionService.AssemblePromptContext

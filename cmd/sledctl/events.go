@@ -156,7 +156,7 @@ func emptyHint(filtered bool, things, howToStart string) string {
 // requireFilters fails if the node is of the first release, which ignores a list's filters. They came
 // with ResolveStory. Call it after each page, since the client may have gone to another node for that.
 func (a *app) requireFilters(ctx context.Context, flags string) error {
-	_, err := a.client.Events().ResolveStory(ctx, &pb.ResolveStoryRequest{Name: "any"})
+	_, err := a.client.Work().ResolveStory(ctx, &pb.ResolveStoryRequest{Name: "any"})
 	if status.Code(err) == codes.Unimplemented {
 		return fmt.Errorf("the node is too old for %s: upgrade it, or name a newer one with --addr", flags)
 	}

@@ -34,7 +34,7 @@ func (f *appendFlags) resolve(ctx context.Context, cl *client.Client, name strin
 	if project == "" {
 		project = repo.Project(ctx, ".")
 	}
-	story, err := cl.Events().ResolveStory(ctx, &pb.ResolveStoryRequest{Project: project, Name: name})
+	story, err := cl.Work().ResolveStory(ctx, &pb.ResolveStoryRequest{Project: project, Name: name})
 	if code := status.Code(err); code == codes.Unimplemented || code == codes.InvalidArgument {
 		return &pb.ResolveStoryResponse{Project: project, Story: name}, nil
 	}

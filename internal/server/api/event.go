@@ -71,9 +71,3 @@ func (s *eventService) WatchEvents(req *pb.WatchEventsRequest, stream pb.EventSe
 func (s *eventService) ListStories(ctx context.Context, req *pb.ListStoriesRequest) (*pb.ListStoriesResponse, error) {
 	return s.opts.Events.Stories(ctx, req)
 }
-
-func (s *eventService) ResolveStory(
-	ctx context.Context, req *pb.ResolveStoryRequest,
-) (*pb.ResolveStoryResponse, error) {
-	return s.opts.Events.Resolve(ctx, req)
-}

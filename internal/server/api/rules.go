@@ -54,7 +54,6 @@ var rpcRules = map[string]rule{
 	pb.EventService_ListEvents_FullMethodName:         {read, byScope},
 	pb.EventService_WatchEvents_FullMethodName:        {read, byScope},
 	pb.EventService_ListStories_FullMethodName:        {read, byScope},
-	pb.EventService_ResolveStory_FullMethodName:       {read, byHandler},
 
 	pb.SessionService_AssemblePromptContext_FullMethodName:       {write, byHandler},
 	pb.SessionService_StreamAssemblePromptContext_FullMethodName: {write, byHandler},
@@ -79,6 +78,7 @@ var rpcRules = map[string]rule{
 
 	pb.WorkService_ReportPresence_FullMethodName: {write, byHandler},
 	pb.WorkService_ListAgents_FullMethodName:     {read, byHandler},
+	pb.WorkService_ResolveStory_FullMethodName:   {read, byHandler},
 	pb.WorkService_CreateClaim_FullMethodName:    {write, byHandler},
 	pb.WorkService_ClaimNext_FullMethodName:      {write, byHandler},
 	pb.WorkService_ReleaseClaims_FullMethodName:  {write, byHandler},

@@ -69,3 +69,9 @@ func (s *workService) GetBrief(ctx context.Context, req *pb.GetBriefRequest) (*p
 func (s *workService) UpdateBrief(ctx context.Context, req *pb.UpdateBriefRequest) (*pb.UpdateBriefResponse, error) {
 	return s.opts.Work.UpdateBrief(ctx, req)
 }
+
+func (s *workService) ResolveStory(
+	ctx context.Context, req *pb.ResolveStoryRequest,
+) (*pb.ResolveStoryResponse, error) {
+	return s.opts.Events.Resolve(ctx, req)
+}

@@ -1172,134 +1172,6 @@ func (x *ListStoriesResponse) GetCoverage() *Coverage {
 	return nil
 }
 
-// ResolveStoryRequest holds a name as a person gave it.
-type ResolveStoryRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required. The name.
-	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The project to look in first.
-	Project       string `protobuf:"bytes,2,opt,name=project,proto3" json:"project,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ResolveStoryRequest) Reset() {
-	*x = ResolveStoryRequest{}
-	mi := &file_sledmesh_v1_event_proto_msgTypes[15]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ResolveStoryRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ResolveStoryRequest) ProtoMessage() {}
-
-func (x *ResolveStoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_event_proto_msgTypes[15]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ResolveStoryRequest.ProtoReflect.Descriptor instead.
-func (*ResolveStoryRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_event_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *ResolveStoryRequest) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *ResolveStoryRequest) GetProject() string {
-	if x != nil {
-		return x.Project
-	}
-	return ""
-}
-
-// ResolveStoryResponse names one story.
-type ResolveStoryResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The story's project.
-	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
-	// The story.
-	Story string `protobuf:"bytes,2,opt,name=story,proto3" json:"story,omitempty"`
-	// It has events. If not, project and story are those of the request.
-	Exists bool `protobuf:"varint,3,opt,name=exists,proto3" json:"exists,omitempty"`
-	// If it has none: the other projects with a story of this name, at most 16. "" stands for no project.
-	OtherProjects []string `protobuf:"bytes,4,rep,name=other_projects,json=otherProjects,proto3" json:"other_projects,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ResolveStoryResponse) Reset() {
-	*x = ResolveStoryResponse{}
-	mi := &file_sledmesh_v1_event_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ResolveStoryResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ResolveStoryResponse) ProtoMessage() {}
-
-func (x *ResolveStoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_event_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ResolveStoryResponse.ProtoReflect.Descriptor instead.
-func (*ResolveStoryResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_event_proto_rawDescGZIP(), []int{16}
-}
-
-func (x *ResolveStoryResponse) GetProject() string {
-	if x != nil {
-		return x.Project
-	}
-	return ""
-}
-
-func (x *ResolveStoryResponse) GetStory() string {
-	if x != nil {
-		return x.Story
-	}
-	return ""
-}
-
-func (x *ResolveStoryResponse) GetExists() bool {
-	if x != nil {
-		return x.Exists
-	}
-	return false
-}
-
-func (x *ResolveStoryResponse) GetOtherProjects() []string {
-	if x != nil {
-		return x.OtherProjects
-	}
-	return nil
-}
-
 var File_sledmesh_v1_event_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_event_proto_rawDesc = "" +
@@ -1397,23 +1269,14 @@ const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"\x13ListStoriesResponse\x12,\n" +
 	"\astories\x18\x01 \x03(\v2\x12.sledmesh.v1.EventR\astories\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x121\n" +
-	"\bcoverage\x18\x03 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"C\n" +
-	"\x13ResolveStoryRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aproject\x18\x02 \x01(\tR\aproject\"\x85\x01\n" +
-	"\x14ResolveStoryResponse\x12\x18\n" +
-	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
-	"\x05story\x18\x02 \x01(\tR\x05story\x12\x16\n" +
-	"\x06exists\x18\x03 \x01(\bR\x06exists\x12%\n" +
-	"\x0eother_projects\x18\x04 \x03(\tR\rotherProjects2\x98\x04\n" +
+	"\bcoverage\x18\x03 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage2\xc3\x03\n" +
 	"\fEventService\x12S\n" +
 	"\fAppendEvents\x12 .sledmesh.v1.AppendEventsRequest\x1a!.sledmesh.v1.AppendEventsResponse\x12i\n" +
 	"\x12StreamAppendEvents\x12&.sledmesh.v1.StreamAppendEventsRequest\x1a'.sledmesh.v1.StreamAppendEventsResponse(\x010\x01\x12M\n" +
 	"\n" +
 	"ListEvents\x12\x1e.sledmesh.v1.ListEventsRequest\x1a\x1f.sledmesh.v1.ListEventsResponse\x12R\n" +
 	"\vWatchEvents\x12\x1f.sledmesh.v1.WatchEventsRequest\x1a .sledmesh.v1.WatchEventsResponse0\x01\x12P\n" +
-	"\vListStories\x12\x1f.sledmesh.v1.ListStoriesRequest\x1a .sledmesh.v1.ListStoriesResponse\x12S\n" +
-	"\fResolveStory\x12 .sledmesh.v1.ResolveStoryRequest\x1a!.sledmesh.v1.ResolveStoryResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
+	"\vListStories\x12\x1f.sledmesh.v1.ListStoriesRequest\x1a .sledmesh.v1.ListStoriesResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
 
 var (
 	file_sledmesh_v1_event_proto_rawDescOnce sync.Once
@@ -1427,7 +1290,7 @@ func file_sledmesh_v1_event_proto_rawDescGZIP() []byte {
 	return file_sledmesh_v1_event_proto_rawDescData
 }
 
-var file_sledmesh_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_sledmesh_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_sledmesh_v1_event_proto_goTypes = []any{
 	(*Event)(nil),                      // 0: sledmesh.v1.Event
 	(*Coverage)(nil),                   // 1: sledmesh.v1.Coverage
@@ -1444,29 +1307,27 @@ var file_sledmesh_v1_event_proto_goTypes = []any{
 	(*WatchEventsResponse)(nil),        // 12: sledmesh.v1.WatchEventsResponse
 	(*ListStoriesRequest)(nil),         // 13: sledmesh.v1.ListStoriesRequest
 	(*ListStoriesResponse)(nil),        // 14: sledmesh.v1.ListStoriesResponse
-	(*ResolveStoryRequest)(nil),        // 15: sledmesh.v1.ResolveStoryRequest
-	(*ResolveStoryResponse)(nil),       // 16: sledmesh.v1.ResolveStoryResponse
-	nil,                                // 17: sledmesh.v1.CallError.MetadataEntry
-	(*timestamppb.Timestamp)(nil),      // 18: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),        // 19: google.protobuf.Duration
+	nil,                                // 15: sledmesh.v1.CallError.MetadataEntry
+	(*timestamppb.Timestamp)(nil),      // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),        // 17: google.protobuf.Duration
 }
 var file_sledmesh_v1_event_proto_depIdxs = []int32{
-	18, // 0: sledmesh.v1.Event.time:type_name -> google.protobuf.Timestamp
-	18, // 1: sledmesh.v1.Event.stage_time:type_name -> google.protobuf.Timestamp
+	16, // 0: sledmesh.v1.Event.time:type_name -> google.protobuf.Timestamp
+	16, // 1: sledmesh.v1.Event.stage_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: sledmesh.v1.AppendEventsRequest.events:type_name -> sledmesh.v1.Event
 	4,  // 3: sledmesh.v1.AppendEventsResponse.results:type_name -> sledmesh.v1.AppendResult
 	2,  // 4: sledmesh.v1.StreamAppendEventsRequest.calls:type_name -> sledmesh.v1.AppendEventsRequest
 	7,  // 5: sledmesh.v1.StreamAppendEventsResponse.outcomes:type_name -> sledmesh.v1.AppendOutcome
 	3,  // 6: sledmesh.v1.AppendOutcome.response:type_name -> sledmesh.v1.AppendEventsResponse
 	8,  // 7: sledmesh.v1.AppendOutcome.error:type_name -> sledmesh.v1.CallError
-	17, // 8: sledmesh.v1.CallError.metadata:type_name -> sledmesh.v1.CallError.MetadataEntry
-	19, // 9: sledmesh.v1.CallError.retry_delay:type_name -> google.protobuf.Duration
-	18, // 10: sledmesh.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
+	15, // 8: sledmesh.v1.CallError.metadata:type_name -> sledmesh.v1.CallError.MetadataEntry
+	17, // 9: sledmesh.v1.CallError.retry_delay:type_name -> google.protobuf.Duration
+	16, // 10: sledmesh.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
 	0,  // 11: sledmesh.v1.ListEventsResponse.events:type_name -> sledmesh.v1.Event
 	1,  // 12: sledmesh.v1.ListEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
 	0,  // 13: sledmesh.v1.WatchEventsResponse.events:type_name -> sledmesh.v1.Event
 	1,  // 14: sledmesh.v1.WatchEventsResponse.coverage:type_name -> sledmesh.v1.Coverage
-	19, // 15: sledmesh.v1.ListStoriesRequest.idle:type_name -> google.protobuf.Duration
+	17, // 15: sledmesh.v1.ListStoriesRequest.idle:type_name -> google.protobuf.Duration
 	0,  // 16: sledmesh.v1.ListStoriesResponse.stories:type_name -> sledmesh.v1.Event
 	1,  // 17: sledmesh.v1.ListStoriesResponse.coverage:type_name -> sledmesh.v1.Coverage
 	2,  // 18: sledmesh.v1.EventService.AppendEvents:input_type -> sledmesh.v1.AppendEventsRequest
@@ -1474,15 +1335,13 @@ var file_sledmesh_v1_event_proto_depIdxs = []int32{
 	9,  // 20: sledmesh.v1.EventService.ListEvents:input_type -> sledmesh.v1.ListEventsRequest
 	11, // 21: sledmesh.v1.EventService.WatchEvents:input_type -> sledmesh.v1.WatchEventsRequest
 	13, // 22: sledmesh.v1.EventService.ListStories:input_type -> sledmesh.v1.ListStoriesRequest
-	15, // 23: sledmesh.v1.EventService.ResolveStory:input_type -> sledmesh.v1.ResolveStoryRequest
-	3,  // 24: sledmesh.v1.EventService.AppendEvents:output_type -> sledmesh.v1.AppendEventsResponse
-	6,  // 25: sledmesh.v1.EventService.StreamAppendEvents:output_type -> sledmesh.v1.StreamAppendEventsResponse
-	10, // 26: sledmesh.v1.EventService.ListEvents:output_type -> sledmesh.v1.ListEventsResponse
-	12, // 27: sledmesh.v1.EventService.WatchEvents:output_type -> sledmesh.v1.WatchEventsResponse
-	14, // 28: sledmesh.v1.EventService.ListStories:output_type -> sledmesh.v1.ListStoriesResponse
-	16, // 29: sledmesh.v1.EventService.ResolveStory:output_type -> sledmesh.v1.ResolveStoryResponse
-	24, // [24:30] is the sub-list for method output_type
-	18, // [18:24] is the sub-list for method input_type
+	3,  // 23: sledmesh.v1.EventService.AppendEvents:output_type -> sledmesh.v1.AppendEventsResponse
+	6,  // 24: sledmesh.v1.EventService.StreamAppendEvents:output_type -> sledmesh.v1.StreamAppendEventsResponse
+	10, // 25: sledmesh.v1.EventService.ListEvents:output_type -> sledmesh.v1.ListEventsResponse
+	12, // 26: sledmesh.v1.EventService.WatchEvents:output_type -> sledmesh.v1.WatchEventsResponse
+	14, // 27: sledmesh.v1.EventService.ListStories:output_type -> sledmesh.v1.ListStoriesResponse
+	23, // [23:28] is the sub-list for method output_type
+	18, // [18:23] is the sub-list for method input_type
 	18, // [18:18] is the sub-list for extension type_name
 	18, // [18:18] is the sub-list for extension extendee
 	0,  // [0:18] is the sub-list for field type_name
@@ -1500,7 +1359,7 @@ func file_sledmesh_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_event_proto_rawDesc), len(file_sledmesh_v1_event_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,7 +24,6 @@ const (
 	EventService_ListEvents_FullMethodName         = "/sledmesh.v1.EventService/ListEvents"
 	EventService_WatchEvents_FullMethodName        = "/sledmesh.v1.EventService/WatchEvents"
 	EventService_ListStories_FullMethodName        = "/sledmesh.v1.EventService/ListStories"
-	EventService_ResolveStory_FullMethodName       = "/sledmesh.v1.EventService/ResolveStory"
 )
 
 // EventServiceClient is the client API for EventService service.
@@ -46,10 +45,6 @@ type EventServiceClient interface {
 	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error)
 	// ListStories pages through the current stage of each story, by project and story.
 	ListStories(ctx context.Context, in *ListStoriesRequest, opts ...grpc.CallOption) (*ListStoriesResponse, error)
-	// ResolveStory says which story a name means. It is the story with that very name in the
-	// project, if there is one. Otherwise it is the story that is printed so: "web/42" finds the
-	// story 42 of the project web.
-	ResolveStory(ctx context.Context, in *ResolveStoryRequest, opts ...grpc.CallOption) (*ResolveStoryResponse, error)
 }
 
 type eventServiceClient struct {
@@ -122,16 +117,6 @@ func (c *eventServiceClient) ListStories(ctx context.Context, in *ListStoriesReq
 	return out, nil
 }
 
-func (c *eventServiceClient) ResolveStory(ctx context.Context, in *ResolveStoryRequest, opts ...grpc.CallOption) (*ResolveStoryResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(ResolveStoryResponse)
-	err := c.cc.Invoke(ctx, EventService_ResolveStory_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 // EventServiceServer is the server API for EventService service.
 // All implementations must embed UnimplementedEventServiceServer
 // for forward compatibility.
@@ -151,10 +136,6 @@ type EventServiceServer interface {
 	WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error
 	// ListStories pages through the current stage of each story, by project and story.
 	ListStories(context.Context, *ListStoriesRequest) (*ListStoriesResponse, error)
-	// ResolveStory says which story a name means. It is the story with that very name in the
-	// project, if there is one. Otherwise it is the story that is printed so: "web/42" finds the
-	// story 42 of the project web.
-	ResolveStory(context.Context, *ResolveStoryRequest) (*ResolveStoryResponse, error)
 	mustEmbedUnimplementedEventServiceServer()
 }
 
@@ -179,9 +160,6 @@ func (UnimplementedEventServiceServer) WatchEvents(*WatchEventsRequest, grpc.Ser
 }
 func (UnimplementedEventServiceServer) ListStories(context.Context, *ListStoriesRequest) (*ListStoriesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListStories not implemented")
-}
-func (UnimplementedEventServiceServer) ResolveStory(context.Context, *ResolveStoryRequest) (*ResolveStoryResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method ResolveStory not implemented")
 }
 func (UnimplementedEventServiceServer) mustEmbedUnimplementedEventServiceServer() {}
 func (UnimplementedEventServiceServer) testEmbeddedByValue()                      {}
@@ -276,24 +254,6 @@ func _EventService_ListStories_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
-func _EventService_ResolveStory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(ResolveStoryRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(EventServiceServer).ResolveStory(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: EventService_ResolveStory_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(EventServiceServer).ResolveStory(ctx, req.(*ResolveStoryRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 // EventService_ServiceDesc is the grpc.ServiceDesc for EventService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -312,10 +272,6 @@ var EventService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListStories",
 			Handler:    _EventService_ListStories_Handler,
-		},
-		{
-			MethodName: "ResolveStory",
-			Handler:    _EventService_ResolveStory_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

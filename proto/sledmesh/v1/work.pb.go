@@ -530,6 +530,134 @@ func (x *ListAgentsResponse) GetCoverage() *Coverage {
 	return nil
 }
 
+// ResolveStoryRequest holds a name as a person gave it.
+type ResolveStoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The project to look in first.
+	Project       string `protobuf:"bytes,2,opt,name=project,proto3" json:"project,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveStoryRequest) Reset() {
+	*x = ResolveStoryRequest{}
+	mi := &file_sledmesh_v1_work_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveStoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveStoryRequest) ProtoMessage() {}
+
+func (x *ResolveStoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_work_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveStoryRequest.ProtoReflect.Descriptor instead.
+func (*ResolveStoryRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ResolveStoryRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ResolveStoryRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+// ResolveStoryResponse names one story.
+type ResolveStoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The story's project.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The story.
+	Story string `protobuf:"bytes,2,opt,name=story,proto3" json:"story,omitempty"`
+	// It has events. If not, project and story are those of the request.
+	Exists bool `protobuf:"varint,3,opt,name=exists,proto3" json:"exists,omitempty"`
+	// If it has none: the other projects with a story of this name, at most 16. "" stands for no project.
+	OtherProjects []string `protobuf:"bytes,4,rep,name=other_projects,json=otherProjects,proto3" json:"other_projects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveStoryResponse) Reset() {
+	*x = ResolveStoryResponse{}
+	mi := &file_sledmesh_v1_work_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveStoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveStoryResponse) ProtoMessage() {}
+
+func (x *ResolveStoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_work_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveStoryResponse.ProtoReflect.Descriptor instead.
+func (*ResolveStoryResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ResolveStoryResponse) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *ResolveStoryResponse) GetStory() string {
+	if x != nil {
+		return x.Story
+	}
+	return ""
+}
+
+func (x *ResolveStoryResponse) GetExists() bool {
+	if x != nil {
+		return x.Exists
+	}
+	return false
+}
+
+func (x *ResolveStoryResponse) GetOtherProjects() []string {
+	if x != nil {
+		return x.OtherProjects
+	}
+	return nil
+}
+
 // Claim is one session's hold on a story, some paths, or both.
 type Claim struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -566,7 +694,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[5]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +706,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[5]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +719,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{5}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Claim) GetId() string {
@@ -709,7 +837,7 @@ type CreateClaimRequest struct {
 
 func (x *CreateClaimRequest) Reset() {
 	*x = CreateClaimRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[6]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +849,7 @@ func (x *CreateClaimRequest) String() string {
 func (*CreateClaimRequest) ProtoMessage() {}
 
 func (x *CreateClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[6]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +862,7 @@ func (x *CreateClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateClaimRequest.ProtoReflect.Descriptor instead.
 func (*CreateClaimRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{6}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CreateClaimRequest) GetSession() string {
@@ -799,7 +927,7 @@ type CreateClaimResponse struct {
 
 func (x *CreateClaimResponse) Reset() {
 	*x = CreateClaimResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[7]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +939,7 @@ func (x *CreateClaimResponse) String() string {
 func (*CreateClaimResponse) ProtoMessage() {}
 
 func (x *CreateClaimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[7]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +952,7 @@ func (x *CreateClaimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateClaimResponse.ProtoReflect.Descriptor instead.
 func (*CreateClaimResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{7}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateClaimResponse) GetClaim() *Claim {
@@ -864,7 +992,7 @@ type ClaimNextRequest struct {
 
 func (x *ClaimNextRequest) Reset() {
 	*x = ClaimNextRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[8]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +1004,7 @@ func (x *ClaimNextRequest) String() string {
 func (*ClaimNextRequest) ProtoMessage() {}
 
 func (x *ClaimNextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[8]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1017,7 @@ func (x *ClaimNextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimNextRequest.ProtoReflect.Descriptor instead.
 func (*ClaimNextRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{8}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ClaimNextRequest) GetSession() string {
@@ -954,7 +1082,7 @@ type ClaimNextResponse struct {
 
 func (x *ClaimNextResponse) Reset() {
 	*x = ClaimNextResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[9]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -966,7 +1094,7 @@ func (x *ClaimNextResponse) String() string {
 func (*ClaimNextResponse) ProtoMessage() {}
 
 func (x *ClaimNextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[9]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -979,7 +1107,7 @@ func (x *ClaimNextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimNextResponse.ProtoReflect.Descriptor instead.
 func (*ClaimNextResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ClaimNextResponse) GetClaim() *Claim {
@@ -1016,7 +1144,7 @@ type ReleaseClaimsRequest struct {
 
 func (x *ReleaseClaimsRequest) Reset() {
 	*x = ReleaseClaimsRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[10]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1156,7 @@ func (x *ReleaseClaimsRequest) String() string {
 func (*ReleaseClaimsRequest) ProtoMessage() {}
 
 func (x *ReleaseClaimsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[10]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1169,7 @@ func (x *ReleaseClaimsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseClaimsRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseClaimsRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReleaseClaimsRequest) GetSession() string {
@@ -1090,7 +1218,7 @@ type ReleaseClaimsResponse struct {
 
 func (x *ReleaseClaimsResponse) Reset() {
 	*x = ReleaseClaimsResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[11]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1230,7 @@ func (x *ReleaseClaimsResponse) String() string {
 func (*ReleaseClaimsResponse) ProtoMessage() {}
 
 func (x *ReleaseClaimsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[11]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1243,7 @@ func (x *ReleaseClaimsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseClaimsResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseClaimsResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReleaseClaimsResponse) GetClaims() []*Claim {
@@ -1146,7 +1274,7 @@ type ListClaimsRequest struct {
 
 func (x *ListClaimsRequest) Reset() {
 	*x = ListClaimsRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[12]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1286,7 @@ func (x *ListClaimsRequest) String() string {
 func (*ListClaimsRequest) ProtoMessage() {}
 
 func (x *ListClaimsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[12]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1299,7 @@ func (x *ListClaimsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClaimsRequest.ProtoReflect.Descriptor instead.
 func (*ListClaimsRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListClaimsRequest) GetSession() string {
@@ -1231,7 +1359,7 @@ type ListClaimsResponse struct {
 
 func (x *ListClaimsResponse) Reset() {
 	*x = ListClaimsResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[13]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1371,7 @@ func (x *ListClaimsResponse) String() string {
 func (*ListClaimsResponse) ProtoMessage() {}
 
 func (x *ListClaimsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[13]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1384,7 @@ func (x *ListClaimsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClaimsResponse.ProtoReflect.Descriptor instead.
 func (*ListClaimsResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListClaimsResponse) GetClaims() []*Claim {
@@ -1295,7 +1423,7 @@ type CheckPathsRequest struct {
 
 func (x *CheckPathsRequest) Reset() {
 	*x = CheckPathsRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[14]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1307,7 +1435,7 @@ func (x *CheckPathsRequest) String() string {
 func (*CheckPathsRequest) ProtoMessage() {}
 
 func (x *CheckPathsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[14]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1320,7 +1448,7 @@ func (x *CheckPathsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPathsRequest.ProtoReflect.Descriptor instead.
 func (*CheckPathsRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CheckPathsRequest) GetSession() string {
@@ -1355,7 +1483,7 @@ type CheckPathsResponse struct {
 
 func (x *CheckPathsResponse) Reset() {
 	*x = CheckPathsResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[15]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1495,7 @@ func (x *CheckPathsResponse) String() string {
 func (*CheckPathsResponse) ProtoMessage() {}
 
 func (x *CheckPathsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[15]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1508,7 @@ func (x *CheckPathsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPathsResponse.ProtoReflect.Descriptor instead.
 func (*CheckPathsResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{15}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CheckPathsResponse) GetHeld() []*HeldPath {
@@ -1403,7 +1531,7 @@ type HeldPath struct {
 
 func (x *HeldPath) Reset() {
 	*x = HeldPath{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[16]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1543,7 @@ func (x *HeldPath) String() string {
 func (*HeldPath) ProtoMessage() {}
 
 func (x *HeldPath) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[16]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1556,7 @@ func (x *HeldPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldPath.ProtoReflect.Descriptor instead.
 func (*HeldPath) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HeldPath) GetPath() string {
@@ -1476,7 +1604,7 @@ type Mail struct {
 
 func (x *Mail) Reset() {
 	*x = Mail{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[17]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1616,7 @@ func (x *Mail) String() string {
 func (*Mail) ProtoMessage() {}
 
 func (x *Mail) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[17]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1629,7 @@ func (x *Mail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mail.ProtoReflect.Descriptor instead.
 func (*Mail) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Mail) GetId() string {
@@ -1605,7 +1733,7 @@ type SendMailRequest struct {
 
 func (x *SendMailRequest) Reset() {
 	*x = SendMailRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[18]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1745,7 @@ func (x *SendMailRequest) String() string {
 func (*SendMailRequest) ProtoMessage() {}
 
 func (x *SendMailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[18]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1758,7 @@ func (x *SendMailRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendMailRequest.ProtoReflect.Descriptor instead.
 func (*SendMailRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SendMailRequest) GetSession() string {
@@ -1693,7 +1821,7 @@ type SendMailResponse struct {
 
 func (x *SendMailResponse) Reset() {
 	*x = SendMailResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[19]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +1833,7 @@ func (x *SendMailResponse) String() string {
 func (*SendMailResponse) ProtoMessage() {}
 
 func (x *SendMailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[19]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +1846,7 @@ func (x *SendMailResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendMailResponse.ProtoReflect.Descriptor instead.
 func (*SendMailResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{19}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SendMailResponse) GetMail() *Mail {
@@ -1747,7 +1875,7 @@ type ListMailRequest struct {
 
 func (x *ListMailRequest) Reset() {
 	*x = ListMailRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[20]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1887,7 @@ func (x *ListMailRequest) String() string {
 func (*ListMailRequest) ProtoMessage() {}
 
 func (x *ListMailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[20]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1900,7 @@ func (x *ListMailRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMailRequest.ProtoReflect.Descriptor instead.
 func (*ListMailRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{20}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListMailRequest) GetSession() string {
@@ -1825,7 +1953,7 @@ type ListMailResponse struct {
 
 func (x *ListMailResponse) Reset() {
 	*x = ListMailResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[21]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1837,7 +1965,7 @@ func (x *ListMailResponse) String() string {
 func (*ListMailResponse) ProtoMessage() {}
 
 func (x *ListMailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[21]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1850,7 +1978,7 @@ func (x *ListMailResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMailResponse.ProtoReflect.Descriptor instead.
 func (*ListMailResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{21}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListMailResponse) GetMail() []*Mail {
@@ -1894,7 +2022,7 @@ type WaitForWakeRequest struct {
 
 func (x *WaitForWakeRequest) Reset() {
 	*x = WaitForWakeRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[22]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +2034,7 @@ func (x *WaitForWakeRequest) String() string {
 func (*WaitForWakeRequest) ProtoMessage() {}
 
 func (x *WaitForWakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[22]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +2047,7 @@ func (x *WaitForWakeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitForWakeRequest.ProtoReflect.Descriptor instead.
 func (*WaitForWakeRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{22}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WaitForWakeRequest) GetSession() string {
@@ -1961,7 +2089,7 @@ type WaitForWakeResponse struct {
 
 func (x *WaitForWakeResponse) Reset() {
 	*x = WaitForWakeResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[23]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1973,7 +2101,7 @@ func (x *WaitForWakeResponse) String() string {
 func (*WaitForWakeResponse) ProtoMessage() {}
 
 func (x *WaitForWakeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[23]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1986,7 +2114,7 @@ func (x *WaitForWakeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitForWakeResponse.ProtoReflect.Descriptor instead.
 func (*WaitForWakeResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{23}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WaitForWakeResponse) GetWake() bool {
@@ -2017,7 +2145,7 @@ type Brief struct {
 
 func (x *Brief) Reset() {
 	*x = Brief{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[24]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2029,7 +2157,7 @@ func (x *Brief) String() string {
 func (*Brief) ProtoMessage() {}
 
 func (x *Brief) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[24]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2042,7 +2170,7 @@ func (x *Brief) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Brief.ProtoReflect.Descriptor instead.
 func (*Brief) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{24}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Brief) GetProject() string {
@@ -2100,7 +2228,7 @@ type GetBriefRequest struct {
 
 func (x *GetBriefRequest) Reset() {
 	*x = GetBriefRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[25]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2240,7 @@ func (x *GetBriefRequest) String() string {
 func (*GetBriefRequest) ProtoMessage() {}
 
 func (x *GetBriefRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[25]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2253,7 @@ func (x *GetBriefRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBriefRequest.ProtoReflect.Descriptor instead.
 func (*GetBriefRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{25}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetBriefRequest) GetProject() string {
@@ -2153,7 +2281,7 @@ type GetBriefResponse struct {
 
 func (x *GetBriefResponse) Reset() {
 	*x = GetBriefResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[26]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2165,7 +2293,7 @@ func (x *GetBriefResponse) String() string {
 func (*GetBriefResponse) ProtoMessage() {}
 
 func (x *GetBriefResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[26]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2178,7 +2306,7 @@ func (x *GetBriefResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBriefResponse.ProtoReflect.Descriptor instead.
 func (*GetBriefResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{26}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetBriefResponse) GetBrief() *Brief {
@@ -2209,7 +2337,7 @@ type UpdateBriefRequest struct {
 
 func (x *UpdateBriefRequest) Reset() {
 	*x = UpdateBriefRequest{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[27]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2349,7 @@ func (x *UpdateBriefRequest) String() string {
 func (*UpdateBriefRequest) ProtoMessage() {}
 
 func (x *UpdateBriefRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[27]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2362,7 @@ func (x *UpdateBriefRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateBriefRequest.ProtoReflect.Descriptor instead.
 func (*UpdateBriefRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{27}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateBriefRequest) GetProject() string {
@@ -2290,7 +2418,7 @@ type UpdateBriefResponse struct {
 
 func (x *UpdateBriefResponse) Reset() {
 	*x = UpdateBriefResponse{}
-	mi := &file_sledmesh_v1_work_proto_msgTypes[28]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2302,7 +2430,7 @@ func (x *UpdateBriefResponse) String() string {
 func (*UpdateBriefResponse) ProtoMessage() {}
 
 func (x *UpdateBriefResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_work_proto_msgTypes[28]
+	mi := &file_sledmesh_v1_work_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2315,7 +2443,7 @@ func (x *UpdateBriefResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateBriefResponse.ProtoReflect.Descriptor instead.
 func (*UpdateBriefResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{28}
+	return file_sledmesh_v1_work_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UpdateBriefResponse) GetBrief() *Brief {
@@ -2364,7 +2492,15 @@ const file_sledmesh_v1_work_proto_rawDesc = "" +
 	"\x12ListAgentsResponse\x12*\n" +
 	"\x06agents\x18\x01 \x03(\v2\x12.sledmesh.v1.AgentR\x06agents\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x121\n" +
-	"\bcoverage\x18\x03 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"\xa2\x03\n" +
+	"\bcoverage\x18\x03 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"C\n" +
+	"\x13ResolveStoryRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aproject\x18\x02 \x01(\tR\aproject\"\x85\x01\n" +
+	"\x14ResolveStoryResponse\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
+	"\x05story\x18\x02 \x01(\tR\x05story\x12\x16\n" +
+	"\x06exists\x18\x03 \x01(\bR\x06exists\x12%\n" +
+	"\x0eother_projects\x18\x04 \x03(\tR\rotherProjects\"\xa2\x03\n" +
 	"\x05Claim\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x12\x14\n" +
@@ -2517,11 +2653,12 @@ const file_sledmesh_v1_work_proto_rawDesc = "" +
 	"\x17CLAIM_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10CLAIM_STATE_HELD\x10\x01\x12\x19\n" +
 	"\x15CLAIM_STATE_CONTESTED\x10\x02\x12\x16\n" +
-	"\x12CLAIM_STATE_LAPSED\x10\x032\xca\a\n" +
+	"\x12CLAIM_STATE_LAPSED\x10\x032\x9f\b\n" +
 	"\vWorkService\x12Y\n" +
 	"\x0eReportPresence\x12\".sledmesh.v1.ReportPresenceRequest\x1a#.sledmesh.v1.ReportPresenceResponse\x12M\n" +
 	"\n" +
-	"ListAgents\x12\x1e.sledmesh.v1.ListAgentsRequest\x1a\x1f.sledmesh.v1.ListAgentsResponse\x12P\n" +
+	"ListAgents\x12\x1e.sledmesh.v1.ListAgentsRequest\x1a\x1f.sledmesh.v1.ListAgentsResponse\x12S\n" +
+	"\fResolveStory\x12 .sledmesh.v1.ResolveStoryRequest\x1a!.sledmesh.v1.ResolveStoryResponse\x12P\n" +
 	"\vCreateClaim\x12\x1f.sledmesh.v1.CreateClaimRequest\x1a .sledmesh.v1.CreateClaimResponse\x12J\n" +
 	"\tClaimNext\x12\x1d.sledmesh.v1.ClaimNextRequest\x1a\x1e.sledmesh.v1.ClaimNextResponse\x12V\n" +
 	"\rReleaseClaims\x12!.sledmesh.v1.ReleaseClaimsRequest\x1a\".sledmesh.v1.ReleaseClaimsResponse\x12M\n" +
@@ -2548,7 +2685,7 @@ func file_sledmesh_v1_work_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sledmesh_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_sledmesh_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_sledmesh_v1_work_proto_goTypes = []any{
 	(AgentState)(0),                // 0: sledmesh.v1.AgentState
 	(ClaimState)(0),                // 1: sledmesh.v1.ClaimState
@@ -2557,91 +2694,95 @@ var file_sledmesh_v1_work_proto_goTypes = []any{
 	(*ReportPresenceResponse)(nil), // 4: sledmesh.v1.ReportPresenceResponse
 	(*ListAgentsRequest)(nil),      // 5: sledmesh.v1.ListAgentsRequest
 	(*ListAgentsResponse)(nil),     // 6: sledmesh.v1.ListAgentsResponse
-	(*Claim)(nil),                  // 7: sledmesh.v1.Claim
-	(*CreateClaimRequest)(nil),     // 8: sledmesh.v1.CreateClaimRequest
-	(*CreateClaimResponse)(nil),    // 9: sledmesh.v1.CreateClaimResponse
-	(*ClaimNextRequest)(nil),       // 10: sledmesh.v1.ClaimNextRequest
-	(*ClaimNextResponse)(nil),      // 11: sledmesh.v1.ClaimNextResponse
-	(*ReleaseClaimsRequest)(nil),   // 12: sledmesh.v1.ReleaseClaimsRequest
-	(*ReleaseClaimsResponse)(nil),  // 13: sledmesh.v1.ReleaseClaimsResponse
-	(*ListClaimsRequest)(nil),      // 14: sledmesh.v1.ListClaimsRequest
-	(*ListClaimsResponse)(nil),     // 15: sledmesh.v1.ListClaimsResponse
-	(*CheckPathsRequest)(nil),      // 16: sledmesh.v1.CheckPathsRequest
-	(*CheckPathsResponse)(nil),     // 17: sledmesh.v1.CheckPathsResponse
-	(*HeldPath)(nil),               // 18: sledmesh.v1.HeldPath
-	(*Mail)(nil),                   // 19: sledmesh.v1.Mail
-	(*SendMailRequest)(nil),        // 20: sledmesh.v1.SendMailRequest
-	(*SendMailResponse)(nil),       // 21: sledmesh.v1.SendMailResponse
-	(*ListMailRequest)(nil),        // 22: sledmesh.v1.ListMailRequest
-	(*ListMailResponse)(nil),       // 23: sledmesh.v1.ListMailResponse
-	(*WaitForWakeRequest)(nil),     // 24: sledmesh.v1.WaitForWakeRequest
-	(*WaitForWakeResponse)(nil),    // 25: sledmesh.v1.WaitForWakeResponse
-	(*Brief)(nil),                  // 26: sledmesh.v1.Brief
-	(*GetBriefRequest)(nil),        // 27: sledmesh.v1.GetBriefRequest
-	(*GetBriefResponse)(nil),       // 28: sledmesh.v1.GetBriefResponse
-	(*UpdateBriefRequest)(nil),     // 29: sledmesh.v1.UpdateBriefRequest
-	(*UpdateBriefResponse)(nil),    // 30: sledmesh.v1.UpdateBriefResponse
-	(*timestamppb.Timestamp)(nil),  // 31: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 32: google.protobuf.Duration
-	(*Coverage)(nil),               // 33: sledmesh.v1.Coverage
+	(*ResolveStoryRequest)(nil),    // 7: sledmesh.v1.ResolveStoryRequest
+	(*ResolveStoryResponse)(nil),   // 8: sledmesh.v1.ResolveStoryResponse
+	(*Claim)(nil),                  // 9: sledmesh.v1.Claim
+	(*CreateClaimRequest)(nil),     // 10: sledmesh.v1.CreateClaimRequest
+	(*CreateClaimResponse)(nil),    // 11: sledmesh.v1.CreateClaimResponse
+	(*ClaimNextRequest)(nil),       // 12: sledmesh.v1.ClaimNextRequest
+	(*ClaimNextResponse)(nil),      // 13: sledmesh.v1.ClaimNextResponse
+	(*ReleaseClaimsRequest)(nil),   // 14: sledmesh.v1.ReleaseClaimsRequest
+	(*ReleaseClaimsResponse)(nil),  // 15: sledmesh.v1.ReleaseClaimsResponse
+	(*ListClaimsRequest)(nil),      // 16: sledmesh.v1.ListClaimsRequest
+	(*ListClaimsResponse)(nil),     // 17: sledmesh.v1.ListClaimsResponse
+	(*CheckPathsRequest)(nil),      // 18: sledmesh.v1.CheckPathsRequest
+	(*CheckPathsResponse)(nil),     // 19: sledmesh.v1.CheckPathsResponse
+	(*HeldPath)(nil),               // 20: sledmesh.v1.HeldPath
+	(*Mail)(nil),                   // 21: sledmesh.v1.Mail
+	(*SendMailRequest)(nil),        // 22: sledmesh.v1.SendMailRequest
+	(*SendMailResponse)(nil),       // 23: sledmesh.v1.SendMailResponse
+	(*ListMailRequest)(nil),        // 24: sledmesh.v1.ListMailRequest
+	(*ListMailResponse)(nil),       // 25: sledmesh.v1.ListMailResponse
+	(*WaitForWakeRequest)(nil),     // 26: sledmesh.v1.WaitForWakeRequest
+	(*WaitForWakeResponse)(nil),    // 27: sledmesh.v1.WaitForWakeResponse
+	(*Brief)(nil),                  // 28: sledmesh.v1.Brief
+	(*GetBriefRequest)(nil),        // 29: sledmesh.v1.GetBriefRequest
+	(*GetBriefResponse)(nil),       // 30: sledmesh.v1.GetBriefResponse
+	(*UpdateBriefRequest)(nil),     // 31: sledmesh.v1.UpdateBriefRequest
+	(*UpdateBriefResponse)(nil),    // 32: sledmesh.v1.UpdateBriefResponse
+	(*timestamppb.Timestamp)(nil),  // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
+	(*Coverage)(nil),               // 35: sledmesh.v1.Coverage
 }
 var file_sledmesh_v1_work_proto_depIdxs = []int32{
 	0,  // 0: sledmesh.v1.Agent.state:type_name -> sledmesh.v1.AgentState
-	31, // 1: sledmesh.v1.Agent.report_time:type_name -> google.protobuf.Timestamp
+	33, // 1: sledmesh.v1.Agent.report_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: sledmesh.v1.ReportPresenceRequest.state:type_name -> sledmesh.v1.AgentState
-	32, // 3: sledmesh.v1.ReportPresenceRequest.ttl:type_name -> google.protobuf.Duration
+	34, // 3: sledmesh.v1.ReportPresenceRequest.ttl:type_name -> google.protobuf.Duration
 	2,  // 4: sledmesh.v1.ReportPresenceResponse.agent:type_name -> sledmesh.v1.Agent
 	2,  // 5: sledmesh.v1.ListAgentsResponse.agents:type_name -> sledmesh.v1.Agent
-	33, // 6: sledmesh.v1.ListAgentsResponse.coverage:type_name -> sledmesh.v1.Coverage
+	35, // 6: sledmesh.v1.ListAgentsResponse.coverage:type_name -> sledmesh.v1.Coverage
 	1,  // 7: sledmesh.v1.Claim.state:type_name -> sledmesh.v1.ClaimState
-	31, // 8: sledmesh.v1.Claim.create_time:type_name -> google.protobuf.Timestamp
-	31, // 9: sledmesh.v1.Claim.expire_time:type_name -> google.protobuf.Timestamp
-	32, // 10: sledmesh.v1.CreateClaimRequest.ttl:type_name -> google.protobuf.Duration
-	7,  // 11: sledmesh.v1.CreateClaimResponse.claim:type_name -> sledmesh.v1.Claim
-	26, // 12: sledmesh.v1.CreateClaimResponse.brief:type_name -> sledmesh.v1.Brief
-	32, // 13: sledmesh.v1.ClaimNextRequest.ttl:type_name -> google.protobuf.Duration
-	7,  // 14: sledmesh.v1.ClaimNextResponse.claim:type_name -> sledmesh.v1.Claim
-	26, // 15: sledmesh.v1.ClaimNextResponse.brief:type_name -> sledmesh.v1.Brief
-	7,  // 16: sledmesh.v1.ReleaseClaimsResponse.claims:type_name -> sledmesh.v1.Claim
-	7,  // 17: sledmesh.v1.ListClaimsResponse.claims:type_name -> sledmesh.v1.Claim
-	33, // 18: sledmesh.v1.ListClaimsResponse.coverage:type_name -> sledmesh.v1.Coverage
-	18, // 19: sledmesh.v1.CheckPathsResponse.held:type_name -> sledmesh.v1.HeldPath
-	7,  // 20: sledmesh.v1.HeldPath.claim:type_name -> sledmesh.v1.Claim
-	31, // 21: sledmesh.v1.Mail.time:type_name -> google.protobuf.Timestamp
-	19, // 22: sledmesh.v1.SendMailResponse.mail:type_name -> sledmesh.v1.Mail
-	31, // 23: sledmesh.v1.ListMailRequest.since:type_name -> google.protobuf.Timestamp
-	19, // 24: sledmesh.v1.ListMailResponse.mail:type_name -> sledmesh.v1.Mail
-	33, // 25: sledmesh.v1.ListMailResponse.coverage:type_name -> sledmesh.v1.Coverage
-	32, // 26: sledmesh.v1.WaitForWakeRequest.wait:type_name -> google.protobuf.Duration
-	31, // 27: sledmesh.v1.Brief.update_time:type_name -> google.protobuf.Timestamp
-	26, // 28: sledmesh.v1.GetBriefResponse.brief:type_name -> sledmesh.v1.Brief
-	26, // 29: sledmesh.v1.UpdateBriefResponse.brief:type_name -> sledmesh.v1.Brief
+	33, // 8: sledmesh.v1.Claim.create_time:type_name -> google.protobuf.Timestamp
+	33, // 9: sledmesh.v1.Claim.expire_time:type_name -> google.protobuf.Timestamp
+	34, // 10: sledmesh.v1.CreateClaimRequest.ttl:type_name -> google.protobuf.Duration
+	9,  // 11: sledmesh.v1.CreateClaimResponse.claim:type_name -> sledmesh.v1.Claim
+	28, // 12: sledmesh.v1.CreateClaimResponse.brief:type_name -> sledmesh.v1.Brief
+	34, // 13: sledmesh.v1.ClaimNextRequest.ttl:type_name -> google.protobuf.Duration
+	9,  // 14: sledmesh.v1.ClaimNextResponse.claim:type_name -> sledmesh.v1.Claim
+	28, // 15: sledmesh.v1.ClaimNextResponse.brief:type_name -> sledmesh.v1.Brief
+	9,  // 16: sledmesh.v1.ReleaseClaimsResponse.claims:type_name -> sledmesh.v1.Claim
+	9,  // 17: sledmesh.v1.ListClaimsResponse.claims:type_name -> sledmesh.v1.Claim
+	35, // 18: sledmesh.v1.ListClaimsResponse.coverage:type_name -> sledmesh.v1.Coverage
+	20, // 19: sledmesh.v1.CheckPathsResponse.held:type_name -> sledmesh.v1.HeldPath
+	9,  // 20: sledmesh.v1.HeldPath.claim:type_name -> sledmesh.v1.Claim
+	33, // 21: sledmesh.v1.Mail.time:type_name -> google.protobuf.Timestamp
+	21, // 22: sledmesh.v1.SendMailResponse.mail:type_name -> sledmesh.v1.Mail
+	33, // 23: sledmesh.v1.ListMailRequest.since:type_name -> google.protobuf.Timestamp
+	21, // 24: sledmesh.v1.ListMailResponse.mail:type_name -> sledmesh.v1.Mail
+	35, // 25: sledmesh.v1.ListMailResponse.coverage:type_name -> sledmesh.v1.Coverage
+	34, // 26: sledmesh.v1.WaitForWakeRequest.wait:type_name -> google.protobuf.Duration
+	33, // 27: sledmesh.v1.Brief.update_time:type_name -> google.protobuf.Timestamp
+	28, // 28: sledmesh.v1.GetBriefResponse.brief:type_name -> sledmesh.v1.Brief
+	28, // 29: sledmesh.v1.UpdateBriefResponse.brief:type_name -> sledmesh.v1.Brief
 	3,  // 30: sledmesh.v1.WorkService.ReportPresence:input_type -> sledmesh.v1.ReportPresenceRequest
 	5,  // 31: sledmesh.v1.WorkService.ListAgents:input_type -> sledmesh.v1.ListAgentsRequest
-	8,  // 32: sledmesh.v1.WorkService.CreateClaim:input_type -> sledmesh.v1.CreateClaimRequest
-	10, // 33: sledmesh.v1.WorkService.ClaimNext:input_type -> sledmesh.v1.ClaimNextRequest
-	12, // 34: sledmesh.v1.WorkService.ReleaseClaims:input_type -> sledmesh.v1.ReleaseClaimsRequest
-	14, // 35: sledmesh.v1.WorkService.ListClaims:input_type -> sledmesh.v1.ListClaimsRequest
-	16, // 36: sledmesh.v1.WorkService.CheckPaths:input_type -> sledmesh.v1.CheckPathsRequest
-	20, // 37: sledmesh.v1.WorkService.SendMail:input_type -> sledmesh.v1.SendMailRequest
-	22, // 38: sledmesh.v1.WorkService.ListMail:input_type -> sledmesh.v1.ListMailRequest
-	24, // 39: sledmesh.v1.WorkService.WaitForWake:input_type -> sledmesh.v1.WaitForWakeRequest
-	27, // 40: sledmesh.v1.WorkService.GetBrief:input_type -> sledmesh.v1.GetBriefRequest
-	29, // 41: sledmesh.v1.WorkService.UpdateBrief:input_type -> sledmesh.v1.UpdateBriefRequest
-	4,  // 42: sledmesh.v1.WorkService.ReportPresence:output_type -> sledmesh.v1.ReportPresenceResponse
-	6,  // 43: sledmesh.v1.WorkService.ListAgents:output_type -> sledmesh.v1.ListAgentsResponse
-	9,  // 44: sledmesh.v1.WorkService.CreateClaim:output_type -> sledmesh.v1.CreateClaimResponse
-	11, // 45: sledmesh.v1.WorkService.ClaimNext:output_type -> sledmesh.v1.ClaimNextResponse
-	13, // 46: sledmesh.v1.WorkService.ReleaseClaims:output_type -> sledmesh.v1.ReleaseClaimsResponse
-	15, // 47: sledmesh.v1.WorkService.ListClaims:output_type -> sledmesh.v1.ListClaimsResponse
-	17, // 48: sledmesh.v1.WorkService.CheckPaths:output_type -> sledmesh.v1.CheckPathsResponse
-	21, // 49: sledmesh.v1.WorkService.SendMail:output_type -> sledmesh.v1.SendMailResponse
-	23, // 50: sledmesh.v1.WorkService.ListMail:output_type -> sledmesh.v1.ListMailResponse
-	25, // 51: sledmesh.v1.WorkService.WaitForWake:output_type -> sledmesh.v1.WaitForWakeResponse
-	28, // 52: sledmesh.v1.WorkService.GetBrief:output_type -> sledmesh.v1.GetBriefResponse
-	30, // 53: sledmesh.v1.WorkService.UpdateBrief:output_type -> sledmesh.v1.UpdateBriefResponse
-	42, // [42:54] is the sub-list for method output_type
-	30, // [30:42] is the sub-list for method input_type
+	7,  // 32: sledmesh.v1.WorkService.ResolveStory:input_type -> sledmesh.v1.ResolveStoryRequest
+	10, // 33: sledmesh.v1.WorkService.CreateClaim:input_type -> sledmesh.v1.CreateClaimRequest
+	12, // 34: sledmesh.v1.WorkService.ClaimNext:input_type -> sledmesh.v1.ClaimNextRequest
+	14, // 35: sledmesh.v1.WorkService.ReleaseClaims:input_type -> sledmesh.v1.ReleaseClaimsRequest
+	16, // 36: sledmesh.v1.WorkService.ListClaims:input_type -> sledmesh.v1.ListClaimsRequest
+	18, // 37: sledmesh.v1.WorkService.CheckPaths:input_type -> sledmesh.v1.CheckPathsRequest
+	22, // 38: sledmesh.v1.WorkService.SendMail:input_type -> sledmesh.v1.SendMailRequest
+	24, // 39: sledmesh.v1.WorkService.ListMail:input_type -> sledmesh.v1.ListMailRequest
+	26, // 40: sledmesh.v1.WorkService.WaitForWake:input_type -> sledmesh.v1.WaitForWakeRequest
+	29, // 41: sledmesh.v1.WorkService.GetBrief:input_type -> sledmesh.v1.GetBriefRequest
+	31, // 42: sledmesh.v1.WorkService.UpdateBrief:input_type -> sledmesh.v1.UpdateBriefRequest
+	4,  // 43: sledmesh.v1.WorkService.ReportPresence:output_type -> sledmesh.v1.ReportPresenceResponse
+	6,  // 44: sledmesh.v1.WorkService.ListAgents:output_type -> sledmesh.v1.ListAgentsResponse
+	8,  // 45: sledmesh.v1.WorkService.ResolveStory:output_type -> sledmesh.v1.ResolveStoryResponse
+	11, // 46: sledmesh.v1.WorkService.CreateClaim:output_type -> sledmesh.v1.CreateClaimResponse
+	13, // 47: sledmesh.v1.WorkService.ClaimNext:output_type -> sledmesh.v1.ClaimNextResponse
+	15, // 48: sledmesh.v1.WorkService.ReleaseClaims:output_type -> sledmesh.v1.ReleaseClaimsResponse
+	17, // 49: sledmesh.v1.WorkService.ListClaims:output_type -> sledmesh.v1.ListClaimsResponse
+	19, // 50: sledmesh.v1.WorkService.CheckPaths:output_type -> sledmesh.v1.CheckPathsResponse
+	23, // 51: sledmesh.v1.WorkService.SendMail:output_type -> sledmesh.v1.SendMailResponse
+	25, // 52: sledmesh.v1.WorkService.ListMail:output_type -> sledmesh.v1.ListMailResponse
+	27, // 53: sledmesh.v1.WorkService.WaitForWake:output_type -> sledmesh.v1.WaitForWakeResponse
+	30, // 54: sledmesh.v1.WorkService.GetBrief:output_type -> sledmesh.v1.GetBriefResponse
+	32, // 55: sledmesh.v1.WorkService.UpdateBrief:output_type -> sledmesh.v1.UpdateBriefResponse
+	43, // [43:56] is the sub-list for method output_type
+	30, // [30:43] is the sub-list for method input_type
 	30, // [30:30] is the sub-list for extension type_name
 	30, // [30:30] is the sub-list for extension extendee
 	0,  // [0:30] is the sub-list for field type_name
@@ -2659,7 +2800,7 @@ func file_sledmesh_v1_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_work_proto_rawDesc), len(file_sledmesh_v1_work_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

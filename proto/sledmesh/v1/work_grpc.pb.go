@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	WorkService_ReportPresence_FullMethodName = "/sledmesh.v1.WorkService/ReportPresence"
 	WorkService_ListAgents_FullMethodName     = "/sledmesh.v1.WorkService/ListAgents"
+	WorkService_ResolveStory_FullMethodName   = "/sledmesh.v1.WorkService/ResolveStory"
 	WorkService_CreateClaim_FullMethodName    = "/sledmesh.v1.WorkService/CreateClaim"
 	WorkService_ClaimNext_FullMethodName      = "/sledmesh.v1.WorkService/ClaimNext"
 	WorkService_ReleaseClaims_FullMethodName  = "/sledmesh.v1.WorkService/ReleaseClaims"
@@ -49,6 +50,10 @@ type WorkServiceClient interface {
 	ReportPresence(ctx context.Context, in *ReportPresenceRequest, opts ...grpc.CallOption) (*ReportPresenceResponse, error)
 	// ListAgents pages through the agents that have reported in the last week, by name.
 	ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error)
+	// ResolveStory says which story a name means. It is the story with that very name in the
+	// project, if there is one. Otherwise it is the story that is printed so: "web/42" finds the
+	// story 42 of the project web.
+	ResolveStory(ctx context.Context, in *ResolveStoryRequest, opts ...grpc.CallOption) (*ResolveStoryResponse, error)
 	// CreateClaim gives a session a story, some paths, or both. If another session holds any of that, it
 	// changes nothing and fails with ALREADY_EXISTS and the reason CLAIMED. Claiming a story or the
 	// same paths again renews the claim, so a retry is safe.
@@ -96,6 +101,16 @@ func (c *workServiceClient) ListAgents(ctx context.Context, in *ListAgentsReques
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListAgentsResponse)
 	err := c.cc.Invoke(ctx, WorkService_ListAgents_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workServiceClient) ResolveStory(ctx context.Context, in *ResolveStoryRequest, opts ...grpc.CallOption) (*ResolveStoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResolveStoryResponse)
+	err := c.cc.Invoke(ctx, WorkService_ResolveStory_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -218,6 +233,10 @@ type WorkServiceServer interface {
 	ReportPresence(context.Context, *ReportPresenceRequest) (*ReportPresenceResponse, error)
 	// ListAgents pages through the agents that have reported in the last week, by name.
 	ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error)
+	// ResolveStory says which story a name means. It is the story with that very name in the
+	// project, if there is one. Otherwise it is the story that is printed so: "web/42" finds the
+	// story 42 of the project web.
+	ResolveStory(context.Context, *ResolveStoryRequest) (*ResolveStoryResponse, error)
 	// CreateClaim gives a session a story, some paths, or both. If another session holds any of that, it
 	// changes nothing and fails with ALREADY_EXISTS and the reason CLAIMED. Claiming a story or the
 	// same paths again renews the claim, so a retry is safe.
@@ -256,6 +275,9 @@ func (UnimplementedWorkServiceServer) ReportPresence(context.Context, *ReportPre
 }
 func (UnimplementedWorkServiceServer) ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAgents not implemented")
+}
+func (UnimplementedWorkServiceServer) ResolveStory(context.Context, *ResolveStoryRequest) (*ResolveStoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResolveStory not implemented")
 }
 func (UnimplementedWorkServiceServer) CreateClaim(context.Context, *CreateClaimRequest) (*CreateClaimResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateClaim not implemented")
@@ -340,6 +362,24 @@ func _WorkService_ListAgents_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(WorkServiceServer).ListAgents(ctx, req.(*ListAgentsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkService_ResolveStory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResolveStoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkServiceServer).ResolveStory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkService_ResolveStory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkServiceServer).ResolveStory(ctx, req.(*ResolveStoryRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -538,6 +578,10 @@ var WorkService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListAgents",
 			Handler:    _WorkService_ListAgents_Handler,
+		},
+		{
+			MethodName: "ResolveStory",
+			Handler:    _WorkService_ResolveStory_Handler,
 		},
 		{
 			MethodName: "CreateClaim",
