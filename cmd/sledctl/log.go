@@ -49,15 +49,22 @@ func (f *appendFlags) request(story *pb.ResolveStoryResponse, e *pb.Event) *pb.A
 	return &pb.AppendEventsRequest{Events: []*pb.Event{e}, Sled: f.Sled, Copies: f.Copies}
 }
 
-// noticeNamesakes says so if a story that has just been started has the name of one in another project.
-func (a *app) noticeNamesakes(story *pb.ResolveStoryResponse) {
+// namesakes returns a notice if a story that has just been started has the name of one in another project.
+func namesakes(story *pb.ResolveStoryResponse) string {
 	var others []string
 	for _, project := range story.GetOtherProjects() {
 		others = append(others, model.PrintedName(project, story.GetStory()))
 	}
-	if len(others) > 0 {
-		a.noticeOnce("this started the story %s, which is not the same as %s",
-			model.PrintedName(story.GetProject(), story.GetStory()), strings.Join(others, " or "))
+	if len(others) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("this started the story %s, which is not the same as %s",
+		model.PrintedName(story.GetProject(), story.GetStory()), strings.Join(others, " or "))
+}
+
+func (a *app) noticeNamesakes(story *pb.ResolveStoryResponse) {
+	if notice := namesakes(story); notice != "" {
+		a.noticeOnce("%s", notice)
 	}
 }
 

@@ -38,12 +38,24 @@ func (c *mcpCmd) Run(ctx context.Context, a *app) (err error) {
 			}
 			return do(ctx, a.client)
 		},
-		Log: func(ctx context.Context, cl *client.Client, e *pb.Event) (string, error) {
-			resp, err := appendOne(ctx, cl, &pb.AppendEventsRequest{Events: []*pb.Event{e}})
-			if err != nil {
-				return "", err
-			}
-			return safe(describeLogged(e, resp)), nil
-		},
+		Log: logForTool,
 	}, a.stdin, a.stdout)
+}
+
+// logForTool logs an event as "sledctl log" does, and returns what that would say.
+func logForTool(ctx context.Context, cl *client.Client, e *pb.Event) (string, error) {
+	story, err := (&appendFlags{Project: e.GetProject()}).resolve(ctx, cl, e.GetStory())
+	if err != nil {
+		return "", err
+	}
+	e.Project, e.Story = story.GetProject(), story.GetStory()
+	resp, err := appendOne(ctx, cl, &pb.AppendEventsRequest{Events: []*pb.Event{e}})
+	if err != nil {
+		return "", err
+	}
+	text := describeLogged(e, resp)
+	if notice := namesakes(story); notice != "" {
+		text += " (" + notice + ")"
+	}
+	return safe(text), nil
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -68,4 +69,19 @@ func TestWorkToolsNameWhatIsWrongAndChangeNothing(t *testing.T) {
 	has(t, call("brief", args{"story": "x", "append": "a"}), "error: ", "no story")
 	has(t, call("brief", args{"story": "x", "append": "a", "replace": "b"}), "error: ", "not both")
 	equal(t, call("list_agents", nil), "No agent is there, and nothing is claimed.")
+}
+
+func TestLogEventTakesPrintedNamesAndNotesAndHistoriesSayWho(t *testing.T) {
+	newHome(t)
+	c, n := alone(t)
+	c.told(startup, "--name=sam")
+	call := mcpSession(t, c, "--session", "s")
+	call("log_event", args{"story": "44_cart", "project": "web", "to": "qa"})
+	equal(t, call("log_event", args{"story": "web/44_cart", "note": "flaky"}), "Logged web/44_cart on alpha as event 2.")
+	equal(t, gjson.Get(call("story_status", nil), "[project,story,to,note,agent]").Raw, `["web","44_cart","qa","flaky","sam"]`)
+	has(t, call("log_event", args{"story": "44_cart", "to": "qa"}), "Logged 44_cart ", "not the same as web/44_cart")
+
+	n.Log(slices.Repeat([]string{"busy"}, 1100)...)
+	call("log_event", args{"story": "busy", "to": "done"})
+	has(t, call("story_history", args{"story": "busy", "limit": 1}), "(999 or more older left out)\n", `"to":"done"`)
 }

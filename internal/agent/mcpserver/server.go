@@ -35,7 +35,7 @@ type Options struct {
 
 	// Call runs do with a client that has reached a node, and bounds the time that it takes.
 	Call func(ctx context.Context, do func(context.Context, *client.Client) error) error
-	// Log appends one event, and says where it went.
+	// Log finds the story that an event names, appends the event, and says where it went.
 	Log func(context.Context, *client.Client, *pb.Event) (string, error)
 	// Caveats describes the ways in which a reply may be incomplete.
 	Caveats func(proto.Message) []string

@@ -35,7 +35,7 @@ type logEventInput struct {
 func (s *server) logEvent(ctx context.Context, c call, in logEventInput) ([]string, error) {
 	where, err := s.Log(ctx, c.client, &pb.Event{
 		Story: in.Story, FromStage: in.From, ToStage: in.To, Label: in.Event, Note: in.Note,
-		IdempotencyKey: in.ID, Project: s.project(ctx, in.Project), Session: c.session,
+		IdempotencyKey: in.ID, Project: cmp.Or(in.Project, s.Project), Session: c.session,
 	})
 	return []string{escapeTags.Replace(where)}, err
 }

@@ -197,7 +197,7 @@ type briefInput struct {
 	Project string `json:"project,omitempty"`
 	Append  string `json:"append,omitempty" jsonschema:"lines to add"`
 	Replace string `json:"replace,omitempty" jsonschema:"the whole new text"`
-	Version string `json:"version,omitempty" jsonschema:"with replace: the version that you read, so that later edits stay"`
+	Version string `json:"version,omitempty" jsonschema:"with replace: the version you read, to keep later edits"`
 }
 
 func (s *server) brief(ctx context.Context, c call, in briefInput) ([]string, error) {
