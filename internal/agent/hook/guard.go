@@ -24,6 +24,9 @@ const (
 	pathsPerCheck = 1000
 	// maxNamedFiles is how many claimed files a warning names.
 	maxNamedFiles = 3
+
+	refusedAdvice = "The edit was refused. Work on something else, or ask the holder with send_mail."
+	warnedAdvice  = "The edit was not stopped. Agree further edits with the holder, by send_mail."
 )
 
 // guard answers a tool call. If that edits files that another agent holds, it warns or refuses.
@@ -47,9 +50,9 @@ func (c Call) guard(ctx context.Context, in input, out *output) {
 	switch held := v.heldByOthers(ctx, files); {
 	case len(held) == 0:
 	case refuse:
-		out.refuse(in, describeHeld(held)+"The edit was refused. Work on something else, or ask the holder with send_mail.")
+		out.refuse(in, describeHeld(held)+refusedAdvice)
 	default:
-		_ = out.tell(in, describeHeld(held)+"The edit was not stopped. Agree further edits with the holder, by send_mail.")
+		_ = out.tell(in, describeHeld(held)+warnedAdvice)
 	}
 	<-report.done
 }
@@ -69,7 +72,8 @@ func (in input) editedFiles(a agent.Agent) (files []string) {
 			files = append(files, file)
 		}
 	}
-	patch := cmp.Or(arguments.Str, arguments.Get("patchText").Str, arguments.Get("input").Str, arguments.Get("command").Str)
+	patch := cmp.Or(arguments.Str,
+		arguments.Get("patchText").Str, arguments.Get("input").Str, arguments.Get("command").Str)
 	for _, header := range patchHeader.FindAllStringSubmatch(patch, -1) {
 		files = append(files, strings.TrimSpace(header[1]))
 	}

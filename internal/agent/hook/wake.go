@@ -22,7 +22,7 @@ import (
 
 // WakeNotice is the whole of a wake. Some agents present it as the person's words, so it holds no
 // sender's text. The mail comes from the hook that runs before this prompt.
-const WakeNotice = "This is an automatic notice from sledmesh: mail has arrived for you. Reply only if it needs a reply."
+const WakeNotice = "This is an automatic notice from sledmesh: mail has arrived for you. Reply only if you need to."
 
 const (
 	// waitRound is how long one call waits for mail. Between rounds, a waiter reports that its agent is idle.
@@ -39,7 +39,8 @@ type WakeCaps struct{ MaxDepth, MaxPerHour uint32 }
 // askForWake reports whether mail should start a turn. The node then counts the wake.
 func (v *visit) askForWake(ctx context.Context, wait time.Duration) (bool, error) {
 	resp, err := v.client.Work().WaitForWake(ctx, &pb.WaitForWakeRequest{
-		Session: v.in.Conversation, Wait: durationpb.New(wait), MaxDepth: v.Wake.MaxDepth, MaxPerHour: v.Wake.MaxPerHour,
+		Session: v.in.Conversation, Wait: durationpb.New(wait),
+		MaxDepth: v.Wake.MaxDepth, MaxPerHour: v.Wake.MaxPerHour,
 	})
 	return resp.GetWake(), err
 }
@@ -167,7 +168,8 @@ func (v *visit) waitForMail(ctx context.Context) (bool, error) {
 func queueNotice(ctx context.Context, thread string) error {
 	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, agent.Codex, "queue", "--thread="+thread, "--message="+WakeNotice).CombinedOutput()
+	queue := exec.CommandContext(ctx, agent.Codex, "queue", "--thread="+thread, "--message="+WakeNotice)
+	out, err := queue.CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("codex queue: %w: %.200s", err, strings.TrimSpace(string(out)))
 	}

@@ -1,6 +1,6 @@
 // Joins opencode's sessions to a sledmesh cluster. "sledctl hook install opencode" wrote
 // this file and will replace it, so do not edit it. "sledctl hook uninstall opencode" removes it.
-import { execFile } from "node:child_process"
+import { spawn } from "node:child_process"
 
 const sledmesh = {}
 
@@ -10,10 +10,13 @@ const wakes = flags.includes("--wake") && !process.argv.includes("run")
 const wakeStatus = 2
 
 // run resolves to the outcome of one hook call.
-function run(input, moreFlags, timeout) {
+function run(input, moreFlags, options) {
   return new Promise((resolve) => {
-    const done = (error, stdout, stderr) => resolve({ status: error?.code, stdout, stderr })
-    const child = execFile(program, [...flags, ...moreFlags], { timeout }, done)
+    const child = spawn(program, [...flags, ...moreFlags], options)
+    const outcome = { stdout: "", stderr: "" }
+    child.stdout.setEncoding("utf8").on("data", (text) => (outcome.stdout += text))
+    child.stderr.setEncoding("utf8").on("data", (text) => (outcome.stderr += text))
+    child.on("error", () => resolve(outcome)).on("close", (status) => resolve({ ...outcome, status }))
     child.stdin.on("error", () => {})
     child.stdin.end(JSON.stringify(input))
   })
@@ -40,7 +43,7 @@ export const Sledmesh = async ({ client, directory }) => {
   // After any failure the answer is {}, so that opencode goes on as usual.
   async function ask(event, sessionID, fields) {
     if (!sledmesh.events.includes(event)) return {}
-    const answer = await run({ ...(await inputFor(event, sessionID)), ...fields }, [], 5000)
+    const answer = await run({ ...(await inputFor(event, sessionID)), ...fields }, [], { timeout: 5000 })
       .then(({ stdout }) => JSON.parse(stdout))
       .catch(() => ({}))
     if (answer.systemMessage) {
@@ -50,8 +53,10 @@ export const Sledmesh = async ({ client, directory }) => {
   }
 
   // The waiter ends by itself at the session's next prompt or its end, and with this process.
+  // It is detached so that it outlives a kill of the process group, and can report that.
   async function wakeForMail(id) {
-    const { status, stderr: text } = await run(await inputFor("session.idle", id), [`--wait=${process.pid}`], 0)
+    const input = await inputFor("session.idle", id)
+    const { status, stderr: text } = await run(input, [`--wait=${process.pid}`], { detached: true })
     if (status !== wakeStatus || !open.has(id)) return
     const parts = [{ type: "text", text: text.trim() }]
     await client.session.promptAsync({ path: { id }, body: { ...open.get(id), parts } })
