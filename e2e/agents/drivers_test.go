@@ -22,6 +22,8 @@ type driver struct {
 
 	callMCP  func(tool string, args object) reply
 	runShell func(command string) reply
+	// writeFile makes a file with the agent's own tool for that.
+	writeFile func(path string) reply
 	// delegate starts a subagent.
 	delegate func(task string) reply
 }
@@ -31,7 +33,7 @@ type driver struct {
 type slashCommand struct{ typed, done string }
 
 var claudeFlags = []string{
-	"--model", "claude-sonnet-4-6", "--allowedTools", "Bash,Agent,mcp__sledmesh", "--permission-mode", "dontAsk",
+	"--model", "claude-sonnet-4-6", "--allowedTools", "Bash,Agent,Write,mcp__sledmesh", "--permission-mode", "dontAsk",
 }
 
 var claude = driver{
@@ -45,12 +47,13 @@ var claude = driver{
 			"hasCompletedOnboarding": true, "projects": object{m.project: object{"hasTrustDialogAccepted": true}},
 		}))
 	},
-	headless: append(claudeFlags, "-p"),
-	resume:   append(claudeFlags, "--resume"),
-	compact:  slashCommand{"/compact", "Compacted"},
-	clear:    slashCommand{typed: "/clear"},
-	callMCP:  func(tool string, args object) reply { return reply{tool: "mcp__sledmesh__" + tool, args: args} },
-	runShell: func(command string) reply { return reply{tool: "Bash", args: object{"command": command}} },
+	headless:  append(claudeFlags, "-p"),
+	resume:    append(claudeFlags, "--resume"),
+	compact:   slashCommand{"/compact", "Compacted"},
+	clear:     slashCommand{typed: "/clear"},
+	callMCP:   func(tool string, args object) reply { return reply{tool: "mcp__sledmesh__" + tool, args: args} },
+	runShell:  func(command string) reply { return reply{tool: "Bash", args: object{"command": command}} },
+	writeFile: func(path string) reply { return reply{tool: "Write", args: object{"file_path": path, "content": "x"}} },
 	delegate: func(task string) reply {
 		return reply{tool: "Agent", args: object{"description": "Help", "prompt": task, "subagent_type": "general-purpose"}}
 	},
@@ -100,6 +103,9 @@ var codex = driver{
 		return reply{namespace: "mcp__sledmesh", tool: tool, args: args}
 	},
 	runShell: func(command string) reply { return reply{tool: "exec_command", args: object{"cmd": command}} },
+	writeFile: func(path string) reply {
+		return reply{tool: "apply_patch", input: "*** Begin Patch\n*** Add File: " + path + "\n+x\n*** End Patch\n"}
+	},
 	delegate: func(task string) reply {
 		return reply{namespace: "multi_agent_v1", tool: "spawn_agent", args: object{"message": task}}
 	},
@@ -127,6 +133,9 @@ var gemini = driver{
 		return reply{tool: "mcp_sledmesh_" + tool, args: args}
 	},
 	runShell: func(command string) reply { return reply{tool: "run_shell_command", args: object{"command": command}} },
+	writeFile: func(path string) reply {
+		return reply{tool: "write_file", args: object{"file_path": path, "content": "x"}}
+	},
 	delegate: func(task string) reply {
 		return reply{tool: "invoke_agent", args: object{"agent_name": "generalist", "prompt": task}}
 	},
@@ -160,6 +169,7 @@ var opencode = driver{
 	runShell: func(command string) reply {
 		return reply{tool: "bash", args: object{"command": command, "description": "Run it"}}
 	},
+	writeFile: func(path string) reply { return reply{tool: "write", args: object{"filePath": path, "content": "x"}} },
 	delegate: func(task string) reply {
 		return reply{tool: "task", args: object{"description": "Help", "prompt": task, "subagent_type": "general"}}
 	},
@@ -182,6 +192,7 @@ var copilot = driver{
 	runShell: func(command string) reply {
 		return reply{tool: "bash", args: object{"command": command, "description": "Run it"}}
 	},
+	writeFile: func(path string) reply { return reply{tool: "create", args: object{"path": path, "file_text": "x"}} },
 	delegate: func(task string) reply {
 		return reply{tool: "task", args: object{
 			"name": "helper", "description": "Help", "prompt": task, "agent_type": "general-purpose", "mode": "sync",

@@ -33,14 +33,26 @@ type machine struct {
 var systemSettings = []string{"/etc/claude-code", "/etc/codex", "/etc/gemini-cli", "/etc/opencode", "/etc/github-copilot"}
 
 func newMachine(t *testing.T) *machine {
-	m := &machine{T: t, installed: harness.Require(t, "SLEDMESH_TEST_AGENTS"), home: t.TempDir(), project: t.TempDir()}
-	m.ns = harness.NewNamespace(t)
+	installed := harness.Require(t, "SLEDMESH_TEST_AGENTS")
+	ns := harness.NewNamespace(t)
 	for _, dir := range systemSettings {
 		if _, err := os.Stat(dir); err == nil {
-			harness.Command{Args: []string{"mount", "-t", "tmpfs", "empty", dir}, Namespace: m.ns}.Must(t)
+			harness.Command{Args: []string{"mount", "-t", "tmpfs", "empty", dir}, Namespace: ns}.Must(t)
 		}
 	}
-	m.model = startModel(t, m.ns)
+	return machineIn(t, ns, installed)
+}
+
+// neighbour returns another computer in m's cluster. Its alpha is m's beta.
+func (m *machine) neighbour() *machine {
+	other := machineIn(m.T, m.ns, m.installed)
+	other.alpha, other.beta = m.beta, m.alpha
+	other.adminToken, other.agentToken = m.adminToken, m.agentToken
+	return other
+}
+
+func machineIn(t *testing.T, ns *harness.Namespace, installed string) *machine {
+	m := &machine{T: t, ns: ns, installed: installed, home: t.TempDir(), project: t.TempDir(), model: startModel(t, ns)}
 	path := []string{
 		harness.BinDir(t), filepath.Join(m.installed, "node_modules/.bin"), filepath.Join(m.installed, "node/bin"),
 		"/usr/bin", "/bin",

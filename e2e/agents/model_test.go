@@ -43,6 +43,8 @@ type reply struct {
 	// namespace is the group that holds the tool, in the Responses API.
 	namespace, tool string
 	args            object
+	// input takes the place of args for a tool that takes free text, in the Responses API.
+	input string
 }
 
 type object = map[string]any
@@ -194,6 +196,9 @@ func writeResponses(w http.ResponseWriter, answer reply, id string) {
 	item := object{"type": "message", "role": "assistant", "id": "msg_" + id, "content": []any{object{"type": "output_text", "text": answer.text}}}
 	if answer.tool != "" {
 		item = object{"type": "function_call", "call_id": id, "name": answer.tool, "arguments": encode(answer.args)}
+	}
+	if answer.input != "" {
+		item = object{"type": "custom_tool_call", "call_id": id, "name": answer.tool, "input": answer.input}
 	}
 	if answer.namespace != "" {
 		item["namespace"] = answer.namespace

@@ -20,6 +20,8 @@ import (
 type terminal struct {
 	*machine
 	socket string
+	// pid is the program's process, and that of its group.
+	pid int
 }
 
 // openTerminal runs a program until owner ends.
@@ -36,8 +38,17 @@ func (m *machine) openTerminal(owner *testing.T, args ...string) *terminal {
 	if err != nil {
 		m.Fatal(err)
 	}
-	owner.Cleanup(func() { _ = syscall.Kill(-pid, syscall.SIGKILL) })
+	term.pid = pid
+	owner.Cleanup(term.kill)
 	return term
+}
+
+// kill ends the program with no chance to run a hook.
+func (term *terminal) kill() {
+	if term.pid != 0 {
+		_ = syscall.Kill(-term.pid, syscall.SIGKILL)
+		term.pid = 0
+	}
 }
 
 func (term *terminal) tmux(args ...string) string {
