@@ -22,9 +22,14 @@ func CompareVersions(a, b *wire.Claim) int {
 }
 
 // CompareRanks puts first the claim that wins a collision. That is one which its home has agreed
-// to, and then the one that was granted earlier.
+// to, and then the one that was granted earlier. But of two that the home granted and that were
+// then renewed away from it, the later wins: the home had seen the earlier one end.
 func CompareRanks(a, b *wire.Claim) int {
-	return cmp.Or(cmp.Compare(a.GetCertainty(), b.GetCertainty()), cmp.Compare(a.GetFence(), b.GetFence()),
+	byFence := cmp.Compare(a.GetFence(), b.GetFence())
+	if a.GetCertainty() == wire.Certainty_CERTAINTY_RENEWED_AWAY {
+		byFence = -byFence
+	}
+	return cmp.Or(cmp.Compare(a.GetCertainty(), b.GetCertainty()), byFence,
 		cmp.Compare(a.GetUnixNanos(), b.GetUnixNanos()), cmp.Compare(a.GetId(), b.GetId()), CompareVersions(a, b))
 }
 
