@@ -96,8 +96,9 @@ func cleanGlobs(repository string, texts []string) (globs []string, err error) {
 // decision is a wish, with its locked tables and what its session has in them. Each may be nil.
 type decision struct {
 	wish
-	stories, paths     *edit
-	ownStory, ownPaths *entry
+	stories, paths *edit
+	// The best ranked comes first. There are several only after a partition.
+	ownStory, ownPaths []*entry
 }
 
 // grant decides on a wish. It locks the project's table before the repository's, as every call must.
@@ -128,8 +129,8 @@ func (s *Service) grant(ctx context.Context, w wish) (*pb.Claim, error) {
 	}
 	onStory := proto.CloneOf(next)
 	onStory.Paths = nil
-	lapsedStory, storyErr := s.put(ctx, d.stories, onStory)
-	lapsedPaths, pathsErr := s.put(ctx, d.paths, next)
+	lapsedStory, storyErr := s.put(ctx, d.stories, onStory, d.ownStory)
+	lapsedPaths, pathsErr := s.put(ctx, d.paths, next, d.ownPaths)
 	if err := cmp.Or(storyErr, pathsErr); err != nil {
 		s.metrics.refused.Inc()
 		return nil, err
@@ -169,12 +170,13 @@ func (s *Service) openStories(ctx context.Context, d *decision) (err error) {
 
 // openPaths opens the table of the wish's paths, or of those that the session has claimed with the story before.
 func (s *Service) openPaths(ctx context.Context, d *decision) (err error) {
-	if d.ownStory != nil && d.ownStory.GetRepository() != "" {
-		if earlier := d.ownStory.GetRepository(); cmp.Or(d.repository, earlier) != earlier {
+	if at := slices.IndexFunc(d.ownStory, func(e *entry) bool { return e.GetRepository() != "" }); at >= 0 {
+		own := d.ownStory[at]
+		if earlier := own.GetRepository(); cmp.Or(d.repository, earlier) != earlier {
 			return fault.Invalid("repository", "the claim on %s has paths in %q; claim these without the story",
-				describe(d.ownStory.Claim), earlier)
+				describe(own.Claim), earlier)
 		}
-		d.repository = d.ownStory.GetRepository()
+		d.repository = own.GetRepository()
 	}
 	if d.repository == "" {
 		return nil
@@ -189,15 +191,13 @@ func (s *Service) openPaths(ctx context.Context, d *decision) (err error) {
 	return err
 }
 
-// own returns the session's claim in a table that passes a test and can be renewed, or nil.
-func (d *decision) own(ctx context.Context, x *edit, test func(*entry) bool) *entry {
+// own returns the session's claims in a table that pass a test and can be renewed, the best ranked first.
+func (d *decision) own(ctx context.Context, x *edit, test func(*entry) bool) []*entry {
 	found := x.find(func(e *entry) bool {
 		return e.GetSession() == d.session && e.renewable() && grant.LimitOf(ctx).Has(e.GetSled()) && test(e)
 	})
-	if len(found) == 0 {
-		return nil
-	}
-	return found[0]
+	slices.SortFunc(found, func(a, b *entry) int { return claim.CompareRanks(a.Claim, b.Claim) })
+	return found
 }
 
 // nextVersion returns the claim that the session would hold. If that covers nothing new, it is a renewal.
@@ -207,29 +207,44 @@ func (s *Service) nextVersion(d *decision) (*wire.Claim, error) {
 		Project: d.story.Project, Story: d.story.Story, Repository: d.repository, Paths: d.globs,
 		UnixNanos: s.opts.Now().UnixNano(), TtlNanos: int64(d.ttl), Renewal: rand.Uint64(), RequestId: d.requestID,
 	}
-	coversMore := d.stories != nil && d.ownStory == nil || d.ownPaths == nil && d.globs != nil
-	if d.ownPaths != nil {
-		next.Paths = slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.ownPaths.GetPaths(), d.globs))))
-		coversMore = coversMore || len(next.GetPaths()) > len(d.ownPaths.GetPaths())
+	var held []string
+	for _, e := range d.ownPaths {
+		held = append(held, e.GetPaths()...)
 	}
+	next.Paths = slices.Compact(slices.Sorted(slices.Values(slices.Concat(held, d.globs))))
 	if n := len(next.GetPaths()); n > maxGlobs {
 		return nil, fault.Invalid("paths", "would be %d with those claimed before; the limit is %d", n, maxGlobs)
 	} else if n == 0 { // the session has lost the story's paths
 		d.paths.unlock()
 		d.paths, next.Repository = nil, ""
 	}
-	if earlier := cmp.Or(d.ownStory, d.ownPaths); earlier != nil {
-		next.Id, next.UnixNanos, next.Fence = earlier.GetId(), earlier.GetUnixNanos(), earlier.GetFence()
-		next.RequestId = cmp.Or(d.requestID, earlier.GetRequestId())
-		next.Certainty = renewedCertainty(earlier, d.stories.away() || d.paths.away())
+	own := slices.Concat(d.ownStory, d.ownPaths)
+	if len(own) > 0 {
+		next.Id, next.UnixNanos = own[0].GetId(), own[0].GetUnixNanos()
+		next.RequestId = cmp.Or(d.requestID, own[0].GetRequestId())
 	}
-	if coversMore {
+	for _, e := range own {
+		next.Fence = max(next.GetFence(), e.GetFence())
+	}
+	coversMore := d.stories != nil && d.ownStory == nil || without(d.globs, held) != nil
+	if coversMore || slices.ContainsFunc(d.ownStory, d.stories.needsFence) ||
+		slices.ContainsFunc(d.ownPaths, d.paths.needsFence) {
 		next.Fence = max(d.stories.fence(), d.paths.fence()) + 1
-		if d.stories.away() || d.paths.away() {
-			next.Certainty = wire.Certainty_CERTAINTY_GRANTED_AWAY
-		}
+	}
+	if d.stories.away() || d.paths.away() {
+		next.Certainty = wire.Certainty_CERTAINTY_GRANTED_AWAY // for the reply: versionsOf decides for each table
 	}
 	return next, nil
+}
+
+// without returns the globs that are not among others.
+func without(globs, others []string) (rest []string) {
+	for _, glob := range globs {
+		if !slices.Contains(others, glob) {
+			rest = append(rest, glob)
+		}
+	}
+	return rest
 }
 
 func (x *edit) fence() uint64 {
@@ -239,16 +254,52 @@ func (x *edit) fence() uint64 {
 	return x.turn.Claims.GetFence()
 }
 
-func renewedCertainty(e *entry, away bool) wire.Certainty {
-	if away {
-		return max(e.GetCertainty(), wire.Certainty_CERTAINTY_RENEWED_AWAY)
+// needsFence reports whether the home, in agreeing to a provisional claim, must give it a new fencing
+// number. It may have granted the same to others meanwhile.
+func (x *edit) needsFence(e *entry) bool {
+	return !x.away() && (e.GetCertainty() == wire.Certainty_CERTAINTY_GRANTED_AWAY ||
+		e.GetCertainty() == wire.Certainty_CERTAINTY_RENEWED_AWAY && e.GetFence() < x.fence())
+}
+
+// setStanding sets the certainty and fencing number of next, which follows e and covers the same.
+func (x *edit) setStanding(next *wire.Claim, e *entry) {
+	next.Certainty, next.Fence = wire.Certainty_CERTAINTY_UNSPECIFIED, e.GetFence()
+	if x.away() {
+		next.Certainty = max(e.GetCertainty(), wire.Certainty_CERTAINTY_RENEWED_AWAY)
+	} else if x.needsFence(e) {
+		next.Fence = x.fence() + 1
 	}
-	return wire.Certainty_CERTAINTY_UNSPECIFIED
+}
+
+// versionsOf returns what to write for c, in place of the session's own entries. Away from the home, what the
+// session held keeps its standing, and new paths are a part of their own. So asking for more never costs it the rest.
+func (x *edit) versionsOf(c *wire.Claim, own []*entry) (versions []*wire.Claim) {
+	part := func(globs []string, certainty wire.Certainty) *wire.Claim {
+		version := proto.CloneOf(c)
+		version.Paths, version.Certainty = globs, certainty
+		versions = append(versions, version)
+		return version
+	}
+	if !x.away() {
+		part(c.GetPaths(), wire.Certainty_CERTAINTY_UNSPECIFIED)
+		return versions
+	}
+	rest := c.GetPaths()
+	for i, e := range own {
+		if fewer := without(rest, e.GetPaths()); i == 0 || len(fewer) < len(rest) {
+			x.setStanding(part(e.GetPaths(), e.GetCertainty()), e)
+			rest = fewer
+		}
+	}
+	if own == nil || rest != nil {
+		part(rest, wire.Certainty_CERTAINTY_GRANTED_AWAY)
+	}
+	return versions
 }
 
 // put adds a claim to a table, which may be nil, unless another session holds any of it. It removes
 // what the claim replaces, and returns the other sessions' lapsed claims among that.
-func (s *Service) put(ctx context.Context, x *edit, c *wire.Claim) (lapsed []*entry, err error) {
+func (s *Service) put(ctx context.Context, x *edit, c *wire.Claim, own []*entry) (lapsed []*entry, err error) {
 	if x == nil {
 		return nil, nil
 	}
@@ -274,7 +325,7 @@ func (s *Service) put(ctx context.Context, x *edit, c *wire.Claim) (lapsed []*en
 		return nil, fault.New(codes.ResourceExhausted,
 			"the %s is full, at %d stories or globs: release some claims", x.key.Describe(), maxTableItems)
 	}
-	x.added = append(x.added, c)
+	x.added = append(x.added, x.versionsOf(c, own)...)
 	return lapsed, nil
 }
 

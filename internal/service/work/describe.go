@@ -74,23 +74,32 @@ func (s *Service) toProto(e *entry, state pb.ClaimState) *pb.Claim {
 
 // listed is a claim in one state, with its entries from the project's table and the repository's.
 type listed struct {
-	state        pb.ClaimState
-	story, paths *entry
+	state pb.ClaimState
+	story *entry
+	parts []*entry
 }
 
 func (l *listed) add(e *entry) {
 	if e.globs == nil {
 		l.story = e
 	} else {
-		l.paths = e
+		l.parts = append(l.parts, e)
 	}
 }
 
+func (l *listed) first() *entry {
+	if l.story != nil {
+		return l.story
+	}
+	return l.parts[0]
+}
+
 func (s *Service) join(l *listed) *pb.Claim {
-	c := s.toProto(cmp.Or(l.story, l.paths), l.state)
-	if l.paths != nil {
-		c.Repository, c.Paths = l.paths.GetRepository(), l.paths.GetPaths()
-		c.Provisional = c.GetProvisional() || l.paths.GetCertainty() != wire.Certainty_CERTAINTY_UNSPECIFIED
+	c := s.toProto(l.first(), l.state)
+	for _, e := range l.parts {
+		c.Repository = e.GetRepository()
+		c.Paths = slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.GetPaths(), e.GetPaths()))))
+		c.Provisional = c.GetProvisional() || e.GetCertainty() != wire.Certainty_CERTAINTY_UNSPECIFIED
 	}
 	return c
 }
@@ -98,7 +107,7 @@ func (s *Service) join(l *listed) *pb.Claim {
 // stateOf returns CLAIM_STATE_UNSPECIFIED for an entry that is not worth showing.
 func stateOf(e, lostTo *entry, now time.Time) pb.ClaimState {
 	switch {
-	case e.released() || e.tooOld(now) || lostTo != nil && lostTo.GetId() == e.GetId():
+	case e.released() || e.tooOld(now) || lostTo != nil && e.duplicates(lostTo):
 		return pb.ClaimState_CLAIM_STATE_UNSPECIFIED
 	case e.GetEnd() == wire.ClaimEnd_CLAIM_END_LOST || lostTo != nil:
 		return pb.ClaimState_CLAIM_STATE_CONTESTED

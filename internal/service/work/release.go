@@ -62,7 +62,7 @@ func (s *Service) Release(ctx context.Context, req *pb.ReleaseClaimsRequest) (*p
 	for _, id := range slices.Sorted(maps.Keys(r.released)) {
 		l := r.released[id]
 		resp.Claims = append(resp.Claims, s.join(l))
-		if e := cmp.Or(l.story, l.paths); e.GetSession() != r.session && l.state == pb.ClaimState_CLAIM_STATE_HELD {
+		if e := l.first(); e.GetSession() != r.session && l.state == pb.ClaimState_CLAIM_STATE_HELD {
 			by := cmp.Or(s.opts.Agents.NameOf(r.session), r.session, "an operator")
 			s.tellHolder(e, true, "Your claim on %s was released by %q.", describe(e.Claim), by)
 		}
@@ -170,7 +170,7 @@ func (s *Service) renew(ctx context.Context, id string) error {
 			if losers[e] == nil && (e.live(x.now) || !x.taken(e)) {
 				next := x.replace(e)
 				next.End, next.Renewal = wire.ClaimEnd_CLAIM_END_UNSPECIFIED, rand.Uint64()
-				next.Certainty = renewedCertainty(e, x.away())
+				x.setStanding(next, e)
 			}
 		}
 		err = s.commit(x)

@@ -4,7 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -71,7 +74,7 @@ func (s *Service) settle(x *edit, e, lostTo *entry) {
 	switch {
 	case e.ended():
 		x.removed = append(x.removed, e)
-	case lostTo != nil && lostTo.GetId() == e.GetId():
+	case lostTo != nil && e.duplicates(lostTo):
 		// Both sides of a partition renewed it. The other version stays, and must last as long as this one would.
 		x.removed = append(x.removed, e)
 		if !slices.Contains(x.removed, lostTo) {
@@ -86,8 +89,8 @@ func (s *Service) settle(x *edit, e, lostTo *entry) {
 		}
 	case slices.Contains(x.removed, e):
 	case e.live(x.now):
-		x.replace(e).Certainty = wire.Certainty_CERTAINTY_UNSPECIFIED
-	case slices.ContainsFunc(x.entries, func(v *entry) bool { return v.GetId() == e.GetId() && v.live(x.now) }):
+		x.setStanding(x.replace(e), e)
+	case slices.ContainsFunc(x.entries, func(v *entry) bool { return e.duplicates(v) && v.live(x.now) }):
 		x.removed = append(x.removed, e)
 	case x.taken(e):
 		if s.tellHolder(e, false, "Your claim on %s lapsed, and another session has claimed it.", describe(e.Claim)) {
@@ -101,7 +104,8 @@ func (s *Service) settle(x *edit, e, lostTo *entry) {
 
 // tellHolder mails the session of a claim that it has lost it, once, and reports whether that is on disk.
 func (s *Service) tellHolder(e *entry, wake bool, format string, args ...any) bool {
-	key := fmt.Sprintf("sledmesh/claim/%s/%d/%t", claimID(e.Claim), e.GetFence(), e.globs != nil)
+	part := xxhash.Sum64String(strings.Join(e.GetPaths(), "\n"))
+	key := fmt.Sprintf("sledmesh/claim/%s/%d/%x", claimID(e.Claim), e.GetFence(), part)
 	err := s.notify(e.GetSession(), key, fmt.Sprintf(format, args...), wake)
 	if err != nil {
 		s.opts.Logger.Warn("cannot tell a session that it has lost a claim", "session", e.GetSession(), "error", err)

@@ -45,6 +45,12 @@ func (e *entry) live(now time.Time) bool { return !e.ended() && now.Before(e.dea
 // renewable reports whether the claim holds, or has only lapsed. Whoever claims the same removes a lapsed claim.
 func (e *entry) renewable() bool { return !e.ended() || e.GetEnd() == wire.ClaimEnd_CLAIM_END_LAPSED }
 
+// duplicates reports whether two entries are versions of one claim that cover the same. Versions with
+// different paths are parts of the claim, and each holds or loses by itself.
+func (e *entry) duplicates(other *entry) bool {
+	return e.GetId() == other.GetId() && slices.Equal(e.GetPaths(), other.GetPaths())
+}
+
 // overlaps reports whether two entries of one table cover the same story, or could cover the same file.
 func (e *entry) overlaps(other *entry) bool {
 	if e.globs == nil {
@@ -63,7 +69,7 @@ type table struct {
 	key     entity.Key
 	entries []*entry // in the order of claim.CompareVersions
 	// rivals are the pairs that have not ended, and of which only one can stay. They come from a
-	// partition. Two versions of one claim are rivals too.
+	// partition. Duplicates are rivals too.
 	rivals [][2]*entry
 }
 
@@ -123,7 +129,7 @@ func (t *table) findRivals(added []*entry) {
 			if other == e || other.ended() {
 				continue
 			}
-			if e.GetId() == other.GetId() || e.GetSession() != other.GetSession() && e.overlaps(other) {
+			if e.duplicates(other) || e.GetSession() != other.GetSession() && e.overlaps(other) {
 				t.rivals = append(t.rivals, [2]*entry{e, other})
 			}
 		}
