@@ -55,12 +55,14 @@ func (g gaps) coverage(sc scope.Scope, backlog *Backlog) *pb.Coverage {
 		_, known := g.roster.Named(sled)
 		return known || g.roster.Gone(sled)
 	})
-	return &pb.Coverage{Down: inScope(sc, g.down), Ahead: inScope(sc, g.ahead, heldBack), Unknown: unknown}
+	// A sled outside the scope is held back only for its mail, to which no scope applies.
+	ahead := slices.Compact(slices.Sorted(slices.Values(append(inScope(sc, g.ahead), heldBack...))))
+	return &pb.Coverage{Down: inScope(sc, g.down), Ahead: ahead, Unknown: unknown}
 }
 
-// inScope returns the sleds of some lists that are in sc, sorted and without repeats.
-func inScope(sc scope.Scope, lists ...[]string) []string {
-	sleds := slices.DeleteFunc(slices.Concat(lists...), func(sled string) bool { return !sc.HasSled(sled) })
+// inScope returns the sleds of a list that are in sc, sorted and without repeats.
+func inScope(sc scope.Scope, list []string) []string {
+	sleds := slices.DeleteFunc(slices.Clone(list), func(sled string) bool { return !sc.HasSled(sled) })
 	slices.Sort(sleds)
 	return slices.Compact(sleds)
 }
