@@ -122,7 +122,7 @@ func (w *world) join(m, via *machine) error {
 	}
 	w.logf("   %v joins through %v: %v", m, via, out.err)
 	if out.err == nil {
-		w.locked(func() { m.joined = true })
+		w.locked(func() { m.joined, m.joinedAt = true, time.Now() })
 	}
 	return out.err
 }

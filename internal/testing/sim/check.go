@@ -31,6 +31,14 @@ const (
 	checkDiverges   = "may-diverge"   // a conversation branches only with may_diverge, which only a fault sets
 	checkReminders  = "reminders"     // the transcript tells of every event, once and in order
 	checkConverges  = "converges"     // a healed cluster agrees, soon
+	checkStories    = "stories"       // a story's current event is none that a later one had seen
+	checkMailFirst  = "mail-first"    // mail heads the next block, and nothing folds or skips it
+	checkMailOwner  = "mail-owner"    // mail is in no other session's block, and in no list or watch of events
+	checkOneHolder  = "one-holder"    // at most one holder is not provisional, and in the calm none is
+	checkFences     = "fences"        // a later holder has a higher fencing number
+	checkLosers     = "losers"        // a claim holds for its time, or its session gets mail
+	checkFrees      = "frees"         // a claim that was released or has lapsed keeps nobody out
+	checkBriefs     = "briefs"        // a brief has each acknowledged edit, whole and once
 )
 
 type checker struct {
@@ -52,17 +60,27 @@ func (h *history) check() []Violation {
 		c.checkAppendErrors(sub)
 	}
 	c.checkLoggedOnce()
+	c.checkCurrentEvents()
+	for _, l := range h.letters {
+		c.checkLetter(l)
+	}
 	for _, e := range h.edits {
 		c.checkEdit(e)
 	}
 	bySession := map[session][]*read{}
 	for _, r := range h.reads {
-		bySession[r.session] = append(bySession[r.session], r)
+		if r.startsAfresh() {
+			c.checkFreshStart(r)
+		} else {
+			bySession[r.session] = append(bySession[r.session], r)
+		}
 	}
 	for s, reads := range bySession {
 		c.checkSession(s, reads)
 	}
 	c.checkConversation()
+	c.checkClaims()
+	c.checkBriefEdits()
 	return c.violations
 }
 
@@ -83,14 +101,14 @@ func (c *checker) mayBeForgotten(earlier, later outcome) bool {
 	return c.dataLossBefore(later.end) && (later.phase == storm || !earlier.disk.survived)
 }
 
-// sledMayHaveForgotten reports whether the sled of an append can have lost it, or its keys, by a tick.
-func (c *checker) sledMayHaveForgotten(sub *submission, call outcome, tick int) bool {
-	at, ok := c.dataLossAt[sub.req.GetSled()]
+// sledMayHaveForgotten reports whether the sled of an append or of mail can have lost it, or its keys, by a tick.
+func (c *checker) sledMayHaveForgotten(sled string, call outcome, tick int) bool {
+	at, ok := c.dataLossAt[sled]
 	return ok && at <= tick && call.phase != calmAfter
 }
 
 func (c *checker) checkIdentities() {
-	for _, e := range c.events {
+	for _, e := range slices.Concat(c.events, c.mail) {
 		c.learn(idOf(e), e)
 	}
 	for _, r := range c.reads {
@@ -109,15 +127,35 @@ func (c *checker) checkIdentities() {
 
 // learn adds an event to c.known, and checks it against what was submitted and what id was before.
 func (c *checker) learn(id eventID, e *pb.Event) {
-	sub := c.submitted[e.GetFromStage()]
-	isSame := func(other *pb.Event) bool { return sameEvent(other, e) }
-	if sub == nil || sub.req.GetSled() != id.sled || !slices.ContainsFunc(sub.req.GetEvents(), isSame) {
-		c.fail(checkIdentity, "%v is %q, which was not submitted with this sled and content", id, e.GetFromStage())
+	if !c.wasSubmitted(id, e) {
+		c.fail(checkIdentity, "%v is %q, which was not submitted with this sled and content", id, nameOf(e))
 	}
-	if old := c.known[id]; old != nil && !isSame(old) {
-		c.fail(checkIdentity, "%v is both %q and %q", id, old.GetFromStage(), e.GetFromStage())
+	for _, run := range []runID{id.forEvents(), id.forMail()} {
+		if old := c.known[eventID{run, id.seq}]; old != nil && !sameEvent(old, e) {
+			c.fail(checkIdentity, "%v is both %q and %q", id, nameOf(old), nameOf(e))
+		}
 	}
 	c.known[id] = e
+}
+
+func (c *checker) wasSubmitted(id eventID, e *pb.Event) bool {
+	switch {
+	case isMail(e):
+		return c.wasSent(e)
+	case e.GetFromStage() == waitingStage:
+		return slices.ContainsFunc(c.claimCalls, func(call *claimCall) bool { return call.mayHaveLogged(e) })
+	}
+	sub := c.submitted[e.GetFromStage()]
+	isSame := func(other *pb.Event) bool { return sameEvent(other, e) }
+	return sub != nil && sub.req.GetSled() == id.sled && slices.ContainsFunc(sub.req.GetEvents(), isSame)
+}
+
+// nameOf returns an event's from-stage, or the text of mail.
+func nameOf(e *pb.Event) string {
+	if isMail(e) {
+		return e.GetNote()
+	}
+	return e.GetFromStage()
 }
 
 func sameEvent(a, b *pb.Event) bool {
@@ -142,7 +180,7 @@ func (c *checker) checkLoggedOnce() {
 	}
 	mayHaveLogged := func(a *attempt) bool { return status.Code(a.err) != codes.ResourceExhausted }
 	for _, sub := range c.submissions() {
-		first := sub.attempts[0].outcome
+		sled, first := sub.req.GetSled(), sub.attempts[0].outcome
 		lastEnd := slices.MaxFunc(sub.attempts, func(a, b *attempt) int { return a.end - b.end }).end
 		for i, e := range sub.req.GetEvents() {
 			name := e.GetFromStage()
@@ -150,18 +188,39 @@ func (c *checker) checkLoggedOnce() {
 			switch {
 			case len(ids) > 0 && !slices.ContainsFunc(sub.attempts, mayHaveLogged):
 				c.fail(checkAppends, "%s was refused, and is logged as %v", name, ids)
-			case len(ids) > 1 && !c.sledMayHaveForgotten(sub, first, lastEnd):
+			case len(ids) > 1 && !c.sledMayHaveForgotten(sled, first, lastEnd):
 				c.fail(checkAppends, "%s is logged as %v", name, ids)
-			case len(ids) != len(logged[sub.name()]) && !c.sledMayHaveForgotten(sub, first, c.clock):
+			case len(ids) != len(logged[sub.name()]) && !c.sledMayHaveForgotten(sled, first, c.clock):
 				c.fail(checkAppends, "only part of the batch with %s is logged", name)
 			}
 			for _, a := range sub.attempts {
 				if !a.answered() || slices.Contains(ids, idsOf(a.resp)[i]) {
 					continue
 				}
-				if !c.sledMayHaveForgotten(sub, a.outcome, c.clock) {
+				if !c.sledMayHaveForgotten(sled, a.outcome, c.clock) {
 					c.fail(checkDurable, "%s was acknowledged as %v, and is logged as %v", name, idsOf(a.resp)[i], ids)
 				}
+			}
+		}
+	}
+}
+
+// checkCurrentEvents checks that, whatever the clocks said, no event of a story was logged by a node that held the
+// story's current one. It also checks that an event without a stage has not erased the story's stage.
+func (c *checker) checkCurrentEvents() {
+	for _, current := range c.stories {
+		id := idOf(current)
+		for _, e := range c.events {
+			if e.GetStory() != current.GetStory() {
+				continue
+			}
+			if e.GetToStage() != "" && current.GetToStage() == "" {
+				c.fail(checkStories, "story %s has no stage, and %v moved it", e.GetStory(), idOf(e))
+			}
+			sub := c.submitted[e.GetFromStage()]
+			mayNotHaveSeen := func(a *attempt) bool { return a.forwarded || a.held[id.runID] < id.seq }
+			if sub != nil && !slices.ContainsFunc(sub.attempts, mayNotHaveSeen) {
+				c.fail(checkStories, "story %s is at %v, and %v was logged after it", e.GetStory(), id, idOf(e))
 			}
 		}
 	}

@@ -19,6 +19,7 @@ func (c *checker) checkSession(s session, reads []*read) {
 			c.checkEvents(r)
 			c.checkFlag(r)
 			c.checkEmptyReply(r)
+			c.checkMailHeads(r)
 		} else if !r.workedOrExcused() && !r.mayBeRefused() {
 			c.fail(checkAvailable, "%v", r)
 		}
@@ -33,20 +34,23 @@ func (c *checker) checkSession(s session, reads []*read) {
 	}
 }
 
-// wants reports whether a session is to be told of an event.
-func (s session) wants(e *pb.Event) bool {
+// wants reports whether a session is to be told of an event, or of mail.
+func (c *checker) wants(s session, e *pb.Event) bool {
+	if isMail(e) {
+		return s.style != byList && c.recipientOf(e) == s.name
+	}
 	return (!s.filtered || e.GetLabel() == keptLabel) && (s.style == byList || e.GetSession() != s.name)
 }
 
-// wants reports whether an event is for the session, and in the scope of this call.
-func (r *read) wants(e *pb.Event) bool {
-	return r.session.wants(e) && (r.onlySled == "" || r.onlySled == e.GetSled())
+// callWants reports whether an event is for r's session, and in the scope of r. No scope applies to mail.
+func (c *checker) callWants(r *read, e *pb.Event) bool {
+	return c.wants(r.session, e) && (isMail(e) || r.onlySled == "" || r.onlySled == e.GetSled())
 }
 
 // wantedUpTo returns the events that a session wants among e and those before it, the newest first.
 func (c *checker) wantedUpTo(s session, e eventID) (wanted []eventID) {
 	for ; e.seq > 0; e = c.parent(e) {
-		if known := c.known[e]; known != nil && s.wants(known) {
+		if known := c.known[e]; known != nil && c.wants(s, known) {
 			wanted = append(wanted, e)
 		}
 	}
@@ -64,7 +68,7 @@ func (c *checker) wantedBy(s session, marks crdt.Marks) (wanted []eventID) {
 // lostTips returns the places that the call had read up to in runs that no member on its node's roster held.
 func (r *read) lostTips() []eventID {
 	tips := slices.Concat(tipsOf(r.before.Marks), tipsOf(r.after.Marks))
-	return slices.DeleteFunc(tips, func(tip eventID) bool { return !r.lostRuns[tip.runID] })
+	return slices.DeleteFunc(tips, func(tip eventID) bool { return !r.lostRuns[tip.forEvents()] })
 }
 
 // lostRunMayCover reports whether the node could not tell, for lack of a run, if e had been read.
@@ -85,7 +89,9 @@ func (r *read) mayBeRefused() bool {
 func (c *checker) checkEvents(r *read) {
 	ids := r.ids()
 	for i, e := range r.resp.GetEvents() {
-		if !r.wants(e) {
+		if isMail(e) {
+			c.checkMailIn(r, i)
+		} else if !c.callWants(r, e) {
 			c.fail(checkOnce, "%v holds %v, which is not in its scope", r, ids[i])
 		}
 		if slices.Contains(ids[:i], ids[i]) {
@@ -127,19 +133,28 @@ func (c *checker) checkEmptyReply(r *read) {
 	if r.stored.Generation > r.after.Generation {
 		return // the session was deleted at the end of the wait, with the marks of its other callers
 	}
+	for _, kind := range []func(runID) runID{runID.forEvents, runID.forMail} {
+		if e, ok := c.leftUnread(r, kind); ok {
+			c.fail(checkWaits, "%v is empty, and its node held %v", r, e)
+		}
+	}
+}
+
+// leftUnread returns an event or mail, as kind says, that r wants and has not read, though its node held it.
+func (c *checker) leftUnread(r *read, kind func(runID) runID) (eventID, bool) {
+	// While a call waits, the session's other callers may take the news. r.stored then covers it.
+	isUnread := func(e eventID) bool { return !c.covers(r.after.Marks, e) && !c.covers(r.stored.Marks, e) }
 	for run, seq := range r.held {
 		if slices.Contains(r.resp.GetCoverage().GetAhead(), run.sled) {
 			continue
 		}
-		// While a call waits, the session's other callers may take the news. r.stored then covers it.
-		isUnread := func(e eventID) bool { return !c.covers(r.after.Marks, e) && !c.covers(r.stored.Marks, e) }
-		for e := (eventID{run, seq}); e.seq > 0 && isUnread(e); e = c.parent(e) {
-			if known := c.known[e]; known != nil && r.wants(known) {
-				c.fail(checkWaits, "%v is empty, and its node held %v", r, e)
-				return
+		for e := (eventID{kind(run), seq}); e.seq > 0 && isUnread(e); e = c.parent(e) {
+			if known := c.known[e]; known != nil && c.callWants(r, known) {
+				return e, true
 			}
 		}
 	}
+	return eventID{}, false
 }
 
 // checkCursorCaller follows the one caller of a session through the replies that reached it, from its first cursor on.
@@ -162,7 +177,8 @@ func (c *checker) checkCursorCaller(s session, reads []*read) {
 			}
 			told[e] = true
 			earlier := c.wantedUpTo(s, e)
-			if i := slices.IndexFunc(earlier, func(p eventID) bool { return !told[p] }); i >= 0 && !r.req.GetDigest() {
+			mayFold := r.req.GetDigest() && !e.isMail()
+			if i := slices.IndexFunc(earlier, func(p eventID) bool { return !told[p] }); i >= 0 && !mayFold {
 				c.fail(checkOrder, "%v holds %v, and %v was not told", r, e, earlier[i])
 			}
 		}
@@ -175,8 +191,8 @@ func (c *checker) checkCursorCaller(s session, reads []*read) {
 		}
 		c.checkOmitted(r, passed)
 	}
-	for _, e := range c.events {
-		if s.wants(e) && !told[idOf(e)] {
+	for _, e := range slices.Concat(c.events, c.mail) {
+		if c.wants(s, e) && !told[idOf(e)] {
 			c.fail(checkCursor, "%s was never told of %v", s.name, idOf(e))
 		}
 	}
@@ -184,11 +200,14 @@ func (c *checker) checkCursorCaller(s session, reads []*read) {
 
 // checkOmitted checks that the events which a reply's cursor passed, and the reply did not show, are those it counted.
 func (c *checker) checkOmitted(r *read, passed []eventID) {
+	if i := slices.IndexFunc(passed, eventID.isMail); i >= 0 {
+		c.fail(checkMailFirst, "%v moves the cursor over %v", r, passed[i])
+	}
 	// The count may also include events that were lost before any caller learnt what they were.
 	unknown := 0
 	for _, e := range tipsOf(r.after.Marks) {
-		for ; e.seq > 0 && !c.covers(r.before.Marks, e); e = c.parent(e) {
-			if c.known[e] == nil {
+		for ; !e.isMail() && e.seq > 0 && !c.covers(r.before.Marks, e); e = c.parent(e) {
+			if c.isUnknown(e) {
 				unknown++
 			}
 		}
@@ -198,6 +217,11 @@ func (c *checker) checkOmitted(r *read, passed []eventID) {
 	if omitted < len(passed) || omitted > len(passed)+unknown && !mayCountRepeats {
 		c.fail(checkCursor, "%v moves the cursor over %v", r, passed)
 	}
+}
+
+// isUnknown reports whether no caller has learnt what a record is, as an event or as mail.
+func (c *checker) isUnknown(e eventID) bool {
+	return c.known[e] == nil && c.known[eventID{e.forMail(), e.seq}] == nil
 }
 
 // checkRepeats checks each two replies that share an event, if the first was answered from the session's marks.
@@ -285,6 +309,8 @@ type deliveries struct {
 	firstStart map[eventID]int
 	// notShown is the most events that digests counted, or that went to calls whose sync failed.
 	notShown int
+	// mailNotShown is the same for mail, which no digest counts.
+	mailNotShown int
 	// firstFailedSync is when the first such call began. It is like a lost reply, but nobody knows its events.
 	firstFailedSync int
 }
@@ -296,6 +322,7 @@ func (c *checker) deliveriesTo(s session, generation uint64, reads []*read) deli
 		case r.err != nil && r.diskFailed && r.usesMarks():
 			d.firstFailedSync = min(d.firstFailedSync, r.start)
 			d.notShown += int(r.req.GetMaxEvents())
+			d.mailNotShown += int(r.req.GetMaxEvents())
 			if r.req.GetDigest() {
 				d.notShown += len(c.known)
 			}
@@ -306,7 +333,7 @@ func (c *checker) deliveriesTo(s session, generation uint64, reads []*read) deli
 				d.shown[e] = true
 			}
 			if r.req.GetDigest() {
-				events = append(events, c.wantedBy(s, r.after.Marks)...)
+				events = append(events, slices.DeleteFunc(c.wantedBy(s, r.after.Marks), eventID.isMail)...)
 			}
 			for _, e := range events {
 				if at, ok := d.firstStart[e]; !ok || r.start < at {
@@ -333,13 +360,18 @@ func (c *checker) checkSkips(s session, reads []*read) {
 			}
 		}
 	}
+	c.checkAllShown(s, c.events, d.shown, d.notShown)
+	c.checkAllShown(s, c.mail, d.shown, d.mailNotShown)
+}
+
+func (c *checker) checkAllShown(s session, all []*pb.Event, shown map[eventID]bool, explained int) {
 	var missed []eventID
-	for _, e := range c.events {
-		if s.wants(e) && !d.shown[idOf(e)] {
+	for _, e := range all {
+		if c.wants(s, e) && !shown[idOf(e)] {
 			missed = append(missed, idOf(e))
 		}
 	}
-	if len(missed) > d.notShown {
-		c.fail(checkSkipped, "%s was never told of %v; digests and failed syncs explain %d", s.name, missed, d.notShown)
+	if len(missed) > explained {
+		c.fail(checkSkipped, "%s was never told of %v; digests and failed syncs explain %d", s.name, missed, explained)
 	}
 }

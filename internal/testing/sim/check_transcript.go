@@ -143,6 +143,10 @@ func (c *checker) checkBuild(build *transcriptCall, earlier []*transcriptCall, m
 // mayBeLoggedTwice reports whether a name in a reminder can stand for either of two events.
 // A sled that has lost its disk may log an event again.
 func (c *checker) mayBeLoggedTwice(name string) bool {
+	if l := c.letters[name]; l != nil {
+		_, lostData := c.dataLossAt[l.sled]
+		return lostData && len(l.attempts) > 1
+	}
 	sub := c.submitted[name]
 	if sub == nil {
 		return false
@@ -170,15 +174,20 @@ func (c *checker) checkAllEventsTold() {
 	if len(c.branches) > 0 {
 		order = firstMentions(c.branches[0])
 	}
-	for _, e := range c.events {
-		place, told := order[e.GetFromStage()]
-		parent := c.known[c.parent(idOf(e))]
-		switch {
+	s := session{name: conversationSession}
+	for _, e := range slices.Concat(c.events, c.mail) {
+		name := nameOf(e)
+		place, told := order[name]
+		earlier := c.wantedUpTo(s, c.parent(idOf(e)))
+		switch wanted := c.wants(s, e); {
+		case told && !wanted:
+			c.fail(checkMailOwner, "the transcript tells of %s, which is for %s", name, c.recipientOf(e))
+		case !wanted:
 		case !told:
-			c.fail(checkReminders, "the transcript never tells of %s, which is %v", e.GetFromStage(), idOf(e))
-		case parent == nil || c.mayBeLoggedTwice(e.GetFromStage()):
-		case order[parent.GetFromStage()] > place:
-			c.fail(checkReminders, "the transcript tells of %s before %s", e.GetFromStage(), parent.GetFromStage())
+			c.fail(checkReminders, "the transcript never tells of %s, which is %v", name, idOf(e))
+		case len(earlier) == 0 || c.mayBeLoggedTwice(name):
+		case order[nameOf(c.known[earlier[0]])] > place:
+			c.fail(checkReminders, "the transcript tells of %s before %s", name, nameOf(c.known[earlier[0]]))
 		}
 	}
 }

@@ -166,7 +166,7 @@ func (w *world) mustConverge() bool {
 // finish has every caller read to the end, and then records what the members hold.
 func (w *world) finish() bool {
 	w.logf("== reading to the end")
-	if !w.mustConverge() {
+	if !w.settleClaims() || !w.mustConverge() {
 		return false
 	}
 	rng := rand.New(rand.NewPCG(w.plan.seed, 2))
@@ -184,7 +184,7 @@ func (w *world) compareMembers() bool {
 	members := w.members()
 	var first *listing
 	for _, m := range members {
-		listed, err := m.process.listEverything(len(w.agents) > 0)
+		listed, err := m.process.listEverything(&w.plan)
 		if !w.must("list what "+m.String()+" holds", err) {
 			return false
 		}
@@ -195,22 +195,47 @@ func (w *world) compareMembers() bool {
 			w.observe(m.process)
 			m.disk.survived = true
 			if !slices.EqualFunc(first.replies(), listed.replies(), proto.Equal) {
-				w.fail(checkConverges, "%v and %v list different events, stories, sessions or messages", m, members[0])
+				w.fail(checkConverges, "%v and %v list different things", m, members[0])
 			}
-			if events := holdingsIn(listed.events.GetEvents()); !maps.Equal(events, m.disk.held) {
+			w.checkNoMailIn(m, listed)
+			events := holdingsIn(slices.Concat(listed.events.GetEvents(), listed.loggedMail))
+			if !maps.Equal(events, m.disk.held) {
 				w.fail(checkDurable, "%v has held %v, and lists %v", m, m.disk.held, events)
 			}
 		})
 	}
+	w.recordEnd(first, members[0])
+	return w.must("read the mail", w.noteNotices(members[0].process, first.loggedMail))
+}
+
+// recordEnd adds to the history what m listed, as every member did.
+func (w *world) recordEnd(first *listing, m *machine) {
 	w.history.events = first.events.GetEvents()
+	w.history.stories = first.stories.GetStories()
 	w.history.sessions = first.sessions.GetSessions()
+	w.history.mail = first.loggedMail
+	w.history.briefs = map[string]string{}
+	for _, brief := range first.briefs {
+		w.history.briefs[brief.GetStory()] = brief.GetText()
+	}
 	for _, branch := range first.branches {
 		w.history.branches = append(w.history.branches, textsOf(branch))
 	}
 	if len(first.branches) > 1 {
 		w.count("the conversation branched")
 	}
-	return true
+	if len(m.process.Roster.View().FeaturesInUse) == 0 {
+		w.count("the cluster kept the first format")
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, d := range w.disks {
+		for run, last := range d.held {
+			for seq := max(m.disk.held[run], w.history.parents[run].seq) + 1; seq <= last; seq++ {
+				w.history.lostRecords = append(w.history.lostRecords, eventID{run, seq})
+			}
+		}
+	}
 }
 
 // listing is all that a node can be asked to list.
@@ -219,23 +244,31 @@ type listing struct {
 	stories  *pb.ListStoriesResponse
 	sessions *pb.ListSessionsResponse
 	branches []*pb.ListMessagesResponse
+	mail     *pb.ListMailResponse
+	briefs   []*pb.Brief
+	// loggedMail is the mail as a block would give it, and watched is what a watch from the start gives.
+	loggedMail, watched []*pb.Event
 }
 
 func (l *listing) replies() []proto.Message {
-	all := []proto.Message{l.events, l.stories, l.sessions}
+	all := []proto.Message{l.events, l.stories, l.sessions, l.mail}
+	for _, brief := range l.briefs {
+		all = append(all, brief)
+	}
 	for _, branch := range l.branches {
 		all = append(all, branch)
 	}
 	return all
 }
 
-func (p *process) listEverything(withConversation bool) (*listing, error) {
+func (p *process) listEverything(plan *plan) (*listing, error) {
 	ctx := context.Background()
 	events, eventsErr := p.listEvents(ctx)
 	stories, storiesErr := p.Events.Stories(ctx, &pb.ListStoriesRequest{})
 	sessions, sessionsErr := p.Sessions.List(ctx, &pb.ListSessionsRequest{})
 	l := &listing{events: events, stories: stories, sessions: sessions}
-	if err := errors.Join(eventsErr, storiesErr, sessionsErr); err != nil || !withConversation {
+	mailErr, briefsErr := p.listMail(ctx, l), p.listBriefs(ctx, l)
+	if err := errors.Join(eventsErr, storiesErr, sessionsErr, mailErr, briefsErr); err != nil || plan.agents == 0 {
 		return l, err
 	}
 	transcript, err := p.listBranch(ctx, "")

@@ -23,6 +23,13 @@ type history struct {
 	reads           []*read
 	edits           []*edit
 	transcriptCalls []*transcriptCall
+	claimCalls      []*claimCall
+	briefEdits      []*briefEdit
+	// letters finds a caller's mail by its text. notices is the recipients of the mail that sledmesh itself wrote.
+	letters map[string]*letter
+	notices map[eventID]string
+	// settled is the claims that every member listed after the heal, and at the end.
+	settled []settledClaims
 
 	// parents is the event that each run follows.
 	parents map[runID]eventID
@@ -30,8 +37,12 @@ type history struct {
 	dataLossAt map[string]int
 
 	// These are what every member listed at the end.
-	events   []*pb.Event
-	sessions []*pb.Session
+	events, mail, stories []*pb.Event
+	sessions              []*pb.Session
+	// lostRecords is what some disk once held, and no member does.
+	lostRecords []eventID
+	// briefs is the text of each story's brief.
+	briefs map[string]string
 	// branches is the messages' texts on each branch of the conversation. The first is the transcript.
 	branches [][]string
 }
@@ -39,6 +50,7 @@ type history struct {
 func newHistory() history {
 	return history{
 		submitted: map[string]*submission{}, batches: map[string]*batch{},
+		letters: map[string]*letter{}, notices: map[eventID]string{},
 		parents: map[runID]eventID{}, dataLossAt: map[string]int{},
 	}
 }
@@ -49,12 +61,20 @@ func (h *history) tick() int {
 	return h.clock
 }
 
+// runID names a run. A log's mail is read apart from its events, so the checker takes it for a second
+// log, with the same runs and seqs. The sled of that one is crdt.MailKey(sled), as in marks.
 type runID struct {
 	sled string
 	run  uint64
 }
 
 func (r runID) String() string { return fmt.Sprintf("%s/%04x", r.sled, r.run>>48) }
+
+func (r runID) isMail() bool { return r != r.forEvents() }
+
+func (r runID) forEvents() runID { return runID{crdt.SledOf(r.sled), r.run} }
+
+func (r runID) forMail() runID { return runID{crdt.MailKey(crdt.SledOf(r.sled)), r.run} }
 
 // eventID is an event's identity. With seq 0 it is the start of a log.
 type eventID struct {
@@ -69,7 +89,14 @@ func parseID(sled, run string, seq uint64) eventID {
 	return eventID{runID{sled, n}, seq}
 }
 
-func idOf(e *pb.Event) eventID { return parseID(e.GetSled(), e.GetRun(), e.GetSeq()) }
+func idOf(e *pb.Event) eventID {
+	if isMail(e) {
+		return parseID(crdt.MailKey(e.GetSled()), e.GetRun(), e.GetSeq())
+	}
+	return parseID(e.GetSled(), e.GetRun(), e.GetSeq())
+}
+
+func isMail(e *pb.Event) bool { return e.GetMailId() != "" }
 
 func idsOf(resp *pb.AppendEventsResponse) (ids []eventID) {
 	for _, r := range resp.GetResults() {
@@ -90,14 +117,21 @@ func tipsOf(marks crdt.Marks) (tips []eventID) {
 
 func runsIn(marks crdt.Marks) (runs []runID) {
 	for _, tip := range tipsOf(marks) {
-		runs = append(runs, tip.runID)
+		runs = append(runs, tip.forEvents())
 	}
 	return runs
 }
 
+// beforeRun returns the event that a run follows.
+func (h *history) beforeRun(r runID) eventID {
+	p := h.parents[r.forEvents()]
+	p.sled = r.sled
+	return p
+}
+
 // parent returns the event that comes just before e in its sled's log.
 func (h *history) parent(e eventID) eventID {
-	if p := h.parents[e.runID]; p.seq == e.seq-1 {
+	if p := h.beforeRun(e.runID); p.seq == e.seq-1 {
 		return p
 	}
 	return eventID{e.runID, e.seq - 1}
@@ -106,7 +140,7 @@ func (h *history) parent(e eventID) eventID {
 // covers reports whether marks say that e has been read.
 func (h *history) covers(marks crdt.Marks, e eventID) bool {
 	for _, tip := range marks[e.sled] {
-		for at := (eventID{runID{e.sled, tip.Run}, tip.Seq}); at.seq >= e.seq; at = h.parents[at.runID] {
+		for at := (eventID{runID{e.sled, tip.Run}, tip.Seq}); at.seq >= e.seq; at = h.beforeRun(at.runID) {
 			if at.runID == e.runID {
 				return true
 			}
@@ -137,7 +171,7 @@ func holdingsOf(s *store.Store, parents map[runID]eventID) holdings {
 func holdingsIn(events []*pb.Event) holdings {
 	held := holdings{}
 	for _, e := range events {
-		held.add(holdings{idOf(e).runID: e.GetSeq()})
+		held.add(holdings{idOf(e).forEvents(): e.GetSeq()})
 	}
 	return held
 }
@@ -176,6 +210,8 @@ type attempt struct {
 	// forwarded says that the node that was called had to pass the batch on to its sled.
 	forwarded bool
 	resp      *pb.AppendEventsResponse
+	// held is events that the called node held before the call.
+	held holdings
 }
 
 // read is one call for a session's news. It has the reply even if that never reached the caller.
@@ -213,6 +249,11 @@ func (r *read) hasCursor() bool {
 // usesMarks reports whether the call is answered from the session's marks and moves them, even if its reply is lost.
 func (r *read) usesMarks() bool { return !r.hasCursor() && r.session.style != byPeek }
 
+// startsAfresh reports whether the call starts now or with a snapshot, and is no part of its session's series.
+func (r *read) startsAfresh() bool {
+	return r.req.GetStart() == pb.Start_START_NOW || r.req.GetStart() == pb.Start_START_SNAPSHOT
+}
+
 func (r *read) waits() bool { return r.req.GetWait() != nil }
 
 func (r *read) ids() (ids []eventID) {
@@ -231,6 +272,7 @@ func (r *read) String() string {
 		{r.retry, "retry"},
 		{r.framed, "framed"},
 		{r.waits(), "waits"},
+		{r.startsAfresh(), r.req.GetStart().String()},
 		{r.onlySled != "", "only:" + r.onlySled},
 		{r.req.GetStrict(), "strict"},
 		{r.req.GetRequestId() == "", "no-id"},
@@ -300,11 +342,11 @@ func (c *transcriptCall) String() string {
 	return fmt.Sprintf("%s %v", text, c.outcome)
 }
 
-// eventNames returns the names of the events in a message, which has some only if it is a reminder.
+// eventNames returns the names of the events and mail in a message, which has some only if it is a reminder.
 func eventNames(message string) (names []string) {
 	for line := range strings.Lines(message) {
-		// An event's line is "TIME SLED STORY: NAME -> (LABEL)".
-		if start, _, ok := strings.Cut(line, " ->"); ok {
+		// An event's line is "TIME SLED STORY: NAME -> (LABEL)". Mail's is "TIME [mail ID from SENDER] NAME".
+		if start, _, ok := strings.Cut(strings.TrimSpace(line), " ->"); ok || strings.Contains(line, " [mail ") {
 			names = append(names, start[strings.LastIndexByte(start, ' ')+1:])
 		}
 	}

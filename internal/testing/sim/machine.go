@@ -33,6 +33,7 @@ type machine struct {
 
 	// These are what the operator believes, which the nodes' rosters may not show yet.
 	joined, retired, everRetired bool
+	joinedAt                     time.Time
 	// twin is set on a machine whose disk was copied, and on the machine that runs the copy. Each names the other.
 	twin   *machine
 	isCopy bool
@@ -52,6 +53,13 @@ func (m *machine) running() bool { return m.process != nil && m.process.ready &&
 
 // serving reports whether m is a member that runs. w.mu is held.
 func (m *machine) serving() bool { return m.running() && m.joined && !m.retired }
+
+// isNewMember reports whether m joined so recently that the cluster's claims and briefs may still be on their way.
+func (w *world) isNewMember(m *machine) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !m.joined || time.Since(m.joinedAt) < beat/2
+}
 
 func (w *world) addMachine(name string, d *disk) *machine {
 	m := &machine{name: name, host: len(w.machines), disk: d, joined: len(w.machines) == 0}

@@ -20,6 +20,8 @@ type plan struct {
 	moves bool
 	// largeEvents makes Pebble fill its write-ahead logs and flush.
 	largeEvents bool
+	// These add the callers that claim, send mail and edit briefs. With none, the cluster stays on the first format.
+	claims, mail, briefs bool
 }
 
 // step is one fault.
@@ -63,7 +65,9 @@ func newPlan(seed uint64) plan {
 		})
 	}
 	p.chooseFaults(rng)
-	if !p.largeEvents { // counting the tokens of large events is slow
+	p.claims, p.mail, p.briefs = chance(rng, 25), chance(rng, 25), chance(rng, 12)
+	// Counting the tokens of large events is slow. And a transcript's events need names, which ClaimNext's moves lack.
+	if !p.largeEvents && !p.claims {
 		p.agents = oneOf(rng, 0, 0, 1, 2)
 	}
 	return p
@@ -97,6 +101,7 @@ func (p *plan) chooseFaults(rng *rand.Rand) {
 func (p *plan) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%d members, %d agents, sessions %+v\n", p.members, p.agents, p.sessions)
+	fmt.Fprintf(&b, "claims %v, mail %v, briefs %v\n", p.claims, p.mail, p.briefs)
 	for ph, steps := range p.steps {
 		fmt.Fprintf(&b, "%v:", phase(ph))
 		for _, s := range steps {

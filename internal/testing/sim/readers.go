@@ -136,7 +136,7 @@ func (w *world) tryRead(m *machine, timeout time.Duration, r *read) {
 			r.stored, err = p.storedPosition(r.session.name)
 		}
 		r.lostRuns = lostRuns(runsIn(r.after.Marks))
-		return err
+		return cmp.Or(err, w.noteNotices(p, r.resp.GetEvents()))
 	})
 	w.locked(func() {
 		w.history.reads = append(w.history.reads, r)
@@ -234,6 +234,12 @@ func (w *world) serveContextFrame(p *process, reqs []*contextRequest) (replies [
 func (w *world) countRareReply(r *read) {
 	if r.resp.GetMayRepeat() {
 		w.seen["may_repeat, by "+string(r.session.style)]++
+	}
+	if events := r.resp.GetEvents(); len(events) > 0 && isMail(events[0]) {
+		w.seen["mail was told"]++
+		if r.resp.GetMayRepeat() {
+			w.seen["mail was flagged"]++
+		}
 	}
 	if len(r.resp.GetCoverage().GetAhead()) > 0 {
 		w.seen["events held back or on their way"]++

@@ -104,7 +104,7 @@ func (w *world) playAllPhases() bool {
 	}
 	w.play(calmBefore)
 	w.play(storm)
-	if !w.heal() {
+	if !w.heal() || !w.settleClaims() {
 		return false
 	}
 	w.play(calmAfter)
@@ -217,6 +217,17 @@ func (w *world) callers() []func(*rand.Rand) {
 	}
 	for _, a := range w.agents {
 		all = append(all, func(rng *rand.Rand) { w.converse(rng, a) })
+	}
+	if w.plan.claims {
+		for i, s := range w.plan.sessions {
+			all = append(all, func(rng *rand.Rand) { w.work(rng, s.name, w.plan.claimTTL(i)) })
+		}
+	}
+	if w.plan.mail {
+		all = append(all, w.sendMail, w.startAfresh)
+	}
+	if w.plan.briefs {
+		all = append(all, w.editBrief, w.editBrief)
 	}
 	return all
 }

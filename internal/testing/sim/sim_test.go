@@ -28,6 +28,9 @@ var rareCases = []string{
 	"a frame of several appends", "a frame answered several reads", "a call was declined in a frame",
 	"a wait ran out", "a wait ended with news", "a client passed over a provisional cursor",
 	"may_diverge", "the conversation branched", "messages were sent again",
+	"mail was told", "mail was flagged", "a claim was granted", "a claim was provisional", "a claim was refused",
+	"ClaimNext gave a story", "a claim was contested", "a claim lapsed", "edits of a brief were merged",
+	"the cluster kept the first format",
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {

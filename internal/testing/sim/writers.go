@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -17,6 +18,8 @@ import (
 const (
 	// keptLabel is the label that a filtered session asks for.
 	keptLabel = "kept"
+	// stories is how many stories there are. They are named "0", "1" and so on.
+	stories = 4
 	// appendTimeout bounds the wait for copies, and for a sled that is cut off.
 	appendTimeout = time.Second
 )
@@ -61,7 +64,10 @@ func (w *world) newSubmission(rng *rand.Rand, sled *machine, size int) *submissi
 	defer w.mu.Unlock()
 	for range size {
 		name := fmt.Sprintf("e%d", len(w.history.submitted))
-		e := &pb.Event{Story: fmt.Sprint(rng.IntN(4)), FromStage: name, Label: oneOf(rng, keptLabel, "other")}
+		e := &pb.Event{Story: fmt.Sprint(rng.IntN(stories)), FromStage: name, Label: oneOf(rng, keptLabel, "other")}
+		if w.plan.claims && chance(rng, 40) {
+			e.ToStage = waitingStage
+		}
 		if keyed {
 			e.IdempotencyKey = name
 		}
@@ -102,6 +108,7 @@ func (w *world) submit(rng *rand.Rand, sub *submission, via func() *machine) {
 func (w *world) tryAppend(m *machine, sub *submission, framed bool) bool {
 	a := &attempt{forwarded: m.name != sub.req.GetSled()}
 	a.outcome = w.call(m, appendTimeout, func(ctx context.Context, p *process) (err error) {
+		w.locked(func() { a.held = maps.Clone(p.disk.held) })
 		if framed {
 			a.resp, err = w.appendInFrame(p, proto.CloneOf(sub.req))
 		} else {
