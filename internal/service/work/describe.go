@@ -101,6 +101,9 @@ func (s *Service) join(l *listed) *pb.Claim {
 		c.Paths = slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.GetPaths(), e.GetPaths()))))
 		c.Provisional = c.GetProvisional() || e.GetCertainty() != wire.Certainty_CERTAINTY_UNSPECIFIED
 	}
+	if l.story == nil && l.state == pb.ClaimState_CLAIM_STATE_HELD { // it has kept its paths, and lost any story
+		c.Project, c.Story = "", ""
+	}
 	return c
 }
 
