@@ -89,14 +89,32 @@ func (s *Service) claimOldest(ctx context.Context, req *pb.ClaimNextRequest, w w
 		}
 		for _, c := range candidates {
 			w.story = c.story
-			w.check = func(stories *edit) error { return s.checkFree(ctx, stories, w, req.GetStage()) }
-			granted, err := s.grant(ctx, w)
+			granted, err := s.grantIfFree(ctx, w, req.GetStage())
 			if !errors.Is(err, errNotFree) {
 				return granted, err
 			}
 			skip[c.story.String()] = true
 		}
 	}
+}
+
+// grantIfFree grants w, or fails with errNotFree. At a retry, the table's home may know of a story that
+// the first try got, though this node did not. That one is then granted again.
+func (s *Service) grantIfFree(ctx context.Context, w wish, stage string) (*pb.Claim, error) {
+	var earlier []*entry
+	w.check = func(stories *edit) error {
+		earlier = stories.find(func(e *entry) bool { return w.isRetryOf(e) && stories.holds(e) })
+		if earlier != nil {
+			return errNotFree
+		}
+		return s.checkFree(ctx, stories, w, stage)
+	}
+	granted, err := s.grant(ctx, w)
+	if earlier == nil {
+		return granted, err
+	}
+	w.story, w.check = feed.StoryName{Project: earlier[0].GetProject(), Story: earlier[0].GetStory()}, nil
+	return s.grant(ctx, w)
 }
 
 func (w wish) isRetryOf(e *entry) bool {
@@ -107,9 +125,6 @@ func (w wish) isRetryOf(e *entry) bool {
 // up to date and the logs may not be, so a story whose last holder knew of later events is not free.
 func (s *Service) checkFree(ctx context.Context, stories *edit, w wish, stage string) error {
 	claims := stories.find(func(e *entry) bool { return e.GetStory() == w.story.Story })
-	if slices.ContainsFunc(claims, func(e *entry) bool { return stories.holds(e) && w.isRetryOf(e) }) {
-		return nil
-	}
 	if slices.ContainsFunc(claims, stories.holds) {
 		return errNotFree
 	}
