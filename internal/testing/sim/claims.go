@@ -23,7 +23,7 @@ const (
 	// A short claim lapses in a simulation unless it is renewed. A long one never may, however the clocks jump.
 	shortTTL, longTTL = time.Second, time.Hour
 	// spreadTime is long enough, in the calm, for a change to reach every member.
-	spreadTime = beat / 10
+	spreadTime = beat / 5
 )
 
 // globFiles is the globs that callers claim, each with the files that it matches.

@@ -125,3 +125,31 @@ func TestCoverageNamesASledOutsideTheScopeWhoseMailIsHeldBack(t *testing.T) {
 		}
 	})
 }
+
+func TestAClaimThatHasLostItsStoryIsListedWithItsPathsAlone(t *testing.T) {
+	claimScenario(t, 2, func(t *testing.T, w *world, m []*machine) {
+		claimOn(t, w, m[0], "cy", "3")
+		w.split(1, refused)
+		claimOn(t, w, m[0], "ann", "0")
+		claimOn(t, w, m[1], "bob", "0", "docs/*")
+		wantHeld(t, w, "bob", "docs/c.md")
+	})
+}
+
+func TestARetryOfClaimNextFindsItsClaimAtTheHome(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, w *world, m []*machine) {
+		_, err := m[0].process.Events.Append(t.Context(), &pb.AppendEventsRequest{Events: []*pb.Event{
+			{Story: "0", ToStage: waitingStage}, {Story: "1", ToStage: waitingStage},
+		}})
+		check(t, err)
+		claimOn(t, w, m[0], "cy", "3")
+		w.setLink(0, 1, condition{delay: 100 * time.Millisecond}) // so that b hears of the rest only by asking
+		next := claimCall{verb: verbNext, session: "ann", requestID: "r", ttl: longTTL}
+		check(t, w.tryClaimCall(m[0], claimCall{verb: verbClaim, session: "bob", story: "0", ttl: longTTL}).err)
+		first := w.tryClaimCall(m[0], next)
+		check(t, w.tryClaimCall(m[0], claimCall{verb: verbRelease, session: "bob"}).err)
+		if retry := w.tryClaimCall(m[1], next); first.granted.GetStory() != "1" || retry.granted.GetStory() != "1" {
+			t.Errorf("the %v was repeated as the %v", first, retry)
+		}
+	})
+}
