@@ -20,7 +20,7 @@ func wantEmpty(t *testing.T, dir string) {
 	}
 }
 
-func TestMakeDemoTellsEachEventOnce(t *testing.T) {
+func TestMakeDemoTellsEachEventOnceAndHandsAStoryOff(t *testing.T) {
 	if _, err := exec.LookPath("make"); err != nil && os.Getenv("SLEDMESH_TEST_INSTALL") == "" {
 		t.Skip(err)
 	}
@@ -43,6 +43,17 @@ func TestMakeDemoTellsEachEventOnce(t *testing.T) {
 <system-reminder>
 \S+ gamma 42_login: review -> done \(Merged\)
 </system-reminder>
+(?s:.*)next --stage backlog --to coding --session ana
+61_export
+(?s:.*)claim 61_export --session bob
+.*"ana" holds "61_export" until .*
+(?s:.*)context bob
+<system-reminder>
+.*ana.*Please finish 61_export\..*
+(?s:.*)claim 61_export --session bob
+Claimed 61_export (?s:.*)CSV works\. JSON still needs tests\.
+(?s:.*)sledctl claims
+(?s:.*)61_export +bob +gateway +held .*
 `)
 	if !want.MatchString(out) {
 		t.Errorf("the demo printed:\n%s", out)
