@@ -35,7 +35,8 @@ func BenchmarkAMillionEvents(b *testing.B) {
 	}
 	must(n.SessionClient.AssemblePromptContext(b.Context(), &pb.AssemblePromptContextRequest{Session: "s"}))(b)
 	for _, c := range [][2]string{
-		{"fleet", "view=fleet"}, {"one story", "view=fleet&scope=story:story7"}, {"no match", "view=fleet&scope=story:none"}, {"session", "view=session&id=s"},
+		{"fleet", "view=fleet"}, {"one story", "view=fleet&scope=story:story7"}, {"no match", "view=fleet&scope=story:none"},
+		{"search", "view=fleet&search=nothing"}, {"story page", "view=story&project=project3&story=story7"}, {"session", "view=session&id=s"},
 	} {
 		b.Run(c[0], func(b *testing.B) {
 			start := cpuTime(b)

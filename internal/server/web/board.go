@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/internal/model"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -14,13 +17,14 @@ const (
 	// A column shows its latest stories: minCards, or up to maxCards for a viewer who asks.
 	minCards = 25
 	maxCards = 400
-	// maxColumns bounds the board, since stages are free text. The fullest are shown.
+	// maxColumns bounds the board, since stages are free text. The troubled and the fullest are shown.
 	maxColumns = 24
 )
 
-// usualStages gives the order of the columns for common stage names. Any other stage goes at the "*".
-var usualStages = strings.Fields("new triage backlog todo ready queued planning design coding doing in_progress " +
-	"* running review testing qa staging blocked failed passed merged deployed released done closed cancelled")
+// usualStages gives the order of the columns for common stage names. Any other stage goes at the "*", or
+// last if it is a finished one. The troubled stages come first, where no scrolling is needed to see them.
+var usualStages = strings.Fields("blocked failed new triage backlog todo ready queued planning design coding doing " +
+	"in_progress * running review testing qa staging passed merged deployed released done closed")
 
 // board sorts stories into columns, and keeps only those that it may show.
 type board struct {
@@ -30,6 +34,7 @@ type board struct {
 
 type column struct {
 	stage  string
+	cards  int
 	count  int
 	latest []*pb.Event
 	// from counts the stages that its stories came from.
@@ -38,28 +43,35 @@ type column struct {
 
 func newBoard(cards int) *board { return &board{cards: cards, columns: map[string]*column{}} }
 
-func (b *board) add(stories []*pb.Event) {
-	for _, e := range stories {
-		c := b.columns[e.GetToStage()]
-		if c == nil {
-			c = &column{stage: e.GetToStage(), from: map[string]int{}}
-			b.columns[c.stage] = c
-		}
-		c.count++
-		c.from[e.GetFromStage()]++
-		c.latest = append(c.latest, e)
-		if len(c.latest) == 2*b.cards {
-			c.trim(b.cards)
-		}
+func newColumn(stage string, cards int) *column {
+	return &column{stage: stage, cards: cards, from: map[string]int{"": 0}}
+}
+
+func (b *board) add(story *pb.Event) {
+	stage := story.GetToStage()
+	if b.columns[stage] == nil {
+		b.columns[stage] = newColumn(stage, b.cards)
+	}
+	b.columns[stage].add(story)
+}
+
+func (c *column) add(story *pb.Event) {
+	c.count++
+	if proto.Equal(story.GetTime(), story.GetStageTime()) { // a later note does not say where the story came from
+		c.from[story.GetFromStage()]++
+	}
+	c.latest = append(c.latest, story)
+	if len(c.latest) == 2*c.cards {
+		c.trim()
 	}
 }
 
 // trim keeps the column's most recent stories, newest first.
-func (c *column) trim(cards int) {
+func (c *column) trim() {
 	slices.SortStableFunc(c.latest, func(a, b *pb.Event) int {
 		return b.GetTime().AsTime().Compare(a.GetTime().AsTime())
 	})
-	c.latest = c.latest[:min(len(c.latest), cards)]
+	c.latest = c.latest[:min(len(c.latest), c.cards)]
 }
 
 // depth estimates how far along the pipeline c is. It counts the steps back to the start, following
@@ -82,6 +94,9 @@ func usualPlace(stage string) int {
 	if i := slices.Index(usualStages, name); i >= 0 {
 		return i
 	}
+	if model.Finished(stage) {
+		return len(usualStages)
+	}
 	return slices.Index(usualStages, "*")
 }
 
@@ -101,23 +116,37 @@ type columnPanel struct {
 	place, depth int
 }
 
+func (c *column) panel() columnPanel {
+	c.trim()
+	for _, e := range c.latest {
+		e.Note = fmt.Sprintf("%.160s", e.GetNote()) // more than a card has room for
+	}
+	return columnPanel{Stage: c.stage, Count: c.count, Cards: messages(c.latest), place: usualPlace(c.stage)}
+}
+
+// byImportance puts the troubled columns first, and then the fullest.
+func byImportance(a, b *column) int {
+	switch {
+	case troubled(a.stage) == troubled(b.stage):
+		return cmp.Or(b.count-a.count, cmp.Compare(a.stage, b.stage))
+	case troubled(a.stage):
+		return -1
+	default:
+		return 1
+	}
+}
+
 func (b *board) panel() boardPanel {
 	p := boardPanel{
 		Columns: []columnPanel{}, HiddenStages: max(0, len(b.columns)-maxColumns), CanGrow: b.cards < maxCards,
 	}
-	fullestFirst := func(a, b *column) int { return cmp.Or(b.count-a.count, cmp.Compare(a.stage, b.stage)) }
-	for _, c := range slices.SortedFunc(maps.Values(b.columns), fullestFirst) {
+	for _, c := range slices.SortedFunc(maps.Values(b.columns), byImportance) {
 		p.Stories += c.count
-		if len(p.Columns) == maxColumns {
-			continue
+		if len(p.Columns) < maxColumns {
+			shown := c.panel()
+			shown.depth = b.depth(c)
+			p.Columns = append(p.Columns, shown)
 		}
-		c.trim(b.cards)
-		for _, e := range c.latest {
-			e.Note = fmt.Sprintf("%.160s", e.GetNote()) // more than a card has room for
-		}
-		p.Columns = append(p.Columns, columnPanel{
-			Stage: c.stage, Count: c.count, Cards: messages(c.latest), place: usualPlace(c.stage), depth: b.depth(c),
-		})
 	}
 	slices.SortFunc(p.Columns, func(a, b columnPanel) int {
 		return cmp.Or(a.place-b.place, a.depth-b.depth, cmp.Compare(a.Stage, b.Stage))

@@ -34,6 +34,11 @@ func TestInABrowser(t *testing.T) {
 		"the keyboard filters, and keeps its place":      keyboard,
 		"the page reconnects after a restart":            restart,
 		"a session shows its cache and each collapse":    cacheChart,
+		"what is stuck stays on the screen":              needsAttention,
+		"stories are found by text, stage and age":       searchAndAge,
+		"a person sends mail and releases a claim":       mailAndRelease,
+		"only a token that may write gets the controls":  controlsByRole,
+		"mail, briefs and names stay text":               workMarkup,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, browser) })
 	}
@@ -82,7 +87,10 @@ func markup(t *testing.T, browser *tab) {
 	p.fitsAPhone()
 
 	p.click(".event .story")
-	p.shows(".card strong", text)
+	p.shows("#story h1 bdi", text+"/"+text)
+	p.shows("#history .note", text)
+	p.counts("main img", 0)
+	p.fitsAPhone()
 	p.click(".event .end a")
 	p.shows("#session bdi", text, text)
 	p.counts("#waiting li", 2)
@@ -101,15 +109,18 @@ func keyboard(t *testing.T, browser *tab) {
 	p.counts(".card", 3)
 	// KeyEvent would type the slash even though the page has taken the key.
 	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))(t)
-	p.press("42_*" + kb.Enter)
+	p.press("42_" + kb.Enter)
 	p.shows(".card strong", "42_login", "42_logout")
-	p.press(strings.Repeat(kb.Tab, 4))
+	p.press(strings.Repeat(kb.Tab, 9))
 	p.shows(":focus strong", "42_login")
 	n.Log("42_new", "44_other")
 	p.shows(".event .story", "42_new", "42_logout", "42_login")
 	p.shows(":focus strong", "42_login")
 	p.press(kb.Enter)
-	p.shows(".event .story", "42_login")
+	p.shows("#story h1 bdi", "42_login")
+	p.click("#nav-fleet")
+	p.do(chromedp.SendKeys(chromedp.CSS("[name=story]"), "42_log*"+kb.Enter))
+	p.shows(".event .story", "42_logout", "42_login")
 
 	p.do(chromedp.SendKeys(chromedp.CSS("[name=sleds]"), "no such"+kb.Enter))
 	p.shows("#problem", `scope: "no such" is not a sled name: use 1 to 64 of a-z 0-9 . _ -`)

@@ -1,118 +1,156 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"math"
+	"net/url"
+	"strconv"
 	"strings"
+	"time"
 
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-const (
-	// shownEvents is the length of the event stream.
-	shownEvents = 200
-	largestPage = 10_000
-)
+const largestPage = 10_000
 
-// fleetView is the board and the event stream of a scope.
+// filter is what a viewer has narrowed the board to.
+type filter struct {
+	scope, search, stage string
+	// A story's latest event must be at most within old, and at least idle old. Zero sets no bound.
+	within, idle time.Duration
+}
+
+// fleetView is what needs attention in the whole cluster, and the board and event stream of a filter.
 type fleetView struct {
 	*api
-	scope string
-	cards int
+	filter filter
+	cards  int
 
-	// lastSledState describes the sleds at the last refresh. While it holds, there is nothing new to read.
-	lastSledState string
-	latest        []*pb.Event
-	cursor        string
-	coverage      *pb.Coverage
+	logs   logWatch
+	stream stream
+	// onPage holds the printed names of the stories that the page shows.
+	onPage map[string]bool
+}
+
+func (a *api) fleetView(query url.Values) (view, error) {
+	within, withinErr := parseAge(query, "within")
+	idle, idleErr := parseAge(query, "idle")
+	f := filter{
+		scope: query.Get("scope"), search: query.Get("search"), stage: query.Get("stage"), within: within, idle: idle,
+	}
+	cards, _ := strconv.Atoi(query.Get("cards")) // what is not a number gives minCards
+	return &fleetView{
+		api: a, filter: f, cards: min(max(cards, minCards), maxCards),
+		stream: stream{client: a.events, scope: f.scope, search: f.search},
+	}, cmp.Or(withinErr, idleErr)
+}
+
+func parseAge(query url.Values, name string) (time.Duration, error) {
+	age, err := time.ParseDuration(cmp.Or(query.Get(name), "0"))
+	if err != nil || age < 0 {
+		return 0, fault.Invalid(name, "is %.80q; give a length of time, such as 2h", query.Get(name))
+	}
+	return age, nil
 }
 
 func (v *fleetView) refresh(ctx context.Context, sleds []*pb.Sled) (panels, error) {
-	var state strings.Builder
-	var longest uint64
-	for _, s := range sleds {
-		fmt.Fprintln(&state, s.GetName(), s.GetState(), s.GetEvents(), s.GetAhead() > 0)
-		longest = max(longest, s.GetEvents())
-	}
-	if v.cursor != "" && state.String() == v.lastSledState {
-		return nil, nil
-	}
-	v.lastSledState = state.String()
-	if err := v.readEvents(ctx, longest); err != nil {
-		return nil, err
-	}
-	b := newBoard(v.cards)
-	for req := (&pb.ListStoriesRequest{Scope: v.scope, PageSize: largestPage}); ; {
-		page, err := v.events.ListStories(ctx, req)
-		if err != nil {
+	p, now := panels{}, time.Now()
+	if v.logs.changed(sleds, now) || v.stream.behind {
+		var since time.Time
+		if v.filter.within > 0 {
+			since = now.Add(-v.filter.within)
+		}
+		if err := v.stream.read(ctx, since); err != nil {
 			return nil, err
 		}
-		b.add(page.GetStories())
-		req.PageToken = page.GetNextPageToken()
-		if req.GetPageToken() == "" {
-			return panels{"board": b.panel(), "events": messages(v.latest), "coverage": message{v.coverage}}, nil
+		p["events"], p["coverage"] = messages(v.stream.latest), message{v.stream.coverage}
+		if err := v.readStories(ctx, p, now, since); err != nil {
+			return nil, err
 		}
 	}
+	if err := v.readClaims(ctx, p); err != nil {
+		return nil, err
+	}
+	waiting, err := v.undeliveredMail(ctx, now, attentionItems)
+	p["undelivered"] = waiting
+	return p, err
 }
 
-// readEvents brings v.latest up to date. Normally it continues from the cursor. At the start,
-// or when more events have arrived than are shown, it reads the end of each log instead, going
-// further back until enough events have passed the scope's filter.
-func (v *fleetView) readEvents(ctx context.Context, longestLog uint64) error {
-	if v.cursor != "" {
-		if more, err := v.readPage(ctx, shownEvents); err != nil || !more {
-			return err
+// readStories adds the board, and the stories that need attention. Without a filter, one pass finds both.
+func (v *fleetView) readStories(ctx context.Context, p panels, now, since time.Time) error {
+	b, stuck := newBoard(v.cards), newStuckStories(now)
+	unfiltered := v.filter == filter{}
+	req := &pb.ListStoriesRequest{
+		Scope: v.filter.scope, Search: v.filter.search, Stage: v.filter.stage, Idle: durationpb.New(v.filter.idle),
+	}
+	err := v.eachStory(ctx, req, func(story *pb.Event) {
+		if !story.GetTime().AsTime().Before(since) {
+			b.add(story)
 		}
-	}
-	for tail := uint64(shownEvents); ; tail *= 16 {
-		if 4*tail > longestLog { // read the whole log now, so as not to read most of it twice
-			tail = math.MaxUint32
+		if unfiltered {
+			stuck.add(story)
 		}
-		err := v.readTail(ctx, uint32(min(tail, math.MaxUint32)))
-		if err != nil || len(v.latest) == shownEvents || tail >= longestLog {
-			return err
+	})
+	if err == nil && !unfiltered {
+		err = v.eachStory(ctx, &pb.ListStoriesRequest{}, stuck.add)
+	}
+	board, blocked, idle := b.panel(), stuck.blocked.panel(), stuck.idle.panel()
+	p["board"], p["blocked"], p["idle"] = board, blocked, idle
+	v.onPage = map[string]bool{}
+	for _, c := range append([]columnPanel{blocked, idle}, board.Columns...) {
+		for _, card := range c.Cards {
+			v.onPage[printedName(card.Message.(*pb.Event))] = true
 		}
-	}
-}
-
-// readTail replaces v.latest with the newest events in scope among the last tail of each log.
-func (v *fleetView) readTail(ctx context.Context, tail uint32) error {
-	watching, stop := context.WithCancel(ctx)
-	defer stop()
-	watch, err := v.events.WatchEvents(watching, &pb.WatchEventsRequest{Scope: v.scope, Tail: proto.Uint32(tail)})
-	if err != nil {
-		return err
-	}
-	first, err := watch.Recv()
-	if err != nil {
-		return err
-	}
-	// Only a watch can start near the end of a log, but only a list says when it has caught up.
-	stop()
-	v.latest = first.GetEvents()
-	v.cursor = first.GetCursor()
-	// Writers that outrun this loop must not keep it going; the next refresh starts from the end again.
-	for pages, more := 0, true; more && err == nil && pages < 32; pages++ {
-		more, err = v.readPage(ctx, largestPage)
 	}
 	return err
 }
 
-func (v *fleetView) readPage(ctx context.Context, size int32) (more bool, err error) {
-	page, err := v.events.ListEvents(ctx, &pb.ListEventsRequest{Scope: v.scope, PageSize: size, PageToken: v.cursor})
-	if err != nil {
-		return false, err
+// readClaims adds the claims that need attention, and who holds the stories on the page.
+func (v *fleetView) readClaims(ctx context.Context, p panels) error {
+	claims, err := v.claims(ctx, &pb.ListClaimsRequest{})
+	holders := [][2]string{}
+	var ended []*pb.Claim
+	for _, c := range claims {
+		if c.GetState() != pb.ClaimState_CLAIM_STATE_HELD {
+			ended = append(ended, c)
+		} else if name := printedName(c); v.onPage[name] {
+			holders = append(holders, [2]string{name, cmp.Or(c.GetAgent(), c.GetSession())})
+		}
 	}
-	all := append(v.latest, page.GetEvents()...)
-	v.latest = append([]*pb.Event(nil), all[max(0, len(all)-shownEvents):]...)
-	v.cursor = page.GetCursor()
-	v.coverage = page.GetCoverage()
-	more = page.GetNextPageToken() != ""
-	if more {
-		v.lastSledState = "" // the next refresh must read on
+	p["holders"], p["ended_claims"] = holders, firstOf(ended, attentionItems)
+	return err
+}
+
+func (a *api) eachStory(ctx context.Context, req *pb.ListStoriesRequest, visit func(*pb.Event)) error {
+	req.PageSize = largestPage
+	for {
+		page, err := a.events.ListStories(ctx, req)
+		for _, story := range page.GetStories() {
+			visit(story)
+		}
+		req.PageToken = page.GetNextPageToken()
+		if req.GetPageToken() == "" {
+			return err
+		}
 	}
-	return more, nil
+}
+
+// logWatch tells a view when to read events and stories again.
+type logWatch struct{ last string }
+
+// changed reports whether a sled or its log has changed since the last call. It is also true once a
+// minute, because stories grow old with no event.
+func (w *logWatch) changed(sleds []*pb.Sled, now time.Time) bool {
+	var state strings.Builder
+	fmt.Fprintln(&state, now.Unix()/60)
+	for _, s := range sleds {
+		fmt.Fprintln(&state, s.GetName(), s.GetState(), s.GetEvents(), s.GetAhead() > 0)
+	}
+	changed := state.String() != w.last
+	w.last = state.String()
+	return changed
 }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -60,14 +59,18 @@ func (a *api) view(query url.Values) (view, error) {
 	}
 	switch name := query.Get("view"); name {
 	case "fleet":
-		cards, _ := strconv.Atoi(query.Get("cards")) // what is not a number gives minCards
-		return &fleetView{api: a, scope: query.Get("scope"), cards: min(max(cards, minCards), maxCards)}, nil
+		return a.fleetView(query)
+	case "story":
+		asked := &pb.ResolveStoryRequest{Project: query.Get("project"), Name: query.Get("story")}
+		return &storyView{api: a, asked: asked}, nil
+	case "agents":
+		return agentsView{a}, nil
 	case "sessions":
 		return &sessionsView{api: a, pageToken: query.Get("page")}, nil
 	case "session":
 		return &sessionView{api: a, id: query.Get("id")}, nil
 	default:
-		return nil, fault.Invalid("view", "is %.80q; use fleet, sessions or session", name)
+		return nil, fault.Invalid("view", "is %.80q; use fleet, story, agents, sessions or session", name)
 	}
 }
 
@@ -145,7 +148,10 @@ func (a *api) changes(ctx context.Context, v view, sent map[string]json.RawMessa
 	if err != nil {
 		return nil, err
 	}
-	all := panels{"sleds": messages(members.GetSleds()), "limited": grant.LimitOf(ctx) != nil}
+	all := panels{
+		"sleds": messages(members.GetSleds()), "limited": grant.LimitOf(ctx) != nil,
+		"may_write": grant.From(ctx).Require(pb.TokenRole_TOKEN_ROLE_WRITE) == nil,
+	}
 	maps.Copy(all, fresh)
 	changed := map[string]json.RawMessage{}
 	for name, panel := range all {

@@ -188,6 +188,9 @@ func TestEachAnswerHasItsStatusAndThePolicy(t *testing.T) {
 		{"/dashboard/live", http.StatusBadRequest, "view"},
 		{"/dashboard/live?view=fleet&scope=what", http.StatusBadRequest, "cannot read"},
 		{"/dashboard/live?view=fleet&scope=%ff", http.StatusBadRequest, "UTF-8"},
+		{"/dashboard/live?view=fleet&idle=soon", http.StatusBadRequest, "such as 2h"},
+		{"/dashboard/live?view=fleet&within=-1h", http.StatusBadRequest, "within"},
+		{"/dashboard/live?view=story", http.StatusBadRequest, "name a story"},
 		{"/dashboard/live?view=session", http.StatusBadRequest, "session"},
 		{"/dashboard/live?view=sessions&page=x", http.StatusBadRequest, "page_token"},
 	} {

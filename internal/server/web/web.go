@@ -1,5 +1,5 @@
-// Package web is the dashboard: a page, and a stream that keeps it current. It only
-// reads, through the API and with its viewer's token.
+// Package web is the dashboard: a page, and a stream that keeps it current. The stream only
+// reads, through the API and with its viewer's token. The page writes through the /v1 routes.
 //
 // The stream carries panels, which are whole sections of the page, each of bounded
 // size. So a long log or a burst of events cannot flood the browser, and a page that
@@ -30,6 +30,7 @@ type api struct {
 	sessions pb.SessionServiceClient
 	prompts  pb.PromptServiceClient
 	cluster  pb.ClusterServiceClient
+	work     pb.WorkServiceClient
 }
 
 // Files returns the handler that serves the page, or the static file that the route's {file} names.
@@ -52,6 +53,7 @@ func Live(conn grpc.ClientConnInterface) http.Handler {
 		sessions: pb.NewSessionServiceClient(conn),
 		prompts:  pb.NewPromptServiceClient(conn),
 		cluster:  pb.NewClusterServiceClient(conn),
+		work:     pb.NewWorkServiceClient(conn),
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		setSecurityHeaders(w)

@@ -1,13 +1,16 @@
 // Chooses the page from the address, keeps its stream open, and draws it.
 
+import { enableActions } from "./actions.js";
+import { agentsPage } from "./agents.js";
 import { show } from "./dom.js";
 import { fleetPage, filters } from "./fleet.js";
 import { follow } from "./live.js";
 import { link } from "./parts.js";
 import { sessionPage, sessionsPage } from "./session.js";
+import { storyPage } from "./story.js";
 
 const $ = (id) => document.getElementById(id);
-const pages = { "/sessions": sessionsPage, "/session": sessionPage };
+const pages = { "/story": storyPage, "/agents": agentsPage, "/sessions": sessionsPage, "/session": sessionPage };
 
 // Storage may be forbidden. Then nothing outlives the page.
 function stored(area, key, value) {
@@ -88,8 +91,7 @@ function route() {
     if (before) document.querySelector("main").focus();
   }
   document.title = `${page.title(params)} · sledmesh`;
-  $("nav-fleet").ariaCurrent = page === fleetPage ? "page" : null;
-  $("nav-sessions").ariaCurrent = page === fleetPage ? null : "page";
+  for (const tab of document.querySelectorAll(".top nav a")) tab.ariaCurrent = tab.id === `nav-${page.tab}` ? "page" : null;
   for (const name of filters) $("filter").elements[name].value = params[name] ?? "";
   paused = false;
   connect();
@@ -109,6 +111,7 @@ $("filter").addEventListener("submit", (event) => {
   event.preventDefault();
   location.hash = link("/", Object.fromEntries(new FormData(event.target)));
 });
+$("filter").elements.age.addEventListener("change", () => $("filter").requestSubmit());
 $("filter").addEventListener("reset", () => (location.hash = link("/")));
 $("pause").addEventListener("click", () => {
   paused = !paused;
@@ -120,14 +123,15 @@ $("theme").addEventListener("click", () => {
   setTheme(dark ? "light" : "dark");
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.metaKey || event.ctrlKey || event.target.matches("input") || $("filter").hidden) return;
+  if (event.key !== "/" || event.metaKey || event.ctrlKey || event.target.closest("input, dialog") || $("filter").hidden) return;
   event.preventDefault();
-  $("filter").elements.story.focus();
+  $("filter").elements.search.focus();
 });
 document.addEventListener("visibilitychange", () => connection !== null && connect());
 addEventListener("hashchange", route);
 addEventListener("resize", draw);
 setInterval(() => document.hidden || draw(), 15_000); // "3m ago" grows older
 
+enableActions(() => token);
 setTheme();
 route();

@@ -21,6 +21,7 @@ export function ago(time) {
   if (minutes >= -5 && minutes < 1) text = "just now"; // clocks differ a little
   else if (minutes >= 1 && minutes < 60) text = `${minutes}m ago`;
   else if (minutes >= 60 && minutes < 48 * 60) text = `${Math.floor(minutes / 60)}h ago`;
+  else if (minutes >= 48 * 60 && minutes < 14 * 24 * 60) text = `${Math.floor(minutes / (24 * 60))}d ago`;
   return h("time", { datetime: time, title: time }, text);
 }
 
@@ -31,6 +32,12 @@ export const empty = (title, advice, command) =>
   h("div.empty", {}, h("strong", {}, title), h("p", {}, advice), command && h("code", {}, command));
 
 export const heading = (title, detail) => h("header.heading", {}, h("h2", {}, title), detail && h("span.quiet", {}, detail));
+
+export const facts = (style, pairs) =>
+  h(`dl.${style}`, {}, pairs.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+
+// total is the length of a list of which the node sent only the start.
+export const total = ({ count: n, more }) => number(n) + (more ? "+" : "");
 
 // table takes its columns as [title, class]. It scrolls by itself on a narrow screen.
 export const table = (label, columns, rows) =>

@@ -2,7 +2,7 @@
 
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
-import { ago, count, empty, heading, link, number, short, table, text } from "./parts.js";
+import { ago, count, empty, facts, heading, link, number, short, table, text } from "./parts.js";
 
 // scopeOf returns the scopes of a session's hooks, or without any the session's own.
 const scopeOf = ({ scope, hook_scopes: hooks }) =>
@@ -26,8 +26,6 @@ function sessionList({ sessions: { sessions, next_page_token: next } }, params) 
       params.page && h("a", { href: link("/sessions") }, "First page"),
       next && h("a.end", { href: link("/sessions", { page: next }) }, "Next page")));
 }
-
-const facts = (style, pairs) => h(`dl.${style}`, {}, pairs.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 
 const lines = (label, list) =>
   h("ol.lines", { tabindex: 0, "aria-label": label }, list.map((line) => {
@@ -128,12 +126,14 @@ function sessionDetail({ session: state, usage }, params) {
 }
 
 export const sessionsPage = {
+  tab: "sessions",
   title: () => "Sessions",
   query: (params) => ({ view: "sessions", page: params.page ?? "" }),
   draw: sessionList,
 };
 
 export const sessionPage = {
+  tab: "sessions",
   title: (params) => params.id ?? "Session",
   query: (params) => ({ view: "session", id: params.id ?? "" }),
   draw: sessionDetail,
