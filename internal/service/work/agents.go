@@ -3,6 +3,7 @@ package work
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -77,7 +78,9 @@ func (s *Service) ListAgents(ctx context.Context, req *pb.ListAgentsRequest) (*p
 	var mailErr error
 	page, next, err := pageOf(ctx, req, agents, func(a *agent) *pb.Agent {
 		m := s.agentToProto(a)
-		m.Claims = append(stories[a.Session], globs[a.Session]...)
+		slices.Sort(stories[a.Session])
+		slices.Sort(globs[a.Session])
+		m.Claims = slices.Concat(stories[a.Session], globs[a.Session])
 		m.Claims = m.Claims[:min(len(m.Claims), maxAgentClaims)]
 		waiting, err := s.countMail(ctx, a.Session)
 		m.WaitingMail, mailErr = waiting, cmp.Or(mailErr, err)

@@ -156,6 +156,18 @@ func TestNoClockFreesAClaimEarlyAndHeartbeatsKeepIt(t *testing.T) {
 	})
 }
 
+func TestAHeartbeatJustAfterARestartRenewsAClaim(t *testing.T) {
+	enginetest.Run(t, two, func(t *testing.T, c *cluster) {
+		a, b := c.Member("a"), c.Member("b")
+		sure(claim(t, a, "s", "x"))
+		time.Sleep(14 * time.Minute)
+		restart(t, a)
+		report(t, a, "s", "", working)
+		time.Sleep(2 * time.Minute)
+		wantError(t, failure(claim(t, b, "t", "x")), codes.AlreadyExists, "holds")
+	})
+}
+
 func TestOnlyTheHolderReleasesUnlessItIsForcedAndThenTold(t *testing.T) {
 	enginetest.Run(t, two, func(t *testing.T, c *cluster) {
 		a, b := c.Member("a"), c.Member("b")

@@ -151,13 +151,13 @@ func (s *Service) remove(ctx context.Context, x *edit, e *entry) error {
 	return err
 }
 
-// renew restarts the time of a session's claims. It leaves those that have used less than a tenth of
-// it, so that most heartbeats write nothing.
+// renew restarts the time of a session's claims. It leaves those that this process renewed within the
+// last tenth of that time, so that most heartbeats write nothing. Of any other it cannot tell the age.
 func (s *Service) renew(ctx context.Context, id string) error {
 	limit := grant.LimitOf(ctx)
 	due := func(e *entry) bool {
 		return e.GetSession() == id && e.renewable() && limit.Has(e.GetSled()) && !e.tooOld(time.Now()) &&
-			time.Until(e.deadline) <= time.Duration(e.GetTtlNanos())/10*9
+			(e.GetWriter() != s.writer || time.Until(e.deadline) <= time.Duration(e.GetTtlNanos())/10*9)
 	}
 	for _, key := range s.tablesWith(due) {
 		x, err := s.open(ctx, key)

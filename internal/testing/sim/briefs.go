@@ -127,5 +127,6 @@ func (c *checker) checkBriefEdits() {
 func (e *briefEdit) mayBeRefused() bool {
 	code := status.Code(e.err)
 	return code == codes.NotFound && !e.knewStory ||
-		code == codes.FailedPrecondition && e.baseDisk != nil && e.baseDisk != e.disk && (e.phase == storm || e.newMember)
+		code == codes.FailedPrecondition && e.baseDisk != nil && e.baseDisk != e.disk &&
+			(e.phase == storm || e.newMember)
 }

@@ -87,7 +87,8 @@ func (c *claimCall) knewAllClaims() bool { return c.phase != storm && !c.newMemb
 func (c *checker) mayBeHeldByAnother(refused *claimCall) bool {
 	needs := covered(refused.story, refused.paths)
 	for _, own := range c.claimCalls { // to claim a story again is also to claim its paths again
-		if own.session == refused.session && own.story == refused.story && own.story != "" && own.start < refused.start {
+		if own.session == refused.session && own.story == refused.story && own.story != "" &&
+			own.start < refused.start {
 			needs = append(needs, covered("", own.paths)...)
 		}
 	}
@@ -159,7 +160,8 @@ func (c *checker) predatesHeal(claim *pb.Claim) bool {
 // be a record which went with its sled's disk before any caller learnt what it was.
 func (c *checker) wasToldOrNoticeLost(claim *pb.Claim) bool {
 	for _, e := range c.known {
-		if isMail(e) && c.recipientOf(e) == claim.GetSession() && strings.Contains(e.GetIdempotencyKey(), claim.GetId()) {
+		if isMail(e) && c.recipientOf(e) == claim.GetSession() &&
+			strings.Contains(e.GetIdempotencyKey(), claim.GetId()) {
 			return true
 		}
 	}
