@@ -103,7 +103,8 @@ func TestANewSessionStartsNowOrWithASnapshot(t *testing.T) {
 	if got := told(t, n, &ask{Session: "snapshot", Start: pb.Start_START_SNAPSHOT}, "b", "a"); got.GetEvents()[1].GetToStage() != "done" {
 		t.Errorf("got %v", got)
 	}
-	if got := told(t, n, &ask{Session: "short", Start: pb.Start_START_SNAPSHOT, MaxEvents: 1}, "a"); got.GetLines()[1] != "(1 older story left out)" {
+	// Story "a" moved last, but it is finished, so "b" gets the room.
+	if got := told(t, n, &ask{Session: "short", Start: pb.Start_START_SNAPSHOT, MaxEvents: 1}, "b"); got.GetLines()[1] != "(1 older story left out)" {
 		t.Errorf("got %v", got)
 	}
 	n.Log("c")
