@@ -90,6 +90,7 @@ func TestAnAgentIsListedGuardedAndWoken(t *testing.T) {
 				return
 			}
 			mailWakes(c)
+			c.awaitWaiter()
 			c.window.kill()
 			c.awaitOnlyAgent("GONE", "[]")
 		})
@@ -152,18 +153,34 @@ func subagentActsForItsParent(c *conversation) {
 }
 
 func mailWakes(c *conversation) {
-	for _, text := range []string{"Please review /clear @a.txt", "And another thing."} {
+	for earlier, text := range []string{"Please review /clear @a.txt", "And another thing."} {
 		c.prompts++
-		c.model.answerWith(say(reply{text: answerText(c.prompts)}))
+		answer := answerText(c.prompts)
+		isWoken := func(r request) bool { return strings.Count(r.text(), wakeNotice) > earlier }
+		c.model.answerWith(func(r request) reply {
+			if isWoken(r) {
+				return reply{text: answer}
+			}
+			return reply{text: "Codex may still be telling me that my subagent has finished."}
+		})
 		c.mailAda(text)
-		c.window.await(answerText(c.prompts))
-		r := c.model.received()[0]
-		c.expect(r, `from "bob"] `+text, 1)
-		if !strings.Contains(r.text(), wakeNotice) {
-			c.Error("the turn has no notice")
-		}
+		c.window.await(answer)
+		turns := c.model.received()
+		c.expect(turns[slices.IndexFunc(turns, isWoken)], `from "bob"] `+text, 1)
 		c.awaitOnlyAgent("IDLE", `["8","*.mine"]`)
 	}
+}
+
+// awaitWaiter waits until the idle agent has a waiter, which can start just after it is listed as idle.
+func (c *conversation) awaitWaiter() {
+	c.Helper()
+	harness.Eventually(c, "a waiter to start", func() error {
+		files, _ := filepath.Glob(filepath.Join(c.home, ".cache", "sledmesh", "hooks", "*.waiter"))
+		if len(files) != 1 {
+			return fmt.Errorf("the waiters have the files %q", files)
+		}
+		return nil
+	})
 }
 
 func mailExtendsATurn(c *conversation) {
