@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -303,7 +304,11 @@ func TestASessionHasOneWaiterWhichEndsWithItsAgent(t *testing.T) {
 	check(parent.Start())
 	waiter := c.startWaiter(fmt.Sprint("--wait=", parent.Process.Pid))
 	check(parent.Process.Kill())
-	_ = parent.Wait()
+	if runtime.GOOS == "linux" {
+		defer func() { _ = parent.Wait() }() // Until then it is a zombie, as tmux can leave one.
+	} else {
+		_ = parent.Wait()
+	}
 	equal(t, <-waiter, result{})
 	equal(t, c.agentField("[state,claims]"), `["AGENT_STATE_GONE",[]]`)
 }

@@ -128,13 +128,20 @@ func watch(ctx context.Context, agentPID int, wanted func() bool) error {
 		if !wanted() {
 			return errDismissed
 		}
-		if err != nil || process.Signal(syscall.Signal(0)) != nil {
+		if err != nil || process.Signal(syscall.Signal(0)) != nil || isZombie(agentPID) {
 			return errAgentEnded
 		}
 		if !pause(ctx, watchInterval) {
 			return nil
 		}
 	}
+}
+
+// isZombie reports whether a process has ended and its parent has not collected it. Such a process
+// still takes signals. Where there is no /proc, it reports false.
+func isZombie(pid int) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return strings.Contains(string(status), "\nState:\tZ")
 }
 
 // pause reports false if ctx ended first.
