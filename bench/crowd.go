@@ -36,6 +36,9 @@ func (l *lab) waitersRow() ([]figure, error) {
 		if err != nil {
 			return nil, err
 		}
+		if _, err := with.readBack(); err != nil { // The next race must not count what -profile has logged.
+			return nil, err
+		}
 		raced[0].Name = fmt.Sprint("append-", callers)
 		figures = append(figures, raced...)
 	}
