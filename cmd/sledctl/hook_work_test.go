@@ -102,6 +102,31 @@ func TestABadNameIsToldOnceAndEventsStillCome(t *testing.T) {
 	has(t, c.told(prompt), "alpha x")
 }
 
+func TestABadNameIsToldEvenIfEveryPromptHasNews(t *testing.T) {
+	for name, before := range map[string]string{"from the start": "", "after a good name": "ada"} {
+		t.Run(name, func(t *testing.T) {
+			newHome(t)
+			t.Setenv("SLEDMESH_HOOK_TIME_LIMIT", "4s")
+			c, n := alone(t)
+			if before != "" {
+				t.Setenv("SLEDMESH_AGENT_NAME", before)
+				n.Log("w")
+				has(t, c.told(prompt), "your name is "+before)
+			}
+			t.Setenv("SLEDMESH_AGENT_NAME", "two words")
+			n.Log("x")
+			out := c.given(prompt).ok("hook", "claude")
+			equal(t, strings.Count(out, "\n"), 1)
+			has(t, out, "systemMessage", "SLEDMESH_AGENT_NAME", "two words", "additionalContext", "alpha x")
+			n.Log("y")
+			out = c.given(prompt).ok("hook", "claude")
+			has(t, out, "alpha y")
+			lacks(t, out, "systemMessage")
+			equal(t, c.told(prompt), "")
+		})
+	}
+}
+
 func TestHooksAreQuietWithANodeThatKnowsNoAgents(t *testing.T) {
 	homeWithCheckout(t)
 	_, n := alone(t)

@@ -145,10 +145,15 @@ func (c Call) reportFailure(ctx context.Context, err error, in input, mem *memor
 	saved := files.save(in.session(), mem)
 	// If the warning cannot be remembered, it is given only at a start, so that it is not given at every prompt.
 	if warn && (saved || in.Event != "" && in.Event == c.Agent.Events.Start) {
-		problem := "sledmesh cannot tell this session what is new: "
-		if errors.Is(err, errNotListed) {
-			problem = "sledmesh: "
-		}
-		out.warn(problem + cause + `. See "sledctl doctor".`)
+		out.warn(warningFor(err, cause))
 	}
+}
+
+// warningFor words a failure for the person.
+func warningFor(err error, cause string) string {
+	problem := "sledmesh cannot tell this session what is new: "
+	if errors.Is(err, errNotListed) {
+		problem = "sledmesh: "
+	}
+	return problem + cause + `. See "sledctl doctor".`
 }

@@ -34,6 +34,8 @@ type delivery struct {
 	out    *output
 	client *client.Client
 	report *report
+
+	gaveUpOnReport bool
 }
 
 func (d *delivery) run(ctx context.Context) error {
@@ -207,10 +209,12 @@ func (d *delivery) print(stages, news *reply) error {
 	}
 	b.nameAuthors(d.Agent.MaxBytes)
 	text := b.text(d.Caveats(news))
-	introduction := d.introduction()
-	if err := d.out.tell(d.in, text+introduction); err != nil {
+	introduction, warning := d.introduction(), d.refusedReport()
+	warned, err := d.out.tellAndWarn(d.in, text+introduction, warning)
+	if err != nil {
 		return err
 	}
+	d.memory.Warned = d.memory.Warned || warned
 	d.memory.Introduced = d.memory.Introduced || introduction != ""
 	d.memory.rememberPrinted(b.events)
 	return nil
@@ -221,13 +225,35 @@ func (d *delivery) introduction() string {
 	if d.memory.Introduced || d.in.fromSubagent() {
 		return ""
 	}
-	select {
-	case <-d.report.done:
+	if d.awaitReport() {
 		d.memory.rememberName(d.report.name)
-	case <-time.After(d.Limit / 6): // A renewal can be slow, and the name can come with a later block.
 	}
 	if d.memory.Name == "" {
 		return ""
 	}
 	return "\nIn sledmesh, your name is " + agent.Word(d.memory.Name) + "."
+}
+
+// refusedReport returns the warning that the node refused the agent's name, unless the person has had it.
+// It goes out with the events, because in a busy fleet there may never be a prompt without any.
+func (d *delivery) refusedReport() string {
+	unconfirmed := d.Name != "" && d.Name != d.memory.Name
+	if d.memory.Warned || !unconfirmed || !d.awaitReport() || d.report.err == nil {
+		return ""
+	}
+	return warningFor(d.report.err, d.Explain(d.report.err))
+}
+
+// awaitReport reports whether the report of presence has ended. It waits briefly, and once for each
+// delivery: a renewal can be slow, and its outcome can come with a later block.
+func (d *delivery) awaitReport() bool {
+	if d.gaveUpOnReport {
+		return false
+	}
+	select {
+	case <-d.report.done:
+	case <-time.After(d.Limit / 6):
+		d.gaveUpOnReport = true
+	}
+	return !d.gaveUpOnReport
 }

@@ -108,6 +108,17 @@ func (o *output) tell(in input, text string) error {
 	return o.writeFields(in.Event, object{"additionalContext": text})
 }
 
+// tellAndWarn is tell and warn in one answer. Copilot CLI's answer has no field for the warning.
+func (o *output) tellAndWarn(in input, text, warning string) (warned bool, err error) {
+	if warning == "" || o.agent.Name == agent.Copilot {
+		return false, o.tell(in, text)
+	}
+	return true, o.write(object{
+		"systemMessage":      warning,
+		"hookSpecificOutput": object{"hookEventName": in.Event, "additionalContext": text},
+	})
+}
+
 // refuse keeps a tool from running, and tells the model why.
 func (o *output) refuse(in input, reason string) {
 	if o.agent.Name == agent.Gemini {
