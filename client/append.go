@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -70,7 +71,7 @@ func (t target) append(
 ) (resp *pb.AppendEventsResponse, sent bool, err error) {
 	encoded, err := proto.Marshal(call)
 	if err != nil {
-		return nil, false, status.Errorf(codes.InvalidArgument, "events: %v", err)
+		return nil, false, cmp.Or(checkUTF8(call), status.Errorf(codes.InvalidArgument, "events: %v", err))
 	}
 	events := len(call.Events)
 	needsNoPeer := call.Copies <= 1 && call.Sled == t.info.GetName()

@@ -4,10 +4,17 @@ import (
 	"context"
 	"path"
 	"strings"
+	"unicode/utf8"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
 
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -53,5 +60,21 @@ func (n *node) invoke(
 ) (sent bool, err error) {
 	var p peer.Peer // set only once the call is on a connection
 	err = n.conn.Invoke(ctx, method, req, reply, append([]grpc.CallOption{grpc.Peer(&p)}, opts...)...)
+	if m, ok := req.(proto.Message); ok && status.Code(err) == codes.Internal {
+		if invalid := checkUTF8(m); invalid != nil {
+			return false, invalid
+		}
+	}
 	return p.Addr != nil, err
+}
+
+// checkUTF8 refuses a request that has text which protobuf cannot encode, and names the field as a
+// node would. gRPC's own error for it is an internal one that names nothing.
+func checkUTF8(req proto.Message) error {
+	return protorange.Range(req.ProtoReflect(), func(v protopath.Values) error {
+		if text, ok := v.Index(-1).Value.Interface().(string); ok && !utf8.ValidString(text) {
+			return fault.Invalid(strings.TrimPrefix(v.Path[1:].String(), "."), "is not valid UTF-8")
+		}
+		return nil
+	})
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -96,7 +97,11 @@ func (s *Session) moveTo(cursor string) {
 func (t target) context(
 	ctx context.Context, call *pb.AssemblePromptContextRequest,
 ) (*pb.AssemblePromptContextResponse, error) {
-	if encoded, err := proto.Marshal(call); err == nil && call.Wait == nil && len(encoded) <= frameBytes {
+	encoded, err := proto.Marshal(call)
+	if err != nil {
+		return nil, cmp.Or(checkUTF8(call), err)
+	}
+	if call.Wait == nil && len(encoded) <= frameBytes {
 		var outcome pb.ContextOutcome
 		_, err := t.contexts.do(ctx, encoded, 1, &outcome)
 		switch {

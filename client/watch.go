@@ -40,6 +40,9 @@ type watch struct {
 
 // follow yields the responses of one stream. It is an attempt for retry.
 func (w *watch) follow(ctx context.Context, t target) (again bool, err error) {
+	if err := checkUTF8(w.next); err != nil {
+		return false, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := pb.NewEventServiceClient(t.conn).WatchEvents(ctx, w.next)

@@ -48,6 +48,48 @@ func TestAStoryIsTakenBriefedAndHandedOver(t *testing.T) {
 	equal(t, r.code, 0)
 }
 
+func TestABriefIsReadInAnyWholeEncodingAndRefusedInOthers(t *testing.T) {
+	t.Chdir(t.TempDir())
+	c, _ := alone(t)
+	c.ok("log", "x")
+	c.ok("brief", "edit", "x", "\ufeffa\r\n")
+	c.given("\xff\xfeb\x00\xfd\xff\r\x00\n\x00").ok("brief", "append", "x")
+	c.given("\xfe\xff\xd8\x3d\xde\x00").ok("brief", "append", "x")
+	for input, want := range map[string]string{
+		"h\x00i\x00":            "standard input has NUL bytes",
+		"\xff\xfeh\x00i":        "standard input is UTF-16 that is cut short",
+		"\xfe\xff\xd8\x3d\x00h": "standard input is UTF-16 that is cut short",
+		"\ufeffcaf\xe9":         "standard input is not UTF-8",
+		"\xff\xfe":              "standard input is empty",
+		"":                      "standard input is empty",
+	} {
+		has(t, c.given(input).fails("brief", "edit", "x"), want)
+	}
+	equal(t, c.ok("brief", "show", "x"), "a\nb\ufffd\n\U0001f600\n")
+}
+
+func TestAnArgumentThatIsNotUTF8IsNamed(t *testing.T) {
+	t.Chdir(t.TempDir())
+	c, _ := alone(t)
+	const bad = "caf\xe9"
+	for _, test := range []struct {
+		field string
+		args  []string
+	}{
+		{"text", []string{"mail", "send", "ann", bad, "--session", "bob"}},
+		{"text", []string{"brief", "append", "x", bad}},
+		{"session", []string{"claim", "x", "--session", bad}},
+		{"stage", []string{"next", "--stage", bad, "--session", "bob"}},
+		{"search", []string{"stories", "--search", bad}},
+		{"scope", []string{"events", "--scope", bad}},
+		{"scope", []string{"events", "--follow", "--scope", bad}},
+		{"note", []string{"log", "x", "--note", bad}},
+		{"session", []string{"context", bad}},
+	} {
+		has(t, c.fails(test.args...), test.field+": is not valid UTF-8")
+	}
+}
+
 func TestPathsAreClaimedInTheRepositoryOfTheCurrentFolder(t *testing.T) {
 	if _, err := exec.LookPath("git"); err != nil {
 		t.Skip("git is not installed")

@@ -103,7 +103,7 @@ func (s *Service) UpdateBrief(ctx context.Context, req *pb.UpdateBriefRequest) (
 // editBrief returns a brief with a request's change, unless that takes it past a limit.
 func (s *Service) editBrief(brief crdt.Text, req *pb.UpdateBriefRequest) (crdt.Text, error) {
 	// Every line ends in a line break, so that lines from two nodes never run together.
-	text := strings.ReplaceAll(req.GetText(), "\r\n", "\n")
+	text := strings.ReplaceAll(strings.TrimPrefix(req.GetText(), "\ufeff"), "\r\n", "\n")
 	if text != "" && !strings.HasSuffix(text, "\n") {
 		text += "\n"
 	}
