@@ -59,6 +59,9 @@ func (c *claimCmd) Run(ctx context.Context, a *app) error {
 		}
 		claim := resp.GetClaim()
 		a.noticeProvisional(claim)
+		if notice := claimedNamesakes(ctx, cl, claim); notice != "" {
+			a.notice("%s", notice)
+		}
 		err = a.reply(resp, "Claimed %s until %s, with fencing number %d.",
 			covered(claim), formatTime(claim.GetExpireTime()), claim.GetFence())
 		if err != nil || a.JSON || resp.GetBrief() == nil {
@@ -66,6 +69,16 @@ func (c *claimCmd) Run(ctx context.Context, a *app) error {
 		}
 		return a.printBrief(resp.GetBrief())
 	})
+}
+
+// claimedNamesakes returns a notice if a claim's story has no events, and one of its name in another project has.
+// The claim is already granted, so a failed lookup only costs the notice.
+func claimedNamesakes(ctx context.Context, cl *client.Client, c *pb.Claim) string {
+	if c.GetStory() == "" {
+		return ""
+	}
+	story, _ := cl.Work().ResolveStory(ctx, &pb.ResolveStoryRequest{Project: c.GetProject(), Name: c.GetStory()})
+	return namesakes(story)
 }
 
 // repositoryGlobs returns the repository of the current folder, and some globs as they are seen from its root.

@@ -39,6 +39,9 @@ func (c *mcpCmd) Run(ctx context.Context, a *app) (err error) {
 			return do(ctx, a.client)
 		},
 		Log: logForTool,
+		Namesakes: func(ctx context.Context, cl *client.Client, claim *pb.Claim) string {
+			return safe(claimedNamesakes(ctx, cl, claim))
+		},
 	}, a.stdin, a.stdout)
 }
 

@@ -80,6 +80,7 @@ func TestLogEventTakesPrintedNamesAndNotesAndHistoriesSayWho(t *testing.T) {
 	equal(t, call("log_event", args{"story": "web/44_cart", "note": "flaky"}), "Logged web/44_cart on alpha as event 2.")
 	equal(t, gjson.Get(call("story_status", nil), "[project,story,to,note,agent]").Raw, `["web","44_cart","qa","flaky","sam"]`)
 	has(t, call("log_event", args{"story": "44_cart", "to": "qa"}), "Logged 44_cart ", "not the same as web/44_cart")
+	has(t, call("claim", args{"story": "44_cart", "project": "a\nb"}), `(this started the story a\nb/44_cart, which is not`)
 
 	n.Log(slices.Repeat([]string{"busy"}, 1100)...)
 	call("log_event", args{"story": "busy", "to": "done"})

@@ -94,6 +94,9 @@ func TestStartingAStoryWhoseNameAnotherProjectHasGivesOneNotice(t *testing.T) {
 	c.ok("log", "7", "--project", "web")
 	equal(t, c.try("log", "7").err, "sledctl: this started the story 7, which is not the same as web/7\n")
 	equal(t, c.try("log", "7").err, "")
+	equal(t, c.try("claim", "7", "--session", "s").err, "")
+	equal(t, c.try("claim", "7", "--project", "app", "--session", "s").err,
+		"sledctl: this started the story app/7, which is not the same as 7 or web/7\n")
 	equal(t, c.try("run", "7", "--project", "api", "--stage", "qa", "--", "true").err,
 		"sledctl: this started the story api/7, which is not the same as 7 or web/7\n")
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"strings"
@@ -13,11 +12,7 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-const (
-	maxText = 32 << 20
-	// maxEncodedText is the most that maxText can take as UTF-16 with a byte order mark.
-	maxEncodedText = 2*maxText + 2
-)
+const maxText = 32 << 20
 
 // readText returns the whole of a file argument.
 func (a *app) readText(name string) (string, error) {
@@ -27,36 +22,16 @@ func (a *app) readText(name string) (string, error) {
 	}
 	defer file.Close()
 	name = inputName(name)
-	raw, err := io.ReadAll(io.LimitReader(file, maxEncodedText+1))
-	if err != nil {
-		return "", fmt.Errorf("%s: %w", name, err)
-	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxText+1))
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("%s: %w", name, err)
-	case len(data) > maxText || len(raw) > maxEncodedText:
+	case len(data) > maxText:
 		return "", fmt.Errorf("%s is over the limit of 32 MiB", name)
-	case damagedUTF16(raw, data):
-		return "", fmt.Errorf("%s is UTF-16 that is cut short or damaged; save it as UTF-8", name)
-	case bytes.IndexByte(data, 0) >= 0:
-		return "", fmt.Errorf("%s has NUL bytes, like UTF-16 without a byte order mark; save it as UTF-8", name)
 	case !utf8.Valid(data):
 		return "", fmt.Errorf("%s is not UTF-8; save it as UTF-8", name)
 	}
 	return string(data), nil
-}
-
-// damagedUTF16 reports whether raw is UTF-16 of which decoding replaced some part.
-func damagedUTF16(raw, decoded []byte) bool {
-	order := unicode.LittleEndian
-	if bytes.HasPrefix(raw, []byte("\xfe\xff")) {
-		order = unicode.BigEndian
-	} else if !bytes.HasPrefix(raw, []byte("\xff\xfe")) {
-		return false
-	}
-	again, err := unicode.UTF16(order, unicode.IgnoreBOM).NewEncoder().Bytes(decoded)
-	return err != nil || !bytes.Equal(again, raw[2:])
 }
 
 // inputName returns what a message calls a file argument.

@@ -48,7 +48,7 @@ func TestAStoryIsTakenBriefedAndHandedOver(t *testing.T) {
 	equal(t, r.code, 0)
 }
 
-func TestABriefIsReadInAnyWholeEncodingAndRefusedInOthers(t *testing.T) {
+func TestABriefIsReadAsUTF8OrMarkedUTF16AndRefusedOtherwise(t *testing.T) {
 	t.Chdir(t.TempDir())
 	c, _ := alone(t)
 	c.ok("log", "x")
@@ -56,12 +56,10 @@ func TestABriefIsReadInAnyWholeEncodingAndRefusedInOthers(t *testing.T) {
 	c.given("\xff\xfeb\x00\xfd\xff\r\x00\n\x00").ok("brief", "append", "x")
 	c.given("\xfe\xff\xd8\x3d\xde\x00").ok("brief", "append", "x")
 	for input, want := range map[string]string{
-		"h\x00i\x00":            "standard input has NUL bytes",
-		"\xff\xfeh\x00i":        "standard input is UTF-16 that is cut short",
-		"\xfe\xff\xd8\x3d\x00h": "standard input is UTF-16 that is cut short",
-		"\ufeffcaf\xe9":         "standard input is not UTF-8",
-		"\xff\xfe":              "standard input is empty",
-		"":                      "standard input is empty",
+		"h\x00i\x00":    "text: has NUL bytes",
+		"\ufeffcaf\xe9": "standard input is not UTF-8",
+		"\xff\xfe":      "standard input is empty",
+		"":              "standard input is empty",
 	} {
 		has(t, c.given(input).fails("brief", "edit", "x"), want)
 	}

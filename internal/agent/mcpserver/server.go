@@ -37,6 +37,8 @@ type Options struct {
 	Call func(ctx context.Context, do func(context.Context, *client.Client) error) error
 	// Log finds the story that an event names, appends the event, and says where it went.
 	Log func(context.Context, *client.Client, *pb.Event) (string, error)
+	// Namesakes returns a notice if a claim has started a story whose name another project has.
+	Namesakes func(context.Context, *client.Client, *pb.Claim) string
 	// Caveats describes the ways in which a reply may be incomplete.
 	Caveats func(proto.Message) []string
 	// Explain describes an error in one line.

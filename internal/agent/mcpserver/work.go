@@ -103,7 +103,11 @@ func (s *server) claim(ctx context.Context, c call, in claimInput) ([]string, er
 		Session: c.actor, Project: s.project(ctx, in.Project), Story: in.Story,
 		Repository: repository, Paths: globs, Ttl: ttl,
 	})
-	return s.describeGrant(resp.GetClaim(), resp.GetBrief()), err
+	lines := s.describeGrant(resp.GetClaim(), resp.GetBrief())
+	if notice := s.Namesakes(ctx, c.client, resp.GetClaim()); notice != "" {
+		lines = slices.Insert(lines, 1, "("+notice+")")
+	}
+	return lines, err
 }
 
 // globsFromRoot returns the repository in which the server was started, and some paths as globs in it.

@@ -74,6 +74,9 @@ func (s *Service) UpdateBrief(ctx context.Context, req *pb.UpdateBriefRequest) (
 	if req.GetAppend() && strings.TrimSpace(req.GetText()) == "" {
 		return nil, fault.Invalid("text", "is empty, so there is nothing to add")
 	}
+	if strings.ContainsRune(req.GetText(), 0) {
+		return nil, fault.Invalid("text", "has NUL bytes, like UTF-16 without a byte order mark; save it as UTF-8")
+	}
 	story, err := s.resolveKnown(ctx, "story", req.GetProject(), req.GetStory())
 	if err != nil {
 		return nil, err
