@@ -218,6 +218,27 @@ func TestNextGivesEachStoryOnceAndTheLongestWaitingFirst(t *testing.T) {
 	})
 }
 
+func TestARetryOfNextWhoseStoryWasLostGetsAnother(t *testing.T) {
+	enginetest.Run(t, two, func(t *testing.T, c *cluster) {
+		a, b := c.Member("a"), c.Member("b")
+		move(t, a, "", "x", "backlog")
+		move(t, a, "", "y", "backlog")
+		c.Settle()
+		first := next(t, b, "s", "1")
+		c.Settle()
+		// Copies are slow, so b hears of the new holder only when it asks the home.
+		c.SetFilter(func(ctx context.Context, _, _ string, req *wire.ExchangeRequest) error {
+			if req.GetHandOver() == nil {
+				time.Sleep(time.Second)
+			}
+			return ctx.Err()
+		})
+		sure(a.Work.Release(t.Context(), &pb.ReleaseClaimsRequest{Session: "t", Story: "x", Force: true}))
+		sure(claim(t, a, "t", "x"))
+		wantAll(t, []string{first.GetStory(), next(t, b, "s", "1").GetStory()}, "x", "y")
+	})
+}
+
 func TestNextDoesNotGiveOutAStoryWhoseMoveHasNotArrived(t *testing.T) {
 	enginetest.Run(t, two, func(t *testing.T, c *cluster) {
 		a, b := c.Member("a"), c.Member("b")

@@ -80,7 +80,10 @@ func (s *Service) claimOldest(ctx context.Context, req *pb.ClaimNextRequest, w w
 		}
 	})
 	if w.story.Story != "" {
-		return s.grant(ctx, w)
+		granted, err := s.grant(ctx, w)
+		if !isTaken(err) {
+			return granted, err
+		}
 	}
 	for {
 		candidates, err := s.longestWaiting(ctx, req, skip)
@@ -90,7 +93,7 @@ func (s *Service) claimOldest(ctx context.Context, req *pb.ClaimNextRequest, w w
 		for _, c := range candidates {
 			w.story = c.story
 			granted, err := s.grantIfFree(ctx, w, req.GetStage())
-			if !errors.Is(err, errNotFree) {
+			if !isTaken(err) {
 				return granted, err
 			}
 			skip[c.story.String()] = true
@@ -98,7 +101,13 @@ func (s *Service) claimOldest(ctx context.Context, req *pb.ClaimNextRequest, w w
 	}
 }
 
-// grantIfFree grants w, or fails with errNotFree. At a retry, the table's home may know of a story that
+// isTaken reports whether a grant failed only because of its story, so that another can be tried.
+// Even the story that a retry's first try got can have gone to a rival since.
+func isTaken(err error) bool {
+	return errors.Is(err, errNotFree) || err != nil && fault.From(err).Reason == fault.Claimed
+}
+
+// grantIfFree grants w if its story is free. At a retry, the table's home may know of a story that
 // the first try got, though this node did not. That one is then granted again.
 func (s *Service) grantIfFree(ctx context.Context, w wish, stage string) (*pb.Claim, error) {
 	var earlier []*entry
@@ -113,7 +122,13 @@ func (s *Service) grantIfFree(ctx context.Context, w wish, stage string) (*pb.Cl
 	if earlier == nil {
 		return granted, err
 	}
-	w.story, w.check = feed.StoryName{Project: earlier[0].GetProject(), Story: earlier[0].GetStory()}, nil
+	again := w
+	again.story, again.check = feed.StoryName{Project: earlier[0].GetProject(), Story: earlier[0].GetStory()}, nil
+	granted, err = s.grant(ctx, again)
+	if !isTaken(err) {
+		return granted, err
+	}
+	w.check = func(stories *edit) error { return s.checkFree(ctx, stories, w, stage) }
 	return s.grant(ctx, w)
 }
 
