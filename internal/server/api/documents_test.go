@@ -102,6 +102,8 @@ func liveHeap() uint64 {
 func TestAListOfSessionsDoesNotHoldTheirDocuments(t *testing.T) {
 	n, _ := nodeWithMemory(t, 256*mib)
 	largeSessions(t, n, 32)
+	// This fills Pebble's cache, which is on the Go heap in half of the runs under the race detector.
+	sure(n.Sessions.List(t.Context(), &pb.ListSessionsRequest{}))
 	before, watch := liveHeap(), &heapWatch{Context: t.Context()}
 	page := sure(n.Sessions.List(watch, &pb.ListSessionsRequest{}))
 	if len(page.GetSessions()) != 32 || watch.most == 0 || watch.most > before+12*mib {
