@@ -59,9 +59,7 @@ func (c *claimCmd) Run(ctx context.Context, a *app) error {
 		}
 		claim := resp.GetClaim()
 		a.noticeProvisional(claim)
-		if notice := claimedNamesakes(ctx, cl, claim); notice != "" {
-			a.notice("%s", notice)
-		}
+		a.noticeNamesakes(claimedStory(ctx, cl, claim))
 		err = a.reply(resp, "Claimed %s until %s, with fencing number %d.",
 			covered(claim), formatTime(claim.GetExpireTime()), claim.GetFence())
 		if err != nil || a.JSON || resp.GetBrief() == nil {
@@ -71,14 +69,14 @@ func (c *claimCmd) Run(ctx context.Context, a *app) error {
 	})
 }
 
-// claimedNamesakes returns a notice if a claim's story has no events, and one of its name in another project has.
-// The claim is already granted, so a failed lookup only costs the notice.
-func claimedNamesakes(ctx context.Context, cl *client.Client, c *pb.Claim) string {
+// claimedStory looks up a claim's story, for the notice of namesakes. It returns nil if there is
+// no story or the lookup fails: the claim is already granted, so that only costs the notice.
+func claimedStory(ctx context.Context, cl *client.Client, c *pb.Claim) *pb.ResolveStoryResponse {
 	if c.GetStory() == "" {
-		return ""
+		return nil
 	}
 	story, _ := cl.Work().ResolveStory(ctx, &pb.ResolveStoryRequest{Project: c.GetProject(), Name: c.GetStory()})
-	return namesakes(story)
+	return story
 }
 
 // repositoryGlobs returns the repository of the current folder, and some globs as they are seen from its root.

@@ -86,10 +86,7 @@ func (c *importCmd) Run(ctx context.Context, a *app) error {
 
 // explainFailure adds to an error what was stored before it, and how to resume.
 func (im *importer) explainFailure(err error) error {
-	name := im.File
-	if name == "-" {
-		name = "standard input"
-	}
+	name := inputName(im.File)
 	stored := im.added + im.duplicates
 	resumeAt := im.Skip + stored
 	switch {

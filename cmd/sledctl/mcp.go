@@ -40,7 +40,7 @@ func (c *mcpCmd) Run(ctx context.Context, a *app) (err error) {
 		},
 		Log: logForTool,
 		Namesakes: func(ctx context.Context, cl *client.Client, claim *pb.Claim) string {
-			return safe(claimedNamesakes(ctx, cl, claim))
+			return safe(namesakes(claimedStory(ctx, cl, claim)))
 		},
 	}, a.stdin, a.stdout)
 }

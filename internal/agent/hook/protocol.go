@@ -96,11 +96,16 @@ func (o *output) write(answer object) error {
 
 // writeFields answers an event with fields that are specific to it.
 func (o *output) writeFields(event string, fields object) error {
+	return o.write(o.answerWith(event, fields))
+}
+
+// answerWith puts an event's own fields where the agent looks for them.
+func (o *output) answerWith(event string, fields object) object {
 	if o.agent.Name == agent.Copilot {
-		return o.write(fields)
+		return fields
 	}
 	fields["hookEventName"] = event
-	return o.write(object{"hookSpecificOutput": fields})
+	return object{"hookSpecificOutput": fields}
 }
 
 // tell adds text to the model's next request.
@@ -113,10 +118,9 @@ func (o *output) tellAndWarn(in input, text, warning string) (warned bool, err e
 	if warning == "" || o.agent.Name == agent.Copilot {
 		return false, o.tell(in, text)
 	}
-	return true, o.write(object{
-		"systemMessage":      warning,
-		"hookSpecificOutput": object{"hookEventName": in.Event, "additionalContext": text},
-	})
+	answer := o.answerWith(in.Event, object{"additionalContext": text})
+	answer["systemMessage"] = warning
+	return true, o.write(answer)
 }
 
 // refuse keeps a tool from running, and tells the model why.
