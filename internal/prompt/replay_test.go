@@ -117,7 +117,7 @@ func (rec recording) check(t *testing.T, r prompt.Request, counts map[string]int
 	return m.share(), compactions
 }
 
-// With -v this prints the table in docs/prompts.md.
+// With -v this prints the table in docs/compaction.md.
 func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
 	for _, recorded := range prompttest.Recordings(t, harness.Require(t, "SLEDMESH_TESTDATA")) {
 		t.Run(recorded.Name, func(t *testing.T) {

@@ -23,7 +23,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 )
 
@@ -150,36 +149,6 @@ type Compaction struct {
 	// Tail is the position of the first message that is kept, or 0.
 	Tail  uint64 `json:"tail,omitempty"`
 	State State  `json:"state"`
-}
-
-// Request is the fingerprint of a request that was built: a hash for each of its items. A record
-// holds only what is new since the same model's last request.
-type Request struct {
-	cachewatch.Key
-	// Kept is how many hashes at the start are the same as the last request's. Hashes holds the
-	// rest, at 4 bytes each.
-	Kept   int    `json:"kept,omitempty"`
-	Hashes []byte `json:"hashes,omitempty"`
-	// Difference names the first item that the last request had and this one does not.
-	Difference string `json:"difference,omitempty"`
-	// Tokens is the request's size as counted here, before it is scaled to the model's tokens.
-	Tokens int `json:"tokens"`
-	// Window and Reserve are what it was built to fit.
-	Window  int `json:"window,omitempty"`
-	Reserve int `json:"reserve,omitempty"`
-	// Cursor, if set, says how far the conversation has now been told of events.
-	Cursor string `json:"cursor,omitempty"`
-}
-
-// Usage is a reported response, with the monitor's state after it.
-type Usage struct {
-	cachewatch.Key
-	cachewatch.Usage
-	ID    string           `json:"id,omitempty"`
-	Watch cachewatch.State `json:"watch"`
-	// UnixMilli is when the response came, and Verdict what the monitor made of it.
-	UnixMilli int64              `json:"time,omitempty"`
-	Verdict   cachewatch.Verdict `json:"verdict"`
 }
 
 // Receipt remembers an append, so that its retry stores nothing.

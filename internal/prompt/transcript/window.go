@@ -26,29 +26,6 @@ type Entry struct {
 	standIn bool // Body only says that the message was left out
 }
 
-// Model is what a session knows of its requests to one model.
-type Model struct {
-	cachewatch.Key
-	// Hashes, Tokens, Window and Reserve describe the last request, as in Request.
-	Hashes  []byte `json:"hashes,omitempty"`
-	Tokens  int    `json:"tokens,omitempty"`
-	Window  int    `json:"window,omitempty"`
-	Reserve int    `json:"reserve,omitempty"`
-	// AwaitsUsage says that the response to the last request has not been reported yet.
-	// ReportedBuiltHere says that the last reported response was to a request built here.
-	// Difference names the first change of prefix since that report, if there was one.
-	AwaitsUsage       bool   `json:"fresh,omitempty"`
-	ReportedBuiltHere bool   `json:"known,omitempty"`
-	Difference        string `json:"difference,omitempty"`
-	// Counted and Reported are the size of one request as counted here and by the provider.
-	Counted  int `json:"counted,omitempty"`
-	Reported int `json:"reported,omitempty"`
-	// Compacted says that there was a compaction after the last request. CountOutdated says that
-	// there was one after the request that Counted measures.
-	Compacted     bool `json:"compacted,omitempty"`
-	CountOutdated bool `json:"stale,omitempty"`
-}
-
 // State is the part of a window that a compaction stores. Its slices are replaced, never changed.
 type State struct {
 	// Messages is the number of the newest message; Appended counts those that the caller listed.
@@ -139,19 +116,6 @@ func (w *Window) TakeStaged() [][]byte {
 
 // Checkpoint returns the position of the newest compaction, or 0.
 func (w *Window) Checkpoint() uint64 { return w.checkpoint }
-
-// Model returns what is known of the requests to a model.
-func (s *State) Model(key cachewatch.Key) Model {
-	if i := slices.IndexFunc(s.Models, func(m Model) bool { return m.Key == key }); i >= 0 {
-		return s.Models[i]
-	}
-	return Model{Key: key}
-}
-
-func (s *State) setModel(m Model) {
-	others := slices.DeleteFunc(slices.Clone(s.Models), func(o Model) bool { return o.Key == m.Key })
-	s.Models = appendBounded(others, m, cachewatch.MaxModels)
-}
 
 // appendBounded returns a new slice of the last limit elements of list followed by v.
 func appendBounded[T any](list []T, v T, limit int) []T {
@@ -316,46 +280,6 @@ func (w *Window) applyCompaction(r *Record) {
 		w.liveBytes += e.bytes()
 	}
 	w.logBytes = w.systemBytes + w.liveBytes
-}
-
-func (w *Window) applyRequest(r *Request) {
-	m := w.Model(r.Key)
-	if m.Compacted {
-		// A response to a request from before the compaction may have reported the old prefix
-		// as cached again.
-		w.Watch = w.Watch.Compacted()
-	}
-	m.Hashes = slices.Concat(m.Hashes[:min(4*r.Kept, len(m.Hashes))], r.Hashes)
-	m.Window = r.Window
-	m.Reserve = r.Reserve
-	m.Tokens = r.Tokens
-	m.AwaitsUsage = true
-	m.Compacted = false
-	m.Difference = cmp.Or(m.Difference, r.Difference)
-	w.setModel(m)
-	w.Sent = w.Messages
-	w.Cursor = cmp.Or(r.Cursor, w.Cursor)
-	if !w.Waiting() {
-		w.Sealed = w.Messages
-	}
-}
-
-func (w *Window) applyUsage(u *Usage) {
-	w.Watch = u.Watch
-	if u.ID != "" {
-		w.Responses = appendBounded(w.Responses, u.ID, maxReceipts)
-	}
-	if m := w.Model(u.Key); u.Total() > 0 && m.Hashes != nil {
-		if m.AwaitsUsage {
-			m.Counted = m.Tokens
-			m.Reported = u.Total()
-			m.CountOutdated = m.Compacted
-		}
-		m.ReportedBuiltHere = m.AwaitsUsage
-		m.AwaitsUsage = false
-		m.Difference = ""
-		w.setModel(m)
-	}
 }
 
 // StageCompaction fills in the fields that make c a checkpoint, and adds it to a fork.
