@@ -31,6 +31,10 @@ var alsoRepeatable = map[string]bool{
 	pb.WorkService_CreateClaim_FullMethodName:    true,
 	pb.WorkService_CheckPaths_FullMethodName:     true,
 	pb.WorkService_WaitForWake_FullMethodName:    true,
+
+	pb.HistoryService_SyncMessages_FullMethodName:   true,
+	pb.HistoryService_SearchMessages_FullMethodName: true,
+	pb.HistoryService_Recall_FullMethodName:         true,
 }
 
 type conn struct{ c *Client }

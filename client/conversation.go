@@ -27,6 +27,9 @@ const (
 // Prompts returns the PromptService stub over [Client.Conn].
 func (c *Client) Prompts() pb.PromptServiceClient { return pb.NewPromptServiceClient(c.Conn()) }
 
+// History returns the HistoryService stub over [Client.Conn].
+func (c *Client) History() pb.HistoryServiceClient { return pb.NewHistoryServiceClient(c.Conn()) }
+
 // Conversation offers the three calls of an agent loop (Append, Build and Report), and makes them
 // safe to retry. If the node in use dies before its latest messages have been replicated, the
 // handle sends them again to the node that takes its place. Only one handle may append to a

@@ -71,6 +71,14 @@ http:
       body: "*"
     - selector: sledmesh.v1.PromptService.ListMessages
       get: /v1/sessions/{session}/messages
+    - selector: sledmesh.v1.HistoryService.SyncMessages
+      put: /v1/sessions/{session}/messages
+      body: "*"
+    - selector: sledmesh.v1.HistoryService.SearchMessages
+      get: /v1/sessions/{session}/messages/search
+    - selector: sledmesh.v1.HistoryService.Recall
+      post: /v1/sessions/{session}/recall
+      body: "*"
     - selector: sledmesh.v1.PromptService.BuildPrompt
       post: /v1/sessions/{session}/prompt
       body: "*"

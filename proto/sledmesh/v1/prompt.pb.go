@@ -144,7 +144,9 @@ type AppendMessagesResponse struct {
 	Duplicate bool `protobuf:"varint,4,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	// The session's home did not answer, or this node lacks part of the
 	// transcript, so the conversation may have branched.
-	MayDiverge    bool `protobuf:"varint,5,opt,name=may_diverge,json=mayDiverge,proto3" json:"may_diverge,omitempty"`
+	MayDiverge bool `protobuf:"varint,5,opt,name=may_diverge,json=mayDiverge,proto3" json:"may_diverge,omitempty"`
+	// Advice, such as that the messages repeat the transcript and SyncMessages was meant.
+	Notes         []string `protobuf:"bytes,6,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +216,13 @@ func (x *AppendMessagesResponse) GetMayDiverge() bool {
 	return false
 }
 
+func (x *AppendMessagesResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 // Message is one message of a transcript, or a summary.
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -231,7 +240,9 @@ type Message struct {
 	// When it was stored.
 	Time *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 	// Set for a summary that a compaction made.
-	Compaction    *Compaction `protobuf:"bytes,7,opt,name=compaction,proto3" json:"compaction,omitempty"`
+	Compaction *Compaction `protobuf:"bytes,7,opt,name=compaction,proto3" json:"compaction,omitempty"`
+	// A later SyncMessages rewound the transcript to before this message, so requests no longer have it.
+	Rewound       bool `protobuf:"varint,8,opt,name=rewound,proto3" json:"rewound,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -313,6 +324,13 @@ func (x *Message) GetCompaction() *Compaction {
 		return x.Compaction
 	}
 	return nil
+}
+
+func (x *Message) GetRewound() bool {
+	if x != nil {
+		return x.Rewound
+	}
+	return false
 }
 
 // Compaction says what a summary stands for.
@@ -771,7 +789,10 @@ type BuildPromptRequest struct {
 	// FAILED_PRECONDITION, and says from where to resend.
 	Position uint64 `protobuf:"varint,14,opt,name=position,proto3" json:"position,omitempty"`
 	// Where the events begin, if the session has never been told of any.
-	Start         Start `protobuf:"varint,15,opt,name=start,proto3,enum=sledmesh.v1.Start" json:"start,omitempty"`
+	Start Start `protobuf:"varint,15,opt,name=start,proto3,enum=sledmesh.v1.Start" json:"start,omitempty"`
+	// Offer the model a tool named "recall", which fetches messages from before a compaction.
+	// Answer its calls with HistoryService.Recall. Set it on every build, since other tools lose the cache.
+	Recall        bool `protobuf:"varint,16,opt,name=recall,proto3" json:"recall,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -909,6 +930,13 @@ func (x *BuildPromptRequest) GetStart() Start {
 		return x.Start
 	}
 	return Start_START_UNSPECIFIED
+}
+
+func (x *BuildPromptRequest) GetRecall() bool {
+	if x != nil {
+		return x.Recall
+	}
+	return false
 }
 
 // BuildPromptResponse is a request that is ready to send.
@@ -1303,6 +1331,9 @@ type ReportUsageRequest struct {
 	CacheTtl *durationpb.Duration `protobuf:"bytes,10,opt,name=cache_ttl,json=cacheTtl,proto3" json:"cache_ttl,omitempty"`
 	// Answer a warning with FAILED_PRECONDITION. The usage is stored all the same.
 	FailOnWarning bool `protobuf:"varint,11,opt,name=fail_on_warning,json=failOnWarning,proto3" json:"fail_on_warning,omitempty"`
+	// JSON: the request body that was sent, if BuildPrompt did not build it. The monitor keeps only
+	// hashes of its parts, with which a warning can name the place where the prefix changed.
+	Request       string `protobuf:"bytes,12,opt,name=request,proto3" json:"request,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1412,6 +1443,13 @@ func (x *ReportUsageRequest) GetFailOnWarning() bool {
 		return x.FailOnWarning
 	}
 	return false
+}
+
+func (x *ReportUsageRequest) GetRequest() string {
+	if x != nil {
+		return x.Request
+	}
+	return ""
 }
 
 // CacheWarning describes a miss of the provider's cache.
@@ -2495,14 +2533,15 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\bposition\x18\x05 \x01(\x04H\x00R\bposition\x88\x01\x01\x12'\n" +
 	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x12\x16\n" +
 	"\x06strict\x18\a \x01(\bR\x06strictB\v\n" +
-	"\t_position\"\xac\x01\n" +
+	"\t_position\"\xc2\x01\n" +
 	"\x16AppendMessagesResponse\x12!\n" +
 	"\ffirst_number\x18\x01 \x01(\x04R\vfirstNumber\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x1a\n" +
 	"\bposition\x18\x03 \x01(\x04R\bposition\x12\x1c\n" +
 	"\tduplicate\x18\x04 \x01(\bR\tduplicate\x12\x1f\n" +
 	"\vmay_diverge\x18\x05 \x01(\bR\n" +
-	"mayDiverge\"\xee\x01\n" +
+	"mayDiverge\x12\x14\n" +
+	"\x05notes\x18\x06 \x03(\tR\x05notes\"\x88\x02\n" +
 	"\aMessage\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\tR\x06format\x12\x12\n" +
@@ -2514,7 +2553,8 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x127\n" +
 	"\n" +
 	"compaction\x18\a \x01(\v2\x17.sledmesh.v1.CompactionR\n" +
-	"compaction\"|\n" +
+	"compaction\x12\x18\n" +
+	"\arewound\x18\b \x01(\bR\arewound\"|\n" +
 	"\n" +
 	"Compaction\x12\x18\n" +
 	"\athrough\x18\x01 \x01(\x04R\athrough\x12\x1e\n" +
@@ -2550,7 +2590,7 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\brotation\x18\x03 \x01(\tR\brotation\x12\x1e\n" +
 	"\n" +
 	"openrouter\x18\x04 \x01(\bR\n" +
-	"openrouter\"\xea\x03\n" +
+	"openrouter\"\x82\x04\n" +
 	"\x12BuildPromptRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\tR\x06format\x12\x14\n" +
@@ -2570,7 +2610,8 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\arefresh\x18\f \x01(\bR\arefresh\x12\x16\n" +
 	"\x06strict\x18\r \x01(\bR\x06strict\x12\x1a\n" +
 	"\bposition\x18\x0e \x01(\x04R\bposition\x12(\n" +
-	"\x05start\x18\x0f \x01(\x0e2\x12.sledmesh.v1.StartR\x05start\"\xe3\x03\n" +
+	"\x05start\x18\x0f \x01(\x0e2\x12.sledmesh.v1.StartR\x05start\x12\x16\n" +
+	"\x06recall\x18\x10 \x01(\bR\x06recall\"\xe3\x03\n" +
 	"\x13BuildPromptResponse\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\tR\x04body\x12\x16\n" +
 	"\x06tokens\x18\x02 \x01(\rR\x06tokens\x12\x1f\n" +
@@ -2615,7 +2656,7 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\ftokens_after\x18\x04 \x01(\rR\vtokensAfter\x12\x18\n" +
 	"\ahistory\x18\x05 \x01(\tR\ahistory\x12\x1f\n" +
 	"\vmay_diverge\x18\x06 \x01(\bR\n" +
-	"mayDiverge\"\xc8\x03\n" +
+	"mayDiverge\"\xe2\x03\n" +
 	"\x12ReportUsageRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\tR\x06format\x12\x14\n" +
@@ -2628,7 +2669,8 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\x11min_prefix_tokens\x18\t \x01(\x05H\x01R\x0fminPrefixTokens\x88\x01\x01\x126\n" +
 	"\tcache_ttl\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\bcacheTtl\x12&\n" +
-	"\x0ffail_on_warning\x18\v \x01(\bR\rfailOnWarningB\x11\n" +
+	"\x0ffail_on_warning\x18\v \x01(\bR\rfailOnWarning\x12\x18\n" +
+	"\arequest\x18\f \x01(\tR\arequestB\x11\n" +
 	"\x0f_collapse_ratioB\x14\n" +
 	"\x12_min_prefix_tokens\"\x8b\x01\n" +
 	"\fCacheWarning\x12\x14\n" +
