@@ -1456,7 +1456,7 @@ func (x *ReportUsageRequest) GetRequest() string {
 type CacheWarning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "expired", "prefix_changed", "provider" (the prefix was the same and fresh),
-	// "unknown" (the requests were not built here) or "never_cached".
+	// "unknown" (the requests were neither built here nor reported) or "never_cached".
 	Cause string `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
 	// The warning in words.
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
@@ -1550,7 +1550,9 @@ type ReportUsageResponse struct {
 	// The response had been reported before, and was not judged again.
 	Duplicate bool `protobuf:"varint,10,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	// As in AppendMessagesResponse.
-	MayDiverge    bool `protobuf:"varint,11,opt,name=may_diverge,json=mayDiverge,proto3" json:"may_diverge,omitempty"`
+	MayDiverge bool `protobuf:"varint,11,opt,name=may_diverge,json=mayDiverge,proto3" json:"may_diverge,omitempty"`
+	// The usage does not say what was read from the cache. It was not judged, and all its tokens count as uncached.
+	CacheUnknown  bool `protobuf:"varint,12,opt,name=cache_unknown,json=cacheUnknown,proto3" json:"cache_unknown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1658,6 +1660,13 @@ func (x *ReportUsageResponse) GetDuplicate() bool {
 func (x *ReportUsageResponse) GetMayDiverge() bool {
 	if x != nil {
 		return x.MayDiverge
+	}
+	return false
+}
+
+func (x *ReportUsageResponse) GetCacheUnknown() bool {
+	if x != nil {
+		return x.CacheUnknown
 	}
 	return false
 }
@@ -2679,7 +2688,7 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\n" +
 	"difference\x18\x03 \x01(\tR\n" +
 	"difference\x12+\n" +
-	"\x03gap\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03gap\"\xb3\x03\n" +
+	"\x03gap\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03gap\"\xd8\x03\n" +
 	"\x13ReportUsageResponse\x125\n" +
 	"\bwarnings\x18\x01 \x03(\v2\x19.sledmesh.v1.CacheWarningR\bwarnings\x12%\n" +
 	"\x0erequest_number\x18\x02 \x01(\rR\rrequestNumber\x12'\n" +
@@ -2695,7 +2704,8 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\tduplicate\x18\n" +
 	" \x01(\bR\tduplicate\x12\x1f\n" +
 	"\vmay_diverge\x18\v \x01(\bR\n" +
-	"mayDiverge\"h\n" +
+	"mayDiverge\x12#\n" +
+	"\rcache_unknown\x18\f \x01(\bR\fcacheUnknown\"h\n" +
 	"\x10ListUsageRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +

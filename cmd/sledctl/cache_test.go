@@ -1,0 +1,33 @@
+//go:build unix
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+)
+
+func TestCacheSumsUpUsageAndPricesEachMiss(t *testing.T) {
+	c, _ := alone(t)
+	has(t, c.fails("cache", "s"), `no session "s"`)
+	c.ok("session", "set", "s")
+	has(t, c.ok("cache", "s"), "No usage has been reported")
+	report := func(model string, read, write int) {
+		c.given(fmt.Sprintf(`{"input_tokens":100,"cache_read_input_tokens":%d,"cache_creation_input_tokens":%d}`, read, write)).
+			ok("usage", "s", "-", "--format", "anthropic", "--model", model)
+	}
+	report("a", 0, 8000)
+	report("b\x1b", 0, 3000)
+	report("a", 0, 8000)
+	report("b\x1b", 1000, 2000)
+	report("a", 0, 8000)
+	report("a", 8000, 0)
+	c.given(`{}`).ok("usage", "s", "-", "--format", "anthropic", "--model", "a")
+
+	var s cacheSummary
+	check(json.Unmarshal([]byte(c.ok("cache", "s", "--json")), &s))
+	equal(t, fmt.Sprint(s.Responses, s.Unknown, s.Read, s.Written, s.Uncached, s.Wasted, len(s.Warnings)), "7 1 9000 29000 600 18000 2")
+	equal(t, fmt.Sprint(s.Warnings[0].Request, s.Warnings[0].Wasted, s.Warnings[1].Request, s.Warnings[1].Wasted), "3 16000 4 2000")
+	has(t, c.ok("cache", "s"), "a hit rate of 23.3%", "18000 tokens processed again", `b\x1b  unknown, which cost 2000 tokens`, "request 3 read 0 tokens")
+}
