@@ -185,8 +185,8 @@ func (m *Message) AroundContent() (before, after string) {
 const (
 	// Overhead is the tokens that a provider spends on framing a message, a call or a result.
 	Overhead = 6
-	// imageTokens is about what providers charge for an image that they have scaled to their limit.
-	imageTokens = 1600
+	// ImageTokens is about what providers charge for an image that they have scaled to their limit.
+	ImageTokens = 1600
 	// maxFileTokens bounds the guess for a file, whose cost depends on pages that are not read here.
 	maxFileTokens = 30_000
 )
@@ -216,9 +216,9 @@ func (p Part) Tokens(c *tokens.Counter) int {
 		// Encrypted reasoning is base64 of text that runs at about four bytes a token.
 		return max(c.Count(p.Text()), len(p.Data)/6)
 	case Image:
-		return imageTokens
+		return ImageTokens
 	case File:
-		return min(imageTokens+len(p.Data)/100, maxFileTokens)
+		return min(ImageTokens+len(p.Data)/100, maxFileTokens)
 	case Call:
 		return Overhead + c.Count(p.Name) + c.Count(p.Arguments())
 	case Result:
@@ -229,7 +229,7 @@ func (p Part) Tokens(c *tokens.Counter) int {
 		return n
 	default:
 		if p.Data != "" {
-			return min(imageTokens+len(p.Data)/1000, maxFileTokens)
+			return min(ImageTokens+len(p.Data)/1000, maxFileTokens)
 		}
 		return c.Count(p.JSON)
 	}

@@ -3,6 +3,7 @@ package profile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -39,6 +40,10 @@ type Profile struct {
 	TokenScale float64 `json:"token_scale"`
 	// BindsThinking says that the model refuses a thinking block if the prompt before it has changed.
 	BindsThinking bool `json:"binds_thinking"`
+	// MaxImages is the most images in one request, with those in tool results. 0 means no limit.
+	MaxImages int `json:"max_images"`
+	// ImageTokens is the most that one image costs, in the model's own tokens.
+	ImageTokens int `json:"image_tokens"`
 }
 
 // Table maps prefixes of model names to profiles. The zero Table is the built-in one.
@@ -48,12 +53,17 @@ type Table struct {
 
 func gpt(window, ttl int) Profile {
 	return Profile{Family: OpenAI, Window: window, OutputReserve: 8192, MinPrefixTokens: 1024,
-		CacheTTLSeconds: ttl, Breakpoints: 4, TokenScale: 1}
+		CacheTTLSeconds: ttl, Breakpoints: 4, TokenScale: 1, MaxImages: 500, ImageTokens: 1600}
 }
 
-func claude(minPrefix int, binds bool) Profile {
+// What an image can cost Claude: before version 4.7, and from then on.
+const smallImages, largeImages = 1600, 4784
+
+// claude returns a Claude model's profile. maxImages is 600 if the model has a long context, or else 100.
+func claude(minPrefix int, binds bool, maxImages, imageTokens int) Profile {
 	return Profile{Family: Anthropic, Window: 200_000, OutputReserve: 8192, MinPrefixTokens: minPrefix,
-		CacheTTLSeconds: 300, Breakpoints: 4, TokenScale: 1.2, BindsThinking: binds}
+		CacheTTLSeconds: 300, Breakpoints: 4, TokenScale: 1.2, BindsThinking: binds,
+		MaxImages: maxImages, ImageTokens: imageTokens}
 }
 
 // builtin maps prefixes of model names to profiles. Where in doubt it gives the smaller window: that
@@ -61,36 +71,58 @@ func claude(minPrefix int, binds bool) Profile {
 // is not listed is assumed to be new, and new ones bind thinking.
 var builtin = map[string]Profile{
 	"": {Family: Other, Window: 128_000, OutputReserve: 8192, MinPrefixTokens: 1024,
-		CacheTTLSeconds: 300, Breakpoints: 4, TokenScale: 1},
-	"gpt-":              gpt(128_000, 300),
-	"gpt-3.5":           gpt(16_385, 300),
-	"gpt-4":             gpt(8192, 300),
-	"gpt-4-0125":        gpt(128_000, 300),
-	"gpt-4-1106":        gpt(128_000, 300),
-	"gpt-4-turbo":       gpt(128_000, 300),
-	"gpt-4o":            gpt(128_000, 300),
-	"gpt-4.5":           gpt(128_000, 300),
-	"gpt-4.1":           gpt(1_000_000, 300),
-	"gpt-5":             gpt(272_000, 300),
-	"gpt-5-chat":        gpt(128_000, 300),
-	"gpt-5.1-chat":      gpt(128_000, 300),
-	"gpt-5.2-chat":      gpt(128_000, 300),
-	"gpt-5.3-chat":      gpt(128_000, 300),
-	"gpt-5.6":           gpt(272_000, 1800),
-	"gpt-6":             gpt(272_000, 1800),
-	"chatgpt-":          gpt(128_000, 300),
-	"codex-":            gpt(200_000, 300),
-	"o1":                gpt(128_000, 300),
-	"o3":                gpt(200_000, 300),
-	"o4":                gpt(200_000, 300),
-	"claude-":           claude(1024, true),
-	"claude-3":          claude(1024, false),
-	"claude-haiku-4":    claude(4096, false),
-	"claude-sonnet-4":   claude(1024, false),
-	"claude-opus-4":     claude(1024, false),
-	"claude-opus-4-5":   claude(4096, false),
-	"claude-opus-4-6":   claude(4096, false),
-	"claude-sonnet-4-6": claude(2048, false),
+		CacheTTLSeconds: 300, Breakpoints: 4, TokenScale: 1, ImageTokens: 1600},
+	"gpt-":         gpt(128_000, 300),
+	"gpt-3.5":      gpt(16_385, 300),
+	"gpt-4":        gpt(8192, 300),
+	"gpt-4-0125":   gpt(128_000, 300),
+	"gpt-4-1106":   gpt(128_000, 300),
+	"gpt-4-turbo":  gpt(128_000, 300),
+	"gpt-4o":       gpt(128_000, 300),
+	"gpt-4.5":      gpt(128_000, 300),
+	"gpt-4.1":      gpt(1_000_000, 300),
+	"gpt-5":        gpt(272_000, 300),
+	"gpt-5-chat":   gpt(128_000, 300),
+	"gpt-5.1-chat": gpt(128_000, 300),
+	"gpt-5.2-chat": gpt(128_000, 300),
+	"gpt-5.3-chat": gpt(128_000, 300),
+	"gpt-5.6":      gpt(272_000, 1800),
+	"gpt-6":        gpt(272_000, 1800),
+	"chatgpt-":     gpt(128_000, 300),
+	"codex-":       gpt(200_000, 300),
+	"o1":           gpt(128_000, 300),
+	"o3":           gpt(200_000, 300),
+	"o4":           gpt(200_000, 300),
+
+	"claude-":               claude(1024, true, 100, largeImages),
+	"claude-3":              claude(1024, false, 100, smallImages),
+	"claude-3-haiku":        claude(2048, false, 100, smallImages),
+	"claude-3-5-haiku":      claude(2048, false, 100, smallImages),
+	"claude-haiku-3":        claude(2048, false, 100, smallImages),
+	"claude-haiku-4":        claude(4096, false, 100, smallImages),
+	"claude-haiku-5-5":      claude(512, true, 100, largeImages),
+	"claude-sonnet-4":       claude(1024, false, 100, smallImages),
+	"claude-sonnet-4-6":     claude(1024, false, 600, smallImages),
+	"claude-sonnet-5":       claude(1024, true, 600, largeImages),
+	"claude-sonnet-5-5":     claude(512, true, 600, largeImages),
+	"claude-opus-4":         claude(1024, false, 100, smallImages),
+	"claude-opus-4-5":       claude(4096, false, 100, smallImages),
+	"claude-opus-4-6":       claude(4096, false, 600, smallImages),
+	"claude-opus-4-7":       claude(2048, false, 600, largeImages),
+	"claude-opus-4-8":       claude(1024, false, 600, largeImages),
+	"claude-opus-5":         claude(512, true, 600, largeImages),
+	"claude-fable-5":        claude(512, true, 600, largeImages),
+	"claude-mythos-5":       claude(512, true, 600, largeImages),
+	"claude-mythos-preview": claude(2048, true, 600, largeImages),
+}
+
+// normalize returns a model's name as the table spells it. Routers write Claude's versions with a dot.
+func normalize(model string) string {
+	name := strings.ToLower(model)
+	if router, version, ok := strings.Cut(name, "claude-"); ok {
+		return router + "claude-" + strings.ReplaceAll(version, ".", "-")
+	}
+	return name
 }
 
 // Lookup returns the profile with the longest prefix of the model's name, and false if only the
@@ -100,7 +132,7 @@ func (t Table) Lookup(model string) (Profile, bool) {
 	if rows == nil {
 		rows = builtin
 	}
-	full := strings.ToLower(model)
+	full := normalize(model)
 	bare := full[strings.LastIndexByte(full, '/')+1:]
 	if _, rest, ok := strings.Cut(bare, "anthropic."); ok {
 		bare = rest
@@ -124,8 +156,9 @@ func Parse(data []byte) (Table, error) {
 		return Table{}, fmt.Errorf("want a JSON object of model-name prefixes: %w", err)
 	}
 	t := Table{rows: maps.Clone(builtin)}
-	for _, name := range slices.Sorted(maps.Keys(overrides)) { // a prefix sorts before its extensions
-		prefix := strings.ToLower(name)
+	shortestFirst := func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) }
+	for _, name := range slices.SortedFunc(maps.Keys(overrides), shortestFirst) {
+		prefix := normalize(name)
 		t.rows[prefix], _ = t.Lookup(prefix)
 		for row, p := range t.rows {
 			if !strings.HasPrefix(row, prefix) {
@@ -172,6 +205,10 @@ func (p Profile) check() error {
 		return errors.New("breakpoints must be 0 to 4")
 	case p.TokenScale < 0.5 || p.TokenScale > 2:
 		return errors.New("token_scale must be 0.5 to 2")
+	case p.MaxImages < 0:
+		return errors.New("max_images must be 0 or more")
+	case p.ImageTokens <= 0:
+		return errors.New("image_tokens must be over 0")
 	}
 	return nil
 }

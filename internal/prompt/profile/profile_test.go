@@ -8,8 +8,8 @@ import (
 func TestLongestPrefixWinsBehindAnyRouter(t *testing.T) {
 	for model, want := range map[string]Profile{
 		"openai/GPT-4.1-mini":                  gpt(1_000_000, 300),
-		"us.anthropic.claude-opus-4-5-2025-v1": claude(4096, false),
-		"claude-fable-5-1":                     claude(1024, true),
+		"us.anthropic.claude-opus-4-5-2025-v1": claude(4096, false, 100, smallImages),
+		"claude-fable-5-1":                     claude(512, true, 600, largeImages),
 	} {
 		if got, known := (Table{}).Lookup(model); got != want || !known {
 			t.Errorf("%s: got %+v", model, got)
@@ -25,7 +25,7 @@ func TestOverrideChangesOnlyTheFieldsThatItNames(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := claude(4096, false)
+	want := claude(4096, false, 100, smallImages)
 	want.CacheTTLSeconds, want.Window = 3600, 7
 	if got, _ := table.Lookup("claude-opus-4-5-x1"); got != want {
 		t.Errorf("got %+v", got)
@@ -37,5 +37,30 @@ func TestOverrideChangesOnlyTheFieldsThatItNames(t *testing.T) {
 		if _, err := Parse([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", file, err)
 		}
+	}
+}
+
+func TestClaudeHasItsDocumentedLimitsHoweverItsVersionIsWritten(t *testing.T) {
+	for model, want := range map[string][3]int{
+		"claude-opus-5":              {512, 600, 4784},
+		"claude-mythos-5-1":          {512, 600, 4784},
+		"claude-sonnet-5":            {1024, 600, 4784},
+		"claude-sonnet-5.5":          {512, 600, 4784},
+		"claude-mythos-preview":      {2048, 600, 4784},
+		"claude-opus-4-8":            {1024, 600, 4784},
+		"anthropic/claude-opus-4.7":  {2048, 600, 4784},
+		"anthropic/claude-opus-4.5":  {4096, 100, 1600},
+		"claude-sonnet-4-6":          {1024, 600, 1600},
+		"claude-haiku-4.5":           {4096, 100, 1600},
+		"anthropic/claude-3.5-haiku": {2048, 100, 1600},
+	} {
+		p, _ := Table{}.Lookup(model)
+		if got := [3]int{p.MinPrefixTokens, p.MaxImages, p.ImageTokens}; got != want {
+			t.Errorf("%s: the shortest prefix, the most images and an image's tokens are %v, want %v", model, got, want)
+		}
+	}
+	table, err := Parse([]byte(`{"claude-opus-4.5":{"window":7}}`))
+	if p, _ := table.Lookup("claude-opus-4-5"); err != nil || p.Window != 7 {
+		t.Errorf("an override with a dot: got %+v, %v", p, err)
 	}
 }
