@@ -10,7 +10,7 @@ MODULES := . bench oracle
 BASELINE_COMMIT := 51ac7e1
 BASELINE := $(CURDIR)/bin/baseline-$(BASELINE_COMMIT)
 
-.PHONY: help build test test-agents test-compat breaking soak bench demo generate tidy lint dist tools
+.PHONY: help build test test-agents test-model test-compat breaking soak bench demo generate tidy lint dist tools
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-12s %s\n", $$1, $$2}'
 
@@ -25,6 +25,13 @@ AGENTS := $(CURDIR)/bin/agents
 AGENTS_INSTALLED := $(AGENTS)/installed-$(firstword $(shell cksum e2e/agents/package-lock.json))
 test-agents: $(AGENTS_INSTALLED) ## Run the hooks and the MCP server inside five real coding agents (needs root)
 	SLEDMESH_TEST_AGENTS=$(AGENTS) go test -v -count 1 -timeout 30m ./e2e/agents
+
+MODEL ?= $(CURDIR)/bin/model
+LLAMA_CPP := 9222=cpu_mkl_h261e0c4_0
+LLAMA_INSTALLED := $(MODEL)/llama/installed-$(subst =,-,$(LLAMA_CPP))
+SDKS_INSTALLED := $(MODEL)/python/installed-$(firstword $(shell cksum e2e/model/requirements.txt))
+test-model: $(LLAMA_INSTALLED) $(MODEL)/tiny.gguf ## Send our requests to llama.cpp's server, and read its cache counts
+	SLEDMESH_TEST_MODEL=$(abspath $(MODEL)) go test -v -count 1 ./e2e/model
 
 test-compat: $(BASELINE)/bin/sledd ## Run the baseline release's programs beside today's
 	SLEDMESH_TEST_BASELINE=$(BASELINE)/bin go test ./e2e/compat
@@ -90,3 +97,16 @@ $(AGENTS_INSTALLED):
 	cd $(AGENTS) && npm install --ignore-scripts --no-audit --no-fund
 	cd $(AGENTS) && npm rebuild @anthropic-ai/claude-code opencode-ai
 	touch $@
+
+$(LLAMA_INSTALLED):
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge llama.cpp=$(LLAMA_CPP)
+	touch $@
+
+$(SDKS_INSTALLED):
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --requirement e2e/model/requirements.txt
+	touch $@
+
+$(MODEL)/tiny.gguf: e2e/model/write_model.py e2e/model/template.jinja $(SDKS_INSTALLED)
+	$(MODEL)/python/bin/python e2e/model/write_model.py $@
