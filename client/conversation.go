@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"encoding/json"
+	"strings"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -109,7 +111,8 @@ func (c *Conversation) Build(
 	return resp, err
 }
 
-// Report hands a response's usage to the cache monitor, which counts it once.
+// Report hands a response's usage to the cache monitor, which counts it once. A whole response
+// is known by its id, so reporting it again changes nothing.
 func (c *Conversation) Report(
 	ctx context.Context, req *pb.ReportUsageRequest,
 ) (resp *pb.ReportUsageResponse, err error) {
@@ -118,7 +121,7 @@ func (c *Conversation) Report(
 	call := &pb.ReportUsageRequest{}
 	proto.Merge(call, req)
 	call.Session = c.id
-	if call.IdempotencyKey == "" {
+	if call.IdempotencyKey == "" && !hasResponseID(call.GetUsage()) {
 		call.IdempotencyKey = c.client.newRequestID()
 	}
 	err = c.client.retry(ctx, func(t target) (again bool, err error) {
@@ -126,6 +129,22 @@ func (c *Conversation) Report(
 		return interrupted(err), err
 	})
 	return resp, err
+}
+
+// hasResponseID reports whether a node will find a response's own id in the usage, to use as its key.
+func hasResponseID(usage string) bool {
+	var object map[string]json.RawMessage
+	if json.Unmarshal([]byte(strings.TrimPrefix(usage, "\ufeff")), &object) != nil {
+		return false
+	}
+	for _, wrapper := range []string{"response", "message"} { // a stream's event wraps its response
+		var inner map[string]json.RawMessage
+		if json.Unmarshal(object[wrapper], &inner) == nil && inner != nil {
+			object = inner
+		}
+	}
+	var id string
+	return json.Unmarshal(object["id"], &id) == nil && id != ""
 }
 
 // call runs do on a node that answers. If the node may lack messages, it sends

@@ -5,6 +5,8 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 )
 
@@ -30,4 +32,24 @@ func TestCacheSumsUpUsageAndPricesEachMiss(t *testing.T) {
 	equal(t, fmt.Sprint(s.Responses, s.Unknown, s.Read, s.Written, s.Uncached, s.Wasted, len(s.Warnings)), "7 1 9000 29000 600 18000 2")
 	equal(t, fmt.Sprint(s.Warnings[0].Request, s.Warnings[0].Wasted, s.Warnings[1].Request, s.Warnings[1].Wasted), "3 16000 4 2000")
 	has(t, c.ok("cache", "s"), "a hit rate of 23.3%", "18000 tokens processed again", `b\x1b  unknown, which cost 2000 tokens`, "request 3 read 0 tokens")
+}
+
+func TestUsageWithItsRequestNamesTheTimeInASystemPrompt(t *testing.T) {
+	c, _ := alone(t)
+	file := filepath.Join(t.TempDir(), "request.json")
+	report := []string{"usage", "s", "-", "--format", "openai-chat", "--model", "gpt-4o", "--request"}
+	usage := c.given(`{"prompt_tokens":3000,"prompt_tokens_details":{"cached_tokens":0}}`)
+	for minute := range 3 {
+		body := fmt.Sprintf("\ufeff"+`{"messages":[{"role":"system","content":"Be brief.\nIt is 09:0%d."},{"role":"user","content":"Hi"}]}`, minute)
+		check(os.WriteFile(file, []byte(body), 0o600))
+		usage.ok(append(report, file)...)
+	}
+	has(t, c.ok("cache", "s"), "prefix_changed, which cost 6000 tokens", "the system prompt, in line 2", "move the time")
+
+	has(t, usage.fails(append(report, "-")...), "cannot both be standard input")
+	for body, want := range map[string]string{"": "is empty", `{"choices":[]}`: `request: has no list of "messages"`} {
+		check(os.WriteFile(file, []byte(body), 0o600))
+		has(t, usage.fails(append(report, file)...), want)
+	}
+	has(t, c.ok("cache", "s", "--json"), `"responses":3`)
 }

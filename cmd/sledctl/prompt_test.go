@@ -45,7 +45,8 @@ func TestAgentLoopFromTheShell(t *testing.T) {
 	wrote := c.given(`{"id":"msg","usage":{"input_tokens":1,"cache_read_input_tokens":0,"cache_creation_input_tokens":8000}}`)
 	has(t, wrote.ok(append(report, "--json")...), `"warnings":[]`)
 	has(t, wrote.fails(append(report, "--cache-ttl", "0s")...), "cache_ttl")
-	has(t, wrote.fails(append(report, "--fail-on-warning")...), "request 2 read 0 tokens")
+	has(t, wrote.ok(append(report, "--fail-on-warning")...), "reported before")
+	has(t, wrote.fails(append(report, "--fail-on-warning", "--id", "again")...), "request 2 read 0 tokens")
 }
 
 func TestCompactWithTheBuiltInSummaryOrOnesOwn(t *testing.T) {

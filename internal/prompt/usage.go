@@ -8,10 +8,12 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
-// Response is a provider's answer to the last request built for a model.
+// Response is a provider's answer to a request.
 type Response struct {
 	Key   cachewatch.Key
 	Usage cachewatch.Usage
+	// Request is that request, if the caller built it. Otherwise it is the last one built here for the model.
+	Request *cachewatch.Request
 	// ID, if set, makes a second report of the same response change nothing.
 	ID  string
 	Run string
@@ -28,11 +30,15 @@ func Report(
 	if slices.Contains(w.Responses, r.ID) {
 		return v, true, nil
 	}
-	m := w.Model(r.Key)
-	state, v := w.Watch.Observe(cfg, cachewatch.Report{Key: r.Key, Usage: r.Usage, Run: r.Run, At: r.At,
-		Compared: m.ReportedBuiltHere && m.AwaitsUsage, Difference: m.Difference})
-	usage := &transcript.Usage{
-		Key: r.Key, Usage: r.Usage, ID: r.ID, Watch: state, UnixMilli: r.At.UnixMilli(), Verdict: v,
+	report := cachewatch.Report{Key: r.Key, Usage: r.Usage, Run: r.Run, At: r.At}
+	usage := &transcript.Usage{Key: r.Key, Usage: r.Usage, ID: r.ID, UnixMilli: r.At.UnixMilli()}
+	if r.Request != nil {
+		usage.Watch, usage.Verdict, usage.Step = w.Watch.ObserveRequest(cfg, report, r.Request, w.Threads)
+	} else {
+		if m := w.Model(r.Key); m.ReportedBuiltHere && m.AwaitsUsage {
+			report.Comparison = cachewatch.Comparison{Compared: true, Difference: m.Difference}
+		}
+		usage.Watch, usage.Verdict = w.Watch.Observe(cfg, report)
 	}
-	return v, false, w.Stage(transcript.Record{Usage: usage})
+	return usage.Verdict, false, w.Stage(transcript.Record{Usage: usage})
 }

@@ -2,12 +2,12 @@
 // reads no clock and keeps nothing: its State is a value that is stored with the session.
 //
 // For each model it tracks a mark: the length of the longest prefix known to have been cached. A
-// collapse is a request that reads far fewer tokens from the cache than the mark.
+// collapse is a request that reads far fewer tokens from the cache than the mark. Where a caller
+// builds its own requests and reports them, there is a mark for each Thread instead.
 package cachewatch
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 )
@@ -76,6 +76,14 @@ type Cache struct {
 	// Used says that something was once cached; Uncached counts large prompts before then.
 	Used     bool `json:"used,omitempty"`
 	Uncached int  `json:"uncached,omitempty"`
+	// Size is the tokens of the last prompt.
+	Size int `json:"size,omitempty"`
+	// Writes says that the provider has reported a cache write. Where it reports none, Whole says that
+	// it has been seen to cache whole prompts.
+	Writes bool `json:"writes,omitempty"`
+	Whole  bool `json:"whole,omitempty"`
+	// Blamed says that the collapse has been reported as a change of prefix.
+	Blamed bool `json:"blamed,omitempty"`
 }
 
 // Report is one response.
@@ -84,10 +92,7 @@ type Report struct {
 	Usage
 	Run string
 	At  time.Time
-	// Compared says that this request and the last reported one were both rendered here.
-	// Difference then names the first place where they differ, or is empty if there is none.
-	Compared   bool
-	Difference string
+	Comparison
 }
 
 // Cause classifies a warning.
@@ -101,7 +106,7 @@ const (
 	PrefixChanged Cause = "prefix_changed"
 	// Provider: the request extends the one before it, within the TTL.
 	Provider Cause = "provider"
-	// Unknown: the requests were not rendered here.
+	// Unknown: the requests were neither built here nor reported.
 	Unknown Cause = "unknown"
 	// NeverCached: large prompts are neither written to the cache nor read from it.
 	NeverCached Cause = "never_cached"
@@ -130,11 +135,7 @@ type Verdict struct {
 
 // Observe returns the state after a report, and the verdict on it. It leaves s unchanged.
 func (s State) Observe(cfg Config, r Report) (State, Verdict) {
-	if r.Run != s.Run {
-		s = State{Run: r.Run}
-	}
-	s.Requests++
-	v := Verdict{Request: s.Requests, Skipped: r.Total() == 0}
+	s, v := s.count(r)
 	if v.Skipped {
 		return s, v
 	}
@@ -144,58 +145,19 @@ func (s State) Observe(cfg Config, r Report) (State, Verdict) {
 		c = s.Caches[i]
 		s.Caches = slices.Delete(s.Caches, i, i+1)
 	}
-	v.Mark = c.Mark
-	collapse := c.Mark >= cfg.MinPrefixTokens && float64(r.Read) < float64(c.Mark)*cfg.CollapseRatio
-	if collapse {
-		v.Wasted = min(c.Mark, r.Total()) - r.Read
-		if !c.Collapsed {
-			v.Warning = explain(cfg, r, v, r.At.Sub(c.Last))
-		}
-	}
-	c.Used = c.Used || r.Read+r.Write > 0
-	if !c.Used && r.Total() >= max(largePrompt, cfg.MinPrefixTokens) {
-		c.Uncached++
-		if c.Uncached == uncachedRequests {
-			v.Warning = neverCached(v.Request, r.Total())
-		}
-	}
-	c.Mark = max(c.Mark, r.Read+r.Write)
-	c.Collapsed = collapse
-	c.Last = r.At.UTC()
+	c, v = c.judge(cfg, r, v)
 	s.Wasted += int64(v.Wasted)
 	s.Caches = append(s.Caches[max(0, len(s.Caches)-MaxModels+1):], c)
 	return s, v
 }
 
-func neverCached(request, tokens int) *Warning {
-	return &Warning{Cause: NeverCached, Text: fmt.Sprintf(
-		"request %d: %d large prompts in a row (now %d tokens) were neither read from the cache nor written to it; "+
-			"check that the model caches prompts and that no proxy removes the cache marks or the routing key",
-		request, uncachedRequests, tokens)}
-}
-
-// explain returns the warning for a collapse. gap is the time since the model's last request.
-func explain(cfg Config, r Report, v Verdict, gap time.Duration) *Warning {
-	w := &Warning{Cause: Unknown, Gap: max(gap, 0), Difference: r.Difference}
-	w.Text = fmt.Sprintf("request %d read %d tokens from the cache, where %d had been cached",
-		v.Request, r.Read, v.Mark)
-	switch {
-	case r.Compared && r.Difference != "":
-		w.Cause = PrefixChanged
-		w.Text += "; it first differs from the request before it at " + r.Difference
-	case r.Compared:
-		w.Cause = Provider
-		w.Text += "; it does not differ from the request before it, only extends it"
+// count gives a report its number in its run.
+func (s State) count(r Report) (State, Verdict) {
+	if r.Run != s.Run {
+		s = State{Run: r.Run}
 	}
-	if gap <= cfg.TTL {
-		w.Text += "; the cache may have expired or been evicted"
-		return w
-	}
-	w.Cause = Expired
-	w.Text += fmt.Sprintf(
-		"; the likely cause is expiry: this model's last request was %.0f s earlier, and the cache lasts %.0f s",
-		gap.Seconds(), cfg.TTL.Seconds())
-	return w
+	s.Requests++
+	return s, Verdict{Request: s.Requests, Skipped: r.Total() == 0}
 }
 
 // Compacted returns the state after a compaction, which makes every prefix new.
@@ -203,6 +165,7 @@ func (s State) Compacted() State {
 	s.Caches = slices.Clone(s.Caches)
 	for i := range s.Caches {
 		s.Caches[i].Mark = 0
+		s.Caches[i].Size = 0
 		s.Caches[i].Collapsed = false
 	}
 	return s

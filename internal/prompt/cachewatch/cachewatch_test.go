@@ -90,10 +90,10 @@ func TestParseUsage(t *testing.T) {
 		want       Usage
 		id, refuse string
 	}{
-		{message.Chat, `{"prompt_tokens":900,"prompt_tokens_details":{"cached_tokens":700,"cache_write_tokens":150}}`, Usage{50, 700, 150}, "", ""},
-		{message.Chat, `{"id":"c","choices":[],"usage":{"prompt_tokens":900,"prompt_cache_hit_tokens":700}}`, Usage{200, 700, 0}, "c", ""},
-		{message.Responses, `{"type":"response.completed","response":{"id":"r","usage":{"input_tokens":900,"input_tokens_details":{"cached_tokens":700}}}}`, Usage{200, 700, 0}, "r", ""},
-		{message.Anthropic, "\ufeff" + `{"input_tokens":9,"cache_read_input_tokens":700,"cache_creation_input_tokens":null}`, Usage{9, 700, 0}, "", ""},
+		{message.Chat, `{"prompt_tokens":900,"prompt_tokens_details":{"cached_tokens":700,"cache_write_tokens":150}}`, Usage{Input: 50, Read: 700, Write: 150}, "", ""},
+		{message.Chat, `{"id":"c","choices":[],"usage":{"prompt_tokens":900,"prompt_cache_hit_tokens":700}}`, Usage{Input: 200, Read: 700, Write: 0}, "c", ""},
+		{message.Responses, `{"type":"response.completed","response":{"id":"r","usage":{"input_tokens":900,"input_tokens_details":{"cached_tokens":700}}}}`, Usage{Input: 200, Read: 700, Write: 0}, "r", ""},
+		{message.Anthropic, "\ufeff" + `{"input_tokens":9,"cache_read_input_tokens":700,"cache_creation_input_tokens":null}`, Usage{Input: 9, Read: 700, Write: 0}, "", ""},
 		{message.Chat, `{"id":"c","usage":null}`, Usage{}, "c", ""},
 		{message.Anthropic, `{}`, Usage{}, "", ""},
 		{message.Responses, `{"input_tokens":9,"cache_read_input_tokens":700}`, Usage{}, "", "belongs to the format anthropic"},

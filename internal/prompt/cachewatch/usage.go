@@ -1,35 +1,82 @@
 package cachewatch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 )
 
-// Usage is what a provider charged for one request's prompt.
+// Usage is what a provider reported of one request's prompt. It is stored.
 type Usage struct {
 	// Input excludes Read and Write, whatever the provider's own convention.
 	Input int `json:"input"`
 	Read  int `json:"read"`
 	Write int `json:"write"`
+	// CacheUnknown says that the provider did not report its cache, so all tokens count as Input.
+	CacheUnknown bool `json:"cache_unknown,omitempty"`
+	// Summed says that the counts add up several calls of the model, which the provider made to run
+	// its own tools. They are a bill, and say nothing of the prompt.
+	Summed bool `json:"summed,omitempty"`
+	// Added is how many of the tokens are results that the provider's tools added to the prompt.
+	Added int `json:"added,omitempty"`
+	// Rewritten says that the provider shortened the conversation itself, which made a new prefix.
+	Rewritten bool `json:"rewritten,omitempty"`
 }
 
-// Total is the size of the prompt.
+// Total is all the tokens that were reported.
 func (u Usage) Total() int { return u.Input + u.Read + u.Write }
 
-// usageFields gives each format's paths to the input, read and write counts.
-var usageFields = map[message.Format][3]string{
+// PromptTokens is the size of the prompt, or 0 if the usage does not tell.
+func (u Usage) PromptTokens() int {
+	if u.Summed {
+		return 0
+	}
+	return u.Total() - u.Added
+}
+
+// Anthropic's names for the cache counts, which its input_tokens leaves out.
+const anthropicRead, anthropicWrite = "cache_read_input_tokens", "cache_creation_input_tokens"
+
+// dialect lists the paths at which the servers of one format put each count. The format's own is first.
+type dialect struct {
+	input       string
+	read, write []string
+}
+
+var dialects = map[message.Format]dialect{
 	message.Chat: {
-		"prompt_tokens", "prompt_tokens_details.cached_tokens", "prompt_tokens_details.cache_write_tokens",
+		input: "prompt_tokens",
+		read: []string{
+			"prompt_tokens_details.cached_tokens",
+			"cached_tokens",                                           // Kimi, Together
+			"prompt_cache_hit_tokens",                                 // DeepSeek
+			"num_cached_tokens", "prompt_token_details.cached_tokens", // Mistral
+			anthropicRead, "cache_read_tokens", "input_tokens_details.cached_tokens", // gateways
+			"cachedContentTokenCount", "cached_content_token_count", // gateways to Gemini
+		},
+		write: []string{
+			"prompt_tokens_details.cache_write_tokens",
+			"prompt_tokens_details.cache_creation_input_tokens", // Qwen
+			"prompt_tokens_details.cache_creation_tokens",       // LiteLLM
+			anthropicWrite, "cache_write_tokens", "prompt_tokens_details.cached_creation_tokens", // gateways
+		},
 	},
 	message.Responses: {
-		"input_tokens", "input_tokens_details.cached_tokens", "input_tokens_details.cache_write_tokens",
+		input: "input_tokens",
+		read: []string{
+			"input_tokens_details.cached_tokens",
+			"cached_tokens", "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens",
+		},
+		write: []string{"input_tokens_details.cache_write_tokens", "input_tokens_details.cache_creation_tokens"},
 	},
-	message.Anthropic: {"input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"},
+	message.Anthropic: {input: "input_tokens", read: []string{anthropicRead}, write: []string{anthropicWrite}},
 }
 
 // ParseUsage reads a provider's usage object, a whole response, or the stream event that wraps
@@ -42,62 +89,184 @@ func ParseUsage(f message.Format, text string) (u Usage, id string, err error) {
 	if err != nil {
 		return u, "", err
 	}
-	doc := gjson.Parse(object)
+	response := gjson.Parse(object)
 	for _, wrapper := range []string{"response", "message"} {
-		if inner := doc.Get(wrapper); inner.IsObject() {
-			doc = inner
+		if inner := response.Get(wrapper); inner.IsObject() {
+			response = inner
 		}
 	}
-	id = doc.Get("id").Str
-	if inner := doc.Get("usage"); inner.Exists() {
-		doc = inner
-		if inner.Type == gjson.Null {
-			return u, id, nil
-		}
-	} else if id != "" || doc.Get("choices").Exists() || doc.Get("error").Exists() {
-		return u, id, nil
+	id = response.Get("id").Str
+	usage := findUsage(response)
+	timings := response.Get("timings")
+	if usage.Type == gjson.Null || usage.Raw == "{}" {
+		u, err = readTimings(timings)
+		return u, id, err
 	}
-	if doc.Raw == "{}" {
-		return u, id, nil
+	u, err = readCounts(f, usage)
+	if err == nil && u.CacheUnknown && timings.Get("cache_n").Exists() {
+		u, err = readTimings(timings)
 	}
-	u, err = readCounts(f, doc)
+	if err == nil {
+		u, err = separateCalls(f, u, usage, response)
+	}
 	return u, id, err
 }
 
-func readCounts(f message.Format, usage gjson.Result) (Usage, error) {
-	paths := usageFields[f]
-	if f == message.Chat && !usage.Get(paths[1]).Exists() && usage.Get("prompt_cache_hit_tokens").Exists() {
-		paths[1] = "prompt_cache_hit_tokens" // DeepSeek's name
+// findUsage returns a response's usage, or the object itself if it is not a response.
+func findUsage(response gjson.Result) gjson.Result {
+	// In a stream's last chunk, Kimi and Groq have places of their own.
+	for _, path := range []string{"usage", "choices.0.usage", "x_groq.usage"} {
+		if usage := response.Get(path); usage.Type != gjson.Null {
+			return usage
+		}
 	}
-	if !usage.Get(paths[1]).Exists() {
-		// Read in the wrong format, every request would look like a miss.
+	for _, name := range []string{"usage", "id", "choices", "error", "timings"} {
+		if response.Get(name).Exists() {
+			return gjson.Result{}
+		}
+	}
+	return response
+}
+
+// readTimings reads llama-server's own counts, which it also sends in a stream that has no usage.
+func readTimings(timings gjson.Result) (Usage, error) {
+	read, found, err := largest(timings, "cache_n")
+	if !found {
+		return Usage{}, err
+	}
+	input, _, err := largest(timings, "prompt_n")
+	return Usage{Input: input, Read: read}, err
+}
+
+// largest returns the largest count at the paths, since a gateway may fill in one and leave 0 in another.
+func largest(usage gjson.Result, paths ...string) (n int, found bool, err error) {
+	for _, path := range paths {
+		v := usage.Get(path)
+		if v.Type == gjson.Null {
+			continue
+		}
+		if v.Type != gjson.Number || v.Num < 0 || v.Num > math.MaxInt32 || v.Num != math.Trunc(v.Num) {
+			return 0, false, fmt.Errorf("%s is %.40s; want a whole number of tokens", path, v.Raw)
+		}
+		n, found = max(n, int(v.Num)), true
+	}
+	return n, found, nil
+}
+
+func readCounts(f message.Format, usage gjson.Result) (Usage, error) {
+	d := dialects[f]
+	input, hasInput, inputErr := largest(usage, d.input)
+	read, hasRead, readErr := largest(usage, d.read...)
+	write, hasWrite, writeErr := largest(usage, d.write...)
+	if err := cmp.Or(inputErr, readErr, writeErr); err != nil {
+		return Usage{}, err
+	}
+	if !hasInput || !hasRead {
 		for _, other := range message.Formats {
-			theirs := usageFields[other]
-			if other != f && usage.Get(theirs[0]).Exists() && usage.Get(theirs[1]).Exists() {
+			theirs := dialects[other]
+			if other != f && usage.Get(theirs.input).Type != gjson.Null && usage.Get(theirs.read[0]).Type != gjson.Null {
 				return Usage{}, fmt.Errorf("the usage has %s, which belongs to the format %s, not %s",
-					theirs[1], other, f)
+					theirs.read[0], other, f)
 			}
 		}
 	}
-	if !usage.Get(paths[0]).Exists() {
-		return Usage{}, fmt.Errorf("the usage has no %s, which the format %s requires", paths[0], f)
+	u := Usage{Input: input, Read: read, Write: write, CacheUnknown: !hasRead && !hasWrite}
+	switch {
+	case !hasInput && usage.Get(d.input).Exists():
+		return Usage{}, fmt.Errorf("%s is null, so the prompt's size is unknown; "+
+			"in a stream, report the chunk or event that has the counts", d.input)
+	case !hasInput:
+		return Usage{}, fmt.Errorf("the usage has no %s, which the format %s requires", d.input, f)
+	case f == message.Anthropic:
+		return u, nil
 	}
-	var counts [3]int
-	for i, path := range paths {
-		v := usage.Get(path)
-		isCount := v.Type == gjson.Number && v.Num >= 0 && v.Num <= math.MaxInt32 && v.Num == math.Trunc(v.Num)
-		if v.Type != gjson.Null && !isCount {
-			return Usage{}, fmt.Errorf("%s is %.40s; want a whole number of tokens", path, v.Raw)
+	return withoutCached(u, usage)
+}
+
+// withoutCached takes the cache counts out of OpenAI's input count, which includes them. A gateway
+// to Claude may pass on Anthropic's input count instead, which shows in counts that do not add up.
+func withoutCached(u Usage, usage gjson.Result) (Usage, error) {
+	if usage.Get(anthropicRead).Exists() || usage.Get(anthropicWrite).Exists() {
+		addsUp := usage.Get("total_tokens").Int() == int64(u.Total())+usage.Get("completion_tokens").Int()
+		switch {
+		case u.Read > u.Input || addsUp:
+			return u, nil
+		case u.Read+u.Write > u.Input:
+			u.Input -= u.Read
+			return u, nil
 		}
-		counts[i] = int(v.Num)
 	}
-	u := Usage{Input: counts[0], Read: counts[1], Write: counts[2]}
-	if f != message.Anthropic { // OpenAI's input count includes the other two
-		if u.Read > u.Input {
-			return Usage{}, errors.New("the usage has more cached tokens than input tokens")
-		}
-		u.Write = min(u.Write, u.Input-u.Read) // writes are reported before adjustment, and can overlap reads
-		u.Input -= u.Read + u.Write
+	if u.Read > u.Input {
+		return Usage{}, errors.New("the usage has more cached tokens than input tokens")
 	}
+	u.Write = min(u.Write, u.Input-u.Read) // writes are reported before adjustment, and can overlap reads
+	u.Input -= u.Read + u.Write
 	return u, nil
+}
+
+// separateCalls returns the usage of one prompt, where a provider has called the model several
+// times for one request. If it does not list those calls, the usage is marked as their sum.
+func separateCalls(f message.Format, total Usage, usage, response gjson.Result) (Usage, error) {
+	var first, last gjson.Result
+	rewritten := response.Get("context_management.applied_edits.0").Exists()
+	for _, call := range usage.Get("iterations").ForEach {
+		switch call.Get("type").Str {
+		case "compaction":
+			rewritten, first = true, gjson.Result{}
+		case "message":
+			last = call
+			if !first.Exists() {
+				first = call
+			}
+		}
+	}
+	if !first.Exists() {
+		total.Summed = ranTools(usage, response)
+		total.Rewritten = rewritten
+		return total, nil
+	}
+	if first.Get("input_tokens").Exists() && f == message.Chat {
+		f = message.Anthropic // a gateway has passed the list on as it came
+	}
+	sent, firstErr := readCounts(f, first)
+	u, lastErr := readCounts(f, last)
+	if err := cmp.Or(firstErr, lastErr); err != nil {
+		return Usage{}, fmt.Errorf("iterations: %w", err)
+	}
+	// What the last call read beyond the first call's read was written for this request.
+	written := max(u.Read-sent.Read, 0)
+	u.Read -= written
+	u.Write += written
+	u.Added = max(u.Total()-sent.Total(), 0)
+	u.CacheUnknown = u.CacheUnknown && total.CacheUnknown
+	u.Rewritten = rewritten
+	return u, nil
+}
+
+// hostedCalls are the types of the blocks and items by which a response shows that the provider ran a tool.
+var hostedCalls = []string{
+	"server_tool_use", "mcp_tool_use",
+	"web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call",
+}
+
+// ranTools reports whether the provider ran a tool of its own for a response.
+func ranTools(usage, response gjson.Result) bool {
+	for name, value := range usage.ForEach {
+		if !strings.Contains(name.Str, "server_tool") && !strings.Contains(name.Str, "server_side_tool") {
+			continue
+		}
+		for _, count := range value.ForEach {
+			if count.Num > 0 {
+				return true
+			}
+		}
+	}
+	for _, list := range []string{"content", "output"} {
+		for _, item := range response.Get(list).ForEach {
+			if slices.Contains(hostedCalls, item.Get("type").Str) {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
+	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
@@ -20,19 +21,32 @@ func (r *Request) Fingerprint(last transcript.Model) (transcript.Request, bool) 
 		buffer = append(buffer[:0], item.JSON...)
 		hashes = binary.BigEndian.AppendUint32(hashes, crc32.Checksum(buffer, castagnoli))
 	}
-	same := 0
-	for same < min(len(hashes), len(last.Hashes)) && hashes[same] == last.Hashes[same] {
-		same++
-	}
-	f := transcript.Request{Key: last.Key, Kept: same / 4, Hashes: hashes[same/4*4:]}
+	kept := firstChange(hashes, last.Hashes, 0)
+	f := transcript.Request{Key: last.Key, Kept: kept, Hashes: hashes[4*kept:]}
+	// The first item is the routing key, which is derived from the tools and the system prompt. It is
+	// the cause only if nothing else changed.
+	changed := firstChange(hashes, last.Hashes, 1)
 	switch {
-	case same == len(last.Hashes):
-	case f.Kept == len(r.Items):
-		f.Difference = "its end, which comes sooner"
-	case r.Items[f.Kept].Message != 0:
-		f.Difference = fmt.Sprintf("message %d", r.Items[f.Kept].Message)
+	case len(last.Hashes) == 0:
+	case 4*changed >= len(last.Hashes):
+		if kept == 0 {
+			f.Difference = cachewatch.AtRoutingKey
+		}
+	case changed == len(r.Items):
+		f.Difference = cachewatch.AtEnd
+	case r.Items[changed].Message != 0:
+		f.Difference = fmt.Sprintf("message %d", r.Items[changed].Message)
 	default:
-		f.Difference = r.Items[f.Kept].Label
+		f.Difference = r.Items[changed].Label
 	}
 	return f, !bytes.Equal(hashes, last.Hashes)
+}
+
+// firstChange returns the index of the first hash, from the given one on, that is not the same in both lists.
+func firstChange(a, b []byte, from int) int {
+	same := 4 * from
+	for same < min(len(a), len(b)) && a[same] == b[same] {
+		same++
+	}
+	return same / 4
 }

@@ -85,6 +85,7 @@ func (w *Window) headBytes() int {
 	for _, m := range w.Models {
 		n += perKey + len(m.Hashes)
 	}
+	n += w.Threads.Bytes()
 	if c := w.Compaction; c != nil {
 		n += len(c.Notes) + blocksBytes(c.Changes) + blocksBytes(c.State.Blocks)
 	}

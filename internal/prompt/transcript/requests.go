@@ -35,6 +35,8 @@ type Usage struct {
 	// UnixMilli is when the response came, and Verdict what the monitor made of it.
 	UnixMilli int64              `json:"time,omitempty"`
 	Verdict   cachewatch.Verdict `json:"verdict"`
+	// Step is set if the caller built the request, and reported it too.
+	Step *cachewatch.Step `json:"step,omitempty"`
 }
 
 // Model is what a session knows of its requests to one model.
@@ -96,14 +98,19 @@ func (w *Window) applyRequest(r *Request) {
 }
 
 func (w *Window) applyUsage(u *Usage) {
+	if u.Watch.Run != w.Watch.Run {
+		w.Threads = nil
+	}
 	w.Watch = u.Watch
 	if u.ID != "" {
 		w.Responses = appendBounded(w.Responses, u.ID, maxReceipts)
 	}
-	if m := w.Model(u.Key); u.Total() > 0 && m.Hashes != nil {
-		if m.AwaitsUsage {
+	if u.Step != nil {
+		w.Threads = w.Threads.Apply(u.Step)
+	} else if m := w.Model(u.Key); u.Total() > 0 && m.Hashes != nil {
+		if m.AwaitsUsage && u.PromptTokens() > 0 {
 			m.Counted = m.Tokens
-			m.Reported = u.Total()
+			m.Reported = u.PromptTokens()
 			m.CountOutdated = m.Compacted
 		}
 		m.ReportedBuiltHere = m.AwaitsUsage

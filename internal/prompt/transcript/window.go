@@ -50,6 +50,8 @@ type State struct {
 	Responses []string         `json:"responses,omitempty"`
 	Models    []Model          `json:"models,omitempty"`
 	Watch     cachewatch.State `json:"watch"`
+	// Threads holds the fingerprints of the requests that the caller built itself.
+	Threads cachewatch.Threads `json:"threads,omitempty"`
 }
 
 // Window is a conversation since its last compaction. The zero Window is an empty conversation.

@@ -12,6 +12,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
+	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -38,6 +39,12 @@ func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config,
 	if err != nil {
 		return cfg, r, fault.Invalid("usage", "%v", err)
 	}
+	if req.GetRequest() != "" {
+		r.Request, err = cachewatch.ParseRequest(format, req.GetRequest())
+		if err != nil {
+			return cfg, r, fault.Invalid("request", "%v", err)
+		}
+	}
 	// Some providers reuse response ids, so add the token counts to tell their responses apart.
 	if r.ID != "" {
 		r.ID = fmt.Sprintf("%s %d %d", tokens.Head(r.ID, model.MaxField), r.Usage.Total(), r.Usage.Read)
@@ -49,9 +56,17 @@ func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config,
 			return cfg, r, fault.Invalid("time", "is not a time")
 		}
 	}
-	cfg = cachewatch.Defaults()
-	cfg.MinPrefixTokens = target.Profile.MinPrefixTokens
-	cfg.TTL = time.Duration(target.Profile.CacheTTLSeconds) * time.Second
+	return monitorConfig(req, target.Profile, r.Request), r, nil
+}
+
+// monitorConfig takes each setting from the report, or else from the reported request or the profile.
+func monitorConfig(req *pb.ReportUsageRequest, p profile.Profile, sent *cachewatch.Request) cachewatch.Config {
+	cfg := cachewatch.Defaults()
+	cfg.MinPrefixTokens = p.MinPrefixTokens
+	cfg.TTL = time.Duration(p.CacheTTLSeconds) * time.Second
+	if sent != nil {
+		cfg.TTL = max(cfg.TTL, sent.TTL)
+	}
 	if req.CollapseRatio != nil {
 		cfg.CollapseRatio = req.GetCollapseRatio()
 	}
@@ -61,12 +76,12 @@ func (s *Service) readReport(req *pb.ReportUsageRequest) (cfg cachewatch.Config,
 	if req.GetCacheTtl() != nil {
 		cfg.TTL = req.GetCacheTtl().AsDuration()
 	}
-	return cfg, r, nil
+	return cfg
 }
 
 // Report answers ReportUsage.
 func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.ReportUsageResponse, error) {
-	if err := takeForParsing(ctx, req.GetUsage()); err != nil {
+	if err := cmp.Or(takeForParsing(ctx, req.GetUsage()), takeForParsing(ctx, req.GetRequest())); err != nil {
 		return nil, err
 	}
 	cfg, r, err := s.readReport(req)
@@ -109,7 +124,7 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.R
 
 func describeVerdict(u cachewatch.Usage, v cachewatch.Verdict, after cachewatch.State) *pb.ReportUsageResponse {
 	resp := &pb.ReportUsageResponse{
-		RequestNumber: uint32(v.Request), Skipped: v.Skipped,
+		RequestNumber: uint32(v.Request), Skipped: v.Skipped, CacheUnknown: u.CacheUnknown && !v.Skipped,
 		UncachedTokens: uint32(u.Input), ReadTokens: uint32(u.Read), WrittenTokens: uint32(u.Write),
 		MarkTokens: uint32(v.Mark), WastedTokens: uint32(v.Wasted), TotalWastedTokens: uint64(after.Wasted),
 	}
