@@ -6,17 +6,13 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"os"
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/sledmesh/sledmesh/internal/platform/origin"
 	"github.com/sledmesh/sledmesh/internal/server/httpcall"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
@@ -79,50 +75,22 @@ func refuseWith(w http.ResponseWriter, httpStatus int, err error) {
 	_, _ = w.Write(body) // the caller may be gone
 }
 
-// checkOrigin stops other sites' web pages from using an API that asks for no token. A browser
-// reveals such a page in the Origin or Sec-Fetch-Site header. A page whose own host name has been
-// pointed at this machine (DNS rebinding) is revealed by the Host header. private is false for
-// routes that anyone may read, which other sites may link to.
+// checkOrigin stops other sites' web pages from using an API that asks for no token. private is
+// false for routes that anyone may read, which other sites may link to.
 func (s *Server) checkOrigin(r *http.Request, private bool) error {
-	if host := hostName(r.Host); !s.ownHost(host) {
-		return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses the host name %.100q: "+
-			"start the node with --allow-host, or create a token", host)
+	guard := origin.Guard{
+		Allowed: s.opts.AllowHosts,
+		Exposed: !OnLoopback(s.opts.HTTP), Advertised: s.opts.Roster.View().Self.PeerAddress,
 	}
-	origin := r.Header.Get("Origin")
-	if origin == "" {
-		if site := r.Header.Get("Sec-Fetch-Site"); private && (site == "cross-site" || site == "same-site") {
-			return fault.New(codes.PermissionDenied,
-				"this API asks for no token, so it refuses requests that another site makes")
-		}
+	switch err := guard.Check(r); {
+	case err == nil, !private && errors.Is(err, origin.ErrOtherSite):
 		return nil
+	case errors.Is(err, origin.ErrOtherSite):
+		return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses %v", err)
+	default:
+		return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses %v: "+
+			"start the node with --allow-host, or create a token", err)
 	}
-	u, err := url.Parse(origin)
-	if err == nil && u.Host != "" && (strings.EqualFold(u.Host, r.Host) || s.allowed(hostName(u.Host))) {
-		return nil
-	}
-	return fault.New(codes.PermissionDenied, "this API asks for no token, so it refuses pages of %.100q: "+
-		"start the node with --allow-host, or create a token", origin)
-}
-
-func hostName(hostPort string) string {
-	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostPort}).Hostname()), ".")
-}
-
-func (s *Server) allowed(host string) bool {
-	return slices.ContainsFunc(s.opts.AllowHosts, func(name string) bool { return hostName(name) == host })
-}
-
-// ownHost reports whether a Host header names this node in a way that another site cannot forge.
-func (s *Server) ownHost(host string) bool {
-	ip, err := netip.ParseAddr(host)
-	if host == "" || host == "localhost" || ip.IsLoopback() || s.allowed(host) { // no browser leaves Host out
-		return true
-	}
-	if OnLoopback(s.opts.HTTP) {
-		return false
-	}
-	machine, _ := os.Hostname()
-	return err == nil || host == hostName(machine) || host == hostName(s.opts.Roster.View().Self.PeerAddress)
 }
 
 // OnLoopback reports whether only this machine can reach a listener.
