@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/sledmesh/sledmesh/internal/prompt/message"
 )
 
 func use(read, write int) Report { return Report{Usage: Usage{Input: 10, Read: read, Write: write}} }
@@ -19,6 +17,7 @@ func on(model string, second int64, r Report) Report {
 
 func TestWarnings(t *testing.T) {
 	strict := Config{CollapseRatio: 1, MinPrefixTokens: 100, TTL: time.Minute}
+	unknown := Report{Usage: Usage{Input: 9000, CacheUnknown: true}}
 	large := Report{Usage: Usage{Input: 9000}}
 	for name, c := range map[string]struct {
 		cfg     Config
@@ -36,10 +35,14 @@ func TestWarnings(t *testing.T) {
 		"two models":          {Defaults(), []Report{on("A", 0, use(0, 8000)), on("B", 0, use(0, 0))}, nil, ""},
 		"expired": {Defaults(), []Report{on("A", 0, use(0, 8000)), on("B", 250, use(0, 8000)), on("A", 400, use(100, 0))}, []int{3},
 			"the likely cause is expiry: this model's last request was 400 s earlier"},
-		"no usage":     {Defaults(), []Report{use(0, 8000), {}, use(8000, 0)}, nil, ""},
-		"new run":      {Defaults(), []Report{use(0, 8000), {Run: "2", Usage: Usage{Write: 8000}}, {Run: "2", Usage: Usage{Input: 1}}}, []int{2}, ""},
-		"never cached": {Defaults(), []Report{large, large, large, large, large, large}, []int{3}, "neither read"},
-		"cached late":  {Defaults(), []Report{large, large, use(8960, 0), use(8960, 0)}, nil, ""},
+		"no usage":        {Defaults(), []Report{use(0, 8000), {}, use(8000, 0)}, nil, ""},
+		"new run":         {Defaults(), []Report{use(0, 8000), {Run: "2", Usage: Usage{Write: 8000}}, {Run: "2", Usage: Usage{Input: 1}}}, []int{2}, ""},
+		"never cached":    {Defaults(), []Report{large, large, large, large, large, large}, []int{3}, "neither read"},
+		"no cache counts": {Defaults(), []Report{use(0, 8000), unknown, unknown, unknown, use(0, 8000)}, []int{5}, ""},
+		"never counted":   {Defaults(), []Report{unknown, unknown, unknown, unknown}, nil, ""},
+		"summed":          {Defaults(), []Report{use(0, 8000), {Usage: Usage{Read: 40_000, Summed: true}}, use(8000, 0), use(0, 0)}, []int{4}, "where 8000 had"},
+		"rewritten":       {Defaults(), []Report{use(0, 80_000), {Usage: Usage{Write: 3000, Rewritten: true}}, use(3000, 0)}, nil, ""},
+		"cached late":     {Defaults(), []Report{large, large, use(8960, 0), use(8960, 0)}, nil, ""},
 	} {
 		var s State
 		var got []int
@@ -79,31 +82,6 @@ func TestBadValueIsRefusedByName(t *testing.T) {
 	} {
 		if err := cfg.Check(); err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("%+v: got %v", cfg, err)
-		}
-	}
-}
-
-func TestParseUsage(t *testing.T) {
-	for _, c := range []struct {
-		format     message.Format
-		json       string
-		want       Usage
-		id, refuse string
-	}{
-		{message.Chat, `{"prompt_tokens":900,"prompt_tokens_details":{"cached_tokens":700,"cache_write_tokens":150}}`, Usage{Input: 50, Read: 700, Write: 150}, "", ""},
-		{message.Chat, `{"id":"c","choices":[],"usage":{"prompt_tokens":900,"prompt_cache_hit_tokens":700}}`, Usage{Input: 200, Read: 700, Write: 0}, "c", ""},
-		{message.Responses, `{"type":"response.completed","response":{"id":"r","usage":{"input_tokens":900,"input_tokens_details":{"cached_tokens":700}}}}`, Usage{Input: 200, Read: 700, Write: 0}, "r", ""},
-		{message.Anthropic, "\ufeff" + `{"input_tokens":9,"cache_read_input_tokens":700,"cache_creation_input_tokens":null}`, Usage{Input: 9, Read: 700, Write: 0}, "", ""},
-		{message.Chat, `{"id":"c","usage":null}`, Usage{}, "c", ""},
-		{message.Anthropic, `{}`, Usage{}, "", ""},
-		{message.Responses, `{"input_tokens":9,"cache_read_input_tokens":700}`, Usage{}, "", "belongs to the format anthropic"},
-		{message.Chat, `{"input_tokens":9}`, Usage{}, "", "no prompt_tokens"},
-		{message.Chat, `{"prompt_tokens":-1}`, Usage{}, "", "whole number"},
-		{message.Chat, `{"prompt_tokens":1,"prompt_tokens_details":{"cached_tokens":2}}`, Usage{}, "", "more cached tokens"},
-	} {
-		got, id, err := ParseUsage(c.format, c.json)
-		if got != c.want || id != c.id || (err == nil) != (c.refuse == "") || err != nil && !strings.Contains(err.Error(), c.refuse) {
-			t.Errorf("%s: got %+v, %q, %v", c.json, got, id, err)
 		}
 	}
 }

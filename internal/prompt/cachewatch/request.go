@@ -3,9 +3,9 @@ package cachewatch
 import (
 	"encoding/binary"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/tidwall/gjson"
@@ -50,9 +50,16 @@ const (
 	billingLine = "x-anthropic-billing-header:"
 )
 
-// dated matches numbers, hexadecimal ids, and the words of a date or a time.
-var dated = regexp.MustCompile(`(?i)[0-9a-f]*[0-9][0-9a-f]*|\b(?:[ap]m|(?:mon|tue|wed|thu|fri|sat|sun|` +
-	`jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\b`)
+// dateWords holds the English words of a date or a time, in full and in short.
+var dateWords = func() map[string]bool {
+	words := map[string]bool{"AM": true, "PM": true, "am": true, "pm": true}
+	for i := range 12 {
+		for _, name := range []string{time.Month(i + 1).String(), time.Weekday(i % 7).String()} {
+			words[name], words[name[:3]] = true, true
+		}
+	}
+	return words
+}()
 
 // ParseRequest reads a request's body. It returns nil for one that continues a conversation which
 // the provider keeps, since that body is not the whole prompt.
@@ -159,16 +166,15 @@ func (r *Request) readSystem(content gjson.Result, toClaude bool) {
 	}
 }
 
-// undated returns a hash of a line that does not depend on the numbers, dates and times in it.
-func undated(line string) uint32 {
-	const searched = 1024 // the expression is slow, and a date is near the start or the end of its line
-	if !strings.ContainsAny(line, "0123456789") {
-		return hash(line)
+// undated hashes the words of a line, except for those of a date and those that have a digit.
+func undated(line string) (sum uint32) {
+	separates := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	for word := range strings.FieldsFuncSeq(line, separates) {
+		if !dateWords[word] && !strings.ContainsFunc(word, unicode.IsDigit) {
+			sum = 31*sum + hash(word)
+		}
 	}
-	if len(line) > 2*searched {
-		line = line[:searched] + line[len(line)-searched:]
-	}
-	return hash(dated.ReplaceAllLiteralString(line, ""))
+	return sum
 }
 
 // readObject hashes a message, a block or a tool. It leaves out what does not reach the model:

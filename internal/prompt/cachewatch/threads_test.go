@@ -354,3 +354,23 @@ func TestParseRequest(t *testing.T) {
 		}
 	}
 }
+
+func BenchmarkReportOf50000Tokens(b *testing.B) {
+	request := agent()
+	for range 80 {
+		request = request.nextTurn()
+	}
+	text := request.json(message.Anthropic)
+	var state State
+	var threads Threads
+	b.SetBytes(int64(len(text)))
+	for b.Loop() {
+		r, err := ParseRequest(message.Anthropic, text)
+		if err != nil {
+			b.Fatal(err)
+		}
+		var step *Step
+		state, _, step = state.ObserveRequest(Defaults(), Report{Usage: Usage{Read: 50_000}}, r, threads)
+		threads = threads.Apply(step)
+	}
+}

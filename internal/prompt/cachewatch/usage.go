@@ -55,18 +55,14 @@ var dialects = map[message.Format]dialect{
 		input: "prompt_tokens",
 		read: []string{
 			"prompt_tokens_details.cached_tokens",
-			"cached_tokens",                                           // Kimi, Together
-			"prompt_cache_hit_tokens",                                 // DeepSeek
-			"num_cached_tokens", "prompt_token_details.cached_tokens", // Mistral
-			anthropicRead, "cache_read_tokens", "input_tokens_details.cached_tokens", // gateways
-			"cachedContentTokenCount", "cached_content_token_count", // gateways to Gemini
+			"cached_tokens",                      // Kimi
+			"prompt_cache_hit_tokens",            // DeepSeek
+			"num_cached_tokens",                  // Mistral
+			"prompt_token_details.cached_tokens", // Mistral too
+			// Gateways pass on other providers' names.
+			anthropicRead, "cache_read_tokens", "input_tokens_details.cached_tokens", "cachedContentTokenCount",
 		},
-		write: []string{
-			"prompt_tokens_details.cache_write_tokens",
-			"prompt_tokens_details.cache_creation_input_tokens", // Qwen
-			"prompt_tokens_details.cache_creation_tokens",       // LiteLLM
-			anthropicWrite, "cache_write_tokens", "prompt_tokens_details.cached_creation_tokens", // gateways
-		},
+		write: append(writeDetails("prompt_tokens_details"), anthropicWrite, "cache_write_tokens"),
 	},
 	message.Responses: {
 		input: "input_tokens",
@@ -74,9 +70,17 @@ var dialects = map[message.Format]dialect{
 			"input_tokens_details.cached_tokens",
 			"cached_tokens", "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens",
 		},
-		write: []string{"input_tokens_details.cache_write_tokens", "input_tokens_details.cache_creation_tokens"},
+		write: writeDetails("input_tokens_details"),
 	},
 	message.Anthropic: {input: "input_tokens", read: []string{anthropicRead}, write: []string{anthropicWrite}},
+}
+
+// writeDetails returns the paths of a cache write in an object of details: OpenAI's, Qwen's, and those of gateways.
+func writeDetails(object string) []string {
+	return []string{
+		object + ".cache_write_tokens", object + "." + anthropicWrite,
+		object + ".cache_creation_tokens", object + ".cached_creation_tokens",
+	}
 }
 
 // ParseUsage reads a provider's usage object, a whole response, or the stream event that wraps
