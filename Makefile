@@ -10,7 +10,7 @@ MODULES := . bench oracle
 BASELINE_COMMIT := 51ac7e1
 BASELINE := $(CURDIR)/bin/baseline-$(BASELINE_COMMIT)
 
-.PHONY: help build test test-agents test-model test-compat breaking soak bench demo generate tidy lint dist tools
+.PHONY: help build test test-python lint-python test-agents test-model test-compat breaking soak bench demo generate tidy lint dist tools
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-12s %s\n", $$1, $$2}'
 
@@ -19,6 +19,20 @@ build: ## Build sledd, gateway and sledctl into bin/
 
 test: ## Run the tests that need only Go and a C compiler
 	go test ./...
+
+# Each name holds a checksum, so that only a change of the requirements installs them again.
+PYTHON_BIN := $(TOOLS)/python-test/bin
+PYTHON_INSTALLED := $(TOOLS)/python-test/installed-$(firstword $(shell cksum python/requirements-test.txt))
+PROTOC_INSTALLED := $(TOOLS)/python-generate/installed-$(firstword $(shell cksum python/requirements-generate.txt))
+test-python: $(PYTHON_INSTALLED) ## Install the Python package, and test it against real nodes
+	$(PYTHON_BIN)/pip install --quiet --no-deps --no-build-isolation --force-reinstall ./python
+	$(PYTHON_BIN)/pip check
+	$(PYTHON_BIN)/pytest -q -p no:cacheprovider python
+
+lint-python: $(PYTHON_INSTALLED) ## Run ruff on all Python, and mypy on the package and its example
+	$(PYTHON_BIN)/ruff check --no-cache .
+	$(PYTHON_BIN)/ruff format --no-cache --check python examples/python
+	$(PYTHON_BIN)/mypy --config-file python/pyproject.toml --cache-dir /dev/null python/src examples/python
 
 AGENTS := $(CURDIR)/bin/agents
 # The name holds a checksum, so that only a change of the lock file installs the agents again.
@@ -52,9 +66,12 @@ bench: ## Measure beside Redis and JetStream (BENCH=-quick for the first five ro
 demo: build ## Show a live cluster until Ctrl-C (ONCE=1 exits)
 	@ONCE='$(ONCE)' scripts/demo bin
 
-generate: $(TOOLS)/buf ## Generate code and the OpenAPI file from the protos
+generate: $(TOOLS)/buf $(PROTOC_INSTALLED) ## Generate code and the OpenAPI file from the protos
 	buf generate
 	buf generate --template buf.gen.http.yaml
+	rm -f python/src/sledmesh/v1/*_pb2.*
+	$(TOOLS)/python-generate/bin/python -m grpc_tools.protoc -I proto --python_out python/src --pyi_out python/src \
+		proto/sledmesh/v1/*.proto
 
 tidy: ## Run go mod tidy in every module that holds code
 	set -e; for module in $(MODULES); do go mod tidy -C $$module; done
@@ -77,6 +94,13 @@ $(TOOLS)/buf: | tools/go.mod
 
 $(TOOLS)/apidiff: | tools/go.mod
 	GOBIN=$(TOOLS) go install -C tools golang.org/x/exp/cmd/apidiff
+
+$(PYTHON_INSTALLED): REQUIREMENTS := python/requirements-test.txt
+$(PROTOC_INSTALLED): REQUIREMENTS := python/requirements-generate.txt
+$(PYTHON_INSTALLED) $(PROTOC_INSTALLED):
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --requirement $(REQUIREMENTS)
+	touch $@
 
 $(BASELINE)/go.mod:
 	mkdir -p $(BASELINE)

@@ -1,4 +1,4 @@
-// Package examples_test runs the examples in other languages, and the commands in docs/api.md, against a gateway.
+// Package examples_test runs the commands in docs/api.md against a gateway.
 package examples_test
 
 import (
@@ -24,23 +24,6 @@ func run(t *testing.T, env []string, program string, args ...string) string {
 		t.Fatalf("%s %s: %v\n%s%s", program, args, err, out, &stderr)
 	}
 	return string(out)
-}
-
-func TestThePythonExampleIsToldEachEventOnce(t *testing.T) {
-	harness.Require(t, "SLEDMESH_TEST_PYTHON")
-	stubs := t.TempDir()
-	run(t, nil, "python/generate.sh", stubs)
-	cluster := nodetest.New(t, "gateway", "alpha")
-	cluster.Node("alpha").Log("41_signup")
-	cluster.Converge()
-
-	const own = "gateway 42_login: backlog -> coding (DepsMet)\n</system-reminder>\nNothing is new.\n"
-	for _, want := range []string{"<system-reminder>\nalpha 41_signup: backlog -> coding (DepsMet)\n" + own, "<system-reminder>\n" + own} {
-		out := run(t, []string{"PYTHONPATH=" + stubs}, "/usr/bin/python3", "python/example.py", cluster.Node("gateway").GRPCAddress, "s")
-		if got := regexp.MustCompile(`(?m)^\S+Z `).ReplaceAllString(out, ""); got != want {
-			t.Errorf("got\n%swant\n%s", got, want)
-		}
-	}
 }
 
 func TestTheCommandsInTheAPIPagePrintWhatItShows(t *testing.T) {
