@@ -58,6 +58,17 @@ func (c conn) NewStream(
 	return stream, err
 }
 
+// direct is the connection to one node, for a generated stub.
+type direct struct {
+	grpc.ClientConnInterface
+	node *node
+}
+
+func (d direct) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
+	_, err := d.node.invoke(ctx, method, req, reply, opts...)
+	return err
+}
+
 // invoke makes one unary call. If sent is false, the node certainly did not act on it.
 func (n *node) invoke(
 	ctx context.Context, method string, req, reply any, opts ...grpc.CallOption,

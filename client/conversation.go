@@ -66,7 +66,7 @@ func (c *Conversation) Append(
 	if call.IdempotencyKey == "" {
 		call.IdempotencyKey = c.client.newRequestID()
 	}
-	if call.Position == nil && len(c.recent) > 0 {
+	if call.Position == nil && (len(c.recent) > 0 || c.position > 0) {
 		call.Position = proto.Uint64(c.position)
 	}
 	err = c.call(ctx, call.Strict, func(node pb.PromptServiceClient) (err error) {
@@ -111,6 +111,32 @@ func (c *Conversation) Build(
 	return resp, err
 }
 
+// Sync stores what is new in a whole history, and builds the next request too if req.Build is set.
+// A loop that syncs needs no Append. Each call carries all that a node needs, so any node can take it.
+func (c *Conversation) Sync(
+	ctx context.Context, req *pb.SyncMessagesRequest,
+) (resp *pb.SyncMessagesResponse, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	call := &pb.SyncMessagesRequest{}
+	proto.Merge(call, req)
+	call.Session = c.id
+	err = c.client.retry(ctx, func(t target) (again bool, err error) {
+		resp, err = pb.NewHistoryServiceClient(direct{t.conn, t.node}).SyncMessages(ctx, call)
+		return worthRetrying(ctx, t, call.Strict, err), err
+	})
+	if err == nil && !call.GetBuild().GetPreview() {
+		c.recent, c.position = nil, resp.GetPosition()
+	}
+	return resp, err
+}
+
+// Recall returns the result for a model's call of the recall tool, given the call's arguments.
+func (c *Conversation) Recall(ctx context.Context, arguments string) (string, error) {
+	resp, err := c.client.History().Recall(ctx, &pb.RecallRequest{Session: c.id, Arguments: arguments})
+	return resp.GetText(), err
+}
+
 // Report hands a response's usage to the cache monitor, which counts it once. A whole response
 // is known by its id, so reporting it again changes nothing.
 func (c *Conversation) Report(
@@ -125,7 +151,7 @@ func (c *Conversation) Report(
 		call.IdempotencyKey = c.client.newRequestID()
 	}
 	err = c.client.retry(ctx, func(t target) (again bool, err error) {
-		resp, err = pb.NewPromptServiceClient(t.conn).ReportUsage(ctx, call)
+		resp, err = pb.NewPromptServiceClient(direct{t.conn, t.node}).ReportUsage(ctx, call)
 		return interrupted(err), err
 	})
 	return resp, err
@@ -151,7 +177,7 @@ func hasResponseID(usage string) bool {
 // the recent ones again, of which the node stores those that it does not have.
 func (c *Conversation) call(ctx context.Context, strict bool, do func(pb.PromptServiceClient) error) error {
 	return c.client.retry(ctx, func(t target) (again bool, err error) {
-		node := pb.NewPromptServiceClient(t.conn)
+		node := pb.NewPromptServiceClient(direct{t.conn, t.node})
 		err = do(node)
 		if status.Code(err) == codes.FailedPrecondition {
 			switch stored, resendErr := c.resend(ctx, node); {
@@ -161,11 +187,17 @@ func (c *Conversation) call(ctx context.Context, strict bool, do func(pb.PromptS
 				err = do(node)
 			}
 		}
-		if strict && status.Code(err) == codes.Unavailable {
-			return !t.answers(ctx), err
-		}
-		return interrupted(err), err
+		return worthRetrying(ctx, t, strict, err), err
 	})
+}
+
+// worthRetrying reports whether a call failed because its node was lost. A node that is up refuses
+// a strict call with the same code.
+func worthRetrying(ctx context.Context, t target, strict bool, err error) bool {
+	if strict && status.Code(err) == codes.Unavailable {
+		return !t.answers(ctx)
+	}
+	return interrupted(err)
 }
 
 // resend repeats the recent appends. It steps back from the newest until the node accepts one,

@@ -15,6 +15,9 @@ type formatFlag struct {
 
 type messagesCmd struct {
 	Append messagesAppendCmd `cmd:"" help:"Add messages to a session's transcript: all of them, or none."`
+	Sync   messagesSyncCmd   `cmd:"" help:"Store what is new in a whole history, and rewind to where it was edited or cut."`
+	Search messagesSearchCmd `cmd:"" help:"Find the messages that hold some words, newest first."`
+	Recall messagesRecallCmd `cmd:"" help:"Answer a model's call of the recall tool."`
 	List   messagesListCmd   `cmd:"" help:"List a session's messages, with those that summaries have replaced."`
 }
 
@@ -42,6 +45,11 @@ func (c *messagesAppendCmd) Run(ctx context.Context, a *app) error {
 			return err
 		}
 		a.noticeCaveats(resp)
+		if !a.JSON {
+			for _, note := range resp.GetNotes() {
+				a.notice("%s", note)
+			}
+		}
 		if resp.GetDuplicate() {
 			return a.reply(resp, "Already there: %s.", count(resp.GetCount(), "message"))
 		}
@@ -53,7 +61,7 @@ type messagesListCmd struct {
 	Session string `arg:"" help:"The session's id."`
 	Branch  string `placeholder:"NAME" help:"Another branch of a conversation that two nodes continued."`
 	Limit   uint32 `placeholder:"N" help:"Stop after N messages."`
-	Raw     bool   `help:"Print each message whole, as JSON Lines, and no summaries."`
+	Raw     bool   `help:"Print each message whole, as JSON Lines, without summaries or rewound messages."`
 }
 
 func (c *messagesListCmd) Run(ctx context.Context, a *app) error {
@@ -81,7 +89,7 @@ func (c *messagesListCmd) Run(ctx context.Context, a *app) error {
 	}
 	return list.each(ctx, a, func(page *pb.ListMessagesResponse, _ bool) error {
 		for _, m := range page.GetMessages() {
-			if m.GetCompaction() != nil {
+			if m.GetCompaction() != nil || m.GetRewound() {
 				continue
 			}
 			if _, err := fmt.Fprintln(a.stdout, safeJSON([]byte(m.GetJson()))); err != nil {
@@ -102,5 +110,12 @@ func messageRow(m *pb.Message) []string {
 		number = ""
 		text = fmt.Sprintf("stands for the messages up to %d (%s)", c.GetThrough(), c.GetSummarizer())
 	}
-	return []string{number, formatTime(m.GetTime()), m.GetProvenance(), fmt.Sprint(m.GetTokens()), text}
+	return []string{number, formatTime(m.GetTime()), provenanceOf(m), fmt.Sprint(m.GetTokens()), text}
+}
+
+func provenanceOf(m *pb.Message) string {
+	if m.GetRewound() {
+		return m.GetProvenance() + " (rewound)"
+	}
+	return m.GetProvenance()
 }

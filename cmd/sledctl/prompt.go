@@ -38,6 +38,7 @@ type promptCmd struct {
 	Digest     bool     `help:"Fold a backlog of events into one reminder, the busiest stories first."`
 	Start      string   `enum:"beginning,now,snapshot" default:"beginning" help:"Where a new session's events begin: ${enum}."`
 	Refresh    bool     `help:"Rewrite the system prompt with the blocks as they are now, at the cost of the cache."`
+	Recall     bool     `help:"Offer the model the recall tool, which fetches messages from before a compaction."`
 	Position   uint64   `placeholder:"N" help:"Fail if the node has fewer than N appended messages."`
 	RoutingKey string   `placeholder:"KEY" help:"The provider's cache routing key, in place of the computed one."`
 	Shards     uint32   `placeholder:"N" help:"Spread the sessions that share a prefix over N routing keys."`
@@ -62,7 +63,7 @@ func (c *promptCmd) Run(ctx context.Context, a *app) error {
 	defer cancel()
 	resp, err := a.client.Conversation(c.Session).Build(ctx, &pb.BuildPromptRequest{
 		Format: c.Format, Model: c.Model, Sizing: c.sizing(), Summarizer: c.Summarizer, Strict: c.Strict,
-		Context: blocks, Params: c.Params,
+		Context: blocks, Params: c.Params, Recall: c.Recall,
 		Preview: c.Preview, SkipEvents: c.SkipEvents, Digest: c.Digest, Refresh: c.Refresh, Position: c.Position,
 		Start:   pb.Start(pb.Start_value["START_"+strings.ToUpper(c.Start)]),
 		Routing: &pb.Routing{Key: c.RoutingKey, Shards: c.Shards, Rotation: c.Rotation, Openrouter: c.Openrouter},

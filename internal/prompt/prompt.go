@@ -68,8 +68,8 @@ type Request struct {
 	// must be empty while a tool call awaits its result (see Window.Waiting).
 	Reminder string
 	Sleds    []string
-	// Cursor is how far the events have been read once the reminder is sent.
-	Cursor string
+	// Cursor is how far the events have been read once the reminder is sent. Since is as in transcript.Stored.
+	Cursor, Since string
 	// AskForSummary makes Build return SummaryNeeded instead of writing the built-in summary.
 	AskForSummary bool
 	Written       *Written
@@ -153,7 +153,7 @@ func Build(ctx context.Context, w *transcript.Window, r Request) (*Built, error)
 		return nil, err
 	}
 	if r.Reminder != "" {
-		stored := transcript.Stored{Provenance: transcript.FromReminder, Sleds: r.Sleds}
+		stored := transcript.Stored{Provenance: transcript.FromReminder, Sleds: r.Sleds, Since: r.Since}
 		if err := w.Tell(r.Reminder, stored, r.At); err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/recall"
 	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
@@ -71,6 +72,8 @@ type Setup struct {
 	Context []Block
 	// Refresh rewrites the head instead of appending changes as an update. It loses the cache.
 	Refresh bool
+	// Recall offers the model the recall tool, unless the caller has a tool of that name.
+	Recall bool
 }
 
 func (s *Setup) check() error { return CheckBlocks("context", s.Context) }
@@ -126,11 +129,15 @@ func (s *Setup) head(w *transcript.Window) (transcript.Head, error) {
 	persona := withSource(transcript.Persona, s.Persona.Blocks)
 	blocks := slices.Concat(persona, withSource(transcript.Memory, s.Memory), context)
 	stable := persona[:min(s.Persona.Stable, len(persona))]
+	tools := mergeTools(s.Persona.Tools, w.Tools)
+	if s.Recall && !slices.ContainsFunc(tools, func(t message.Tool) bool { return t.Name() == recall.Name }) {
+		tools = append(tools, recall.Tool)
+	}
 	return transcript.Head{
 		Persona: s.Persona.Name,
 		Blocks:  slices.DeleteFunc(blocks, transcript.Block.Blank),
 		Stable:  len(slices.DeleteFunc(stable, transcript.Block.Blank)),
-		Tools:   mergeTools(s.Persona.Tools, w.Tools),
+		Tools:   tools,
 	}, nil
 }
 

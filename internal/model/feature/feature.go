@@ -24,9 +24,12 @@ const Pruning Name = "pruning"
 // reports, which needs no new format.
 const Work Name = "work"
 
+// Rewind lets a sync take a transcript back to an earlier message, or replace its system prompt.
+const Rewind Name = "rewind"
+
 // Supported is the features of this version. A cluster that uses none can include members
 // of the first release, and can go back to it.
-var Supported = []Name{Pruning, Work}
+var Supported = []Name{Pruning, Rewind, Work}
 
 // Missing returns the features in needed that are not in supported.
 func Missing(needed, supported []Name) (missing []Name) {

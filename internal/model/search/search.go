@@ -66,10 +66,16 @@ func (t *Text) InEvent(project, story string, fields ...string) bool {
 }
 
 // In reports whether the text is in s.
-func (t *Text) In(s string) bool {
+func (t *Text) In(s string) bool { return t.Index(s) >= 0 }
+
+// Index returns where the text first is in s, or -1.
+func (t *Text) Index(s string) int {
 	places := len(s) - len(t.text) + 1
-	if places <= 0 || t.text == "" {
-		return t.text == ""
+	switch {
+	case t.text == "":
+		return 0
+	case places <= 0:
+		return -1
 	}
 	first, last := t.first, t.last
 	firsts, lasts := s[first.offset:][:places], s[last.offset:][:places]
@@ -78,18 +84,18 @@ func (t *Text) In(s string) bool {
 		differs := (word(firsts[at:at+8])&first.mask ^ first.want) | (word(lasts[at:at+8])&last.mask ^ last.want)
 		// Each zero byte of differs sets its high bit in fits.
 		for fits := (differs - eachByte) &^ differs & (0x80 * eachByte); fits != 0; fits &= fits - 1 {
-			if t.starts(s[at+bits.TrailingZeros64(fits)/8:]) {
-				return true
+			if place := at + bits.TrailingZeros64(fits)/8; t.starts(s[place:]) {
+				return place
 			}
 		}
 	}
 	for ; at < places; at++ {
 		if firsts[at]&byte(first.mask) == byte(first.want) && lasts[at]&byte(last.mask) == byte(last.want) &&
 			t.starts(s[at:]) {
-			return true
+			return at
 		}
 	}
-	return false
+	return -1
 }
 
 func (t *Text) starts(s string) bool { return strings.EqualFold(s[:len(t.text)], t.text) }

@@ -19,6 +19,12 @@ type Document struct {
 	Tools []Tool
 	// Messages holds each message's JSON.
 	Messages []string
+	// Requests counts the request bodies.
+	Requests int
+	// StartsWithResponse says that the first message came from a model's response.
+	StartsWithResponse bool
+	// Continues says that a request body names earlier messages that its provider holds.
+	Continues bool
 }
 
 // IndexError refuses one message of a document.
@@ -94,12 +100,15 @@ func (d *Document) add(f Format, value gjson.Result, inEvent bool) error {
 	case f == Anthropic && kind == "message" && fields.get("role").Exists() && fields.get("content").Exists():
 		// A response. Its other fields (id, model, usage) are refused in a request.
 		role, content := fields.get("role").Raw, fields.get("content").Raw
+		d.noteResponse()
 		d.Messages = append(d.Messages, `{"role":`+role+`,"content":`+content+`}`)
 	case fields.get("role").Exists() || fields.get("type").Exists():
 		d.Messages = append(d.Messages, value.Raw)
 	case f == Chat && value.Get("choices.0.message").Exists():
+		d.noteResponse()
 		d.Messages = append(d.Messages, value.Get("choices.0.message").Raw)
 	case f == Responses && fields.get("output").IsArray():
+		d.noteResponse()
 		d.addAll(fields.get("output"))
 	case fields.get(list).Exists():
 		return d.addRequest(f, list, fields)
@@ -111,7 +120,13 @@ func (d *Document) add(f Format, value gjson.Result, inEvent bool) error {
 	return nil
 }
 
+func (d *Document) noteResponse() {
+	d.StartsWithResponse = d.StartsWithResponse || len(d.Messages) == 0
+}
+
 func (d *Document) addRequest(f Format, list string, fields *fields) (err error) {
+	d.Requests++
+	d.Continues = f == Responses && first(fields.get("previous_response_id"), fields.get("conversation")).Exists()
 	switch messages := fields.get(list); {
 	case messages.IsArray():
 		d.addAll(messages)

@@ -22,6 +22,8 @@ type Batch struct {
 	tools  []message.Tool
 	drafts []draft
 	digest []byte
+	// isRequest says that the messages came in a request body.
+	isRequest bool
 }
 
 // draft is a parsed message that has no place in a conversation yet.
@@ -46,32 +48,51 @@ const maxBatchParts = 200_000
 // messages, and has passed CheckLabel; without one they are the user's own. It takes from the
 // budget of ctx the memory that the messages need.
 func Prepare(ctx context.Context, f message.Format, text string, label Provenance) (*Batch, error) {
-	memory := meter{ctx: ctx}
-	need := 0
-	if len(text) <= message.MaxBytes { // Split refuses more
-		need = appendCopies * len(text)
-	}
-	if err := memory.hold(need); err != nil {
-		return nil, err
-	}
-	doc, err := message.Split(f, text)
+	doc, err := splitDocument(ctx, f, text)
 	if err != nil {
 		return nil, err
 	}
-	b := &Batch{tools: doc.Tools, digest: digestOf(f, label, doc), drafts: make([]draft, len(doc.Messages))}
+	b := &Batch{tools: doc.Tools, digest: digestOf(f, label, doc), isRequest: doc.Requests > 0}
+	counter := tokens.NewCounter(ctx)
 	if doc.System != "" {
 		d, err := newDraft(f, doc.System, "")
 		if err != nil {
 			return nil, fmt.Errorf("the system prompt: %w", err)
 		}
 		d.Implied = true
+		d.count(counter)
 		b.system = &d
 	}
-	parts := 0
-	for i, raw := range doc.Messages {
+	b.drafts, err = parseDrafts(ctx, f, doc.Messages, label, 0)
+	if err != nil {
+		return nil, err
+	}
+	countDrafts(counter, b.drafts)
+	return b, ctx.Err()
+}
+
+// splitDocument finds a document's messages, and takes the memory for their text from the budget of ctx.
+func splitDocument(ctx context.Context, f message.Format, text string) (message.Document, error) {
+	if len(text) <= message.MaxBytes { // Split refuses more
+		memory := meter{ctx: ctx}
+		if err := memory.hold(appendCopies * len(text)); err != nil {
+			return message.Document{}, err
+		}
+	}
+	return message.Split(f, text)
+}
+
+// parseDrafts parses messages. Errors count them from firstIndex.
+func parseDrafts(
+	ctx context.Context, f message.Format, messages []string, label Provenance, firstIndex int,
+) ([]draft, error) {
+	memory := meter{ctx: ctx}
+	drafts := make([]draft, len(messages))
+	parts, need := 0, 0
+	for i, raw := range messages {
 		d, err := newDraft(f, raw, label)
 		if err != nil {
-			return nil, &message.IndexError{Index: i, Err: err}
+			return nil, &message.IndexError{Index: firstIndex + i, Err: err}
 		}
 		parts += d.body.CountParts()
 		if parts > maxBatchParts {
@@ -82,20 +103,16 @@ func Prepare(ctx context.Context, f message.Format, text string, label Provenanc
 		if err := memory.hold(need); err != nil {
 			return nil, err
 		}
-		b.drafts[i] = d
+		drafts[i] = d
 	}
-	b.count(tokens.NewCounter(ctx))
-	return b, ctx.Err()
+	return drafts, nil
 }
 
-// count counts the batch's tokens. A counter is exact only at first, so it starts with the
-// messages that a compaction would keep.
-func (b *Batch) count(c *tokens.Counter) {
-	if b.system != nil {
-		b.system.count(c)
-	}
-	for i := range slices.Backward(b.drafts) {
-		b.drafts[i].count(c)
+// countDrafts counts tokens. A counter is exact only at first, so it starts with the messages that a
+// compaction would keep.
+func countDrafts(c *tokens.Counter, drafts []draft) {
+	for i := range slices.Backward(drafts) {
+		drafts[i].count(c)
 	}
 }
 
@@ -201,13 +218,16 @@ func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool
 	return r, false, w.stageMessages(drafts, opts.At)
 }
 
+// takesLeading reports whether a system message that is appended now comes before the conversation.
+func (w *Window) takesLeading() bool { return !w.outline.started && w.compactionAt == 0 && w.Sent == 0 }
+
 // stageMessages numbers the drafts, pairs their results with calls, and adds them to a fork.
 func (w *Window) stageMessages(drafts []draft, at time.Time) error {
 	pairs := pairing{w: w}
 	for _, d := range drafts {
 		d.Number = w.Messages + 1
 		d.UnixMilli = unixMilli(at)
-		d.Leading = d.body.Role == message.System && !w.outline.started && w.checkpoint == 0 && w.Sent == 0
+		d.Leading = d.Leading || d.body.Role == message.System && w.takesLeading()
 		pairs.place(&d)
 		if err := w.stage(&Record{Message: &d.Stored, Body: d.raw}, d.body); err != nil {
 			return err
@@ -217,7 +237,7 @@ func (w *Window) stageMessages(drafts []draft, at time.Time) error {
 }
 
 // Tell adds to a fork a user message that sledmesh wrote itself: a reminder or an update. Of s, it
-// uses Provenance, Blocks and Sleds.
+// uses Provenance, Blocks, Sleds and Since.
 func (w *Window) Tell(text string, s Stored, at time.Time) error {
 	d, err := newDraft(message.Chat, `{"role":"user","content":`+message.Quote(text)+`}`, s.Provenance)
 	if err != nil {
@@ -230,6 +250,7 @@ func (w *Window) Tell(text string, s Stored, at time.Time) error {
 	d.Implied = true
 	d.Blocks = s.Blocks
 	d.Sleds = s.Sleds
+	d.Since = s.Since
 	return w.stage(&Record{Message: &d.Stored, Body: d.raw}, d.body)
 }
 

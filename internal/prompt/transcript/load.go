@@ -1,6 +1,7 @@
 package transcript
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -39,6 +40,15 @@ func At(log Log, position uint64) (r *Record, err error) {
 		return err
 	})
 	return r, err
+}
+
+// lastRecord returns the sum and the checkpoint of the last record of a log that is not empty.
+func lastRecord(log Log) (last *Record, err error) {
+	err = readOne(log, log.Len(), func(data []byte) (err error) {
+		last, _, _, err = split(data)
+		return err
+	})
+	return last, err
 }
 
 func readOne(log Log, position uint64, fn func(data []byte) error) error {
@@ -81,11 +91,7 @@ func Load(ctx context.Context, log Log, cached *Window, opts LoadOptions) (*Wind
 	if end == 0 {
 		return &Window{trimmed: opts.Trimmed}, nil
 	}
-	var last *Record
-	err := readOne(log, end, func(data []byte) (err error) {
-		last, _, _, err = split(data)
-		return err
-	})
+	last, err := lastRecord(log)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +159,7 @@ func (l *loader) decode(data []byte) (*Record, error) {
 	if err := l.checkSystem(); err != nil {
 		return nil, err
 	}
-	if err := l.memory.hold(l.headBytes + l.w.messageBytes() + parsingBytes(data)); err != nil {
+	if err := l.memory.hold(l.headBytes + l.w.messageBytes() + ParsingBytes(data)); err != nil {
 		return nil, err
 	}
 	r, body, err := Decode(data)
@@ -214,25 +220,45 @@ func (l *loader) record(position uint64) (r *Record, err error) {
 	return r, err
 }
 
-// restore sets an empty window to what it was just after the compaction at a position.
+// checkpoint is what a compaction or a rewind says of the window just after it.
+type checkpoint struct {
+	*Record
+	state  State
+	pinned []uint64
+	// compaction is the compaction that is in force, or nil.
+	compaction   *Record
+	compactionAt uint64
+}
+
+func readCheckpoint(at uint64, read func(position uint64) (*Record, error)) (c checkpoint, err error) {
+	c.Record, err = read(at)
+	switch {
+	case err != nil:
+		return c, err
+	case c.Compaction != nil:
+		return checkpoint{c.Record, c.Compaction.State, c.Compaction.Pinned, c.Record, at}, nil
+	case c.Rewind == nil:
+		return c, fmt.Errorf("%w: record %d is not a compaction", ErrDamaged, at)
+	}
+	c.state, c.pinned, c.compactionAt = c.Rewind.State, c.Rewind.Pinned, c.Rewind.Compaction
+	if c.compactionAt == 0 {
+		return c, nil
+	}
+	c.compaction, err = read(c.compactionAt)
+	if err == nil && c.compaction.Compaction == nil {
+		err = fmt.Errorf("%w: record %d is not a compaction", ErrDamaged, c.compactionAt)
+	}
+	return c, err
+}
+
+// restore sets an empty window to what it was just after the checkpoint at a position.
 func (l *loader) restore(at uint64) error {
-	checkpoint, err := l.record(at)
+	c, err := readCheckpoint(at, l.record)
 	if err != nil {
 		return err
 	}
-	c := checkpoint.Compaction
-	if c == nil {
-		return fmt.Errorf("%w: record %d is not a compaction", ErrDamaged, at)
-	}
 	w := l.w
-	if !w.trimmed {
-		w.Compaction = c
-		w.Summary = checkpoint.Body
-		if err := l.restoreTask(c.Task); err != nil {
-			return err
-		}
-	}
-	for _, position := range c.Pinned {
+	for _, position := range c.pinned {
 		r, err := l.record(position)
 		if err == nil {
 			err = l.apply(position, r)
@@ -241,23 +267,43 @@ func (l *loader) restore(at uint64) error {
 			return err
 		}
 	}
-	if c.Tail != 0 {
-		err := l.log.Read(c.Tail, at-1, func(position uint64, data []byte) error {
-			r, err := l.decode(data)
-			// The checkpoint's State already holds the effect of the other kinds of record.
-			if err != nil || (r.Message == nil && r.Cut == nil) {
-				return err
-			}
-			return l.apply(position, r)
-		})
-		if err != nil {
+	tail := uint64(1)
+	if c.compaction != nil {
+		tail = cmp.Or(c.compaction.Compaction.Tail, c.compactionAt)
+		if err := l.restoreSummary(c.compaction); err != nil {
 			return err
 		}
 	}
-	w.State = c.State
-	w.Position, w.sum, w.checkpoint = at, checkpoint.sum, checkpoint.checkpoint
+	err = readKept(l.log, c.state.Rewind, tail, at-1, func(position uint64, data []byte) error {
+		r, err := l.decode(data)
+		// The checkpoint already holds the effect of the other records.
+		if err != nil || r.Cut == nil && (r.Message == nil || r.Message.Leading) {
+			return err
+		}
+		return l.apply(position, r)
+	})
+	if err != nil {
+		return err
+	}
+	if c.Rewind != nil {
+		c.state.Blocks = w.Blocks
+	}
+	w.State = c.state
+	w.Position, w.sum, w.checkpoint, w.compactionAt = at, c.sum, c.checkpoint, c.compactionAt
 	l.headBytes = w.headBytes()
 	return nil
+}
+
+// restoreSummary gives the window what a compaction puts before the live messages.
+func (l *loader) restoreSummary(r *Record) error {
+	w := l.w
+	w.Blocks = Updated(w.Blocks, r.Compaction.Changes)
+	if w.trimmed {
+		return nil
+	}
+	w.Compaction = r.Compaction
+	w.Summary = r.Body
+	return l.restoreTask(r.Compaction.Task)
 }
 
 // restoreTask reads the message that a compaction restates, if there is one.

@@ -41,9 +41,9 @@ func (m *meter) hold(n int) error {
 	return m.ctx.Err()
 }
 
-// parsingBytes returns the memory that parsing a stored record may take: its text twice or three
+// ParsingBytes returns the memory that parsing a stored record may take: its text twice or three
 // times, and a part for each JSON object, up to about as many as a new message may have.
-func parsingBytes(record []byte) int {
+func ParsingBytes(record []byte) int {
 	const perPart, mostForParts = 512, 8 << 20
 	return 3*len(record) + min(perPart*bytes.Count(record, []byte("{")), mostForParts)
 }
@@ -68,7 +68,9 @@ func blocksBytes(blocks []Block) int {
 func (w *Window) Bytes() int { return w.headBytes() + w.messageBytes() }
 
 // messageBytes is the part of Bytes that each message adds to.
-func (w *Window) messageBytes() int { return w.systemBytes + w.liveBytes + w.outline.bytes() }
+func (w *Window) messageBytes() int {
+	return w.systemBytes + w.liveBytes + w.outline.bytes() + listedBytes*len(w.history)
+}
 
 // headBytes is the rest of Bytes.
 func (w *Window) headBytes() int {

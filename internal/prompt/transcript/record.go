@@ -12,6 +12,7 @@
 //   - A reminder is a message that tells the model of new pipeline events.
 //   - An update is a message that tells the model of changes to the system prompt's blocks.
 //   - A trimmed window holds no messages. It is enough for an append or a usage report.
+//   - A sync stores a caller's whole history. It rewinds the conversation to where that differs.
 //   - The task is the user's latest request, until the model gives a final answer.
 package transcript
 
@@ -53,11 +54,14 @@ type Record struct {
 	Usage      *Usage      `json:"usage,omitempty"`
 	// Receipt starts an append that had an idempotency key.
 	Receipt *Receipt `json:"receipt,omitempty"`
+	// These two are written only once the cluster uses feature.Rewind.
+	Rewind       *Rewind       `json:"rewind,omitempty"`
+	DropThinking *DropThinking `json:"drop_thinking,omitempty"`
 
 	// Body is the JSON of a Message or a Cut, or the text of a Compaction.
 	Body string `json:"-"`
 
-	checkpoint uint64 // position of the newest compaction up to and including this record, or 0
+	checkpoint uint64 // position of the newest compaction or rewind up to and including this record, or 0
 	sum        uint64 // digest of this record and all before it
 }
 
@@ -86,6 +90,8 @@ type Stored struct {
 	// sleds that its events came from.
 	Blocks []Block  `json:"blocks,omitempty"`
 	Sleds  []string `json:"sleds,omitempty"`
+	// Since is set in a first reminder, to the cursor that other calls had read up to before it.
+	Since string `json:"since,omitempty"`
 }
 
 // Cut says that a message is sent in the shorter form that is the record's body.

@@ -91,7 +91,10 @@ func (w *Window) applyRequest(r *Request) {
 	m.Difference = cmp.Or(m.Difference, r.Difference)
 	w.setModel(m)
 	w.Sent = w.Messages
-	w.Cursor = cmp.Or(r.Cursor, w.Cursor)
+	if r.Cursor != "" {
+		w.Cursor = r.Cursor
+		w.Retell = false
+	}
 	if !w.Waiting() {
 		w.Sealed = w.Messages
 	}

@@ -26,7 +26,7 @@ type Entry struct {
 	standIn bool // Body only says that the message was left out
 }
 
-// State is the part of a window that a compaction stores. Its slices are replaced, never changed.
+// State is the part of a window that a checkpoint stores. Its slices are replaced, never changed.
 type State struct {
 	// Messages is the number of the newest message; Appended counts those that the caller listed.
 	Messages uint64 `json:"messages"`
@@ -44,6 +44,10 @@ type State struct {
 	Blocks []Block `json:"blocks,omitempty"`
 	// Cursor says how far this branch of the conversation has been told of events.
 	Cursor string `json:"cursor,omitempty"`
+	// Retell says that a rewind moved Cursor back, and no request has read from it since.
+	Retell bool `json:"retell,omitempty"`
+	// Rewind is the position of the newest rewind that left a gap, or 0.
+	Rewind uint64 `json:"rewind,omitempty"`
 	// Sleds names every sled whose events have been in a reminder, in sorted order.
 	Sleds     []string         `json:"sleds,omitempty"`
 	Receipts  []Receipt        `json:"receipts,omitempty"`
@@ -77,12 +81,15 @@ type Window struct {
 
 	trimmed bool
 	outline outline
+	// history has every message that a sync compares, summarised or not. It is nil until the first sync.
+	history []listed
 	// systemBytes and liveBytes are the memory that System and Live hold. logBytes is about how much
 	// of the log a load must read.
 	systemBytes, liveBytes, logBytes int
 
 	sum, checkpoint uint64   // as in the last record
 	headAt, toolsAt uint64   // the positions of the records that set Head and Tools
+	compactionAt    uint64   // the position of the compaction that is in force
 	staged          [][]byte // the encoded records added since Fork
 }
 
@@ -92,6 +99,7 @@ func (w *Window) Fork() *Window {
 	fork.System = slices.Clone(w.System)
 	fork.Live = slices.Clone(w.Live)
 	fork.outline = w.outline.fork()
+	fork.history = slices.Clip(w.history)
 	fork.staged = nil
 	return &fork
 }
@@ -103,6 +111,7 @@ func (w *Window) Trim() *Window {
 	return &Window{
 		State: w.State, Position: w.Position, Tools: w.Tools, trimmed: true, outline: w.outline.fork(),
 		logBytes: w.logBytes, sum: w.sum, checkpoint: w.checkpoint, headAt: w.headAt, toolsAt: w.toolsAt,
+		compactionAt: w.compactionAt,
 	}
 }
 
@@ -116,7 +125,7 @@ func (w *Window) TakeStaged() [][]byte {
 	return staged
 }
 
-// Checkpoint returns the position of the newest compaction, or 0.
+// Checkpoint returns the position of the newest compaction or rewind, or 0.
 func (w *Window) Checkpoint() uint64 { return w.checkpoint }
 
 // appendBounded returns a new slice of the last limit elements of list followed by v.
@@ -172,6 +181,9 @@ func (w *Window) apply(position uint64, r *Record, parsed *message.Message) erro
 		w.applyUsage(r.Usage)
 	case r.Receipt != nil:
 		w.Receipts = appendBounded(w.Receipts, *r.Receipt, maxReceipts)
+	case r.DropThinking != nil:
+		w.ThinkingFrom = r.DropThinking.Before
+		w.Rewritten = position
 	default:
 		return fmt.Errorf("%w: record %d is of a kind that this node does not know; upgrade it",
 			ErrDamaged, position)
@@ -203,6 +215,9 @@ func (w *Window) applyMessage(r *Record, parsed *message.Message) error {
 	if w.trimmed {
 		return nil
 	}
+	if w.history != nil && m.inHistory() {
+		w.history = append(w.history, newListed(w.Position, r))
+	}
 	e := &Entry{Stored: *m, Body: parsed, Position: w.Position, Sum: w.sum, standIn: unreadable}
 	if e.Leading {
 		w.System = append(w.System, e)
@@ -233,6 +248,12 @@ func parseStored(m *Stored, raw string) (body *message.Message, standIn bool, er
 		return nil, false, fmt.Errorf("%w: message %d: %w", ErrDamaged, m.Number, err)
 	}
 	return body, standIn, nil
+}
+
+// Parse reads the message's JSON, as a window would.
+func (s *Stored) Parse(raw string) (*message.Message, error) {
+	body, _, err := parseStored(s, raw)
+	return body, err
 }
 
 // Index returns where message number is, or would be, in Live.
@@ -269,6 +290,7 @@ func (w *Window) applyCompaction(r *Record) {
 	tail, _ := w.Index(c.Through + 1)
 	w.Live = slices.Clone(w.Live[tail:])
 	w.Compaction = c
+	w.compactionAt = w.Position
 	w.Summary = r.Body
 	w.State = c.State
 	w.Overflow = nil
@@ -284,16 +306,22 @@ func (w *Window) applyCompaction(r *Record) {
 	w.logBytes = w.systemBytes + w.liveBytes
 }
 
-// StageCompaction fills in the fields that make c a checkpoint, and adds it to a fork.
-func (w *Window) StageCompaction(c Compaction, summary string) error {
-	for _, e := range w.System {
-		c.Pinned = append(c.Pinned, e.Position)
+// pinned returns the positions of some leading system messages, the tools and the head.
+func (w *Window) pinned(system []*Entry) (positions []uint64) {
+	for _, e := range system {
+		positions = append(positions, e.Position)
 	}
 	for _, at := range []uint64{w.toolsAt, w.headAt} {
 		if at != 0 {
-			c.Pinned = append(c.Pinned, at)
+			positions = append(positions, at)
 		}
 	}
+	return positions
+}
+
+// StageCompaction fills in the fields that make c a checkpoint, and adds it to a fork.
+func (w *Window) StageCompaction(c Compaction, summary string) error {
+	c.Pinned = w.pinned(w.System)
 	if tail, _ := w.Index(c.Through + 1); tail < len(w.Live) {
 		c.Tail = w.Live[tail].Position
 	}

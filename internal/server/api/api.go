@@ -203,6 +203,7 @@ func (s *Server) newGRPC() *grpc.Server {
 	pb.RegisterEventServiceServer(g, &eventService{Server: s})
 	pb.RegisterSessionServiceServer(g, &sessionService{Server: s})
 	pb.RegisterPromptServiceServer(g, &promptService{Server: s})
+	pb.RegisterHistoryServiceServer(g, &historyService{Server: s})
 	pb.RegisterWorkServiceServer(g, &workService{Server: s})
 	pb.RegisterAdminServiceServer(g, &adminService{Server: s})
 	pb.RegisterClusterServiceServer(g, &clusterService{Server: s})

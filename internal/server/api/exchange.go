@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -197,12 +198,20 @@ func (b *jsonBody) pay() error {
 	return budget.Take(b.ctx, requestCopies*bytes+fieldCost*fields)
 }
 
+// jsonInTextField matches protojson's error for a list or an object in a string field. Fields such
+// as messages, usage and params hold a provider's JSON as text, which keeps its bytes exact.
+var jsonInTextField = regexp.MustCompile(`^proto:.*invalid value for string (?:field|type) (\w+): [\[{]$`)
+
 // writeError is how the generated routes report a failure.
 func writeError(
 	ctx context.Context, mux *runtime.ServeMux, m runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error,
 ) {
 	if refusal := exchangeOf(ctx).bodyError(); refusal != nil {
 		err = refusal
+	}
+	if match := jsonInTextField.FindStringSubmatch(status.Convert(err).Message()); match != nil {
+		err = fault.Invalid(match[1], "must be a string; to send JSON in it, encode the JSON as a string, "+
+			"as in: jq -n --rawfile text FILE '{%s: $text}'", match[1])
 	}
 	httpcall.SetRetryAfter(w, err)
 	runtime.DefaultHTTPErrorHandler(ctx, mux, m, w, r, err)

@@ -35,6 +35,7 @@ func (s *Server) routes() (http.Handler, error) {
 		routes.RegisterEventServiceHandlerClient(ctx, calls, pb.NewEventServiceClient(local)),
 		routes.RegisterSessionServiceHandlerClient(ctx, calls, pb.NewSessionServiceClient(local)),
 		routes.RegisterPromptServiceHandlerClient(ctx, calls, pb.NewPromptServiceClient(local)),
+		routes.RegisterHistoryServiceHandlerClient(ctx, calls, pb.NewHistoryServiceClient(local)),
 		routes.RegisterWorkServiceHandlerClient(ctx, calls, pb.NewWorkServiceClient(local)),
 		routes.RegisterAdminServiceHandlerClient(ctx, calls, pb.NewAdminServiceClient(local)),
 		routes.RegisterClusterServiceHandlerClient(ctx, calls, pb.NewClusterServiceClient(local)),

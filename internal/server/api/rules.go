@@ -76,6 +76,10 @@ var rpcRules = map[string]rule{
 	pb.PromptService_UpdatePersona_FullMethodName:  {write, refused}, // other sleds' sessions share it
 	pb.PromptService_DeletePersona_FullMethodName:  {write, refused},
 
+	pb.HistoryService_SyncMessages_FullMethodName:   {write, byHandler},
+	pb.HistoryService_SearchMessages_FullMethodName: {read, bySession},
+	pb.HistoryService_Recall_FullMethodName:         {read, bySession},
+
 	pb.WorkService_ReportPresence_FullMethodName: {write, byHandler},
 	pb.WorkService_ListAgents_FullMethodName:     {read, byHandler},
 	pb.WorkService_ResolveStory_FullMethodName:   {read, byHandler},

@@ -131,7 +131,7 @@ func (e *Engine) openServices(c EngineConfig) (err error) {
 	})
 	e.Conversations = conversation.New(conversation.Options{
 		Config: c.Prompts, Store: e.Store, Sessions: e.Sessions, Roster: e.Roster, Editor: e.Peers,
-		Now: e.Now, Logger: e.logger, Metrics: e.Metrics, Memory: c.Memory,
+		Features: e.Peers, Now: e.Now, Logger: e.logger, Metrics: e.Metrics, Memory: c.Memory,
 	})
 	e.Work, err = work.New(work.Options{
 		Store: e.Store, Events: e.Events, Homes: e.Sessions, Agents: e.Agents, Roster: e.Roster, Features: e.Peers,

@@ -40,6 +40,21 @@ func (s *Service) target(format message.Format, model string, sizing *pb.Sizing)
 // Build answers BuildPrompt. If a model must first write a summary, Build waits for it without
 // the session's lock, and then tries again.
 func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.BuildPromptResponse, error) {
+	return s.buildAfter(ctx, req, nil)
+}
+
+// buildCall is what every attempt at one build has in common.
+type buildCall struct {
+	*pb.BuildPromptRequest
+	summarizer    Summarizer
+	reminderBytes int
+	// first, if not nil, changes the window before the request is built from it.
+	first func(context.Context, *turn) error
+}
+
+func (s *Service) buildAfter(
+	ctx context.Context, req *pb.BuildPromptRequest, first func(context.Context, *turn) error,
+) (*pb.BuildPromptResponse, error) {
 	format, formatErr := parseFormat(req.GetFormat())
 	summarizer, err := s.summarizer(req.GetSummarizer())
 	if err := cmp.Or(session.CheckID(req.GetSession()), formatErr, err); err != nil {
@@ -48,7 +63,7 @@ func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.Bu
 	route := req.GetRouting()
 	r := prompt.Request{
 		Target: s.target(format, req.GetModel(), req.GetSizing()),
-		Setup:  prompt.Setup{Context: fromBlocks(req.GetContext()), Refresh: req.GetRefresh()},
+		Setup:  prompt.Setup{Context: fromBlocks(req.GetContext()), Refresh: req.GetRefresh(), Recall: req.GetRecall()},
 		Routing: layout.Routing{
 			Key: route.GetKey(), Conversation: req.GetSession(),
 			Shards: route.GetShards(), Rotation: route.GetRotation(), OpenRouter: route.GetOpenrouter(),
@@ -62,22 +77,23 @@ func (s *Service) Build(ctx context.Context, req *pb.BuildPromptRequest) (*pb.Bu
 	if err != nil {
 		return nil, status(err)
 	}
-	return s.buildWithSummaries(ctx, req, r, summarizer, min(max(room, assemble.MinBytes), maxReminderBytes))
+	reminderBytes := min(max(room, assemble.MinBytes), maxReminderBytes)
+	return s.buildWithSummaries(ctx, buildCall{req, summarizer, reminderBytes, first}, r)
 }
 
 // buildWithSummaries repeats build until the request needs no further summary.
 func (s *Service) buildWithSummaries(
-	ctx context.Context, req *pb.BuildPromptRequest, r prompt.Request, summarizer Summarizer, reminderBytes int,
+	ctx context.Context, req buildCall, r prompt.Request,
 ) (*pb.BuildPromptResponse, error) {
 	account := budget.From(ctx)
 	held := account.Held()
 	var summaryErr, postponed error
-	pauseCause := s.pauses.cause(pauseKey{req.GetSession(), summarizer.Name}, s.now())
+	pauseCause := s.pauses.cause(pauseKey{req.GetSession(), req.summarizer.Name}, s.now())
 	for summaries := 0; ; summaries++ {
 		var resp *pb.BuildPromptResponse
 		err := s.sessions.Try(session.IfExists(ctx), req.GetSession(), func(ctx context.Context) (err error) {
 			account.Keep(held) // each attempt takes its own memory
-			resp, err = s.build(ctx, req, r, reminderBytes)
+			resp, err = s.build(ctx, req, r)
 			return err
 		})
 		need, needed := errors.AsType[*prompt.SummaryNeeded](err)
@@ -105,7 +121,7 @@ func (s *Service) buildWithSummaries(
 				"the conversation changed during each of %d summaries; try again", summaries)
 		}
 		summaryCtx, cancel := summaryContext(ctx, need)
-		r.Written, summaryErr = s.summarize(summaryCtx, req.GetSession(), summarizer, need.Plan)
+		r.Written, summaryErr = s.summarize(summaryCtx, req.GetSession(), req.summarizer, need.Plan)
 		cancel()
 		r.PutOff = summaryErr != nil
 	}
@@ -121,37 +137,31 @@ func summaryContext(ctx context.Context, need *prompt.SummaryNeeded) (context.Co
 }
 
 // build makes one attempt, under the session's lock.
-func (s *Service) build(
-	ctx context.Context, req *pb.BuildPromptRequest, r prompt.Request, reminderBytes int,
-) (*pb.BuildPromptResponse, error) {
+func (s *Service) build(ctx context.Context, req buildCall, r prompt.Request) (*pb.BuildPromptResponse, error) {
 	t, err := s.open(ctx, req.GetSession(), req.GetStrict(), full)
 	if err != nil {
 		return nil, err
 	}
 	defer t.Unlock()
+	if req.first != nil {
+		if err := req.first(ctx, t); err != nil {
+			return nil, err
+		}
+	}
 	if t.window.Appended < req.GetPosition() {
 		return nil, &transcript.PositionError{Expected: req.GetPosition(), Have: t.window.Appended}
 	}
 	resp := &pb.BuildPromptResponse{AwaitingResults: t.window.Waiting(), MayDiverge: t.mayDiverge()}
-	if _, known := s.config.Profiles.Lookup(r.Model); !known && r.Window == 0 {
-		resp.Notes = append(resp.Notes, fmt.Sprintf("model %q has no profile, so its window is taken to be %d tokens",
-			r.Model, r.Profile.Window))
+	resp.Notes, err = s.addSetup(ctx, t, &r)
+	if err != nil {
+		return nil, err
 	}
-	if name := session.Persona(&t.State); name != "" {
-		var exists bool
-		r.Persona, exists, err = s.loadPersona(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		if !exists {
-			note := fmt.Sprintf("the session's persona %q has no blocks or tools on this node", name)
-			resp.Notes = append(resp.Notes, note)
-		}
-	}
-	r.Memory = readBlocks(t.Doc, memoryPrefix)
 	r.At = s.now()
 	if !req.GetSkipEvents() && !resp.GetAwaitingResults() {
-		news, err := s.newEvents(ctx, t, req, reminderBytes)
+		if t.window.Cursor == "" && !t.readsFromBranch() {
+			r.Since = t.Cursor()
+		}
+		news, err := s.newEvents(ctx, t, req)
 		if err != nil {
 			return nil, err
 		}
@@ -176,6 +186,26 @@ func (s *Service) build(
 	return resp, nil
 }
 
+// addSetup gives a request the session's persona and memory. Its notes say what is missing.
+func (s *Service) addSetup(ctx context.Context, t *turn, r *prompt.Request) (notes []string, err error) {
+	if _, known := s.config.Profiles.Lookup(r.Model); !known && r.Window == 0 {
+		notes = append(notes, fmt.Sprintf("model %q has no profile, so its window is taken to be %d tokens",
+			r.Model, r.Profile.Window))
+	}
+	if name := session.Persona(&t.State); name != "" {
+		var exists bool
+		r.Persona, exists, err = s.loadPersona(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if !exists {
+			notes = append(notes, fmt.Sprintf("the session's persona %q has no blocks or tools on this node", name))
+		}
+	}
+	r.Memory = readBlocks(t.Doc, memoryPrefix)
+	return notes, nil
+}
+
 func addBuilt(resp *pb.BuildPromptResponse, built *prompt.Built) {
 	resp.Body = built.Body
 	resp.Tokens = uint32(built.Tokens)
@@ -198,18 +228,20 @@ func addReminder(r *prompt.Request, resp *pb.BuildPromptResponse, news *pb.Assem
 	resp.MayDiverge = resp.GetMayDiverge() || news.GetMayRepeat()
 }
 
+// readsFromBranch reports whether a reminder starts at the transcript's own cursor, which skips nothing.
+// The session's marks may cover events that only another branch was told, or only a rewound tail.
+// So they are used only to catch up with a context call.
+func (t *turn) readsFromBranch() bool {
+	return t.RemindedLast() || t.Behind() || len(t.Branches()) > 1 || t.window.Retell
+}
+
 // newEvents returns the events for a reminder, and advances the turn's marks over them.
-func (s *Service) newEvents(
-	ctx context.Context, t *turn, req *pb.BuildPromptRequest, maxBytes int,
-) (*pb.AssemblePromptContextResponse, error) {
+func (s *Service) newEvents(ctx context.Context, t *turn, req buildCall) (*pb.AssemblePromptContextResponse, error) {
 	ask := &pb.AssemblePromptContextRequest{
-		Session: req.GetSession(), Peek: req.GetPreview(), MaxBytes: int32(maxBytes),
+		Session: req.GetSession(), Peek: req.GetPreview(), MaxBytes: int32(req.reminderBytes),
 		Digest: req.GetDigest(), Strict: req.GetStrict(), Start: req.GetStart(),
 	}
-	// The session's marks are merged from all branches of the transcript, so they may cover events
-	// that only another branch was told. Read from this branch's own cursor, which skips nothing.
-	// The marks are used only to catch up with a context call.
-	if t.RemindedLast() || t.Behind() || len(t.Branches()) > 1 {
+	if t.readsFromBranch() {
 		ask.Cursor = cmp.Or(t.window.Cursor, "start")
 	}
 	q, err := s.sessions.Parse(ask)

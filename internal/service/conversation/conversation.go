@@ -1,4 +1,4 @@
-// Package conversation serves PromptService: it runs the prompt engine over the store.
+// Package conversation serves PromptService and HistoryService: it runs the prompt engine over the store.
 //
 // A call that changes a transcript first locks the session at its home, the member that serves it.
 // It adds records to a copy of the session's window, which is the part of the transcript that the
@@ -18,6 +18,7 @@ import (
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/model/feature"
 	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
@@ -77,6 +78,11 @@ type Editor interface {
 	Edit(ctx context.Context, doc crdt.Doc, edits map[string][]byte) (crdt.Doc, error)
 }
 
+// Features records the first use of what older members cannot read. A *replicate.Replicator does.
+type Features interface {
+	UseFeature(context.Context, feature.Name) error
+}
+
 // Options configures New. Only Metrics and Memory may be nil.
 type Options struct {
 	Config
@@ -84,6 +90,7 @@ type Options struct {
 	Sessions Sessions
 	Roster   Roster
 	Editor   Editor
+	Features Features
 	Now      func() time.Time
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
@@ -98,6 +105,7 @@ type Service struct {
 	sessions Sessions
 	roster   Roster
 	editor   Editor
+	features Features
 	now      func() time.Time
 	windows  *transcript.Cache
 	pauses   pauses
@@ -121,6 +129,7 @@ func New(opts Options) *Service {
 		sessions: opts.Sessions,
 		roster:   opts.Roster,
 		editor:   opts.Editor,
+		features: opts.Features,
 		now:      opts.Now,
 		windows:  windows,
 		pauses:   newPauses(),
@@ -241,8 +250,7 @@ func (s *Service) load(ctx context.Context, x *store.Entity, need extent) (*tran
 		}
 		return cached.Window, budget.Take(ctx, cached.Window.Bytes())
 	}
-	opts := transcript.LoadOptions{Trimmed: need == trimmed, MaxBytes: s.windowBytes, TakeNotes: compact.TakeNotes}
-	w, err := transcript.Load(ctx, log, cached.Window, opts)
+	w, err := transcript.Load(ctx, log, cached.Window, s.loadOptions(need))
 	switch {
 	case w == nil || w.Position == 0:
 	case err == nil:
@@ -251,6 +259,10 @@ func (s *Service) load(ctx context.Context, x *store.Entity, need extent) (*tran
 		s.windows.Put(id, transcript.Cached{Window: w}, time.Now())
 	}
 	return w, err
+}
+
+func (s *Service) loadOptions(need extent) transcript.LoadOptions {
+	return transcript.LoadOptions{Trimmed: need == trimmed, MaxBytes: s.windowBytes, TakeNotes: compact.TakeNotes}
 }
 
 // checkSledsAllowed refuses a transcript that holds events of sleds outside the caller's limit.

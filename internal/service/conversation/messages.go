@@ -46,6 +46,10 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 		return nil, err
 	}
 	defer t.Unlock()
+	repeats, err := t.window.StartsAgain(s.longestBranch(ctx, t.Entity), batch)
+	if err != nil {
+		return nil, status(err)
+	}
 	receipt, duplicate, err := t.window.Append(batch, transcript.AppendOptions{
 		Expect: req.Position, Key: req.GetIdempotencyKey(), At: s.now(),
 	})
@@ -55,10 +59,19 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 	if err != nil {
 		return nil, status(err)
 	}
-	return &pb.AppendMessagesResponse{
+	resp := &pb.AppendMessagesResponse{
 		FirstNumber: receipt.First, Count: uint32(receipt.Last + 1 - receipt.First), Position: receipt.Appended,
 		Duplicate: duplicate, MayDiverge: t.mayDiverge(),
-	}, nil
+	}
+	if repeats && !duplicate {
+		resp.Notes = append(resp.Notes, `these messages start as the transcript does, so it may now hold them twice; `+
+			`give a whole history to "sledctl messages sync" (SyncMessages), which stores only what is new`)
+	}
+	if t.window.GrowsUnbuilt() {
+		resp.Notes = append(resp.Notes, `the conversation is compacted only when a prompt is built, and none has been `+
+			`for a long time; run "sledctl compact" (Compact) now and then, or delete the session when it is done`)
+	}
+	return resp, nil
 }
 
 // prepareStatus gives an error of transcript.Prepare its gRPC code.
@@ -97,6 +110,10 @@ func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.Li
 	for _, tip := range x.Branches() {
 		resp.Branches = append(resp.Branches, branchName(tip))
 	}
+	standing, err := transcript.ReadStanding(log, from)
+	if err != nil {
+		return nil, status(err)
+	}
 	bytes := 0
 	err = log.Read(max(from, 1), log.Len(), func(position uint64, data []byte) error {
 		r, body, err := transcript.Decode(data)
@@ -109,8 +126,12 @@ func (s *Service) List(ctx context.Context, req *pb.ListMessagesRequest) (*pb.Li
 			return errPageFull
 		}
 		m, err := describe(ctx, log, r, body)
+		if err != nil {
+			return err
+		}
+		m.Rewound = standing.Rewound(position, r)
 		resp.Messages = append(resp.Messages, m)
-		return err
+		return nil
 	})
 	if err != nil && !errors.Is(err, errPageFull) {
 		return nil, status(err)
@@ -171,6 +192,13 @@ func findBranch(longest branch, name string) (branch, error) {
 	return branch{}, fault.Invalid("branch", "%.80q is not a branch of this session that this node holds", name)
 }
 
+func describeStored(m *transcript.Stored) *pb.Message {
+	return &pb.Message{
+		Number: m.Number, Format: string(m.Format), Provenance: string(m.Provenance),
+		Tokens: uint32(m.Tokens), Time: timestamppb.New(time.UnixMilli(m.UnixMilli)),
+	}
+}
+
 // describe returns the record of a message or a compaction as a message.
 func describe(ctx context.Context, log transcript.Log, r *transcript.Record, body []byte) (*pb.Message, error) {
 	copies := replyCopies
@@ -182,10 +210,9 @@ func describe(ctx context.Context, log transcript.Log, r *transcript.Record, bod
 	}
 	r.Body = string(body)
 	if m := r.Message; m != nil {
-		return &pb.Message{
-			Number: m.Number, Format: string(m.Format), Json: r.Body, Provenance: string(m.Provenance),
-			Tokens: uint32(m.Tokens), Time: timestamppb.New(time.UnixMilli(m.UnixMilli)),
-		}, checkSledsAllowed(ctx, m.Sleds)
+		described := describeStored(m)
+		described.Json = r.Body
+		return described, checkSledsAllowed(ctx, m.Sleds)
 	}
 	c := r.Compaction
 	m := &pb.Message{

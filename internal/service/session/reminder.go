@@ -28,6 +28,14 @@ func (t *Turn) Remind(ctx context.Context, q *Query) (*pb.AssemblePromptContextR
 // RemindedLast reports whether the session has had a reminder, and only Remind has moved its marks since.
 func (t *Turn) RemindedLast() bool { return t.Last.GetRequestId() == reminderRequestID }
 
+// Cursor says how far the session has read. It is empty if the session has not started to.
+func (t *Turn) Cursor() string {
+	if !t.Started {
+		return ""
+	}
+	return t.cursorAt(t.Marks)
+}
+
 // noteOtherReader is called when a call other than Remind has advanced the marks from before.
 func (t *Turn) noteOtherReader(before crdt.Marks) {
 	if t.RemindedLast() && !bytes.Equal(before.Encode(), t.Marks.Encode()) {

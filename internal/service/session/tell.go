@@ -135,12 +135,6 @@ func (t *Turn) advance(marks crdt.Marks, forReminder bool) {
 }
 
 func (t *Turn) reply(q *Query, r *reading, receipt *wire.Receipt) *pb.AssemblePromptContextResponse {
-	next := cursor.Cursor{
-		Cluster:    t.service.roster.View().Cluster,
-		Session:    cursor.SessionHash(t.id),
-		Generation: t.Generation,
-		Marks:      r.marks,
-	}
 	resp := &pb.AssemblePromptContextResponse{
 		Text:        r.block.Text,
 		Remaining:   saturate(receipt.GetRemaining()),
@@ -148,13 +142,23 @@ func (t *Turn) reply(q *Query, r *reading, receipt *wire.Receipt) *pb.AssemblePr
 		MayRepeat:   receipt.GetMayRepeat(),
 		Coverage:    t.service.events.Coverage(r.filter.Scope, r.backlog),
 		Provisional: !q.hasCursor() && (t.HomeErr != nil || receipt.GetMayRepeat()),
-		Cursor:      next.String(),
+		Cursor:      t.cursorAt(r.marks),
 	}
 	if !q.GetTextOnly() {
 		resp.Lines = r.block.Lines
 		resp.Events = feed.ToProto(r.block.Events)
 	}
 	return resp
+}
+
+func (t *Turn) cursorAt(marks crdt.Marks) string {
+	c := cursor.Cursor{
+		Cluster:    t.service.roster.View().Cluster,
+		Session:    cursor.SessionHash(t.id),
+		Generation: t.Generation,
+		Marks:      marks,
+	}
+	return c.String()
 }
 
 func remainingAfter(backlog *feed.Backlog, block *assemble.Block) uint64 {
