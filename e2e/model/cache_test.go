@@ -68,8 +68,8 @@ func TestEachTurnReusesThePromptBeforeIt(t *testing.T) {
 			run.add(l.round())
 		}
 		run.finish()
-		if !strings.Contains(run.last.built.GetBody(), "29_login") || l.calls != 15 {
-			t.Errorf("want the last event, and 15 tool calls; got %d, and %s", l.calls, run.last.built.GetBody())
+		if !strings.Contains(run.last.built.GetBody(), "29_login") || l.calls < 15 { // a summary can repeat AskForCall
+			t.Errorf("want the last event, and a tool call in every other round; got %d, and %s", l.calls, run.last.built.GetBody())
 		}
 	})
 }
