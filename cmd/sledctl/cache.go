@@ -37,6 +37,21 @@ type cacheMiss struct {
 	Difference string `json:"difference"`
 	Message    string `json:"message"`
 	Wasted     uint64 `json:"wasted_tokens"`
+	Responses  int    `json:"responses"`
+}
+
+// missKey identifies the warning that explains a miss.
+type missKey struct {
+	model    string
+	warnedAt uint32
+}
+
+// advice says what to do about each cause, where its warning does not.
+var advice = map[string]string{
+	"expired":        "Send requests more often, or ask the provider to keep the cache for longer.",
+	"prefix_changed": "Keep the start of the request the same, and put what changes in a new message at its end.",
+	"provider":       "Look for a gateway that changes requests or spreads them over servers, or a server with few slots.",
+	"unknown":        `To learn the cause, use "sledctl usage --request" or "sledctl proxy".`,
 }
 
 func (c *cacheCmd) Run(ctx context.Context, a *app) error {
@@ -66,7 +81,7 @@ func (c *cacheCmd) sum(ctx context.Context, a *app) (*cacheSummary, error) {
 		items: (*pb.ListUsageResponse).GetEntries,
 	}
 	s := &cacheSummary{Warnings: []cacheMiss{}}
-	unexplained := map[string]uint64{}
+	unexplained := map[missKey]cacheMiss{}
 	err := entries.each(ctx, a, func(page *pb.ListUsageResponse, _ bool) error {
 		for _, e := range page.GetEntries() {
 			s.add(e, unexplained)
@@ -78,9 +93,9 @@ func (c *cacheCmd) sum(ctx context.Context, a *app) (*cacheSummary, error) {
 	return s, err
 }
 
-// add counts an entry. Entries come newest first, so unexplained holds each model's wasted tokens
-// until the warning that began the waste is reached.
-func (s *cacheSummary) add(e *pb.UsageEntry, unexplained map[string]uint64) {
+// add counts an entry. Entries come newest first, so unexplained holds the cost of misses
+// until the warning that explains them is reached.
+func (s *cacheSummary) add(e *pb.UsageEntry, unexplained map[missKey]cacheMiss) {
 	r := e.GetReport()
 	if r == nil {
 		s.Compactions++
@@ -95,14 +110,19 @@ func (s *cacheSummary) add(e *pb.UsageEntry, unexplained map[string]uint64) {
 	s.Written += uint64(r.GetWrittenTokens())
 	s.Uncached += uint64(r.GetUncachedTokens())
 	s.Wasted += uint64(r.GetWastedTokens())
-	unexplained[e.GetModel()] += uint64(r.GetWastedTokens())
+	if r.GetWastedTokens() == 0 && len(r.GetWarnings()) == 0 {
+		return
+	}
+	key := missKey{e.GetModel(), r.GetWarnedAt()}
+	miss := unexplained[key]
+	miss.Wasted += uint64(r.GetWastedTokens())
+	miss.Responses++
+	unexplained[key] = miss
 	for _, w := range r.GetWarnings() {
-		s.Warnings = append(s.Warnings, cacheMiss{
-			Time: formatTime(e.GetTime()), Model: e.GetModel(), Request: r.GetRequestNumber(),
-			Cause: w.GetCause(), Difference: w.GetDifference(), Message: w.GetMessage(),
-			Wasted: unexplained[e.GetModel()],
-		})
-		delete(unexplained, e.GetModel())
+		miss.Time, miss.Model, miss.Request = formatTime(e.GetTime()), e.GetModel(), r.GetRequestNumber()
+		miss.Cause, miss.Difference, miss.Message = w.GetCause(), w.GetDifference(), w.GetMessage()
+		s.Warnings = append(s.Warnings, miss)
+		delete(unexplained, key)
 	}
 }
 
@@ -119,13 +139,21 @@ func (s *cacheSummary) rows() [][]string {
 		[]string{"Read", fmt.Sprintf("%s (a hit rate of %.1f%%)", count(s.Read, "token"), 100*s.HitRate)},
 		[]string{"Written", count(s.Written, "token")},
 		[]string{"Uncached", count(s.Uncached, "token")},
-		[]string{"Cost of misses", count(s.Wasted, "token") + " processed again"},
+		[]string{"Cost of misses", fmt.Sprintf("%s processed again (%.1f%% of all prompt tokens)",
+			count(s.Wasted, "token"), 100*float64(s.Wasted)/float64(s.Read+s.Written+s.Uncached))},
 		[]string{"Compactions", fmt.Sprint(s.Compactions)},
 		[]string{"Warnings", fmt.Sprint(len(s.Warnings))})
+	advised := map[string]bool{}
 	for _, w := range s.Warnings {
-		rows = append(rows, []string{""},
-			[]string{fmt.Sprintf("%s  %s  %s, which cost %s", w.Time, w.Model, w.Cause, count(w.Wasted, "token"))},
-			[]string{"  " + w.Message})
+		title := fmt.Sprintf("%s  %s  %s", w.Time, w.Model, w.Cause)
+		if w.Wasted > 0 {
+			title += fmt.Sprintf(", which cost %s in %s", count(w.Wasted, "token"), count(w.Responses, "request"))
+		}
+		rows = append(rows, []string{""}, []string{title}, []string{"  " + w.Message})
+		if text, ok := advice[w.Cause]; ok && !advised[w.Cause] {
+			rows = append(rows, []string{"  " + text})
+			advised[w.Cause] = true
+		}
 	}
 	return rows
 }

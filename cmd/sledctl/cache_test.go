@@ -53,3 +53,16 @@ func TestUsageWithItsRequestNamesTheTimeInASystemPrompt(t *testing.T) {
 	}
 	has(t, c.ok("cache", "s", "--json"), `"responses":3`)
 }
+
+func TestCacheKeepsTheCostsOfTwoLoopsOnOneModelApart(t *testing.T) {
+	c, _ := alone(t)
+	file := filepath.Join(t.TempDir(), "request.json")
+	for range 3 {
+		for _, size := range []int{8000, 3000} {
+			check(os.WriteFile(file, fmt.Appendf(nil, `{"tools":[{"name":"f%d"}],"messages":[{"content":"%[1]d"}]}`, size), 0o600))
+			c.given(fmt.Sprintf(`{"input_tokens":1,"cache_creation_input_tokens":%d}`, size)).
+				ok("usage", "s", "-", "--format", "anthropic", "--model", "m", "--request", file)
+		}
+	}
+	has(t, c.ok("cache", "s"), "provider, which cost 16000 tokens in 2 requests", "provider, which cost 6000 tokens in 2 requests", "a gateway")
+}

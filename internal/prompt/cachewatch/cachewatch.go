@@ -82,8 +82,10 @@ type Cache struct {
 	// it has been seen to cache whole prompts.
 	Writes bool `json:"writes,omitempty"`
 	Whole  bool `json:"whole,omitempty"`
-	// Blamed says that the collapse has been reported as a change of prefix.
-	Blamed bool `json:"blamed,omitempty"`
+	// WarnedAt is the request that got the latest warning of a collapse. Blamed says that the collapse
+	// has been reported as a change of prefix.
+	WarnedAt int  `json:"warned_at,omitempty"`
+	Blamed   bool `json:"blamed,omitempty"`
 }
 
 // Report is one response.
@@ -131,6 +133,10 @@ type Verdict struct {
 	// Wasted is the tokens that could have been read from the cache and were not.
 	Wasted  int      `json:"wasted,omitempty"`
 	Warning *Warning `json:"warning,omitempty"`
+	// WarnedAt is the request whose warning covers this miss. If that is an earlier one, Ongoing
+	// describes this miss.
+	WarnedAt int      `json:"warned_at,omitempty"`
+	Ongoing  *Warning `json:"ongoing,omitempty"`
 }
 
 // Observe returns the state after a report, and the verdict on it. It leaves s unchanged.

@@ -32,8 +32,11 @@ func (c Cache) judge(cfg Config, r Report, v Verdict) (Cache, Verdict) {
 		w := explain(cfg, r, v, gap)
 		blamed := w.Cause == PrefixChanged
 		if !c.Collapsed || blamed && !c.Blamed {
-			v.Warning = w
+			v.Warning, c.WarnedAt = w, v.Request
+		} else {
+			v.Ongoing = w
 		}
+		v.WarnedAt = c.WarnedAt
 		c.Blamed = blamed || c.Collapsed && c.Blamed
 	} else if r.Difference == "" && r.dropped == 0 && c.Size > 0 {
 		c.Whole = float64(r.Read) >= wholeShare*float64(c.Size)

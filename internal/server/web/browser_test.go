@@ -26,19 +26,20 @@ import (
 func TestInABrowser(t *testing.T) {
 	browser := startBrowser(t)
 	for name, test := range map[string]func(*testing.T, *tab){
-		"a sled that is adopted appears with its events": adoption,
-		"a token is asked for, and shows only its sleds": tokens,
-		"a sled shows its lag":                           lag,
-		"a full disk shows on every member's page":       fullDisk,
-		"markup stays text":                              markup,
-		"the keyboard filters, and keeps its place":      keyboard,
-		"the page reconnects after a restart":            restart,
-		"a session shows its cache and each collapse":    cacheChart,
-		"what is stuck stays on the screen":              needsAttention,
-		"stories are found by text, stage and age":       searchAndAge,
-		"a person sends mail and releases a claim":       mailAndRelease,
-		"only a token that may write gets the controls":  controlsByRole,
-		"mail, briefs and names stay text":               workMarkup,
+		"a sled that is adopted appears with its events":   adoption,
+		"a token is asked for, and shows only its sleds":   tokens,
+		"a sled shows its lag":                             lag,
+		"a full disk shows on every member's page":         fullDisk,
+		"markup stays text":                                markup,
+		"the keyboard filters, and keeps its place":        keyboard,
+		"the page reconnects after a restart":              restart,
+		"a session shows its cache and each collapse":      cacheChart,
+		"a watched session shows where its prefix changed": changedPrefix,
+		"what is stuck stays on the screen":                needsAttention,
+		"stories are found by text, stage and age":         searchAndAge,
+		"a person sends mail and releases a claim":         mailAndRelease,
+		"only a token that may write gets the controls":    controlsByRole,
+		"mail, briefs and names stay text":                 workMarkup,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, browser) })
 	}
@@ -224,4 +225,31 @@ func cacheChart(t *testing.T, browser *tab) {
 	p.click("#compactions summary")
 	p.shows("#compactions pre", "<b>So far</b>")
 	p.fitsAPhone()
+}
+
+func changedPrefix(t *testing.T, browser *tab) {
+	n := nodetest.New(t, "gw").Node("gw")
+	report := func(second int, usage string) {
+		must(pb.NewPromptServiceClient(n.Conn).ReportUsage(t.Context(), &pb.ReportUsageRequest{
+			Session: "watched", Format: "anthropic", Model: "m", Usage: usage,
+			Request: fmt.Sprintf(`{"system":"It is %d.","messages":[{"role":"user","content":"Hi"}]}`, second)}))(t)
+	}
+	report(0, `{"input_tokens":5000}`)
+	p := browser.open(t, n.HTTPAddress, "#/sessions")
+	p.click("#sessions td a")
+	p.shows(".totals dd", "not reported", "5K", "0", "0")
+
+	const written = `{"input_tokens":0,"cache_creation_input_tokens":5000}`
+	for i := range 3 {
+		report(i, written)
+	}
+	const miss = "#collapses strong, #collapses .row .quiet:not(.end)"
+	p.shows(miss, "Prefix changed at the system prompt", "10K tokens wasted in 2 requests")
+	p.until(`document.querySelector("#collapses p").textContent.includes("move the time")`, true)
+	p.fitsAPhone()
+
+	for i := range 300 { // the warning itself is now too old for the page
+		report(3+i, written)
+	}
+	p.shows(miss, "Prefix changed at the system prompt", "1.5M tokens wasted in 300 requests")
 }

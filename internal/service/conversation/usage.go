@@ -127,11 +127,17 @@ func describeVerdict(u cachewatch.Usage, v cachewatch.Verdict, after cachewatch.
 		RequestNumber: uint32(v.Request), Skipped: v.Skipped, CacheUnknown: u.CacheUnknown && !v.Skipped,
 		UncachedTokens: uint32(u.Input), ReadTokens: uint32(u.Read), WrittenTokens: uint32(u.Write),
 		MarkTokens: uint32(v.Mark), WastedTokens: uint32(v.Wasted), TotalWastedTokens: uint64(after.Wasted),
+		WarnedAt: uint32(v.WarnedAt), Ongoing: describeWarning(v.Ongoing),
 	}
-	if w := v.Warning; w != nil {
-		resp.Warnings = []*pb.CacheWarning{{
-			Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap),
-		}}
+	if v.Warning != nil {
+		resp.Warnings = []*pb.CacheWarning{describeWarning(v.Warning)}
 	}
 	return resp
+}
+
+func describeWarning(w *cachewatch.Warning) *pb.CacheWarning {
+	if w == nil {
+		return nil
+	}
+	return &pb.CacheWarning{Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap)}
 }

@@ -1552,7 +1552,11 @@ type ReportUsageResponse struct {
 	// As in AppendMessagesResponse.
 	MayDiverge bool `protobuf:"varint,11,opt,name=may_diverge,json=mayDiverge,proto3" json:"may_diverge,omitempty"`
 	// The usage does not say what was read from the cache. It was not judged, and all its tokens count as uncached.
-	CacheUnknown  bool `protobuf:"varint,12,opt,name=cache_unknown,json=cacheUnknown,proto3" json:"cache_unknown,omitempty"`
+	CacheUnknown bool `protobuf:"varint,12,opt,name=cache_unknown,json=cacheUnknown,proto3" json:"cache_unknown,omitempty"`
+	// For a miss: the number of the response whose warning explains it, which may be this one.
+	WarnedAt uint32 `protobuf:"varint,13,opt,name=warned_at,json=warnedAt,proto3" json:"warned_at,omitempty"`
+	// Set if the response goes on missing the cache after an earlier warning. It describes this miss.
+	Ongoing       *CacheWarning `protobuf:"bytes,14,opt,name=ongoing,proto3" json:"ongoing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1669,6 +1673,20 @@ func (x *ReportUsageResponse) GetCacheUnknown() bool {
 		return x.CacheUnknown
 	}
 	return false
+}
+
+func (x *ReportUsageResponse) GetWarnedAt() uint32 {
+	if x != nil {
+		return x.WarnedAt
+	}
+	return 0
+}
+
+func (x *ReportUsageResponse) GetOngoing() *CacheWarning {
+	if x != nil {
+		return x.Ongoing
+	}
+	return nil
 }
 
 // ListUsageRequest asks for one page of a session's use of the cache.
@@ -2688,7 +2706,7 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\n" +
 	"difference\x18\x03 \x01(\tR\n" +
 	"difference\x12+\n" +
-	"\x03gap\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03gap\"\xd8\x03\n" +
+	"\x03gap\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03gap\"\xaa\x04\n" +
 	"\x13ReportUsageResponse\x125\n" +
 	"\bwarnings\x18\x01 \x03(\v2\x19.sledmesh.v1.CacheWarningR\bwarnings\x12%\n" +
 	"\x0erequest_number\x18\x02 \x01(\rR\rrequestNumber\x12'\n" +
@@ -2705,7 +2723,9 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	" \x01(\bR\tduplicate\x12\x1f\n" +
 	"\vmay_diverge\x18\v \x01(\bR\n" +
 	"mayDiverge\x12#\n" +
-	"\rcache_unknown\x18\f \x01(\bR\fcacheUnknown\"h\n" +
+	"\rcache_unknown\x18\f \x01(\bR\fcacheUnknown\x12\x1b\n" +
+	"\twarned_at\x18\r \x01(\rR\bwarnedAt\x123\n" +
+	"\aongoing\x18\x0e \x01(\v2\x19.sledmesh.v1.CacheWarningR\aongoing\"h\n" +
 	"\x10ListUsageRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
@@ -2839,47 +2859,48 @@ var file_sledmesh_v1_prompt_proto_depIdxs = []int32{
 	35, // 11: sledmesh.v1.ReportUsageRequest.cache_ttl:type_name -> google.protobuf.Duration
 	35, // 12: sledmesh.v1.CacheWarning.gap:type_name -> google.protobuf.Duration
 	14, // 13: sledmesh.v1.ReportUsageResponse.warnings:type_name -> sledmesh.v1.CacheWarning
-	18, // 14: sledmesh.v1.ListUsageResponse.entries:type_name -> sledmesh.v1.UsageEntry
-	32, // 15: sledmesh.v1.UsageEntry.time:type_name -> google.protobuf.Timestamp
-	15, // 16: sledmesh.v1.UsageEntry.report:type_name -> sledmesh.v1.ReportUsageResponse
-	3,  // 17: sledmesh.v1.UsageEntry.compaction:type_name -> sledmesh.v1.Compaction
-	6,  // 18: sledmesh.v1.GetMemoryResponse.blocks:type_name -> sledmesh.v1.Block
-	6,  // 19: sledmesh.v1.UpdateMemoryRequest.blocks:type_name -> sledmesh.v1.Block
-	6,  // 20: sledmesh.v1.UpdateMemoryResponse.blocks:type_name -> sledmesh.v1.Block
-	6,  // 21: sledmesh.v1.Persona.blocks:type_name -> sledmesh.v1.Block
-	23, // 22: sledmesh.v1.GetPersonaResponse.persona:type_name -> sledmesh.v1.Persona
-	23, // 23: sledmesh.v1.UpdatePersonaRequest.persona:type_name -> sledmesh.v1.Persona
-	36, // 24: sledmesh.v1.UpdatePersonaRequest.update_mask:type_name -> google.protobuf.FieldMask
-	23, // 25: sledmesh.v1.UpdatePersonaResponse.persona:type_name -> sledmesh.v1.Persona
-	0,  // 26: sledmesh.v1.PromptService.AppendMessages:input_type -> sledmesh.v1.AppendMessagesRequest
-	4,  // 27: sledmesh.v1.PromptService.ListMessages:input_type -> sledmesh.v1.ListMessagesRequest
-	9,  // 28: sledmesh.v1.PromptService.BuildPrompt:input_type -> sledmesh.v1.BuildPromptRequest
-	11, // 29: sledmesh.v1.PromptService.Compact:input_type -> sledmesh.v1.CompactRequest
-	13, // 30: sledmesh.v1.PromptService.ReportUsage:input_type -> sledmesh.v1.ReportUsageRequest
-	16, // 31: sledmesh.v1.PromptService.ListUsage:input_type -> sledmesh.v1.ListUsageRequest
-	19, // 32: sledmesh.v1.PromptService.GetMemory:input_type -> sledmesh.v1.GetMemoryRequest
-	21, // 33: sledmesh.v1.PromptService.UpdateMemory:input_type -> sledmesh.v1.UpdateMemoryRequest
-	24, // 34: sledmesh.v1.PromptService.GetPersona:input_type -> sledmesh.v1.GetPersonaRequest
-	26, // 35: sledmesh.v1.PromptService.UpdatePersona:input_type -> sledmesh.v1.UpdatePersonaRequest
-	28, // 36: sledmesh.v1.PromptService.ListPersonas:input_type -> sledmesh.v1.ListPersonasRequest
-	30, // 37: sledmesh.v1.PromptService.DeletePersona:input_type -> sledmesh.v1.DeletePersonaRequest
-	1,  // 38: sledmesh.v1.PromptService.AppendMessages:output_type -> sledmesh.v1.AppendMessagesResponse
-	5,  // 39: sledmesh.v1.PromptService.ListMessages:output_type -> sledmesh.v1.ListMessagesResponse
-	10, // 40: sledmesh.v1.PromptService.BuildPrompt:output_type -> sledmesh.v1.BuildPromptResponse
-	12, // 41: sledmesh.v1.PromptService.Compact:output_type -> sledmesh.v1.CompactResponse
-	15, // 42: sledmesh.v1.PromptService.ReportUsage:output_type -> sledmesh.v1.ReportUsageResponse
-	17, // 43: sledmesh.v1.PromptService.ListUsage:output_type -> sledmesh.v1.ListUsageResponse
-	20, // 44: sledmesh.v1.PromptService.GetMemory:output_type -> sledmesh.v1.GetMemoryResponse
-	22, // 45: sledmesh.v1.PromptService.UpdateMemory:output_type -> sledmesh.v1.UpdateMemoryResponse
-	25, // 46: sledmesh.v1.PromptService.GetPersona:output_type -> sledmesh.v1.GetPersonaResponse
-	27, // 47: sledmesh.v1.PromptService.UpdatePersona:output_type -> sledmesh.v1.UpdatePersonaResponse
-	29, // 48: sledmesh.v1.PromptService.ListPersonas:output_type -> sledmesh.v1.ListPersonasResponse
-	31, // 49: sledmesh.v1.PromptService.DeletePersona:output_type -> sledmesh.v1.DeletePersonaResponse
-	38, // [38:50] is the sub-list for method output_type
-	26, // [26:38] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	14, // 14: sledmesh.v1.ReportUsageResponse.ongoing:type_name -> sledmesh.v1.CacheWarning
+	18, // 15: sledmesh.v1.ListUsageResponse.entries:type_name -> sledmesh.v1.UsageEntry
+	32, // 16: sledmesh.v1.UsageEntry.time:type_name -> google.protobuf.Timestamp
+	15, // 17: sledmesh.v1.UsageEntry.report:type_name -> sledmesh.v1.ReportUsageResponse
+	3,  // 18: sledmesh.v1.UsageEntry.compaction:type_name -> sledmesh.v1.Compaction
+	6,  // 19: sledmesh.v1.GetMemoryResponse.blocks:type_name -> sledmesh.v1.Block
+	6,  // 20: sledmesh.v1.UpdateMemoryRequest.blocks:type_name -> sledmesh.v1.Block
+	6,  // 21: sledmesh.v1.UpdateMemoryResponse.blocks:type_name -> sledmesh.v1.Block
+	6,  // 22: sledmesh.v1.Persona.blocks:type_name -> sledmesh.v1.Block
+	23, // 23: sledmesh.v1.GetPersonaResponse.persona:type_name -> sledmesh.v1.Persona
+	23, // 24: sledmesh.v1.UpdatePersonaRequest.persona:type_name -> sledmesh.v1.Persona
+	36, // 25: sledmesh.v1.UpdatePersonaRequest.update_mask:type_name -> google.protobuf.FieldMask
+	23, // 26: sledmesh.v1.UpdatePersonaResponse.persona:type_name -> sledmesh.v1.Persona
+	0,  // 27: sledmesh.v1.PromptService.AppendMessages:input_type -> sledmesh.v1.AppendMessagesRequest
+	4,  // 28: sledmesh.v1.PromptService.ListMessages:input_type -> sledmesh.v1.ListMessagesRequest
+	9,  // 29: sledmesh.v1.PromptService.BuildPrompt:input_type -> sledmesh.v1.BuildPromptRequest
+	11, // 30: sledmesh.v1.PromptService.Compact:input_type -> sledmesh.v1.CompactRequest
+	13, // 31: sledmesh.v1.PromptService.ReportUsage:input_type -> sledmesh.v1.ReportUsageRequest
+	16, // 32: sledmesh.v1.PromptService.ListUsage:input_type -> sledmesh.v1.ListUsageRequest
+	19, // 33: sledmesh.v1.PromptService.GetMemory:input_type -> sledmesh.v1.GetMemoryRequest
+	21, // 34: sledmesh.v1.PromptService.UpdateMemory:input_type -> sledmesh.v1.UpdateMemoryRequest
+	24, // 35: sledmesh.v1.PromptService.GetPersona:input_type -> sledmesh.v1.GetPersonaRequest
+	26, // 36: sledmesh.v1.PromptService.UpdatePersona:input_type -> sledmesh.v1.UpdatePersonaRequest
+	28, // 37: sledmesh.v1.PromptService.ListPersonas:input_type -> sledmesh.v1.ListPersonasRequest
+	30, // 38: sledmesh.v1.PromptService.DeletePersona:input_type -> sledmesh.v1.DeletePersonaRequest
+	1,  // 39: sledmesh.v1.PromptService.AppendMessages:output_type -> sledmesh.v1.AppendMessagesResponse
+	5,  // 40: sledmesh.v1.PromptService.ListMessages:output_type -> sledmesh.v1.ListMessagesResponse
+	10, // 41: sledmesh.v1.PromptService.BuildPrompt:output_type -> sledmesh.v1.BuildPromptResponse
+	12, // 42: sledmesh.v1.PromptService.Compact:output_type -> sledmesh.v1.CompactResponse
+	15, // 43: sledmesh.v1.PromptService.ReportUsage:output_type -> sledmesh.v1.ReportUsageResponse
+	17, // 44: sledmesh.v1.PromptService.ListUsage:output_type -> sledmesh.v1.ListUsageResponse
+	20, // 45: sledmesh.v1.PromptService.GetMemory:output_type -> sledmesh.v1.GetMemoryResponse
+	22, // 46: sledmesh.v1.PromptService.UpdateMemory:output_type -> sledmesh.v1.UpdateMemoryResponse
+	25, // 47: sledmesh.v1.PromptService.GetPersona:output_type -> sledmesh.v1.GetPersonaResponse
+	27, // 48: sledmesh.v1.PromptService.UpdatePersona:output_type -> sledmesh.v1.UpdatePersonaResponse
+	29, // 49: sledmesh.v1.PromptService.ListPersonas:output_type -> sledmesh.v1.ListPersonasResponse
+	31, // 50: sledmesh.v1.PromptService.DeletePersona:output_type -> sledmesh.v1.DeletePersonaResponse
+	39, // [39:51] is the sub-list for method output_type
+	27, // [27:39] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_prompt_proto_init() }

@@ -53,9 +53,14 @@ const causes = {
   expired: "Cache expired", prefix_changed: "Prefix changed", provider: "Missed by the provider", unknown: "Cause unknown", never_cached: "Never cached",
 };
 
-// historyOf returns the requests, the misses among them and the compactions, oldest first.
+const titleOf = ({ cause, difference }) => (causes[cause] ?? cause) + (cause === "prefix_changed" ? ` at ${difference}` : "");
+
+// historyOf returns the requests, the misses among them and the compactions, oldest first. A miss
+// includes the later requests that went on missing. If its warning is too old to be among the
+// entries, the first of those describes it.
 function historyOf(entries) {
   const history = { requests: [], misses: [], compactions: [] };
+  const byWarning = new Map();
   for (const entry of entries.toReversed()) {
     const index = history.requests.length;
     if (entry.compaction) {
@@ -63,7 +68,15 @@ function historyOf(entries) {
     } else if (entry.report && !entry.report.skipped) {
       const request = { index, time: entry.time, model: entry.model, ...entry.report };
       history.requests.push(request);
-      for (const w of request.warnings) history.misses.push({ ...request, title: causes[w.cause] ?? w.cause, message: w.message });
+      const earlier = request.ongoing && byWarning.get(request.warned_at);
+      const warning = request.warnings[0] ?? request.ongoing;
+      if (earlier) {
+        earlier.wasted_tokens += request.wasted_tokens;
+        earlier.requests++;
+      } else if (warning) {
+        history.misses.push({ ...request, title: titleOf(warning), message: warning.message, requests: 1 });
+        byWarning.set(request.warned_at, history.misses.at(-1));
+      }
     }
   }
   return history;
@@ -77,12 +90,13 @@ function cache(history, partial) {
   }
   const sum = (field) => requests.reduce((total, r) => total + r[field], 0);
   const total = sum("read_tokens") + sum("written_tokens") + sum("uncached_tokens");
+  const counted = requests.reduce((left, r) => left - (r.cache_unknown ? r.uncached_tokens : 0), total);
   const fields = { Read: "read_tokens", Written: "written_tokens", Uncached: "uncached_tokens", Wasted: "wasted_tokens" };
   return h("section", { id: "cache" },
     heading("Prompt cache", `${partial ? "latest " : ""}${count(requests.length, "request")}`),
     h("div.panel.cache", {},
       facts("totals", [
-        ["Read from the cache", `${Math.floor((100 * sum("read_tokens")) / total)}%`], ["Prompt tokens", short(total)],
+        ["Read from the cache", counted > 0 ? `${Math.floor((100 * sum("read_tokens")) / counted)}%` : "not reported"], ["Prompt tokens", short(total)],
         ["Written to the cache", short(sum("written_tokens"))], ["Wasted by collapses", short(sum("wasted_tokens"))],
       ]),
       chart(history),
@@ -97,7 +111,7 @@ const misses = (list) =>
     : h("ol.entries", {}, list.map((m, i) =>
       h("li", {},
         h("div.row", {}, h("span.badge", {}, String(i + 1)), h("strong", {}, m.title),
-          m.wasted_tokens > 0 && h("span.quiet", {}, `${short(m.wasted_tokens)} tokens wasted`), h("span.end.quiet", {}, ago(m.time))),
+          m.wasted_tokens > 0 && h("span.quiet", {}, `${short(m.wasted_tokens)} tokens wasted in ${count(m.requests, "request")}`), h("span.end.quiet", {}, ago(m.time))),
         h("p.quiet.sentence", {}, m.message))).reverse())));
 
 const compactions = (list) =>

@@ -277,7 +277,7 @@ class CacheWarning(_message.Message):
     def __init__(self, cause: _Optional[str] = ..., message: _Optional[str] = ..., difference: _Optional[str] = ..., gap: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class ReportUsageResponse(_message.Message):
-    __slots__ = ("warnings", "request_number", "uncached_tokens", "read_tokens", "written_tokens", "mark_tokens", "wasted_tokens", "total_wasted_tokens", "skipped", "duplicate", "may_diverge", "cache_unknown")
+    __slots__ = ("warnings", "request_number", "uncached_tokens", "read_tokens", "written_tokens", "mark_tokens", "wasted_tokens", "total_wasted_tokens", "skipped", "duplicate", "may_diverge", "cache_unknown", "warned_at", "ongoing")
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_NUMBER_FIELD_NUMBER: _ClassVar[int]
     UNCACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
@@ -290,6 +290,8 @@ class ReportUsageResponse(_message.Message):
     DUPLICATE_FIELD_NUMBER: _ClassVar[int]
     MAY_DIVERGE_FIELD_NUMBER: _ClassVar[int]
     CACHE_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    WARNED_AT_FIELD_NUMBER: _ClassVar[int]
+    ONGOING_FIELD_NUMBER: _ClassVar[int]
     warnings: _containers.RepeatedCompositeFieldContainer[CacheWarning]
     request_number: int
     uncached_tokens: int
@@ -302,7 +304,9 @@ class ReportUsageResponse(_message.Message):
     duplicate: bool
     may_diverge: bool
     cache_unknown: bool
-    def __init__(self, warnings: _Optional[_Iterable[_Union[CacheWarning, _Mapping]]] = ..., request_number: _Optional[int] = ..., uncached_tokens: _Optional[int] = ..., read_tokens: _Optional[int] = ..., written_tokens: _Optional[int] = ..., mark_tokens: _Optional[int] = ..., wasted_tokens: _Optional[int] = ..., total_wasted_tokens: _Optional[int] = ..., skipped: bool = ..., duplicate: bool = ..., may_diverge: bool = ..., cache_unknown: bool = ...) -> None: ...
+    warned_at: int
+    ongoing: CacheWarning
+    def __init__(self, warnings: _Optional[_Iterable[_Union[CacheWarning, _Mapping]]] = ..., request_number: _Optional[int] = ..., uncached_tokens: _Optional[int] = ..., read_tokens: _Optional[int] = ..., written_tokens: _Optional[int] = ..., mark_tokens: _Optional[int] = ..., wasted_tokens: _Optional[int] = ..., total_wasted_tokens: _Optional[int] = ..., skipped: bool = ..., duplicate: bool = ..., may_diverge: bool = ..., cache_unknown: bool = ..., warned_at: _Optional[int] = ..., ongoing: _Optional[_Union[CacheWarning, _Mapping]] = ...) -> None: ...
 
 class ListUsageRequest(_message.Message):
     __slots__ = ("session", "page_size", "page_token")
