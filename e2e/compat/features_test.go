@@ -100,3 +100,35 @@ func TestErrorsCrossBetweenTheReleases(t *testing.T) {
 		})
 	})
 }
+
+func TestASyncRewindsOnlyOnceEveryMemberIsUpgraded(t *testing.T) {
+	nodes := oldCluster(t, "alpha", "beta")
+	alpha, beta := nodes[0], nodes[1]
+	restartAs(t, alpha, today(t))
+	sync := func(last string) harness.Command {
+		file := filepath.Join(t.TempDir(), "history.json")
+		history := `{"system":"Be brief.","messages":[{"role":"user","content":"` + last + `"}]}`
+		if err := os.WriteFile(file, []byte(history), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return sledctl(today(t), alpha, "messages", "sync", "s", file, "--format", "anthropic")
+	}
+	wantPrompt := func(want string) {
+		t.Helper()
+		harness.Converge(t, nodes...)
+		r := sledctl(today(t), beta, "prompt", "s", "--format", "anthropic", "--model", "claude-opus-4-5").Run()
+		if !strings.Contains(r.Stdout, want) || strings.Count(r.Stdout, "question") != 1 {
+			t.Errorf("want only the %s in %s%s", want, r.Stdout, r.Stderr)
+		}
+	}
+	sync("first question").Run()
+	wantRefusal(t, sync("second question"), `the feature "rewind"`)
+	wantPrompt("first question")
+	wantFormat(t, "1", nodes...)
+
+	restartAs(t, beta, today(t))
+	harness.Converge(t, nodes...)
+	sync("second question").Run()
+	wantPrompt("second question")
+	wantFormat(t, "2", nodes...)
+}

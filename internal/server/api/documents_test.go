@@ -110,3 +110,19 @@ func TestAListOfSessionsDoesNotHoldTheirDocuments(t *testing.T) {
 		t.Errorf("listing %d sessions took the heap from %d to %d bytes", len(page.GetSessions()), before, watch.most)
 	}
 }
+
+func TestJSONInAFieldOfTextIsToldToBeAString(t *testing.T) {
+	n := nodetest.New(t, "alpha").Node("alpha")
+	for request, field := range map[string]string{
+		"POST /v1/sessions/s/messages": `"messages": [{"role":"user","content":"hi"}]`,
+		"PUT /v1/sessions/s/messages":  `"messages": {"messages":[]}`,
+		"POST /v1/sessions/s/usage":    `"usage": {"prompt_tokens":1}`,
+		"POST /v1/sessions/s/prompt":   `"params": {"temperature":0}`,
+	} {
+		code, body := fetch(t, n, request, "", "{"+field+"}")
+		name := strings.Split(field, `"`)[1]
+		if code != 400 || !strings.Contains(body, name) || !strings.Contains(body, "encode the JSON as a string") {
+			t.Errorf("%s: %d %s", request, code, body)
+		}
+	}
+}

@@ -135,6 +135,9 @@ func TestATranscriptThatArrivesBeforeItsMarksIsStillWithheld(t *testing.T) {
 	x.Unlock()
 	wantCode(t, failure(prompts.ListMessages(ctx, &pb.ListMessagesRequest{Session: "told"})), codes.PermissionDenied, "has read others")
 	wantCode(t, failure(prompts.BuildPrompt(ctx, &pb.BuildPromptRequest{Session: "told", Format: "openai-chat", Model: "gpt-4o"})), codes.PermissionDenied, "has read others")
+	history := pb.NewHistoryServiceClient(n.Conn)
+	wantCode(t, failure(history.SearchMessages(ctx, &pb.SearchMessagesRequest{Session: "told", Query: "reminder"})), codes.PermissionDenied, "has read others")
+	wantCode(t, failure(history.Recall(ctx, &pb.RecallRequest{Session: "told", Arguments: `{"query":"reminder"}`})), codes.PermissionDenied, "has read others")
 }
 
 func TestALimitedTokenCannotAdvanceASessionThatOnlyItsHomeKnows(t *testing.T) {

@@ -67,7 +67,8 @@ func servedRPCs(t *testing.T, n *nodetest.Node) map[string]protoreflect.MethodDe
 
 // fill makes m a request that is likely to be answered, whatever its type.
 func fill(m protoreflect.Message, session string) {
-	values := map[protoreflect.Name]string{"session": session, "request_id": "r", "format": "openai-chat", "model": "gpt-4o", "messages": `{"role":"user","content":"go"}`}
+	values := map[protoreflect.Name]string{"session": session, "request_id": "r", "format": "openai-chat", "model": "gpt-4o", "messages": `{"role":"user","content":"go"}`,
+		"query": "reminder", "arguments": `{"query":"reminder"}`}
 	for i, fields := 0, m.Descriptor().Fields(); i < fields.Len(); i++ {
 		switch f := fields.Get(i); {
 		case f.IsList() && f.Name() == "calls":
@@ -102,7 +103,7 @@ func leastRole(name string) pb.TokenRole {
 		return readRole
 	case regexp.MustCompile(`Token|Invite|Join|Retire|Backup`).MatchString(name):
 		return adminRole
-	case regexp.MustCompile(`^(Get|List|Watch|Resolve|Check)`).MatchString(path.Base(name)):
+	case regexp.MustCompile(`^(Get|List|Watch|Resolve|Check|Search|Recall)`).MatchString(path.Base(name)):
 		return readRole
 	}
 	return writeRole
@@ -207,7 +208,7 @@ func TestEveryRPCAndRouteKeepsItsRule(t *testing.T) {
 		}
 		// The same calls do show it to a token without a limit.
 		for _, name := range []string{"EventService/ListEvents", "EventService/WatchEvents", "EventService/ListStories", "SessionService/AssemblePromptContext",
-			"SessionService/GetSession", "PromptService/ListMessages", "PromptService/BuildPrompt"} {
+			"SessionService/GetSession", "PromptService/ListMessages", "PromptService/BuildPrompt", "HistoryService/SearchMessages", "HistoryService/Recall"} {
 			name = "/sledmesh.v1." + name
 			if text, err := invoke(as(t, admin), n, name, rpcs[name], "told"); !strings.Contains(text, secretStory) {
 				t.Errorf("%s: %s %v", name, text, err)
