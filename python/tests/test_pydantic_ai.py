@@ -4,7 +4,7 @@ import re
 
 import pytest
 from pydantic_ai import Agent
-from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.messages import BinaryContent, ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.usage import RequestUsage
 
@@ -159,3 +159,18 @@ def test_a_miss_of_the_cache_is_logged_with_its_cause(model, plain, wait, caplog
     [warning] = plain.call(pb.ListUsageRequest(session="planner")).entries[0].report.warnings
     assert warning.cause == cause and place in warning.difference
     assert caplog.messages == [f"session 'planner': {warning.message}"]
+
+
+def test_a_clock_in_the_system_prompt_is_named_though_the_history_holds_a_large_image(model, plain, wait, caplog):
+    agent = model.agent(Fleet(plain, "planner"))
+    clock = iter(["09:00", "09:00", "09:02"])
+    agent.instructions(lambda: f"Plan well.\nIt is {next(clock)}.")
+    prompt = ["Look.", BinaryContent(bytes(33 << 20), media_type="image/png")]
+    history = None
+    for read in (0, 8000, 0):
+        model.planned = [
+            ModelResponse([TextPart("Done.")], usage=RequestUsage(input_tokens=8100, cache_read_tokens=read))
+        ]
+        history = wait(agent.run("Go on." if history else prompt, message_history=history)).all_messages()
+    [warning] = caplog.messages
+    assert "line 2" in warning and "time" in warning

@@ -1,5 +1,6 @@
 """The calls of an agent loop whose prompts the cluster builds."""
 
+import json
 from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal
@@ -36,8 +37,8 @@ class AsyncConversation:
         self._cluster = cluster
         self._strict = strict
         self._lock = cluster.runtime.lock()  # guards the rest
-        self._recent: deque[pb.AppendMessagesRequest | pb.SyncMessagesRequest] = deque(maxlen=_KEPT_APPENDS)
-        self._position = 0  # where the recent writes end
+        self._recent: deque[pb.AppendMessagesRequest] = deque(maxlen=_KEPT_APPENDS)
+        self._position = 0  # where this handle's last write ended
 
     async def append(
         self,
@@ -65,7 +66,7 @@ class AsyncConversation:
         )
         deadline = self._cluster.deadline(timeout)
         async with turn(self._lock, deadline):
-            if self._recent:
+            if self._position:
                 request.position = self._position
             reply: pb.AppendMessagesResponse = await self._call(request, deadline)
             if reply.position > self._position or not reply.duplicate:
@@ -77,20 +78,14 @@ class AsyncConversation:
     ) -> pb.SyncMessagesResponse:
         """Store what is new in the whole history that your loop keeps.
 
-        Where the history was edited or cut, the transcript rewinds to there.
+        Where the history was edited or cut, the transcript rewinds to there. The handle keeps no copy to send
+        again. To get a request that holds the history whichever node answers, pass it to `build` instead.
         """
-        request = pb.SyncMessagesRequest(
-            session=self.id, format=format or self._format, messages=json_text(history), strict=self._strict
-        )
-        deadline = self._cluster.deadline(timeout)
-        async with turn(self._lock, deadline):
-            reply: pb.SyncMessagesResponse = await self._cluster.repeat(request, deadline, strict=self._strict)
-            self._recent.clear()
-            self._keep(request, reply.position)
-            return reply
+        return await self._sync(history, format, None, timeout)
 
     async def build(
         self,
+        history: Json | None = None,
         *,
         params: Json | None = None,
         context: Mapping[str, str] | None = None,
@@ -110,6 +105,7 @@ class AsyncConversation:
         """Return the next request, with new events in it and within the model's window. `body` is its JSON.
 
         Args:
+            history: First store what is new in this whole history, as `sync` does, in the same write.
             params: Further fields for the body, such as temperature.
             context: Runtime-context blocks to change, by name. Blank text withdraws one.
             start: Where the events begin, if the session has never been told of any.
@@ -137,6 +133,8 @@ class AsyncConversation:
             routing=routing,
             strict=self._strict,
         )
+        if history is not None:
+            return (await self._sync(history, format, request, timeout)).prompt
         deadline = self._cluster.deadline(timeout)
         async with turn(self._lock, deadline):
             request.position = self._position
@@ -160,6 +158,8 @@ class AsyncConversation:
     ) -> pb.ReportUsageResponse:
         """Hand a response, or its usage, to the cache monitor. The reply's `warnings` explain a miss.
 
+        A whole response is known by its id, so reporting it again changes nothing.
+
         Args:
             request: The body that was sent, if `build` did not build it. A warning can then say where it changed.
             run_id: A new value starts the monitor afresh.
@@ -176,8 +176,10 @@ class AsyncConversation:
             min_prefix_tokens=min_prefix_tokens,
             cache_ttl=duration(cache_ttl),
             fail_on_warning=fail_on_warning,
-            idempotency_key=idempotency_key or new_id(),
+            idempotency_key=idempotency_key,
         )
+        if not idempotency_key and not _has_response_id(report.usage):
+            report.idempotency_key = new_id()
         reply: pb.ReportUsageResponse = await self._cluster.repeat(report, self._cluster.deadline(timeout))
         return reply
 
@@ -220,7 +222,25 @@ class AsyncConversation:
         """Yield the whole transcript, oldest first."""
         return self._cluster.pages(pb.ListMessagesRequest(session=self.id, branch=branch), "messages", timeout)
 
-    def _keep(self, request: pb.AppendMessagesRequest | pb.SyncMessagesRequest, position: int) -> None:
+    async def _sync(
+        self, history: Json, format: Format | None, build: pb.BuildPromptRequest | None, timeout: Seconds | None
+    ) -> pb.SyncMessagesResponse:
+        request = pb.SyncMessagesRequest(
+            session=self.id,
+            format=format or self._format,
+            messages=json_text(history),
+            strict=self._strict,
+            build=build,
+        )
+        deadline = self._cluster.deadline(timeout)
+        async with turn(self._lock, deadline):
+            reply: pb.SyncMessagesResponse = await self._cluster.repeat(request, deadline, strict=self._strict)
+            if not request.build.preview:
+                self._recent.clear()
+                self._position = reply.position
+            return reply
+
+    def _keep(self, request: pb.AppendMessagesRequest, position: int) -> None:
         self._position = position
         self._recent.append(request)
         sizes = deque(len(kept.messages) for kept in self._recent)
@@ -242,7 +262,7 @@ class AsyncConversation:
         return await self._cluster.retry(attempt, deadline)
 
     async def _resend(self, target: Target) -> bool:
-        """Step back through the recent writes until the node accepts one, and then send the later ones in order.
+        """Step back through the recent appends until the node accepts one, and then send the later ones in order.
 
         Return whether the node stored anything new.
         """
@@ -258,8 +278,19 @@ class AsyncConversation:
                 continue
             forward = True
             index += 1
-            if isinstance(reply, pb.SyncMessagesResponse):
-                stored = stored or reply.added > 0
-            else:
-                stored = stored or not reply.duplicate
+            stored = stored or not reply.duplicate
         return stored
+
+
+def _has_response_id(usage: str) -> bool:
+    """Tell whether a node will find a response's own id in the usage, to use as its key."""
+    try:
+        response = json.loads(usage.encode())
+    except (ValueError, RecursionError):
+        return False  # the node will say what is wrong
+    if not isinstance(response, dict):
+        return False
+    for wrapper in ("response", "message"):  # a stream's event wraps its response
+        if isinstance(response.get(wrapper), dict):
+            response = response[wrapper]
+    return isinstance(response.get("id"), str) and response["id"] != ""

@@ -14,11 +14,13 @@ from grpc import StatusCode
 from pydantic_ai import AgentRunResult, RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
+    BinaryContent,
     CapabilitySource,
     CompactionSurvival,
     DataCapabilityPart,
     ModelMessage,
     ModelResponse,
+    SystemPromptPart,
 )
 from pydantic_ai.models import ModelRequestContext
 
@@ -35,7 +37,7 @@ T = TypeVar("T")
 
 _PASSING_FAULTS = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.RESOURCE_EXHAUSTED)
 # The fields of a message's parts that reach a model. Others, such as times, do not affect its cache.
-_SENT_FIELDS = ("part_kind", "content", "tool_name", "tool_call_id", "args")
+_SENT_FIELDS = ("tool_name", "tool_call_id", "args", "content")
 
 
 @dataclass(kw_only=True)
@@ -160,21 +162,29 @@ def _usage(response: ModelResponse) -> dict[str, Any]:
 
 
 def _outline(request: ModelRequestContext) -> dict[str, Any]:
-    """Return an OpenAI Chat body with a hash in place of each part of a request.
-
-    pydantic-ai does not show the body that it sends. The monitor needs only to see which part changed.
-    """
+    """Return an OpenAI Chat body that changes where the request does. pydantic-ai does not show the body it sends."""
     parameters = request.model_request_parameters
-    messages = [{"role": "system", "content": _hash([part.content for part in parameters.instruction_parts or ()])}]
+    messages = [{"role": "system", "content": part.content} for part in parameters.instruction_parts or ()]
     for message in request.messages:
-        sent = [[getattr(part, name, None) for name in _SENT_FIELDS] for part in message.parts]
-        messages.append({"role": "assistant" if isinstance(message, ModelResponse) else "user", "content": _hash(sent)})
+        role = "assistant" if isinstance(message, ModelResponse) else "user"
+        for part in message.parts:
+            sent = [_text(value) for name in _SENT_FIELDS if (value := getattr(part, name, None)) is not None]
+            messages.append(
+                {"role": "system" if isinstance(part, SystemPromptPart) else role, "content": " ".join(sent)}
+            )
     tools = [
-        {"name": tool.name, "description": _hash([tool.description, tool.parameters_json_schema])}
+        {"name": tool.name, "description": tool.description or "", "parameters": tool.parameters_json_schema}
         for tool in (*parameters.function_tools, *parameters.output_tools)
     ]
     return {"messages": messages, "tools": [{"type": "function", "function": tool} for tool in tools]}
 
 
-def _hash(value: object) -> str:
-    return hashlib.sha256(pydantic_core.to_json(value, bytes_mode="base64", fallback=repr)).hexdigest()
+def _text(value: object) -> str:
+    """Return text of about the value's size in a prompt. A file is only hashed, since its bytes are not tokens."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, BinaryContent):
+        return hashlib.sha256(value.data).hexdigest()
+    if isinstance(value, list | tuple):
+        return " ".join(map(_text, value))
+    return pydantic_core.to_json(value, bytes_mode="base64", fallback=repr).decode()
