@@ -63,6 +63,7 @@ type commands struct {
 	Prompt   promptCmd   `cmd:"" group:"Prompts" help:"Print a session's next request, ready to send."`
 	Usage    usageCmd    `cmd:"" group:"Prompts" help:"Report a response's usage, and learn whether the cache was missed."`
 	Cache    cacheCmd    `cmd:"" group:"Prompts" help:"Sum up a session's use of the prompt cache, and say why it was missed."`
+	Proxy    proxyCmd    `cmd:"" group:"Prompts" help:"Stand between any LLM client and its provider: monitor the cache, or add events."`
 	Compact  compactCmd  `cmd:"" group:"Prompts" help:"Replace older messages with a summary in later requests."`
 	Persona  personaCmd  `cmd:"" group:"Prompts" help:"Set, show, list and delete the system blocks and tools that sessions share."`
 	Memory   memoryCmd   `cmd:"" group:"Prompts" help:"Set and show a session's memory blocks."`
