@@ -54,6 +54,8 @@ const (
 	summary = "<summary>A summary by the mock model.</summary>"
 	// promptTokens is the size that the model reports for each request. It is more than a compacted one has.
 	promptTokens = 30_000
+	// cachedTokens is how many of them it reports as read from its cache, to Claude Code and Codex.
+	cachedTokens = 29_000
 )
 
 // startModel serves in a namespace. With "go test -artifacts", it also saves each request.
@@ -147,6 +149,7 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	number := lastID.Add(1)
 	_ = os.WriteFile(filepath.Join(m.artifacts, fmt.Sprintf("request-%03d.json", number)), body, 0o600)
+	_ = os.WriteFile(filepath.Join(m.artifacts, fmt.Sprintf("request-%03d-headers.json", number)), []byte(encode(r.Header)), 0o600)
 	write(w, m.answer(request{gjson.ParseBytes(body)}), fmt.Sprint("mock_", number))
 }
 
@@ -181,7 +184,7 @@ func writeAnthropic(w http.ResponseWriter, answer reply, id string) {
 		delta = object{"type": "input_json_delta", "partial_json": encode(answer.args)}
 		stop = "tool_use"
 	}
-	usage := object{"input_tokens": promptTokens, "output_tokens": 1}
+	usage := object{"input_tokens": promptTokens - cachedTokens, "cache_read_input_tokens": cachedTokens, "output_tokens": 1}
 	writeEvent(w, object{"type": "message_start", "message": object{
 		"id": "msg_" + id, "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "content": []any{}, "usage": usage,
 	}})
@@ -204,6 +207,7 @@ func writeResponses(w http.ResponseWriter, answer reply, id string) {
 		item["namespace"] = answer.namespace
 	}
 	usage := object{"input_tokens": promptTokens, "output_tokens": 1, "total_tokens": promptTokens + 1}
+	usage["input_tokens_details"] = object{"cached_tokens": cachedTokens}
 	writeEvent(w, object{"type": "response.created", "response": object{"id": id}})
 	writeEvent(w, object{"type": "response.output_item.done", "item": item})
 	writeEvent(w, object{"type": "response.completed", "response": object{"id": id, "usage": usage}})

@@ -78,10 +78,11 @@ func agentIDs(h http.Header) (conversation, subagent string) {
 }
 
 func markedAsSide(h http.Header) bool {
-	codexKind := gjson.Get(h.Get("X-Codex-Turn-Metadata"), "request_kind").Str
+	codex := gjson.Parse(h.Get("X-Codex-Turn-Metadata"))
 	return !slices.Contains([]string{"", "0", "false"}, strings.ToLower(h.Get(sideHeader))) ||
 		slices.Contains([]string{"compaction", "auxiliary"}, h.Get("X-Claude-Code-Request-Class")) ||
-		codexKind != "" && codexKind != "turn"
+		!slices.Contains([]string{"", "turn"}, codex.Get("request_kind").Str) ||
+		codex.Get("thread_source").Str == "thread_title"
 }
 
 // refusal is an error of the proxy's own.

@@ -113,6 +113,7 @@ var sideRequests = []struct {
 	{withTools, []string{"X-Claude-Code-Request-Class", "auxiliary"}},
 	{withTools, []string{"X-Claude-Code-Request-Class", "compaction"}},
 	{withTools, []string{"X-Codex-Turn-Metadata", `{"request_kind":"compaction"}`}},
+	{withTools, []string{"X-Codex-Turn-Metadata", `{"request_kind":"turn","thread_source":"thread_title"}`}},
 	{`{"max_tokens":1,` + withTools[1:], nil},
 	{`{"model":"gpt-5","messages":[{"role":"user","content":"Write a title."}]}`, nil},
 }
