@@ -11,6 +11,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
+	"github.com/sledmesh/sledmesh/internal/testing/prompttest"
 )
 
 func TestWhatIsNoMessageIsRefusedByName(t *testing.T) {
@@ -63,7 +64,7 @@ func TestImagesAreCompactedBeforeTheRequestIsTooLargeToSend(t *testing.T) {
 		t.Skip("parses 30 MB")
 	}
 	s, r := newSession(t, say("user", task)), request(message.Anthropic, 200_000)
-	screenshot := `{"type":"image","source":{"type":"base64","media_type":"image/png","data":"` + strings.Repeat("A", 3<<20) + `"}}`
+	screenshot := `{"type":"image","source":{"type":"base64","media_type":"image/png","data":"` + prompttest.Image("png", 8, 8, 3<<20) + `"}}`
 	for i := range 10 {
 		s.add(message.Chat, call(fmt.Sprint("c", i)))
 		s.add(message.Anthropic, fmt.Sprintf(`{"role":"user","content":[{"type":"tool_result","tool_use_id":"c%d","content":[%s]}]}`, i, screenshot))

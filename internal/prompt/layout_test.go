@@ -62,8 +62,8 @@ func TestRoutingKey(t *testing.T) {
 		r := withPersona(requestFor(message.Chat, model, 0), 1)
 		r.Routing, r.Persona.Blocks[0].Text, r.Persona.Blocks[2].Text = route, stableText, "for "+route.Conversation
 		b := newSession(t, say("user", route.Conversation)).build(r)
-		if field := map[bool]string{false: "prompt_cache_key", true: "session_id"}[route.OpenRouter]; gjson.Get(b.Body, field).Str != b.RoutingKey {
-			t.Errorf("no %s in %s", field, b.Body)
+		if field := map[bool]string{false: "prompt_cache_key", true: "session_id"}[route.OpenRouter]; (gjson.Get(b.Body, field).Str == b.RoutingKey) != (model != "qwen3" || route.OpenRouter) {
+			t.Errorf("%s is wrong in %s", field, b.Body)
 		}
 		return b.RoutingKey
 	}
@@ -252,7 +252,7 @@ func TestRequestBodyBringsItsSystemPromptAndToolsOnce(t *testing.T) {
 			`{"type":"web_search_20250305","name":"web_search"}],"messages":[`+say("user", text)+`]}`)
 	}
 	b := s.build(request(message.Chat, 0))
-	want := []string{`[{"type":"function","function":{"name":"f","parameters":{"type":"object"}}}]`, "", say("system", "SYS"), say("user", "one"), say("user", "two")}
+	want := []string{`[{"type":"function","function":{"name":"f","parameters":{"type":"object","properties":{}}}}]`, "", say("system", "SYS"), say("user", "one"), say("user", "two")}
 	if diff := cmp.Diff(want, prompttest.Items(b.Body)); diff != "" || !noted(b, `"web_search" is left out`) || s.window.Appended != 2 {
 		t.Errorf("notes %q\n%s", b.Notes, diff)
 	}

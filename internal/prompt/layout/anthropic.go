@@ -16,8 +16,13 @@ func (r *renderer) anthropicTurn(t transcript.Turn, answers []answer) {
 		return
 	}
 	blocks := make([]string, 0, len(answers))
+	toolsets := toolsetsOf(t)
 	for _, a := range answers {
-		blocks = append(blocks, r.anthropicResult(a))
+		block := r.anthropicResult(a)
+		if name, ok := toolsets[a.id]; ok {
+			block = message.Set(block, "toolset_name", name)
+		}
+		blocks = append(blocks, block)
 	}
 	blocks = append(blocks, r.nonResultBlocks(t)...)
 	if e := answers[0].entry; len(t.Results) == 1 && e.Body.Native(message.Anthropic) {
@@ -25,6 +30,25 @@ func (r *renderer) anthropicTurn(t transcript.Turn, answers []answer) {
 	} else {
 		r.emit(e, r.userMessage(blocks))
 	}
+}
+
+// toolsetsOf maps the id of each call that has a toolset_name to that JSON. Its result must repeat it.
+func toolsetsOf(t transcript.Turn) map[string]string {
+	var toolsets map[string]string
+	for _, e := range t.Messages {
+		for p, id := range e.Parts() {
+			if e.Format != message.Anthropic || p.Kind != message.Call || !strings.Contains(p.JSON, `"toolset_name"`) {
+				continue
+			}
+			if name := p.Field("toolset_name"); name.Str != "" {
+				if toolsets == nil {
+					toolsets = map[string]string{}
+				}
+				toolsets[id] = name.Raw
+			}
+		}
+	}
+	return toolsets
 }
 
 func (r *renderer) anthropicAssistant(group []*transcript.Entry) {
@@ -44,12 +68,16 @@ func (r *renderer) anthropicAssistant(group []*transcript.Entry) {
 			case p.Kind == message.Call && native && strings.HasPrefix(p.Args, "{"):
 				blocks = append(blocks, r.withID(p, "id", id))
 			case p.Kind == message.Call:
-				blocks = append(blocks, `{"type":"tool_use","id":`+message.Quote(r.callID(id))+
-					`,"name":`+message.Quote(p.Name)+`,"input":`+argumentsObject(p)+`}`)
+				call := `{"type":"tool_use","id":` + message.Quote(r.callID(id)) +
+					`,"name":` + message.Quote(p.Name) + `,"input":` + argumentsObject(p) + `}`
+				if native {
+					call = withFields(call, []string{p.JSON}, "type", "id", "name", "input")
+				}
+				blocks = append(blocks, call)
 			case p.Kind == message.Text || native:
 				blocks = append(blocks, r.block(e, p))
 			default:
-				blocks = append(blocks, r.omissionBlock(e, p))
+				blocks = append(blocks, r.standInBlock(e, p))
 			}
 			end = len(blocks)
 		}

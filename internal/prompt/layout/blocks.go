@@ -3,6 +3,7 @@ package layout
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/base32"
 	"fmt"
 	"html"
 	"slices"
@@ -36,20 +37,36 @@ func (r *renderer) block(e *transcript.Entry, p *message.Part) string {
 		converted = r.file(p)
 	}
 	if converted == "" {
-		return r.omissionBlock(e, p)
+		return r.standInBlock(e, p)
 	}
 	return converted
 }
 
-// omissionBlock returns a text block that stands in for a part which the format cannot carry.
-func (r *renderer) omissionBlock(e *transcript.Entry, p *message.Part) string {
-	return r.text(message.Quote(r.omissionText(e, p)))
+// standInBlock returns a text block that stands in for a part which the format cannot carry.
+func (r *renderer) standInBlock(e *transcript.Entry, p *message.Part) string {
+	return r.text(message.Quote(r.standInText(e, p)))
 }
 
-// omissionText tells the caller in a note that a part is left out, and returns the text that tells the model.
-func (r *renderer) omissionText(e *transcript.Entry, p *message.Part) string {
+// standInText returns the text that such a part holds. If it holds none, a note tells the caller
+// that it is left out, and the returned text tells the model.
+func (r *renderer) standInText(e *transcript.Entry, p *message.Part) string {
+	if text := p.WrappedText(); text != "" {
+		r.note(e, fmt.Sprintf(wrappedNote, p.Type))
+		if e.Body.Role == message.Assistant && p.Type != "audio" {
+			return framedResult(p, text)
+		}
+		return text
+	}
 	r.note(e, fmt.Sprintf("content of type %.40q is left out: the format %s cannot carry it here", p.Type, r.Format))
 	return fmt.Sprintf("[content of type %.40q was left out]", p.Type)
+}
+
+const wrappedNote = "content of type %.40q is sent as its text: the provider cannot take it here"
+
+// framedResult frames what a provider's tool returned, so that it does not pass for the assistant's own words.
+func framedResult(p *message.Part, text string) string {
+	kind := html.EscapeString(fmt.Sprintf("%.64s", p.Type))
+	return `<tool-result type="` + kind + "\">\n" + message.Defuse(text) + "\n</tool-result>"
 }
 
 // plain returns an entry's text, for a place that can hold nothing else.
@@ -61,9 +78,11 @@ func (r *renderer) plain(e *transcript.Entry) string {
 		case p.Kind == message.Text:
 			texts = append(texts, p.Text())
 		case p.Kind == message.Thinking:
-			r.note(e, foreignThinking)
+			if e.Format != message.Chat || r.Format != message.Chat || !r.rules.OwnFields { // or else its field is kept
+				r.note(e, foreignThinking)
+			}
 		default:
-			texts = append(texts, r.omissionText(e, p))
+			texts = append(texts, r.standInText(e, p))
 		}
 	}
 	return strings.Join(texts, "\n\n")
@@ -92,7 +111,7 @@ func (r *renderer) image(p *message.Part) string {
 	case message.Responses:
 		return `{"type":"input_image","image_url":` + message.Quote(dataURL(p)) + `,"detail":"` + detail + `"}`
 	default:
-		return anthropicMedia("image", p, "image/jpeg", "image/png", "image/gif", "image/webp")
+		return anthropicMedia("image", p, anthropicImages)
 	}
 }
 
@@ -100,7 +119,7 @@ func (r *renderer) file(p *message.Part) string {
 	fields := ""
 	switch {
 	case r.Format == message.Anthropic:
-		return anthropicMedia("document", p, "application/pdf")
+		return anthropicMedia("document", p, []string{"application/pdf"})
 	case p.Data != "":
 		fields = `"filename":` + message.Quote(cmp.Or(p.Name, "document.pdf")) +
 			`,"file_data":` + message.Quote(dataURL(p))
@@ -117,15 +136,22 @@ func (r *renderer) file(p *message.Part) string {
 	return `{"type":"input_file",` + fields + `}`
 }
 
-func anthropicMedia(kind string, p *message.Part, mediaTypes ...string) string {
+// anthropicImages lists the media types that the format can express.
+var anthropicImages = []string{"image/jpeg", "image/png", "image/gif", "image/webp"}
+
+func anthropicTakes(p *message.Part, mediaTypes []string) bool {
+	return p.Data != "" && slices.Contains(mediaTypes, p.MediaType) || strings.HasPrefix(p.URL, "http")
+}
+
+func anthropicMedia(kind string, p *message.Part, mediaTypes []string) string {
 	switch {
-	case p.Data != "" && slices.Contains(mediaTypes, p.MediaType):
+	case !anthropicTakes(p, mediaTypes):
+		return ""
+	case p.Data != "":
 		return `{"type":"` + kind + `","source":{"type":"base64","media_type":"` + p.MediaType +
 			`","data":` + message.Quote(p.Data) + `}}`
-	case strings.HasPrefix(p.URL, "http"):
-		return `{"type":"` + kind + `","source":{"type":"url","url":` + message.Quote(p.URL) + `}}`
 	}
-	return ""
+	return `{"type":"` + kind + `","source":{"type":"url","url":` + message.Quote(p.URL) + `}}`
 }
 
 // userBlocks returns an entry's parts as blocks of a user message, except results that answer a call.
@@ -142,18 +168,37 @@ func (r *renderer) userBlocks(e *transcript.Entry) []string {
 			blocks = append(blocks, r.text(message.Quote(text)))
 			blocks = append(blocks, r.media(e, p)...)
 		default:
-			blocks = append(blocks, r.block(e, p))
+			blocks = append(append(blocks, r.block(e, p)), r.documentImages(e, p)...)
 		}
 	}
 	return blocks
 }
 
-// media returns the blocks of a result that are not text.
+// documentImages returns the images of a document that is sent as its text.
+func (r *renderer) documentImages(e *transcript.Entry, p *message.Part) []string {
+	if e.Format == r.Format {
+		return nil
+	}
+	var images []string
+	for _, block := range p.DocumentBlocks() {
+		if block.Kind == message.Image {
+			images = append(images, r.block(e, &block))
+		}
+	}
+	return images
+}
+
+// media returns the blocks of a result that its plain text does not hold.
 func (r *renderer) media(e *transcript.Entry, result *message.Part) []string {
 	var blocks []string
 	for i := range result.Content {
-		if p := &result.Content[i]; p.Kind != message.Text {
+		switch p := &result.Content[i]; {
+		case p.Kind == message.Text:
+		case p.WrappedText() == "":
 			blocks = append(blocks, r.block(e, p))
+		default:
+			r.note(e, fmt.Sprintf(wrappedNote, p.Type))
+			blocks = append(blocks, r.documentImages(e, p)...)
 		}
 	}
 	return blocks
@@ -185,23 +230,17 @@ func (r *renderer) message(role, content string) string {
 	return `{"role":"` + role + `","content":` + content + `}`
 }
 
-// callID returns an id as the format accepts it: unchanged, or else replaced by its hash.
+// callID returns an id as the provider accepts it: unchanged, or else replaced by its hash.
 func (r *renderer) callID(id string) string {
-	valid := len(id) <= 64
-	switch r.Format {
-	case message.Chat:
-		valid = len(id) <= 40
-	case message.Anthropic:
-		valid = valid && !strings.ContainsFunc(id, func(c rune) bool {
-			return c != '_' && c != '-' && (c < '0' || c > '9') && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z')
-		})
-	case message.Responses:
-	}
-	if valid {
+	rule := r.rules.CallID
+	if rule.Allows(id) {
 		return id
 	}
 	digest := sha256.Sum256([]byte(id))
-	return fmt.Sprintf("call_%x", digest[:12])
+	if hashed := fmt.Sprintf("call_%x", digest[:12]); rule.Allows(hashed) {
+		return hashed
+	}
+	return base32.StdEncoding.EncodeToString(digest[:])[:rule.Max]
 }
 
 // withID returns a call's or a result's own JSON with the id that it is sent under.

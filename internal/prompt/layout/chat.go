@@ -25,8 +25,11 @@ func (r *renderer) chatTurn(t transcript.Turn, answers []answer) {
 				continue
 			}
 		}
-		r.emit(a.entry, `{"role":"tool","tool_call_id":`+message.Quote(r.callID(a.id))+
-			`,"content":`+resultText(a.part)+`}`)
+		json := `{"role":"tool","tool_call_id":` + message.Quote(r.callID(a.id)) + `,"content":` + resultText(a.part) + `}`
+		if a.part != nil && r.rules.OwnFields && a.entry.Body.Native(message.Chat) {
+			json = withFields(json, []string{a.part.JSON}, "role", "tool_call_id", "content")
+		}
+		r.emit(a.entry, json)
 	}
 	after = append(after, r.nonResultBlocks(t)...)
 	if len(after) > 0 {
@@ -41,6 +44,9 @@ func (r *renderer) chatAssistant(group []*transcript.Entry) {
 		for p, id := range e.Parts() {
 			if p.Kind == message.Call {
 				call := r.chatCall(e, p, id)
+				if len(calls) == 0 && e.Format != message.Chat && r.rules.ForeignCall != "" {
+					call = message.Set(call, "extra_content", r.rules.ForeignCall)
+				}
 				calls = append(calls, call)
 				unchanged = unchanged && call == p.JSON
 			}
@@ -62,10 +68,18 @@ func (r *renderer) chatAssistant(group []*transcript.Entry) {
 		r.emitAssistant(e, json)
 		return
 	}
-	var texts []string
+	r.rebuildChatAssistant(group, calls)
+}
+
+// rebuildChatAssistant emits one message for a group that cannot be sent as it came.
+func (r *renderer) rebuildChatAssistant(group []*transcript.Entry, calls []string) {
+	var texts, own []string
 	for _, e := range group {
 		if text := r.plain(e); text != "" {
 			texts = append(texts, text)
+		}
+		if e.Format == message.Chat && r.rules.OwnFields {
+			own = append(own, e.Body.JSON)
 		}
 	}
 	json := `{"role":"assistant","content":null`
@@ -76,14 +90,21 @@ func (r *renderer) chatAssistant(group []*transcript.Entry) {
 	}
 	if len(calls) > 0 {
 		json += `,"tool_calls":` + message.List(calls)
+		if len(own) == 0 && r.rules.ForeignReasoning != "" {
+			json += `,"reasoning_content":` + r.rules.ForeignReasoning
+		}
 	}
-	r.emitAssistant(e, json+"}")
+	r.emitAssistant(group[0], withFields(json+"}", own, "role", "content", "tool_calls", "function_call", "refusal", "audio"))
 }
 
 func (r *renderer) chatCall(e *transcript.Entry, p *message.Part, id string) string {
 	if e.Body.Native(message.Chat) && strings.HasPrefix(p.Args, `"`) && gjson.Get(p.JSON, "type").Str == p.Type {
 		return r.withID(p, "id", id)
 	}
-	return `{"id":` + message.Quote(r.callID(id)) + `,"type":"function","function":{"name":` + message.Quote(p.Name) +
+	call := `{"id":` + message.Quote(r.callID(id)) + `,"type":"function","function":{"name":` + message.Quote(p.Name) +
 		`,"arguments":` + argumentsString(p) + `}}`
+	if r.rules.OwnFields && e.Body.Native(message.Chat) {
+		return withFields(call, []string{p.JSON}, "id", "type", "function", "custom", "index")
+	}
+	return call
 }

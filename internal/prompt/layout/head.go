@@ -1,7 +1,6 @@
 package layout
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
@@ -13,7 +12,8 @@ import (
 type head struct {
 	layout Name
 	tools  []string
-	// system is Anthropic's blocks, of which the first stable are shared between conversations.
+	// system is Anthropic's blocks, of which the first stable are shared between conversations. In
+	// Chat, stable counts system messages instead.
 	system []string
 	stable int
 	// instructions is the Responses field, as a JSON string, or "".
@@ -27,14 +27,9 @@ type head struct {
 //  2. The conversation's own system messages.
 //  3. rest: the other blocks.
 func (r *renderer) head() head {
-	h := head{layout: Inline}
-	for _, t := range r.w.Head.Tools {
-		if definition, ok := t.In(r.Format); ok {
-			h.tools = append(h.tools, definition)
-		} else {
-			r.note(nil, fmt.Sprintf("the tool %.64q is left out: the format %s cannot express it",
-				t.Name(), r.Format))
-		}
+	h := head{layout: Inline, tools: r.tools()}
+	if r.marked() {
+		h.layout = Marked
 	}
 	var lead, rest []string
 	var movable []transcript.Block
@@ -60,6 +55,14 @@ func (r *renderer) head() head {
 	switch {
 	case r.Format == message.Anthropic:
 		r.anthropicSystem(&h, lead, rest)
+	case r.Format == message.Chat && r.marked():
+		r.emitSystemText(lead)
+		h.stable = len(r.items)
+		r.emitSystemMessages(r.w.System)
+		if declared == 0 {
+			h.stable = len(r.items)
+		}
+		r.emitSystemText(rest)
 	case r.Profile.Family == profile.OpenAI && declared > 0 && len(movable) > 0:
 		h.layout = Split
 		r.emitSystemText(lead)
@@ -73,9 +76,6 @@ func (r *renderer) head() head {
 }
 
 func (r *renderer) anthropicSystem(h *head, lead, rest []string) {
-	if r.Profile.Breakpoints > 0 {
-		h.layout = Marked
-	}
 	for _, text := range lead {
 		h.system = append(h.system, r.text(message.Quote(text)))
 	}
@@ -83,7 +83,7 @@ func (r *renderer) anthropicSystem(h *head, lead, rest []string) {
 	for _, e := range r.w.System {
 		for p := range e.Parts() {
 			if p.Kind != message.Text {
-				h.system = append(h.system, r.omissionBlock(e, p))
+				h.system = append(h.system, r.standInBlock(e, p))
 			} else if !p.Blank {
 				h.system = append(h.system, r.block(e, p))
 			}
@@ -123,14 +123,14 @@ func (r *renderer) inlineSystem(h *head, lead, rest []string) {
 func (r *renderer) emitSystemMessages(entries []*transcript.Entry) {
 	for _, e := range entries {
 		if !e.Body.Blank() {
-			r.emitLabelled("the system prompt", r.systemMessage(e))
+			r.emitLabelled(systemLabel, r.systemMessage(e))
 		}
 	}
 }
 
 func (r *renderer) emitSystemText(texts []string) {
 	if len(texts) > 0 {
-		r.emitLabelled("the system prompt", r.systemRole(strings.Join(texts, "\n\n")))
+		r.emitLabelled(systemLabel, r.systemRole(strings.Join(texts, "\n\n")))
 	}
 }
 
@@ -143,10 +143,13 @@ func (r *renderer) systemRole(text string) string {
 
 func (r *renderer) systemMessage(e *transcript.Entry) string {
 	switch {
-	case r.Format == message.Anthropic: // only its newest models take a system message mid-conversation
+	// Only the newest of Anthropic's models take a system message mid-conversation.
+	case r.Format == message.Anthropic || r.rules.OneSystem && !e.Leading:
 		r.note(e, "a system message after the start is sent as user text")
 		text := "<system-message>\n" + message.Defuse(r.plain(e)) + "\n</system-message>"
 		return r.userMessage([]string{r.text(message.Quote(text))})
+	case e.Body.Native(r.Format) && r.Format == message.Chat && r.rules.OneSystem: // it may be "developer"
+		return message.Set(e.Body.JSON, "role", `"system"`)
 	case e.Body.Native(r.Format):
 		return e.Body.JSON
 	default:

@@ -99,7 +99,8 @@ type Request struct {
 	Body       string
 	Layout     Name
 	RoutingKey string
-	// Items are the parts of the request that the provider's cache depends on, in order.
+	// Items are the parts of the request that the provider's cache depends on, in order. Messages
+	// that the body joins into one are still apart here.
 	Items []Item
 	// Notes state what was left out or repaired.
 	Notes []string
@@ -110,6 +111,13 @@ type renderer struct {
 	w     *transcript.Window
 	items []Item
 	notes []note
+	rules profile.Rules
+	// toolNames maps the name of each of the head's tools to the name that it is sent under.
+	// sentNames holds those of the latter that differ.
+	toolNames map[string]string
+	sentNames map[string]bool
+	// resumes says that the provider goes on with the last turn, to run a tool of its own.
+	resumes bool
 }
 
 // note is one kind of repair or omission: the first message that it applies to, and how often it does.
@@ -122,6 +130,10 @@ type note struct {
 // Render returns the request for a window that has a head. The options must have passed Check.
 func Render(w *transcript.Window, opts Options) *Request {
 	r := &renderer{Options: opts, w: w, items: make([]Item, 0, len(w.Live)+8)}
+	r.rules = r.Profile.Rules(r.Format, r.Model)
+	r.nameTools()
+	r.renameToolChoice()
+	r.mend()
 	head := r.head()
 	r.conversation()
 	req := &Request{Layout: head.layout, RoutingKey: r.routingKey(head)}
@@ -133,7 +145,11 @@ func Render(w *transcript.Window, opts Options) *Request {
 		{Label: "the thinking or tool_choice parameters", JSON: param("tool_choice") + "," +
 			param("thinking") + "," + param("reasoning") + "," + param("reasoning_effort")},
 	}, r.items)
-	if r.Format == message.Anthropic {
+	if r.Format == message.Chat && r.marked() {
+		r.wrapTexts()
+	}
+	r.alternate()
+	if r.Format != message.Responses && r.marked() {
 		r.setCacheMarks(&head)
 	}
 	req.Body = r.body(head, req.RoutingKey)
@@ -166,13 +182,16 @@ func (r *renderer) body(h head, routingKey string) string {
 			body.WriteString(value)
 		}
 	}
-	switch {
+	switch route := r.Routing; {
 	case r.Format == message.Anthropic:
-		field("max_tokens", strconv.Itoa(r.MaxTokens))
-	case r.Routing.OpenRouter:
+		field("max_tokens", strconv.Itoa(r.maxTokens()))
+	case route.OpenRouter:
 		field("session_id", message.Quote(routingKey))
-	default:
+	case r.rules.RoutingKey || route.Key != "" || route.Rotation != "" || route.Shards > 1:
 		field("prompt_cache_key", message.Quote(routingKey))
+	}
+	if r.Format == message.Responses && r.marked() { // it has no marks on blocks; the gateway places this one
+		field("cache_control", r.cacheControl())
 	}
 	gjson.Parse(r.Params).ForEach(func(name, value gjson.Result) bool {
 		if value.Type != gjson.Null {
@@ -196,6 +215,16 @@ func (r *renderer) body(h head, routingKey string) string {
 	}
 	body.WriteString("]}")
 	return body.String()
+}
+
+// maxTokens returns the limit on the reply, which a model refuses if it cannot write that much.
+func (r *renderer) maxTokens() int {
+	most := r.Profile.MaxOutput
+	if most == 0 || r.MaxTokens <= most || gjson.Get(r.Params, "max_tokens").Exists() {
+		return r.MaxTokens
+	}
+	r.note(nil, fmt.Sprintf("max_tokens is %d, the most that the model takes", most))
+	return most
 }
 
 // routingKey returns the caller's key, or else a hash. For OpenAI's models it hashes the shared

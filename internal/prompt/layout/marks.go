@@ -2,6 +2,7 @@ package layout
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -11,17 +12,41 @@ import (
 // markable lists the types of block that can carry a cache mark.
 var markable = []string{"text", "image", "document", "tool_use", "tool_result"}
 
-// setCacheMarks sets Anthropic's cache marks. A request may have only a few, so they are set in
+// marked reports whether the request gets cache marks. OpenAI's formats do not define them, so there
+// they go only to a gateway that passes them on to a model which needs them.
+func (r *renderer) marked() bool {
+	return r.Profile.Breakpoints > 0 &&
+		(r.Format == message.Anthropic || r.Profile.GatewayMarks || r.Routing.OpenRouter && r.rules.Marks)
+}
+
+func (r *renderer) cacheControl() string {
+	if r.Profile.CacheTTLSeconds >= 3600 {
+		return `{"type":"ephemeral","ttl":"1h"}`
+	}
+	return `{"type":"ephemeral"}`
+}
+
+// wrapTexts turns the text of Chat's messages into blocks, which can carry a mark. It does so for
+// all but the assistant's, so that a message stays the same when the marks move on.
+func (r *renderer) wrapTexts() {
+	for i, item := range r.items {
+		if item.assistant {
+			continue
+		}
+		if content := gjson.Get(item.JSON, "content"); strings.TrimSpace(content.Str) != "" {
+			r.items[i].JSON = splice(item.JSON, content, "["+r.text(content.Raw)+"]")
+		}
+	}
+}
+
+// setCacheMarks sets the cache marks. A request may have only a few, so they are set in
 // order of usefulness:
 //  1. The end of the request.
 //  2. The end of the stable prefix, which other conversations share.
 //  3. Where the previous request ended, since the provider looks back only 20 blocks from a mark.
 //  4. The end of the system prompt, which stays cached across a compaction.
 func (r *renderer) setCacheMarks(h *head) {
-	control := `{"type":"ephemeral"}`
-	if r.Profile.CacheTTLSeconds >= 3600 {
-		control = `{"type":"ephemeral","ttl":"1h"}`
-	}
+	control := r.cacheControl()
 	left := r.Profile.Breakpoints
 	set := func(object *string) {
 		if left > 0 {
@@ -50,9 +75,16 @@ func (r *renderer) setCacheMarks(h *head) {
 	}
 
 	reply := markBefore(len(r.items))
-	if h.stable > 0 {
+	systemItems := 0 // Chat's system messages
+	for systemItems < len(r.items) && r.items[systemItems].Label == systemLabel {
+		systemItems++
+	}
+	switch n := len(h.tools); {
+	case r.Format == message.Chat:
+		markBefore(min(h.stable, systemItems))
+	case h.stable > 0:
 		set(&h.system[h.stable-1])
-	} else if n := len(h.tools); n > 0 && !gjson.Get(h.tools[n-1], "defer_loading").Bool() {
+	case n > 0 && !gjson.Get(h.tools[n-1], "defer_loading").Bool():
 		set(&h.tools[n-1])
 	}
 	// The previous request ended just before the assistant's latest reply.
@@ -62,5 +94,7 @@ func (r *renderer) setCacheMarks(h *head) {
 	markBefore(reply)
 	if len(h.system) > h.stable {
 		set(&h.system[len(h.system)-1])
+	} else if systemItems > h.stable {
+		markBefore(systemItems)
 	}
 }

@@ -46,8 +46,12 @@ func (r *renderer) responsesTurn(t transcript.Turn, answers []answer) {
 				continue
 			}
 			outputs[id] = "function_call_output"
-			r.emitAssistant(e, `{"type":"function_call","call_id":`+message.Quote(r.callID(id))+
-				`,"name":`+message.Quote(p.Name)+`,"arguments":`+argumentsString(p)+`}`)
+			call := `{"type":"function_call","call_id":` + message.Quote(r.callID(id)) +
+				`,"name":` + message.Quote(p.Name) + `,"arguments":` + argumentsString(p) + `}`
+			if native && p.Type == "function_call" {
+				call = withFields(call, []string{p.JSON}, "type", "call_id", "name", "arguments", "input", "status")
+			}
+			r.emitAssistant(e, call)
 		}
 	}
 	for _, a := range answers {

@@ -23,6 +23,7 @@ type answer struct {
 
 // conversation emits the summary, if there is one, and then every live turn.
 func (r *renderer) conversation() {
+	first := len(r.items)
 	turns := r.opening(transcript.Turns(r.w.Live))
 	for _, t := range turns {
 		switch e := t.Messages[0]; e.Body.Role {
@@ -34,14 +35,18 @@ func (r *renderer) conversation() {
 			r.assistant(t)
 		}
 	}
-	if len(r.items) > 0 && r.items[len(r.items)-1].assistant {
+	switch {
+	case r.resumes:
+		r.note(nil, "a tool that the provider runs awaits its result, so events wait too")
+	case len(r.items) > 0 && r.items[len(r.items)-1].assistant:
 		r.note(nil, "the conversation ends with the assistant's message, which some models refuse; "+
 			"append a user message first")
 	}
-	if r.Format == message.Anthropic && (len(r.items) == 0 || r.items[0].assistant) {
-		r.note(nil, "a user message was added at the start, as the format anthropic requires")
+	needsUser := r.Format == message.Anthropic || r.rules.Alternates
+	if len(r.items) == 0 || needsUser && (len(r.items) == first || r.items[first].assistant) {
+		r.note(nil, "a user message was added at the start, as the provider requires")
 		opener := r.userMessage([]string{r.text(`"[The conversation begins.]"`)})
-		r.items = slices.Insert(r.items, 0, Item{Label: "the opening message", JSON: opener})
+		r.items = slices.Insert(r.items, first, Item{Label: "the opening message", JSON: opener})
 	}
 }
 
@@ -68,7 +73,7 @@ func (r *renderer) opening(turns []transcript.Turn) []transcript.Turn {
 			blocks = append(blocks, r.userBlocks(e)...)
 		}
 	}
-	r.emitLabelled("the summary", r.userMessage(blocks))
+	r.emitLabelled(summaryLabel, r.userMessage(blocks))
 	return turns
 }
 

@@ -38,7 +38,8 @@ var errContentTooDeep = fmt.Errorf("lists of content are nested more than %d dee
 type reader struct {
 	format             Format
 	maxParts, maxDepth int
-	parts              int // how many have been read
+	parts              int  // how many have been read
+	serverParts        bool // one of them has a ServerRole
 }
 
 // countPart must be called before each part of a list is read.
@@ -51,7 +52,7 @@ func (r *reader) countPart() error {
 }
 
 // The sizes of a Message and a Part in memory.
-const messageBytes, partBytes = 96, 224
+const messageBytes, partBytes = 96, 232
 
 // Bytes estimates the memory that the message holds.
 func (m *Message) Bytes() int { return messageBytes + len(m.JSON) + partsBytes(m.Parts) }

@@ -4,6 +4,7 @@
 package message
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -69,6 +70,8 @@ type Part struct {
 	Quoted string
 	// Blank marks a part that says nothing: white space, or thinking that was never signed.
 	Blank bool
+	// Server is the role of an Opaque part in a ServerPair.
+	Server ServerRole
 	// joined says that Quoted was put together, and so is not a piece of the message's JSON.
 	joined bool
 
@@ -82,6 +85,7 @@ type Part struct {
 
 	// An Image or File has a URL, or base64 Data of a MediaType, or a provider's FileID.
 	URL, MediaType, Data, FileID, Detail string
+	picture                              *lazyPicture // set for an Image
 }
 
 // Message is one message, or one item of the Responses API.
@@ -93,6 +97,8 @@ type Message struct {
 	Parts []Part
 	// Commentary marks assistant text that its provider says is not the final answer.
 	Commentary bool
+	// ServerParts says that a part has a ServerRole.
+	ServerParts bool
 
 	legacy  bool   // Chat's function calling without ids, which is always converted
 	content [2]int // where the value of "content" lies in JSON
@@ -114,7 +120,7 @@ func (p Part) Arguments() string {
 	return p.Args
 }
 
-// Plain returns the text of parts, with a short label in place of anything that is not text.
+// Plain returns the text of parts, with a short label in place of anything that holds no text.
 // Thinking, calls and results are left out.
 func Plain(parts []Part) string {
 	var texts []string
@@ -125,7 +131,7 @@ func Plain(parts []Part) string {
 				texts = append(texts, p.Text())
 			}
 		case Image, File, Opaque:
-			texts = append(texts, "["+p.Type+"]")
+			texts = append(texts, cmp.Or(p.WrappedText(), "["+p.Type+"]"))
 		case Thinking, Call, Result:
 		}
 	}
@@ -174,6 +180,11 @@ func (m *Message) checkNew() error {
 	return nil
 }
 
+// HasOtherFields reports whether the message may have a field other than its role and its content.
+func (m *Message) HasOtherFields() bool {
+	return len(m.JSON)-(m.content[1]-m.content[0]) != len(`{"role":"","content":}`)+len(m.Role)
+}
+
 // AroundContent returns the message's JSON before and after the value of its content.
 func (m *Message) AroundContent() (before, after string) {
 	if m.content[1] == 0 {
@@ -204,21 +215,20 @@ func (m *Message) Tokens(c *tokens.Counter) (total, thinking int) {
 			thinking += n
 		}
 	}
-	return total, thinking
+	return m.Bound(total, thinking)
 }
 
-// Tokens counts the part. Media cost a bounded estimate, not the length of their encoding.
+// Tokens counts the part. Media and encrypted content cost a bounded estimate, not the length of their encoding.
 func (p Part) Tokens(c *tokens.Counter) int {
 	switch p.Kind {
 	case Text:
 		return c.Count(p.Text())
 	case Thinking:
-		// Encrypted reasoning is base64 of text that runs at about four bytes a token.
-		return max(c.Count(p.Text()), len(p.Data)/6)
+		return max(c.Count(p.Text()), encodedTokens(len(p.Data)))
 	case Image:
 		return ImageTokens
 	case File:
-		return min(ImageTokens+len(p.Data)/100, maxFileTokens)
+		return max(min(ImageTokens+len(p.Data)/100, maxFileTokens), c.Count(p.fileText()))
 	case Call:
 		return Overhead + c.Count(p.Name) + c.Count(p.Arguments())
 	case Result:
@@ -231,6 +241,6 @@ func (p Part) Tokens(c *tokens.Counter) int {
 		if p.Data != "" {
 			return min(ImageTokens+len(p.Data)/1000, maxFileTokens)
 		}
-		return c.Count(p.JSON)
+		return p.opaqueTokens(c) + encodedTokens(p.encodedBytes())
 	}
 }

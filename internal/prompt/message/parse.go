@@ -43,7 +43,9 @@ func (r *reader) read(raw string) (*Message, error) {
 		if f != Responses {
 			return nil, fmt.Errorf("it has no role; if it is a %.40q item, use the format %s", kind, Responses)
 		}
-		return m, r.readItem(m, kind, fields)
+		err := r.readItem(m, kind, fields)
+		m.ServerParts = r.serverParts
+		return m, err
 	}
 	if f != Chat && (fields.get("tool_calls").IsArray() || fields.get("role").Str == "tool") {
 		return nil, fmt.Errorf("tool_calls and the role \"tool\" belong to the format %s, not %s", Chat, f)
@@ -52,6 +54,7 @@ func (r *reader) read(raw string) (*Message, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.ServerParts = r.serverParts
 	err = r.readRole(m, fields)
 	switch {
 	case err != nil:
@@ -102,7 +105,8 @@ func (r *reader) readChatAssistant(m *Message, fields *fields) error {
 		m.Parts = append(m.Parts, textPart("refusal", "", refusal))
 	}
 	if audio := fields.get("audio"); audio.IsObject() {
-		m.Parts = append(m.Parts, Part{Kind: Opaque, Type: "audio", Data: audio.Get("data").Str})
+		p := Part{Kind: Opaque, Type: "audio", Data: audio.Get("data").Str, Quoted: audio.Get("transcript").Raw}
+		m.Parts = append(m.Parts, p)
 	}
 	if old := fields.get("function_call"); old.IsObject() {
 		m.legacy = true
@@ -170,6 +174,9 @@ func (r *reader) readItem(m *Message, kind string, fields *fields) error {
 		p.Data = fields.get("result").Str
 	case "mcp_approval_response", "additional_tools", "configuration_update", "compaction_trigger", "item_reference":
 		m.Role = User
+	}
+	if p.Kind == Opaque {
+		r.readServerRole(&p)
 	}
 	m.Parts = []Part{p}
 	return nil
@@ -270,6 +277,10 @@ func (r *reader) readBlock(block gjson.Result, depth int) (Part, error) {
 		p.IsError = block.Get("is_error").Bool()
 		p.Content, err = r.readContent(block.Get("content"), depth+1)
 		return p, err
+	default:
+		if f == Anthropic && depth == 1 {
+			r.readServerRole(&p)
+		}
 	}
 	return p, nil
 }
@@ -316,6 +327,7 @@ func anthropicMediaPart(kind string, block gjson.Result) Part {
 	}
 	if kind == "image" {
 		p.Kind = Image
+		p.picture = &lazyPicture{}
 	}
 	return p
 }
@@ -335,6 +347,9 @@ func callPart(kind, raw string, id gjson.Result, name string, args gjson.Result)
 // mediaPart returns an image or a file at a URL. A base64 data URL is split into its type and its data.
 func mediaPart(k Kind, kind, raw, url string) Part {
 	p := Part{Kind: k, Type: kind, JSON: raw, URL: url}
+	if k == Image {
+		p.picture = &lazyPicture{}
+	}
 	if rest, ok := strings.CutPrefix(url, "data:"); ok {
 		if mediaType, data, ok := strings.Cut(rest, ";base64,"); ok {
 			p.URL = ""

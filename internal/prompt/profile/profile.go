@@ -26,10 +26,16 @@ const (
 // Profile describes a model.
 type Profile struct {
 	Family Family `json:"family"`
+	// Provider says whose Rules apply. If it is empty, that follows from the family and the model's name.
+	Provider Provider `json:"provider"`
 	// Window is the context window, input and output together.
 	Window int `json:"window"`
 	// OutputReserve is the part of the window left for the reply.
 	OutputReserve int `json:"output_reserve"`
+	// MaxOutput is the longest reply that may be asked for. 0 means that it is not known.
+	MaxOutput int `json:"max_output"`
+	// GatewayMarks sends cache marks in OpenAI's formats, for a gateway that passes them on to the model.
+	GatewayMarks bool `json:"gateway_marks"`
 	// MinPrefixTokens is the shortest prefix that the provider caches.
 	MinPrefixTokens int `json:"min_prefix_tokens"`
 	// CacheTTLSeconds is how long an unused prefix stays cached.
@@ -66,6 +72,19 @@ func claude(minPrefix int, binds bool, maxImages, imageTokens int) Profile {
 		MaxImages: maxImages, ImageTokens: imageTokens}
 }
 
+// replying returns the profile of a model whose replies have at most the given tokens.
+func (p Profile) replying(tokens int) Profile {
+	p.MaxOutput = tokens
+	p.OutputReserve = min(p.OutputReserve, tokens)
+	return p
+}
+
+// openWeights returns the profile of a model of OpenAI's that other companies serve.
+func (p Profile) openWeights() Profile {
+	p.Provider = ByFormat
+	return p
+}
+
 // builtin maps prefixes of model names to profiles. Where in doubt it gives the smaller window: that
 // only compacts early, whereas the provider refuses a request that is too large. A Claude model that
 // is not listed is assumed to be new, and new ones bind thinking.
@@ -88,6 +107,7 @@ var builtin = map[string]Profile{
 	"gpt-5.3-chat": gpt(128_000, 300),
 	"gpt-5.6":      gpt(272_000, 1800),
 	"gpt-6":        gpt(272_000, 1800),
+	"gpt-oss":      gpt(128_000, 300).openWeights(),
 	"chatgpt-":     gpt(128_000, 300),
 	"codex-":       gpt(200_000, 300),
 	"o1":           gpt(128_000, 300),
@@ -95,18 +115,22 @@ var builtin = map[string]Profile{
 	"o4":           gpt(200_000, 300),
 
 	"claude-":               claude(1024, true, 100, largeImages),
-	"claude-3":              claude(1024, false, 100, smallImages),
-	"claude-3-haiku":        claude(2048, false, 100, smallImages),
-	"claude-3-5-haiku":      claude(2048, false, 100, smallImages),
-	"claude-haiku-3":        claude(2048, false, 100, smallImages),
-	"claude-haiku-4":        claude(4096, false, 100, smallImages),
+	"claude-3":              claude(1024, false, 100, smallImages).replying(128_000),
+	"claude-3-haiku":        claude(2048, false, 100, smallImages).replying(4096),
+	"claude-3-5-haiku":      claude(2048, false, 100, smallImages).replying(8192),
+	"claude-3-opus":         claude(1024, false, 100, smallImages).replying(4096),
+	"claude-3-sonnet":       claude(1024, false, 100, smallImages).replying(4096),
+	"claude-3-5":            claude(1024, false, 100, smallImages).replying(8192),
+	"claude-haiku-3-5":      claude(2048, false, 100, smallImages).replying(8192),
+	"claude-haiku-3":        claude(2048, false, 100, smallImages).replying(4096),
+	"claude-haiku-4":        claude(4096, false, 100, smallImages).replying(64_000),
 	"claude-haiku-5-5":      claude(512, true, 100, largeImages),
-	"claude-sonnet-4":       claude(1024, false, 100, smallImages),
+	"claude-sonnet-4":       claude(1024, false, 100, smallImages).replying(64_000),
 	"claude-sonnet-4-6":     claude(1024, false, 600, smallImages),
 	"claude-sonnet-5":       claude(1024, true, 600, largeImages),
 	"claude-sonnet-5-5":     claude(512, true, 600, largeImages),
-	"claude-opus-4":         claude(1024, false, 100, smallImages),
-	"claude-opus-4-5":       claude(4096, false, 100, smallImages),
+	"claude-opus-4":         claude(1024, false, 100, smallImages).replying(32_000),
+	"claude-opus-4-5":       claude(4096, false, 100, smallImages).replying(64_000),
 	"claude-opus-4-6":       claude(4096, false, 600, smallImages),
 	"claude-opus-4-7":       claude(2048, false, 600, largeImages),
 	"claude-opus-4-8":       claude(1024, false, 600, largeImages),
@@ -193,6 +217,10 @@ func (p Profile) check() error {
 	switch {
 	case p.Family != OpenAI && p.Family != Anthropic && p.Family != Other:
 		return fmt.Errorf("family %q is not openai, anthropic or other", p.Family)
+	case p.Provider != "" && !slices.Contains(providers, p.Provider):
+		return fmt.Errorf("provider %q is not one of %v", p.Provider, providers)
+	case p.MaxOutput < 0:
+		return errors.New("max_output must be 0 or more")
 	case p.Window <= 0:
 		return errors.New("window must be over 0")
 	case p.OutputReserve <= 0:

@@ -8,7 +8,7 @@ import (
 func TestLongestPrefixWinsBehindAnyRouter(t *testing.T) {
 	for model, want := range map[string]Profile{
 		"openai/GPT-4.1-mini":                  gpt(1_000_000, 300),
-		"us.anthropic.claude-opus-4-5-2025-v1": claude(4096, false, 100, smallImages),
+		"us.anthropic.claude-opus-4-5-2025-v1": claude(4096, false, 100, smallImages).replying(64_000),
 		"claude-fable-5-1":                     claude(512, true, 600, largeImages),
 	} {
 		if got, known := (Table{}).Lookup(model); got != want || !known {
@@ -25,7 +25,7 @@ func TestOverrideChangesOnlyTheFieldsThatItNames(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := claude(4096, false, 100, smallImages)
+	want := claude(4096, false, 100, smallImages).replying(64_000)
 	want.CacheTTLSeconds, want.Window = 3600, 7
 	if got, _ := table.Lookup("claude-opus-4-5-x1"); got != want {
 		t.Errorf("got %+v", got)

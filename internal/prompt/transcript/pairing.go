@@ -113,8 +113,14 @@ func (r *round) addCalls(ids []string, body *message.Message) {
 	r.calls = r.calls[max(0, len(r.calls)-maxOpenCalls):]
 }
 
-// Waiting reports whether the round in progress has a call without a result.
-func (w *Window) Waiting() bool { return w.outline.round.unanswered > 0 && !w.outline.round.requested }
+// AwaitsResults reports whether the round in progress has a call whose result the caller has yet to append.
+func (w *Window) AwaitsResults() bool {
+	return w.outline.round.unanswered > 0 && !w.outline.round.requested
+}
+
+// Waiting reports whether a call is without its result, which is the caller's or the provider's to give.
+// Nothing else can be told to the model until it has come.
+func (w *Window) Waiting() bool { return w.AwaitsResults() || w.Paused() }
 
 // pairing assigns new messages to turns, and results to calls. Each message must be added to the
 // window before the next is placed.

@@ -95,7 +95,8 @@ func (w *Window) applyRequest(r *Request) {
 		w.Cursor = r.Cursor
 		w.Retell = false
 	}
-	if !w.Waiting() {
+	w.Opening = min(w.Opening, w.Messages)
+	if !w.AwaitsResults() {
 		w.Sealed = w.Messages
 	}
 }

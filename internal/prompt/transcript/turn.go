@@ -67,7 +67,7 @@ func (t Turn) Has(kinds ...message.Kind) bool {
 // Final reports whether the turn is a model's final answer.
 func (t Turn) Final() bool {
 	calls := slices.ContainsFunc(t.Messages, func(e *Entry) bool { return len(e.IDs) > 0 })
-	return !calls && slices.ContainsFunc(t.Messages, func(e *Entry) bool {
+	return !calls && !paused(t.Messages) && slices.ContainsFunc(t.Messages, func(e *Entry) bool {
 		return e.Provenance == FromModel && !e.Body.Commentary && e.Body.Has(message.Text)
 	})
 }
@@ -101,10 +101,10 @@ func (w *Window) lastAssistant() (Turn, []*Entry) {
 }
 
 // OpenRound returns the tool round in progress: the newest assistant turn, if it made calls and no
-// user has spoken since.
+// user has spoken since, or if it is paused.
 func (w *Window) OpenRound() (Turn, bool) {
 	turn, since := w.lastAssistant()
-	return turn, turn.Has(message.Call) && !slices.ContainsFunc(since, (*Entry).IsRequest)
+	return turn, turn.Has(message.Call) && !slices.ContainsFunc(since, (*Entry).IsRequest) || w.Paused()
 }
 
 // ThinkingBoundary returns the first message whose thinking is still sent after the start of the

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
@@ -38,6 +39,9 @@ type State struct {
 	Sealed uint64 `json:"sealed,omitempty"`
 	// ThinkingFrom is the first message whose Anthropic thinking blocks are still sent.
 	ThinkingFrom uint64 `json:"thinking_from,omitempty"`
+	// Opening is the newest message of the first request after a compaction. User messages up to it
+	// may join the summary's message. It is 0 after a compaction by the first release, which joined none.
+	Opening uint64 `json:"opening,omitempty"`
 	// Rewritten is the position of the last record that changed how requests start.
 	Rewritten uint64 `json:"rewritten,omitempty"`
 	// Blocks are the blocks as the model was last told them.
@@ -235,7 +239,8 @@ func (w *Window) needsBody(r *Record) bool {
 }
 
 // parseStored parses a stored message. The first release stored messages with any number of parts.
-// For one that has too many to hold in memory, it returns a stand-in and true.
+// For one that has too many to hold in memory, it returns a stand-in and true. That release also
+// counted encrypted content as text, so the counts in m are corrected.
 func parseStored(m *Stored, raw string) (body *message.Message, standIn bool, err error) {
 	body, err = message.Parse(m.Format, raw)
 	standIn = errors.Is(err, message.ErrTooManyParts)
@@ -247,6 +252,7 @@ func parseStored(m *Stored, raw string) (body *message.Message, standIn bool, er
 	if err != nil {
 		return nil, false, fmt.Errorf("%w: message %d: %w", ErrDamaged, m.Number, err)
 	}
+	m.Tokens, m.ThinkingTokens = body.Bound(m.Tokens, m.ThinkingTokens)
 	return body, standIn, nil
 }
 
@@ -327,6 +333,7 @@ func (w *Window) StageCompaction(c Compaction, summary string) error {
 	}
 	c.State = w.State
 	c.State.ThinkingFrom = max(w.ThinkingFrom, w.ThinkingBoundary())
+	c.State.Opening = math.MaxUint64 // until the next request
 	c.State.Rewritten = w.Position + 1
 	c.State.Watch = w.Watch.Compacted()
 	c.State.Models = slices.Clone(w.Models)

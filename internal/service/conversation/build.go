@@ -151,13 +151,13 @@ func (s *Service) build(ctx context.Context, req buildCall, r prompt.Request) (*
 	if t.window.Appended < req.GetPosition() {
 		return nil, &transcript.PositionError{Expected: req.GetPosition(), Have: t.window.Appended}
 	}
-	resp := &pb.BuildPromptResponse{AwaitingResults: t.window.Waiting(), MayDiverge: t.mayDiverge()}
+	resp := &pb.BuildPromptResponse{AwaitingResults: t.window.AwaitsResults(), MayDiverge: t.mayDiverge()}
 	resp.Notes, err = s.addSetup(ctx, t, &r)
 	if err != nil {
 		return nil, err
 	}
 	r.At = s.now()
-	if !req.GetSkipEvents() && !resp.GetAwaitingResults() {
+	if !req.GetSkipEvents() && !t.window.Waiting() {
 		if t.window.Cursor == "" && !t.readsFromBranch() {
 			r.Since = t.Cursor()
 		}

@@ -1,19 +1,20 @@
-// Package prompttest checks request bodies as a provider would. It is for tests, and shares no
-// code with the renderer that it checks.
+// Package prompttest checks request bodies as a provider would. It is for tests. It reads the same
+// lists of rules as the renderer that it checks, and applies them with code of its own.
 package prompttest
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
 )
 
-// Validate returns the first rule of the format's API that a request body breaks.
+// Validate returns the first rule of the format or the model that a request body breaks.
 func Validate(format string, body []byte) error {
 	if !utf8.Valid(body) || !json.Valid(body) {
 		return errors.New("the body is not valid JSON in UTF-8")
@@ -25,15 +26,21 @@ func Validate(format string, body []byte) error {
 	if utf8.RuneCountInString(request["prompt_cache_key"].Str) > 64 {
 		return errors.New("prompt_cache_key is over 64 characters")
 	}
-	switch format {
-	case "openai-chat":
-		return validateChat(request["messages"].Array())
-	case "openai-responses":
-		return validateResponses(request["input"].Array())
-	case "anthropic":
-		return validateAnthropic(request)
+	var err error
+	switch message.Format(format) {
+	case message.Chat:
+		err = validateChat(request["messages"].Array())
+	case message.Responses:
+		err = validateResponses(request["input"].Array())
+	case message.Anthropic:
+		err = validateAnthropic(request)
+	default:
+		return fmt.Errorf("unknown format %q", format)
 	}
-	return fmt.Errorf("unknown format %q", format)
+	if err != nil {
+		return err
+	}
+	return validateRules(message.Format(format), request)
 }
 
 func blank(s string) bool { return strings.TrimSpace(s) == "" }
@@ -72,8 +79,8 @@ func validateChat(messages []gjson.Result) error {
 		}
 		for _, call := range calls {
 			id := call.Get("id").Str
-			if id == "" || len(id) > 40 || seen[id] {
-				return fmt.Errorf("messages[%d]: the call id %q is empty, too long or used before", i, id)
+			if id == "" || seen[id] {
+				return fmt.Errorf("messages[%d]: the call id %q is empty or used before", i, id)
 			}
 			if call.Get("function.arguments").Type != gjson.String && !call.Get("custom").Exists() {
 				return fmt.Errorf("messages[%d]: arguments must be a string", i)
@@ -94,7 +101,8 @@ func validateResponses(items []gjson.Result) error {
 		item := raw.Map()
 		kind := item["type"].Str
 		id := item["call_id"].Str
-		fromModel := item["role"].Str == "assistant" || kind == "reasoning" || strings.HasSuffix(kind, "_call")
+		fromModel := item["role"].Str == "assistant" || item["role"].Str == "" &&
+			!strings.HasSuffix(kind, "_call_output") && kind != "mcp_approval_response"
 		if reasoning && !fromModel {
 			return fmt.Errorf("input[%d]: a reasoning item lacks the item that followed it", i-1)
 		}
@@ -105,9 +113,9 @@ func validateResponses(items []gjson.Result) error {
 				return fmt.Errorf("input[%d]: an output without its call, or without content", i)
 			}
 			delete(unanswered, id)
-		case item["call_id"].Exists():
-			if id == "" || len(id) > 64 || seen[id] {
-				return fmt.Errorf("input[%d]: the call id %q is empty, too long or used before", i, id)
+		case item["call_id"].Exists() && strings.HasSuffix(kind, "_call") && kind != "tool_search_call":
+			if id == "" || seen[id] {
+				return fmt.Errorf("input[%d]: the call id %q is empty or used before", i, id)
 			}
 			unanswered[id] = kind
 			seen[id] = true
@@ -122,8 +130,6 @@ func validateResponses(items []gjson.Result) error {
 	}
 	return nil
 }
-
-var anthropicID = regexp.MustCompile(`^[a-zA-Z0-9_-]+$`)
 
 func validateAnthropic(request map[string]gjson.Result) error {
 	if request["max_tokens"].Int() <= 0 {
@@ -195,8 +201,8 @@ func validateAnthropicMessage(m gjson.Result, first bool, unanswered, seen map[s
 			return errors.New("a result without a call")
 		case "tool_use":
 			id := b.Get("id").Str
-			if !anthropicID.MatchString(id) || seen[id] {
-				return fmt.Errorf("the call id %q is malformed or used before", id)
+			if id == "" || seen[id] {
+				return fmt.Errorf("the call id %q is empty or used before", id)
 			}
 			unanswered[id], seen[id] = true, true
 		}

@@ -1,0 +1,134 @@
+package transcript
+
+import (
+	"maps"
+
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+)
+
+// ServerPairing matches the calls of tools that a provider runs with their results. A result may
+// come in a later message than its call: the provider pauses a long turn, and runs its own tools only
+// after the caller's. Anything else that the caller appends in between abandons the call.
+type ServerPairing struct {
+	// Unpaired holds the calls and results that cannot be sent.
+	Unpaired map[*message.Part]bool
+	// Calls holds the ids of the calls that can.
+	Calls map[string]bool
+	// Order is the entries in the order in which Anthropic takes them. A reminder or an update that
+	// was stored during a pause comes after the result, or is missing if there is none yet.
+	Order []*Entry
+
+	// open holds the calls that await a result. lapsed holds abandoned calls that OpenAI would still
+	// take a result for.
+	open, lapsed map[string]serverCall
+	newest       uint64 // the turn of the newest call
+}
+
+type serverCall struct {
+	entry *Entry
+	part  *message.Part
+}
+
+// PairServerParts pairs the entries' server calls and results.
+func PairServerParts(entries []*Entry) ServerPairing {
+	start := 0
+	for start < len(entries) && !entries[start].Body.ServerParts {
+		start++
+	}
+	if start == len(entries) {
+		return ServerPairing{Order: entries}
+	}
+	s := ServerPairing{
+		Unpaired: map[*message.Part]bool{}, Calls: map[string]bool{}, Order: entries[:start:start],
+		open: map[string]serverCall{}, lapsed: map[string]serverCall{},
+	}
+	var held []*Entry
+	for _, e := range entries[start:] {
+		if e.Implied && len(s.open) > 0 {
+			held = append(held, e)
+			continue
+		}
+		if len(s.open) > 0 && s.abandonedBy(e) {
+			s.abandon()
+		}
+		if len(s.open) == 0 && e.Turn == e.Number && !e.Body.Blank() {
+			s.Order = append(s.Order, held...)
+			held = nil
+		}
+		s.Order = append(s.Order, e)
+		s.add(e)
+	}
+	if len(s.open) == 0 {
+		s.Order = append(s.Order, held...)
+	}
+	for id, c := range s.open {
+		if c.part.Server == message.ServerCall {
+			s.keep(id, c)
+		}
+	}
+	return s
+}
+
+// Open reports whether a call awaits its result.
+func (s *ServerPairing) Open() bool { return len(s.open) > 0 }
+
+// abandonedBy reports whether a message ends the wait for results.
+func (s *ServerPairing) abandonedBy(e *Entry) bool {
+	if e.Body.Role == message.Assistant {
+		return e.Turn > s.newest && e.Body.Has(message.Text) && !e.Body.Commentary &&
+			!e.Body.Has(message.Call) && !e.Body.ServerParts
+	}
+	for p, id := range e.Parts() {
+		if !p.Blank && id == "" && p.Server != message.ServerResult {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *ServerPairing) abandon() {
+	maps.DeleteFunc(s.open, func(_ string, c serverCall) bool { return c.entry.Format == message.Anthropic })
+	maps.Copy(s.lapsed, s.open)
+	s.open = map[string]serverCall{}
+}
+
+// add takes in a message's parts. Each is unpaired until its partner has come.
+func (s *ServerPairing) add(e *Entry) {
+	for i := range e.Body.Parts {
+		switch p := &e.Body.Parts[i]; {
+		case p.Server == message.NoServerRole:
+		case p.ID == "" || e.Format == message.Anthropic && e.Body.Role != message.Assistant:
+			s.Unpaired[p] = true
+		case p.Server != message.ServerResult:
+			s.Unpaired[p] = true
+			s.open[p.ID] = serverCall{e, p}
+			s.newest = e.Turn
+		default:
+			c, found := s.open[p.ID]
+			if !found {
+				c, found = s.lapsed[p.ID]
+			}
+			if !found || c.entry.Format != e.Format {
+				s.Unpaired[p] = true
+				continue
+			}
+			s.keep(p.ID, c)
+			delete(s.open, p.ID)
+			delete(s.lapsed, p.ID)
+		}
+	}
+}
+
+func (s *ServerPairing) keep(id string, c serverCall) {
+	delete(s.Unpaired, c.part)
+	s.Calls[id] = true
+}
+
+// Paused reports whether the conversation ends with a server call that awaits its result. A trimmed
+// window cannot tell.
+func (w *Window) Paused() bool { return paused(w.Live) }
+
+func paused(entries []*Entry) bool {
+	s := PairServerParts(entries)
+	return s.Open()
+}
