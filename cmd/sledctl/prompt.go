@@ -16,7 +16,7 @@ const summaryTime = 2 * time.Minute
 type compactionFlags struct {
 	Window     int32   `placeholder:"TOKENS" help:"The context window. Default: the model's."`
 	Reserve    int32   `placeholder:"TOKENS" help:"The part of it left for the reply."`
-	CompactAt  float64 `placeholder:"SHARE" help:"Compact past this share of the rest. Default: 0.75."`
+	CompactAt  float64 `placeholder:"SHARE" help:"Compact when this full. Default: 0.9, or 0.75 with a model."`
 	Keep       int32   `placeholder:"TOKENS" help:"How much of the newest messages a compaction keeps."`
 	Summarizer string  `placeholder:"NAME" help:"\"extractive\", or a model that the node offers. Default: the node's."`
 	Strict     bool    `help:"Fail rather than risk branching the conversation."`

@@ -57,17 +57,10 @@ func Plan(w *transcript.Window, t Target, through uint64) (*compact.Plan, error)
 	return compact.Choose(w, b), nil
 }
 
-// MakeRoom takes from the budget of ctx the memory that cutting or summarising a window needs. Both
-// decode one message at a time.
-func MakeRoom(ctx context.Context, w *transcript.Window) (release func(), err error) {
-	largest := 0
-	for _, e := range w.Live {
-		largest = max(largest, len(e.Body.JSON))
-	}
-	if w.Task != nil {
-		largest = max(largest, len(w.Task.Body.JSON))
-	}
-	return func() { budget.Give(ctx, 3*largest) }, budget.Take(ctx, 3*largest)
+// MakeRoomForNotes takes from the budget of ctx the memory that a plan's notes and values need.
+func MakeRoomForNotes(ctx context.Context, plan *compact.Plan) (release func(), err error) {
+	n := plan.NotesBytes()
+	return func() { budget.Give(ctx, n) }, budget.Take(ctx, n)
 }
 
 // MaxSummaryBytes is the size of the largest summary that a caller can give.

@@ -230,16 +230,16 @@ func TestManyParallelResultsShareTheRoom(t *testing.T) {
 func TestCompactionStartsPastTheThresholdAndReportedUsageMovesIt(t *testing.T) {
 	s, r := working(t), request(message.Chat, 16_000)
 	b := s.build(r)
-	if b.Compacted || b.Tokens > 9000 {
+	if b.Compacted || b.Tokens > 10_800 {
 		t.Fatalf("compacted at %d tokens", b.Tokens)
 	}
-	s.report(r.Target, cachewatch.Usage{Input: 8950})
-	if again := s.build(r); again.Tokens != 8950 || again.Body != b.Body {
-		t.Errorf("after the report: %d tokens, want 8950 and the same bytes", again.Tokens)
+	s.report(r.Target, cachewatch.Usage{Input: 10_750})
+	if again := s.build(r); again.Tokens != 10_750 || again.Body != b.Body {
+		t.Errorf("after the report: %d tokens, want 10750 and the same bytes", again.Tokens)
 	}
 	s.add(message.Chat, rounds("b", 1)...)
 	b = s.build(r)
-	if !b.Compacted || b.Difference != "the summary" || b.Tokens > 4000 {
+	if !b.Compacted || b.Difference != "the summary" || b.Tokens > 10_800*2/5 {
 		t.Errorf("compacted %v, to %d tokens, differing at %q", b.Compacted, b.Tokens, b.Difference)
 	}
 }

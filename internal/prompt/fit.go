@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/compact"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
@@ -22,10 +23,19 @@ func checkFixedParts(w *transcript.Window, t Target, b compact.Budget) error {
 		return t.tooLarge(w, "the system prompt and the tools alone take", w.HeadSize(),
 			"shorten them or use a larger window")
 	}
-	if task := w.TaskInFlight(); task != nil && !task.Body.Has(message.Result) && w.HeadSize()+task.Tokens > b.Limit {
+	task := w.TaskInFlight()
+	images := compact.TaskImages(task)
+	if b.MaxImages > 0 && images > b.MaxImages {
+		return fmt.Errorf("%w: the task (message %d), which is never cut, has %d images, and the model takes %d; "+
+			"append a request with fewer", ErrTooLarge, task.Number, images, b.MaxImages)
+	}
+	if task == nil || task.Body.Has(message.Result) {
+		return nil
+	}
+	if fixed := w.HeadSize() + task.Tokens + images*b.ImageExtra; fixed > b.Limit {
 		what := fmt.Sprintf("the system prompt, the tools and the task (message %d), which is never cut, take",
 			task.Number)
-		return t.tooLarge(w, what, w.HeadSize()+task.Tokens, "append a shorter request or use a larger window")
+		return t.tooLarge(w, what, fixed, "append a shorter request or use a larger window")
 	}
 	return nil
 }
@@ -36,11 +46,6 @@ func fit(ctx context.Context, w *transcript.Window, t Target, r *Request) (compa
 	if err := checkFixedParts(w, t, b); err != nil {
 		return false, err
 	}
-	release, err := MakeRoom(ctx, w)
-	if err != nil {
-		return false, err
-	}
-	defer release()
 	if err := compact.CutResults(ctx, w, b); err != nil {
 		return false, err
 	}
@@ -51,31 +56,43 @@ func fit(ctx context.Context, w *transcript.Window, t Target, r *Request) (compa
 			return false, err
 		}
 	}
-	over := t.size(w) > t.limit() || compact.Heavy(w)
+	over := t.size(w) > t.limit() || compact.Heavy(w) || b.TooManyImages(w)
 	if over || !compacted && !r.PutOff && compactionDue(w, t, b) {
-		// A compaction loses the provider's cache. An optional one must therefore free enough
-		// tokens that the next is not due at once.
-		if plan := compact.Choose(w, b); plan != nil && (over || plan.Freed >= b.Threshold/8) {
+		if plan := compact.Choose(w, b); plan != nil && (over || plan.Freed >= b.WorthFreeing()) {
 			if r.AskForSummary {
 				return false, &SummaryNeeded{Plan: plan, Optional: !over}
 			}
-			if err := plan.Apply(w, compact.Extract(plan), r.At); err != nil {
+			if err := extract(ctx, w, plan, r.At); err != nil {
 				return false, err
 			}
 			compacted = true
 		}
 	}
-	if w.Tokens() > b.Limit {
-		return false, t.tooLarge(w, "with all that can be summarised left out, it takes", w.Tokens(),
+	if b.Tokens(w) > b.Limit {
+		return false, t.tooLarge(w, "with all that can be summarised left out, it takes", b.Tokens(w),
 			"append the results of any open tool calls, shorten the context blocks, or use a larger window")
 	}
+	if b.TooManyImages(w) {
+		return false, fmt.Errorf("%w: with all that can be summarised left out, it has %d images, and the model "+
+			"takes %d; append the results of any open tool calls", ErrTooLarge, compact.Images(w), b.MaxImages)
+	}
 	return compacted, nil
+}
+
+// extract compacts with the built-in summary.
+func extract(ctx context.Context, w *transcript.Window, plan *compact.Plan, at time.Time) error {
+	release, err := MakeRoomForNotes(ctx, plan)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return plan.Apply(w, compact.Extract(plan), at)
 }
 
 // compactionDue reports whether to compact a request that still fits.
 func compactionDue(w *transcript.Window, t Target, b compact.Budget) bool {
 	// With no new message this is a repeated call, which must give the same bytes.
-	if t.size(w) <= t.threshold() || w.Sent == w.Messages {
+	if t.size(w) <= t.threshold(w) || w.Sent == w.Messages {
 		return false
 	}
 	round, open := w.OpenRound()

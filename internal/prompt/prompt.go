@@ -93,6 +93,9 @@ type Built struct {
 // options returns the request's target and layout, or the reason why Build would refuse them.
 func (r *Request) options() (Target, layout.Options, error) {
 	t := r.Target
+	if r.AskForSummary {
+		t.CompactAt = cmp.Or(t.CompactAt, compactAtWithModel)
+	}
 	opts := layout.Options{Format: r.Format, Model: r.Model, Profile: r.Profile, Routing: r.Routing}
 	var err error
 	if r.Params != "" {
@@ -115,7 +118,6 @@ func (r *Request) options() (Target, layout.Options, error) {
 	t, err = t.resolved()
 	if err == nil && reserveIsDefault && thinking >= t.OutputReserve {
 		t.OutputReserve += thinking
-		t.KeepTokens = r.KeepTokens // its default depends on the reserve
 		t, err = t.resolved()
 	}
 	if err != nil {
@@ -178,7 +180,7 @@ func Build(ctx context.Context, w *transcript.Window, r Request) (*Built, error)
 	}
 	fingerprint, changed := built.Fingerprint(w.Model(t.Key()))
 	built.Difference = fingerprint.Difference
-	fingerprint.Tokens = w.Tokens()
+	fingerprint.Tokens = t.counted(w)
 	fingerprint.Window = t.Window
 	fingerprint.Reserve = t.OutputReserve
 	if r.Cursor != w.Cursor {

@@ -16,84 +16,14 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
-// Budget holds the sizes that steer compaction, in tokens as the transcript counts them. The tail is
-// the end of the conversation, which a compaction keeps word for word.
-type Budget struct {
-	// Limit is the largest request that fits, and Threshold the size past which it is compacted.
-	Limit, Threshold int
-	// Keep is the size of the tail to keep.
-	Keep int
-	// BindsThinking says that the model refuses thinking whose prefix has changed.
-	BindsThinking bool
-}
-
-// Images and files cost few tokens for their bytes, so a request can fit the window and still be
-// over the 32 MB that providers take.
-const (
-	// MaxBytes is the size of the messages past which a request is compacted.
-	MaxBytes  = 28 << 20
-	keepBytes = MaxBytes / 4
-)
-
-// Heavy reports whether the messages are over MaxBytes, and enough of that can be summarised.
-// Messages that did not fit in memory always are.
-func Heavy(w *transcript.Window) bool {
-	if w.Overflow != nil {
-		return true
-	}
-	total := 0
-	for _, e := range w.Live {
-		total += len(e.Body.JSON)
-	}
-	if w.Task != nil {
-		total += len(w.Task.Body.JSON)
-	}
-	if total <= MaxBytes {
-		return false
-	}
-	task := w.TaskInFlight()
-	return task == nil || total-len(task.Body.JSON) > keepBytes
-}
-
-// Summary returns the size that a summary may have.
-func (b Budget) Summary() int { return min(max(b.Threshold/8, 128), 4000) }
-
-// room returns the tokens that are left for the tail after the head, the summary and the task.
-func (b Budget) room(w *transcript.Window) int {
-	return b.Limit - w.HeadSize() - b.Summary() - openingSize(changedBlocks(w), "", w.TaskInFlight())
-}
-
-// changedBlocks returns the blocks that have changed since the head was fixed.
-func changedBlocks(w *transcript.Window) []transcript.Block {
-	if w.Head == nil {
-		return nil
-	}
-	return transcript.Changes(w.Head.Blocks, w.Blocks)
-}
-
-// openingSize returns the tokens of the message that opens a compacted conversation.
-func openingSize(changes []transcript.Block, summary string, task *transcript.Entry) int {
-	n := message.Overhead + tokens.Count(transcript.OpeningText(changes, summary, task != nil))
-	switch {
-	case task == nil:
-	case !task.Body.Has(message.Result):
-		n += task.Tokens
-	default:
-		for p := range task.Parts() {
-			if p.Kind != message.Result {
-				n += p.Tokens(nil)
-			}
-		}
-	}
-	return n
-}
-
 // Plan is a compaction that waits for its summary. It holds all that a summariser needs, and
 // stays valid while messages are appended.
 type Plan struct {
 	// Entries are what the summary replaces, together with Previous; the last is number Through.
 	Entries []*transcript.Entry
 	Through uint64
+	// Kept are the messages after those.
+	Kept []*transcript.Entry
 	// Previous is the current summary, and Notes is what its summariser asked to be given back.
 	// Carried is the task that was restated after that summary, or nil.
 	Previous string
@@ -104,6 +34,9 @@ type Plan struct {
 	// Tokens is the size that the summary may have; Freed is the least that the request shrinks by.
 	Tokens, Freed int
 
+	// spare is how much more than Tokens the summary could have before the request no longer fits.
+	spare      int
+	tools      []message.Tool
 	checkpoint uint64
 	// lastSum is the Sum of message Through, or 0 if the current summary already covers it.
 	lastSum uint64
@@ -118,30 +51,27 @@ func Choose(w *transcript.Window, b Budget) *Plan {
 	if w.Overflow == nil && !worthSummarising(w, b, w.Live[:start], task) {
 		return nil
 	}
-	p := newPlan(w, b, start)
-	// If the request would still be too large, shorten the summary: that is better than failing.
-	const shortestSummary = 64
-	const spare = 8 // joining texts can add a few tokens
-	if excess := w.Tokens() - p.Freed + spare - b.Limit; excess > 0 && p.Tokens-excess >= shortestSummary {
-		p.Tokens -= excess
-		p.Freed += excess
-	}
-	return p
+	return newPlan(w, b, start)
 }
 
 // tailStart returns the index in Live of the first message to keep. It grows the tail backwards, a
 // whole turn at a time, until the tail is full.
 func tailStart(w *transcript.Window, b Budget, task *transcript.Entry) int {
 	room := b.room(w)
+	keep := min(b.keep(), max(room-b.summary(), 0)/2)
 	heavy := Heavy(w)
 	earliest, newest, latest := tailBounds(w, b)
 	start := len(w.Live)
 	lowestTurn := w.Messages + 1
 	var tailTokens, tokensWithoutTask, bytesWithoutTask int
+	images := TaskImages(task)
 	for i, e := range slices.Backward(w.Live) {
-		n := w.Size(e) + transcript.RepairTokens*e.Repairs()
+		n := b.size(w, e)
 		tailTokens += n
-		if e != task { // room allows for the task already
+		images += imagesIn(e.Body.Parts)
+		if e == task {
+			images -= TaskImages(task)
+		} else { // room allows for the task already
 			tokensWithoutTask += n
 			bytesWithoutTask += len(e.Body.JSON)
 		}
@@ -149,10 +79,12 @@ func tailStart(w *transcript.Window, b Budget, task *transcript.Entry) int {
 		if lowestTurn < e.Number {
 			continue // the tail cannot start inside a turn
 		}
-		full := tailTokens > min(b.Keep, max(room/2, 0)) || heavy && bytesWithoutTask > keepBytes
+		limited := b.MaxImages > 0
+		full := tailTokens > keep || heavy && bytesWithoutTask > keepBytes || limited && images > b.MaxImages/4
 		hasNewestTurn := start <= newest
-		cannotFit := tokensWithoutTask > room || bytesWithoutTask > MaxBytes
-		if start <= latest && (i < earliest || full && (hasNewestTurn || cannotFit)) {
+		cannotFit := tokensWithoutTask > room-shortestSummary || bytesWithoutTask > MaxBytes ||
+			limited && images > b.MaxImages
+		if start <= latest && (i < earliest || full && hasNewestTurn || cannotFit) {
 			break
 		}
 		start = i
@@ -165,13 +97,13 @@ func worthSummarising(w *transcript.Window, b Budget, replaced []*transcript.Ent
 	if slices.ContainsFunc(replaced, func(e *transcript.Entry) bool { return !e.Body.Blank() && e != task }) {
 		return true
 	}
-	// There is no message to add. A request that is too large may still shrink, if its summary was
-	// written for a larger window or it restates a task that is no longer current.
-	tooLarge := w.Tokens() > b.Limit
-	if tooLarge && tokens.Count(w.Summary) > b.Summary() {
+	// There is no message to add. A request that is too large may still shrink, if its summary can
+	// be shorter or it restates a task that is no longer current.
+	tooLarge := b.Tokens(w) > b.Limit
+	if tooLarge && tokens.Count(w.Summary) > shortestSummary {
 		return true
 	}
-	return w.Task != nil && w.Task != task && (tooLarge || Heavy(w))
+	return w.Task != nil && w.Task != task && (tooLarge || Heavy(w) || b.TooManyImages(w))
 }
 
 // tailBounds returns three indexes of Live. The tail starts no sooner than earliest and no later than
@@ -218,32 +150,54 @@ func ChooseThrough(w *transcript.Window, b Budget, through uint64) (*Plan, error
 // newPlan returns the plan that summarises the live messages before index start.
 func newPlan(w *transcript.Window, b Budget, start int) *Plan {
 	p := &Plan{
-		Entries: w.Live[:start:start], Previous: w.Summary, Carried: w.Task,
-		Tokens: b.Summary(), checkpoint: w.Checkpoint(),
+		Entries: w.Live[:start:start], Kept: w.Live[start:], Previous: w.Summary, Carried: w.Task,
+		tools: toolsOf(w), checkpoint: w.Checkpoint(),
 	}
 	if c := w.Compaction; c != nil {
 		p.Through = c.Through
 		p.Notes = c.Notes
-		p.Freed = c.Tokens
 	}
 	if o := w.Overflow; o != nil {
 		p.Through = o.Through
 		p.lastSum = o.Sum
 		p.Notes = o.Notes
-		p.Freed += o.Tokens
-		n := readNotes(o.Notes, "")
-		p.Previous = n.write(p, 1)
+		p.Previous = readNotes(o.Notes, "").excerpts(&Plan{Through: o.Through}, nil, overflowTokens)
 	}
 	for _, e := range p.Entries {
 		p.Through = e.Number
 		p.lastSum = e.Sum
-		p.Freed += w.Size(e)
 	}
 	if task := w.TaskInFlight(); task != nil && task.Number <= p.Through {
 		p.Task = task
 	}
-	p.Freed -= p.Tokens + openingSize(changedBlocks(w), "", p.Task)
+	p.setSize(w, b)
 	return p
+}
+
+// overflowTokens is how much a summarising model is told of the messages that did not fit in memory.
+const overflowTokens = 8000
+
+// setSize works out how large the summary may be. It gets what a tail of the default size leaves
+// unused, unless it has more than its usual share already. It takes no more than fits, and grows by
+// at most half of the messages that it replaces.
+func (p *Plan) setSize(w *transcript.Window, b Budget) {
+	tail := 0
+	for _, e := range p.Kept {
+		tail += b.size(w, e)
+	}
+	rest := b.Head + openingSize(changedBlocks(w), "", p.Task) + b.ImageExtra*TaskImages(p.Task) + tail
+	before := b.Tokens(w)
+	fits := b.Limit - rest - joinTokens
+	wanted := b.summary()
+	if b.Keep == 0 && wanted < b.span()/3 {
+		wanted += max(b.keep()-tail, 0)
+	}
+	const small = 600 // a summary of this size costs too little to be worth shortening
+	previous := tokens.Count(w.Summary)
+	useful := max(previous+(before-rest-previous)/2, small)
+	p.Tokens = max(min(wanted, useful, fits), shortestSummary/2)
+	p.spare = max(fits-p.Tokens, 0)
+	p.Freed = before - rest - p.Tokens
 }
 
 // Errors of Apply.

@@ -53,6 +53,9 @@ func (e *Entry) bytes() int {
 	for _, id := range e.IDs {
 		n += 16 + len(id)
 	}
+	if e.uncut != nil {
+		n += entryBytes + e.uncut.Body.Bytes()
+	}
 	return n
 }
 

@@ -24,8 +24,15 @@ type Entry struct {
 	// Position is the position of its record. Sum is the hash of the log up to that record.
 	Position, Sum uint64
 
-	standIn bool // Body only says that the message was left out
+	standIn bool   // Body only says that the message was left out
+	uncut   *Entry // the entry before it was cut, if that is small enough to hold
 }
+
+// maxUncutBytes is the size of the largest message that is held whole beside its cut form.
+const maxUncutBytes = 256 << 10
+
+// Uncut returns the entry as it was appended, or else the entry itself if that was too large to hold.
+func (e *Entry) Uncut() *Entry { return cmp.Or(e.uncut, e) }
 
 // State is the part of a window that a checkpoint stores. Its slices are replaced, never changed.
 type State struct {
@@ -276,6 +283,9 @@ func (w *Window) applyCut(r *Record) error {
 	body, err := message.Parse(e.Format, r.Body)
 	if err != nil {
 		return fmt.Errorf("%w: the cut of message %d: %w", ErrDamaged, e.Number, err)
+	}
+	if !e.Cut && len(e.Body.JSON) <= maxUncutBytes {
+		e.uncut = w.Live[i]
 	}
 	e.Body = body
 	e.Tokens = r.Cut.Tokens

@@ -42,8 +42,17 @@ func (s *Service) summarizer(name string) (Summarizer, error) {
 func (s *Service) summarize(
 	ctx context.Context, id string, by Summarizer, plan *compact.Plan,
 ) (*prompt.Written, error) {
+	// Take the room for the values now, so that a summary which has been paid for is never refused.
+	release, err := prompt.MakeRoomForNotes(ctx, plan)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	summary, err := by.Model.Summarize(ctx, plan)
-	plan.Entries = nil // the next attempt loads its own window, so let this one go
+	if err == nil {
+		summary = plan.WithValues(summary)
+	}
+	plan.Entries, plan.Kept = nil, nil // the next attempt loads its own window, so let this one go
 	if _, noMemory := errors.AsType[*budget.Exhausted](err); noMemory {
 		return nil, err // the model is not at fault
 	}
@@ -131,7 +140,7 @@ func (s *Service) compact(
 		case useModel:
 			return nil, plan, nil
 		}
-		written.Summary, err = summaryWithoutModel(ctx, req, w, target, plan)
+		written.Summary, err = summaryWithoutModel(ctx, req, target, plan)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -156,16 +165,18 @@ func (s *Service) compact(
 
 // summaryWithoutModel returns the caller's own summary, or else the built-in one.
 func summaryWithoutModel(
-	ctx context.Context, req *pb.CompactRequest, w *transcript.Window, target prompt.Target, plan *compact.Plan,
+	ctx context.Context, req *pb.CompactRequest, target prompt.Target, plan *compact.Plan,
 ) (compact.Summary, error) {
-	if req.Summary != nil {
-		summary := compact.Summary{Text: req.GetSummary(), Summarizer: "caller"}
-		return summary, cmp.Or(takeForParsing(ctx, summary.Text), prompt.CheckSummary(summary.Text, target))
-	}
-	release, err := prompt.MakeRoom(ctx, w)
+	release, err := prompt.MakeRoomForNotes(ctx, plan)
 	if err != nil {
 		return compact.Summary{}, err
 	}
 	defer release()
+	if req.Summary != nil {
+		if err := cmp.Or(takeForParsing(ctx, req.GetSummary()), prompt.CheckSummary(req.GetSummary(), target)); err != nil {
+			return compact.Summary{}, err
+		}
+		return plan.Own(req.GetSummary()), nil
+	}
 	return compact.Extract(plan), nil
 }

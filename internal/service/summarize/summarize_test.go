@@ -99,7 +99,7 @@ func TestFailureIsReportedWithoutTheKey(t *testing.T) {
 		"check the API key":                    func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusUnauthorized) },
 		"cut off":                              func(w http.ResponseWriter, r *http.Request) { reply(w, r, "It went", false) },
 		"blank":                                func(w http.ResponseWriter, r *http.Request) { reply(w, r, " \n", true) },
-		"200 were asked for":                   func(w http.ResponseWriter, r *http.Request) { reply(w, r, strings.Repeat("on and ", 500), true) },
+		"100 were asked for":                   func(w http.ResponseWriter, r *http.Request) { reply(w, r, strings.Repeat("on and ", 500), true) },
 		"EOF": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", "1000")
 			_, _ = io.WriteString(w, `{"choi`)

@@ -616,9 +616,10 @@ type Sizing struct {
 	Window int32 `protobuf:"varint,1,opt,name=window,proto3" json:"window,omitempty"`
 	// The tokens left for the reply. Default: the profile's, or a quarter of the window if that is less.
 	OutputReserve int32 `protobuf:"varint,2,opt,name=output_reserve,json=outputReserve,proto3" json:"output_reserve,omitempty"`
-	// The share of the window, less the reserve, past which a prompt is compacted. Default: 0.75.
+	// The share of the room for messages past which a prompt is compacted. That room is the window
+	// less the reserve, the system prompt and the tools. Default: 0.9, or 0.75 if a model summarises.
 	CompactAt float64 `protobuf:"fixed64,3,opt,name=compact_at,json=compactAt,proto3" json:"compact_at,omitempty"`
-	// The tokens of newest messages that a compaction keeps. Default: a fifth of that threshold.
+	// The tokens of newest messages that a compaction keeps. Default: up to 15% of that threshold.
 	KeepTokens    int32 `protobuf:"varint,4,opt,name=keep_tokens,json=keepTokens,proto3" json:"keep_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
