@@ -78,6 +78,8 @@ type Cache struct {
 	Uncached int  `json:"uncached,omitempty"`
 	// Size is the tokens of the last prompt.
 	Size int `json:"size,omitempty"`
+	// Cleared is the last Usage.Cleared.
+	Cleared int `json:"cleared,omitempty"`
 	// Writes says that the provider has reported a cache write. Where it reports none, Whole says that
 	// it has been seen to cache whole prompts.
 	Writes bool `json:"writes,omitempty"`

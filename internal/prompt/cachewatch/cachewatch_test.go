@@ -18,6 +18,7 @@ func on(model string, second int64, r Report) Report {
 func TestWarnings(t *testing.T) {
 	strict := Config{CollapseRatio: 1, MinPrefixTokens: 100, TTL: time.Minute}
 	unknown := Report{Usage: Usage{Input: 9000, CacheUnknown: true}}
+	cleared := Report{Usage: Usage{Write: 9000, Cleared: 71_000}}
 	large := Report{Usage: Usage{Input: 9000}}
 	for name, c := range map[string]struct {
 		cfg     Config
@@ -42,6 +43,7 @@ func TestWarnings(t *testing.T) {
 		"never counted":   {Defaults(), []Report{unknown, unknown, unknown, unknown}, nil, ""},
 		"summed":          {Defaults(), []Report{use(0, 8000), {Usage: Usage{Read: 40_000, Summed: true}}, use(8000, 0), use(0, 0)}, []int{4}, "where 8000 had"},
 		"rewritten":       {Defaults(), []Report{use(0, 80_000), {Usage: Usage{Write: 3000, Rewritten: true}}, use(3000, 0)}, nil, ""},
+		"cleared":         {Defaults(), []Report{use(0, 80_000), cleared, cleared}, []int{3}, "where 9000 had"},
 		"cached late":     {Defaults(), []Report{large, large, use(8960, 0), use(8960, 0)}, nil, ""},
 	} {
 		var s State

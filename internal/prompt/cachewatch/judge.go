@@ -14,11 +14,14 @@ const wholeShare = 0.9
 func (c Cache) judge(cfg Config, r Report, v Verdict) (Cache, Verdict) {
 	gap := r.At.Sub(c.Last)
 	c.Last = r.At.UTC()
+	if r.Rewritten || r.Cleared != c.Cleared {
+		c.Mark, c.Size, c.Cleared = 0, 0, r.Cleared
+	}
 	v.Mark = c.expected(r)
-	if r.Difference != "" || r.dropped > 0 || r.Rewritten {
+	if r.Difference != "" || r.dropped > 0 {
 		c.Mark = 0 // it measured another prefix
 	}
-	if r.CacheUnknown || r.Summed || r.Rewritten {
+	if r.CacheUnknown || r.Summed {
 		c.Size = r.PromptTokens()
 		return c, v
 	}
@@ -84,8 +87,12 @@ func neverCached(request, tokens int) *Warning {
 // explain returns the warning for a collapse. gap is the time since the request before.
 func explain(cfg Config, r Report, v Verdict, gap time.Duration) *Warning {
 	w := &Warning{Cause: Unknown, Gap: max(gap, 0), Difference: r.Difference}
-	w.Text = fmt.Sprintf("request %d read %d tokens from the cache, where %d had been cached",
-		v.Request, r.Read, v.Mark)
+	w.Text = fmt.Sprintf("request %d read %d tokens from the cache", v.Request, r.Read)
+	if r.Difference == "" {
+		w.Text += fmt.Sprintf(", where %d had been cached", v.Mark)
+	} else {
+		w.Text += fmt.Sprintf(", where it could have read %d", v.Mark)
+	}
 	switch {
 	case r.Difference != "":
 		w.Cause = PrefixChanged

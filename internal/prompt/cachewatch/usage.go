@@ -26,8 +26,11 @@ type Usage struct {
 	Summed bool `json:"summed,omitempty"`
 	// Added is how many of the tokens are results that the provider's tools added to the prompt.
 	Added int `json:"added,omitempty"`
-	// Rewritten says that the provider shortened the conversation itself, which made a new prefix.
+	// Rewritten says that the provider compacted the conversation itself, which made a new prefix.
 	Rewritten bool `json:"rewritten,omitempty"`
+	// Cleared is how many tokens the provider's context editing took out. It repeats its edits in
+	// each request, so the prefix is new only when this changes.
+	Cleared int `json:"cleared,omitempty"`
 }
 
 // Total is all the tokens that were reported.
@@ -112,6 +115,9 @@ func ParseUsage(f message.Format, text string) (u Usage, id string, err error) {
 	}
 	if err == nil {
 		u, err = separateCalls(f, u, usage, response)
+	}
+	for _, edit := range response.Get("context_management.applied_edits").ForEach {
+		u.Cleared += int(edit.Get("cleared_input_tokens").Int())
 	}
 	return u, id, err
 }
@@ -212,7 +218,7 @@ func withoutCached(u Usage, usage gjson.Result) (Usage, error) {
 // times for one request. If it does not list those calls, the usage is marked as their sum.
 func separateCalls(f message.Format, total Usage, usage, response gjson.Result) (Usage, error) {
 	var first, last gjson.Result
-	rewritten := response.Get("context_management.applied_edits.0").Exists()
+	rewritten := false
 	for _, call := range usage.Get("iterations").ForEach {
 		switch call.Get("type").Str {
 		case "compaction":

@@ -47,6 +47,8 @@ func TestParseUsage(t *testing.T) {
 			{"type":"message","input_tokens":2,"cache_read_input_tokens":700},{"type":"advisor_message","input_tokens":9000},
 			{"type":"message","input_tokens":2,"cache_read_input_tokens":700,"cache_creation_input_tokens":300}]}`,
 			Usage{Input: 2, Read: 700, Write: 300, Added: 300}, "", ""},
+		{message.Anthropic, `{"usage":{"input_tokens":9,"cache_read_input_tokens":0},"context_management":{"applied_edits":[{"cleared_input_tokens":70}]}}`,
+			Usage{Input: 9, Cleared: 70}, "", ""},
 		// The first call missed the cache, and the second read what the first had written.
 		{message.Anthropic, `{"input_tokens":4,"iterations":[{"type":"message","input_tokens":2,"cache_creation_input_tokens":700},
 			{"type":"message","input_tokens":2,"cache_read_input_tokens":700}]}`, Usage{Input: 2, Write: 700}, "", ""},
