@@ -44,7 +44,7 @@ func (r *renderer) alternate() {
 		if end > start+1 {
 			r.note(nil, "neighbouring messages of one role are sent as one, as the model requires")
 		}
-		out = append(out, r.join(r.items[start:end]))
+		out = append(out, r.join(r.items[start:end], true))
 	}
 	r.items = out
 	r.joinOpening()
@@ -74,11 +74,13 @@ func (r *renderer) joinOpening() {
 			break
 		}
 	}
-	r.items = slices.Replace(r.items, start, end, r.join(r.items[start:end]))
+	// Each keeps a block of its own, as a restated task does, so that a request is not read as part of the summary.
+	r.items = slices.Replace(r.items, start, end, r.join(r.items[start:end], false))
 }
 
-// join returns one message with the content, the calls and the other fields of several.
-func (r *renderer) join(items []Item) Item {
+// join returns one message with the content, the calls and the other fields of several. With oneText
+// set, contents that are all strings become one string.
+func (r *renderer) join(items []Item, oneText bool) Item {
 	if len(items) == 1 {
 		return items[0]
 	}
@@ -96,7 +98,7 @@ func (r *renderer) join(items []Item) Item {
 		}
 	}
 	content := message.List(blocks)
-	if len(texts) == len(blocks) {
+	if oneText && len(texts) == len(blocks) {
 		content = message.Quote(strings.Join(texts, "\n\n"))
 	}
 	joined := items[0]
