@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/testing/prompttest"
 )
@@ -121,4 +122,17 @@ func TestLargeImagesMakeWayInBatchesAndTakeTheirThinkingAlong(t *testing.T) {
 		}
 		last = b
 	}
+}
+
+func TestARestatedTaskKeepsTheImagesOfItsDocuments(t *testing.T) {
+	png := prompttest.Image("png", 3, 3, 0)
+	document := `{"type":"document","source":{"type":"content","content":[` + textBlock("Map") + `,` + imageBlock(message.Anthropic, "image/png", png) + `]}}`
+	eachFormat(t, func(t *testing.T, r prompt.Request) {
+		s := sessionIn(t, message.Anthropic, blocks("user", document, textBlock(task)))
+		s.add(message.Chat, rounds("a", 30)...)
+		r.KeepTokens = 1
+		if !s.compact(r.Target) || s.window.Task == nil || strings.Count(s.build(r).Body, png) != 1 {
+			t.Errorf("got %s", s.build(r).Body)
+		}
+	})
 }

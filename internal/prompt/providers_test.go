@@ -124,6 +124,25 @@ func TestToolNamesAreLegalDistinctAndTheSameEverywhere(t *testing.T) {
 	})
 }
 
+func TestAMessagesNameAndAnItemsIDAreLegal(t *testing.T) {
+	s := newSession(t, `{"role":"user","name":"Zoë","content":"go"}`, `{"role":"assistant","name":"QA bot/2","content":"ok"}`,
+		`{"role":"user","name":"","content":"more"}`)
+	wantAt(t, s.build(request(message.Chat, 0)), "messages.#.name", `["Zoë","QA_bot_2"]`)
+	wantAt(t, s.build(requestFor(message.Chat, "qwen3", 0)), "messages.#.name", `["Zoë","QA bot/2",""]`)
+
+	long := strings.Repeat("x", 65)
+	s = sessionIn(t, message.Responses, say("user", "go"), `{"type":"reasoning","id":"rs_`+long+`"}`,
+		`{"id":"msg_`+long+`","role":"assistant","content":"Looking."}`, `{"type":"function_call","id":"","call_id":"a","name":"f","arguments":"{}"}`,
+		`{"type":"function_call_output","id":"fco_1","call_id":"a","output":"R"}`)
+	b := s.build(request(message.Responses, 0))
+	wantAt(t, b, "input.#.id", `["fco_1"]`)
+	wantAt(t, b, "input.#", "4")
+	if !noted(b, "a reasoning item is left out") || !noted(b, `the field "id" is left out`) {
+		t.Errorf("notes %q", b.Notes)
+	}
+	wantAt(t, s.build(requestFor(message.Responses, "qwen3", 0)), "input.#.id|#", "4")
+}
+
 func TestToolsOfEveryShapeAreMendedWithANote(t *testing.T) {
 	const either = `{"type":"object","properties":{"a":{}},"anyOf":[{"required":["a"]}]}`
 	for _, tool := range []message.Tool{
@@ -281,6 +300,8 @@ func TestRolesAlternateWhereTheModelNeedsIt(t *testing.T) {
 	wantAt(t, b, "messages.0.content", `"RULES\n\nS\n\nREPO"`)
 	wantAt(t, b, "messages.3.content", `"one\n\n<system-message>\nlate\n</system-message>\n\ntwo"`)
 	wantAt(t, b, "messages.4.content", `"Looking."`)
+	wantAt(t, s.build(withPersona(requestFor(message.Chat, "deepseek-reasoner", 0), 1)), "messages.#.role",
+		`["system","system","system","user","assistant","user","assistant","tool","user"]`)
 	r.Reminder = "MORE"
 	if after := s.build(r); after.Difference != "" || !strings.HasPrefix(after.Body, strings.TrimSuffix(b.Body, `"}]}`)) {
 		t.Errorf("it differs at %q: %s", after.Difference, after.Body)

@@ -29,7 +29,7 @@ var troublesomeImages = [][2]string{
 func troublesome(t *rapid.T) (message.Format, string) {
 	id := rapid.SampledFrom([]string{"a", "b"}).Draw(t, "id")
 	name := rapid.SampledFrom([]string{"f", "f.g", "f g", strings.Repeat("é", 70)}).Draw(t, "name")
-	switch rapid.IntRange(0, 3).Draw(t, "kind") {
+	switch rapid.IntRange(0, 5).Draw(t, "kind") {
 	case 0:
 		f := rapid.SampledFrom(message.Formats).Draw(t, "format")
 		image := rapid.SampledFrom(troublesomeImages).Draw(t, "image")
@@ -48,6 +48,14 @@ func troublesome(t *rapid.T) (message.Format, string) {
 		return pair.Format, fmt.Sprintf(`{"type":%q,%q:"s%s"}`, kind, field, id)
 	case 2:
 		return message.Anthropic, blocks("assistant", `{"type":"tool_use","id":"`+id+`","name":"`+name+`","toolset_name":"t","caller":{"tool_id":"sa"}}`)
+	case 3:
+		return message.Chat, `{"role":"` + rapid.SampledFrom([]string{"user", "assistant"}).Draw(t, "role") + `","name":"` + name + `","content":"x"}`
+	case 4:
+		item := rapid.SampledFrom([]string{
+			`"type":"reasoning"`, `"type":"web_search_call"`, `"role":"assistant","content":"x"`,
+			`"type":"function_call","call_id":"a","name":"f","arguments":"{}"`, `"type":"function_call_output","call_id":"a","output":"R"`,
+		}).Draw(t, "item")
+		return message.Responses, `{"id":"` + name + `",` + item + `}`
 	default:
 		return message.Chat, strings.Replace(call(id), "read", name, 1) + result(id, "R")
 	}

@@ -27,7 +27,7 @@ func (r *renderer) text(quoted string) string {
 func (r *renderer) block(e *transcript.Entry, p *message.Part) string {
 	converted := ""
 	switch {
-	case p.JSON != "" && e.Format == r.Format:
+	case p.JSON != "" && e.Format == r.Format && p.Type != message.Screenshot:
 		return p.JSON
 	case p.Kind == message.Text:
 		return r.text(p.Quoted)

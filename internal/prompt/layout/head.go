@@ -144,11 +144,11 @@ func (r *renderer) systemRole(text string) string {
 func (r *renderer) systemMessage(e *transcript.Entry) string {
 	switch {
 	// Only the newest of Anthropic's models take a system message mid-conversation.
-	case r.Format == message.Anthropic || r.rules.OneSystem && !e.Leading:
+	case r.Format == message.Anthropic || (r.rules.OneSystem || r.rules.Alternates) && !e.Leading:
 		r.note(e, "a system message after the start is sent as user text")
 		text := "<system-message>\n" + message.Defuse(r.plain(e)) + "\n</system-message>"
 		return r.userMessage([]string{r.text(message.Quote(text))})
-	case e.Body.Native(r.Format) && r.Format == message.Chat && r.rules.OneSystem: // it may be "developer"
+	case e.Body.Native(r.Format) && r.Format == message.Chat && r.rules.NoDeveloper:
 		return message.Set(e.Body.JSON, "role", `"system"`)
 	case e.Body.Native(r.Format):
 		return e.Body.JSON

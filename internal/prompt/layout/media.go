@@ -86,7 +86,7 @@ func (m *mender) image(e *transcript.Entry, p *message.Part) (string, bool) {
 	}
 	rules := m.rules.Media
 	fault := m.imageFault(e, p)
-	if fault == "" && m.largeToDrop > 0 && m.isLarge(p) && (e != m.w.Task || isOwnPart(e, p)) {
+	if fault == "" && m.largeToDrop > 0 && m.isLarge(p) {
 		m.largeToDrop--
 		fault = fmt.Sprintf("a side is over %d pixels, the limit when there are more than %d images",
 			rules.MaxSideOfMany, rules.Many)
@@ -95,7 +95,7 @@ func (m *mender) image(e *transcript.Entry, p *message.Part) (string, bool) {
 		m.note(e, "an image is left out: "+fault)
 		return ownText(e, "[An image was left out: "+fault+".]"), true
 	}
-	if p.Data == "" || p.JSON == "" || rules.ImageTypes == nil {
+	if p.Data == "" || rules.ImageTypes == nil {
 		return "", false
 	}
 	picture := p.Picture()
@@ -107,18 +107,6 @@ func (m *mender) image(e *transcript.Entry, p *message.Part) (string, bool) {
 	}
 	m.note(e, "an image is sent as plain base64, with the media type that its data has")
 	return withImageData(p, kind), true
-}
-
-// isOwnPart reports whether a part is outside the message's results.
-func isOwnPart(e *transcript.Entry, p *message.Part) bool {
-	for result := range e.Parts() {
-		for i := range result.Content {
-			if &result.Content[i] == p {
-				return false
-			}
-		}
-	}
-	return true
 }
 
 func withImageData(p *message.Part, mediaType string) string {
@@ -146,7 +134,7 @@ func (m *mender) imageFault(e *transcript.Entry, p *message.Part) string {
 		return "only a user or a tool can send one"
 	case p.Data != "":
 		return m.dataFault(p)
-	case p.URL == "" && p.JSON != "" && p.FileID == "" && p.Field("source.file_id").Str == "":
+	case p.URL == "" && p.FileID == "" && p.Field("source.file_id").Str == "":
 		return "it has no data"
 	case strings.HasPrefix(p.URL, "data:") && (rules.Hosted || p.Type != "image"),
 		rules.Hosted && p.URL != "" && !strings.HasPrefix(strings.ToLower(p.URL), "http"):

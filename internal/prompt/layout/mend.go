@@ -75,6 +75,9 @@ func (m *mender) entry(e *transcript.Entry) *transcript.Entry {
 	if body != nil && e.Format == m.Format {
 		body = m.withoutRefusedFields(e, body)
 	}
+	if body != nil && body.Label != "" && body.Native(m.Format) {
+		body = m.withLegalLabel(e, body)
+	}
 	switch body {
 	case nil:
 		return nil
@@ -156,13 +159,18 @@ func (m *mender) call(e *transcript.Entry, p *message.Part, id string) string {
 
 func (m *mender) result(e *transcript.Entry, p *message.Part, id string) string {
 	json := p.JSON
+	if e == m.w.Task { // it is restated without its results
+		return json
+	}
 	if blocks, changed := m.blocks(e, p.Content); changed {
-		if e.Format != message.Responses {
+		switch first := gjson.Get(blocks, "0"); {
+		case e.Format != message.Responses:
 			json = message.Set(json, "content", blocks)
-		} else {
+		case first.Get("type").Str == message.Screenshot:
+			json = message.Set(json, "output", first.Raw)
+		case p.Type != "computer_call_output":
 			json = message.Set(json, "output", blocks)
-		}
-		if p.Type == "computer_call_output" { // it can hold nothing but a screenshot
+		default: // it can hold nothing but a screenshot
 			json = `{"type":"function_call_output","call_id":` + message.Quote(p.ID) + `,"output":` + blocks + `}`
 		}
 	}
@@ -181,7 +189,7 @@ func (m *mender) withoutLostCaller(e *transcript.Entry, json string) string {
 		return json
 	}
 	caller := gjson.Get(json, "caller")
-	if id := cmp.Or(caller.Get("tool_id").Str, caller.Get("caller_id").Str); id == "" || m.server.Calls[id] {
+	if id := cmp.Or(caller.Get("tool_id").Str, caller.Get("caller_id").Str); id == "" || m.server.Precedes(id, e) {
 		return json
 	}
 	m.note(e, "a call is sent without its caller, which is no longer in the conversation")
@@ -275,4 +283,26 @@ func (m *mender) withoutRefusedFields(e *transcript.Entry, body *message.Message
 		return body
 	}
 	return body.With(json)
+}
+
+// withLegalLabel mends the name of a Chat message, or the id of a Responses item. It returns nil if
+// the item cannot be sent without its id.
+func (m *mender) withLegalLabel(e *transcript.Entry, body *message.Message) *message.Message {
+	rule, label := m.rules.Label, gjson.Parse(body.Label).Str
+	switch {
+	case rule.Allows(label):
+		return body
+	case m.Format == message.Chat && label != "":
+		m.note(e, "characters that the provider refuses in a message's name are replaced")
+		return body.With(message.Set(body.JSON, "name", message.Quote(legalCharacters(rule, label))))
+	case m.Format == message.Responses && body.Has(message.Thinking, message.Opaque) && body.Parts[0].JSON == body.JSON:
+		if body.ServerParts { // its id may pair it
+			return body
+		}
+		m.note(e, fmt.Sprintf("a %.40s item is left out: the provider refuses its id", body.Parts[0].Type))
+		return nil
+	}
+	field := m.Format.LabelField()
+	m.note(e, fmt.Sprintf("the field %q is left out: the provider refuses its value", field))
+	return body.With(message.Delete(body.JSON, field))
 }

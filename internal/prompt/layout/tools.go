@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/schema"
 )
 
@@ -37,7 +38,7 @@ func (r *renderer) nameTools() {
 	uses := make(map[string]int, len(r.w.Head.Tools))
 	for _, t := range r.w.Head.Tools {
 		name := t.Name()
-		r.toolNames[name] = r.legalCharacters(name)
+		r.toolNames[name] = legalCharacters(r.rules.ToolName, name)
 		uses[r.toolNames[name]]++
 	}
 	for name, legal := range r.toolNames {
@@ -50,9 +51,9 @@ func (r *renderer) nameTools() {
 	}
 }
 
-func (r *renderer) legalCharacters(name string) string {
+func legalCharacters(rule profile.Word, name string) string {
 	return strings.Map(func(c rune) rune {
-		if r.rules.ToolName.Has(c) {
+		if rule.Has(c) {
 			return c
 		}
 		return '_'
@@ -62,7 +63,7 @@ func (r *renderer) legalCharacters(name string) string {
 func (r *renderer) hashedName(name string) string {
 	digest := sha256.Sum256([]byte(name))
 	suffix := fmt.Sprintf("_%x", digest[:4])
-	legal := r.legalCharacters(name)
+	legal := legalCharacters(r.rules.ToolName, name)
 	return legal[:min(len(legal), r.rules.ToolName.Max-len(suffix))] + suffix
 }
 

@@ -62,7 +62,7 @@ func (r *renderer) opening(turns []transcript.Turn) []transcript.Turn {
 	if task != nil {
 		for p := range task.Parts() {
 			if !p.Blank && p.Kind != message.Result {
-				blocks = append(blocks, r.block(task, p))
+				blocks = append(append(blocks, r.block(task, p)), r.documentImages(task, p)...)
 			}
 		}
 		for ; len(turns) > 0; turns = turns[1:] {

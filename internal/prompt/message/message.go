@@ -35,6 +35,14 @@ func (f Format) Check() error {
 	return nil
 }
 
+// LabelField names the field that holds a message's Label.
+func (f Format) LabelField() string {
+	if f == Responses {
+		return "id"
+	}
+	return "name"
+}
+
 // Role is the side of the conversation that a message is on. Tool results are on the user's.
 type Role string
 
@@ -58,6 +66,9 @@ const (
 	Result
 	Opaque
 )
+
+// Screenshot is the Type of the Image in a computer_call_output. No list of content can hold its JSON.
+const Screenshot = "computer_screenshot"
 
 // Part is one piece of a message.
 type Part struct {
@@ -95,6 +106,8 @@ type Message struct {
 	// JSON is the message as it can be sent: without the caller's cache marks.
 	JSON  string
 	Parts []Part
+	// Label is the JSON of a Chat message's "name" or of a Responses item's "id", if it has one.
+	Label string
 	// Commentary marks assistant text that its provider says is not the final answer.
 	Commentary bool
 	// ServerParts says that a part has a ServerRole.

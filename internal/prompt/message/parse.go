@@ -39,6 +39,9 @@ func (r *reader) read(raw string) (*Message, error) {
 	if c := fields.get("content"); c.Exists() {
 		m.content = [2]int{c.Index, c.Index + len(c.Raw)}
 	}
+	if label := fields.get(f.LabelField()); label.Type != gjson.Null {
+		m.Label = label.Raw
+	}
 	if kind := fields.get("type").Str; kind != "" && kind != "message" && !fields.get("role").Exists() {
 		if f != Responses {
 			return nil, fmt.Errorf("it has no role; if it is a %.40q item, use the format %s", kind, Responses)
@@ -153,8 +156,10 @@ func (r *reader) readItem(m *Message, kind string, fields *fields) error {
 		p.Kind = Result
 		p.ID = first(fields.get("call_id"), fields.get("id")).String()
 		output := fields.get("output")
-		if output.Get("type").Str == "computer_screenshot" {
-			p.Content = []Part{mediaPart(Image, "computer_screenshot", "", output.Get("image_url").Str)}
+		if output.Get("type").Str == Screenshot {
+			image := mediaPart(Image, Screenshot, output.Raw, output.Get("image_url").Str)
+			image.FileID = output.Get("file_id").Str
+			p.Content = []Part{image}
 			break
 		}
 		var err error

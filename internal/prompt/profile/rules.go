@@ -31,8 +31,10 @@ var providers = []Provider{ByFormat, Lenient, Alternating, openAI, anthropic, ge
 type Rules struct {
 	// CallID is the rule for the id of a tool call, and ToolName for a tool's name.
 	CallID, ToolName Word
-	Schema           SchemaRules
-	Media            MediaRules
+	// Label is the rule for the name of a Chat message, or for the id of a Responses item.
+	Label  Word
+	Schema SchemaRules
+	Media  MediaRules
 	// MaxTools is the most tools in a request.
 	MaxTools int
 
@@ -41,12 +43,15 @@ type Rules struct {
 	// Marks says that the model caches only what a request marks with cache_control.
 	Marks bool
 
-	// Alternates says that the user's and the assistant's messages must take turns.
+	// Alternates says that the user's and the assistant's messages must take turns, with no system
+	// message between them.
 	Alternates bool
 	// AnswersResults says that a user message cannot follow a tool's result.
 	AnswersResults bool
 	// OneSystem says that only the first message may be a system message.
 	OneSystem bool
+	// NoDeveloper says that Chat's role "developer" is refused.
+	NoDeveloper bool
 
 	// OwnFields says that the provider may need fields of its own back, which the format does not define.
 	OwnFields bool
@@ -64,18 +69,22 @@ type Word struct {
 	// ASCII limits it to ASCII letters, digits and the characters in Symbols.
 	ASCII   bool
 	Symbols string
+	// Not lists characters that it may not hold.
+	Not string
 }
 
 // Has reports whether the word may hold a character.
 func (w Word) Has(c rune) bool {
-	return !w.ASCII || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' ||
-		strings.ContainsRune(w.Symbols, c)
+	if !w.ASCII {
+		return !strings.ContainsRune(w.Not, c)
+	}
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.ContainsRune(w.Symbols, c)
 }
 
 // Allows reports whether text follows the rule.
 func (w Word) Allows(text string) bool {
 	return len(text) >= w.Min && (w.Max == 0 || len(text) <= w.Max) &&
-		!(w.ASCII && strings.ContainsFunc(text, func(c rune) bool { return !w.Has(c) }))
+		!strings.ContainsFunc(text, func(c rune) bool { return !w.Has(c) })
 }
 
 // SchemaRules say which schemas a tool's parameters may have.
@@ -159,6 +168,8 @@ var (
 	markedModels    = regexp.MustCompile(`qwen[0-9.]*(-coder)?-(max|plus|flash)$`)
 	alternateModels = regexp.MustCompile(`deepseek-(reasoner|r1)`)
 	oneSystemModels = regexp.MustCompile(`qwen-?3\.[5-9]`)
+	// These are the names that DeepSeek's own API takes.
+	noDeveloperModels = regexp.MustCompile(`^deepseek-(chat|reasoner|v4)`)
 	// These refuse a tool call that comes without their reasoning, or without a signature of it.
 	reasoningModels = regexp.MustCompile(`deepseek-(reasoner|v4)|kimi-k2(-thinking|\.[5-9])`)
 	signingModels   = regexp.MustCompile(`gemini-[3-9]`)
@@ -175,6 +186,7 @@ func (p Profile) Rules(f message.Format, model string) Rules {
 	r.Marks = markedModels.MatchString(name)
 	r.Alternates = alternateModels.MatchString(name)
 	r.OneSystem = oneSystemModels.MatchString(name)
+	r.NoDeveloper = noDeveloperModels.MatchString(name)
 	if reasoningModels.MatchString(name) {
 		r.ForeignReasoning = `" "`
 	}
@@ -198,6 +210,7 @@ func (p Profile) Rules(f message.Format, model string) Rules {
 		r = Rules{CallID: r.CallID, OwnFields: true, Media: MediaRules{MaxImages: p.MaxImages}}
 	case ByFormat:
 	}
+	r.NoDeveloper = r.NoDeveloper || r.OneSystem
 	return r
 }
 
@@ -206,9 +219,14 @@ func (r *Rules) addOpenAI(f message.Format) {
 	r.OwnFields = false
 	r.Media.Hosted = true
 	r.Media.MaxImageBytes = (20 << 20) / 3 * 4
-	if f == message.Chat {
+	switch f {
+	case message.Chat:
 		r.MaxTools = 128
 		r.Media.FileTypes = onlyPDF
+		r.Label = Word{Min: 1, Not: " \t\n\v\f\r<|\\/>"}
+	case message.Responses:
+		r.Label = Word{Min: 1, Max: 64, ASCII: true, Symbols: "_-"}
+	case message.Anthropic:
 	}
 }
 

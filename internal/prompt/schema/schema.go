@@ -81,20 +81,13 @@ func (m *mender) mendRoot(root *object) {
 
 // flatten removes keywords from the root, which takes over the properties of the schemas under them.
 func (m *mender) flatten(root *object, keywords []string) {
-	all := union{definitions: m.definitions, index: map[string]int{}, followed: map[string][]string{}}
-	required := all.add(root)
-	properties, removed := &object{}, &object{}
-	for _, p := range all.properties {
-		if schemas := distinct(p.schemas); p.ofRoot || len(schemas) == 1 {
-			properties.add(p.name, schemas[0])
-		} else {
-			properties.add(p.name, `{"anyOf":`+message.List(schemas)+`}`)
-		}
+	all := union{definitions: m.definitions, index: map[string]int{}, followed: map[string]demands{}}
+	always := all.add(root)
+	root.set("properties", all.merged(always))
+	if len(always.required) > 0 {
+		root.set("required", message.List(always.required))
 	}
-	root.set("properties", properties.String())
-	if len(required) > 0 {
-		root.set("required", message.List(required))
-	}
+	removed := &object{}
 	for _, keyword := range keywords {
 		// The properties and the required ones say all that "allOf" and "$ref" usually do.
 		if keyword != "$ref" && (keyword != "allOf" || all.partial) {
@@ -105,77 +98,6 @@ func (m *mender) flatten(root *object, keywords []string) {
 	if len(removed.members) > 0 {
 		describe(root, "The arguments must also match this schema: "+removed.String())
 	}
-}
-
-// union collects the properties of a schema and of those that it is combined from.
-type union struct {
-	definitions map[string]string
-	properties  []property
-	index       map[string]int // of each name in properties
-	// followed maps each reference that has been followed to what it requires.
-	followed map[string][]string
-	depth    int
-	// partial says that a nested schema has a constraint which the properties do not express.
-	partial bool
-}
-
-type property struct {
-	name    string
-	schemas []string
-	// ofRoot says that the first schema is the root's own, which holds whatever the others say.
-	ofRoot bool
-}
-
-// add adds a schema's properties, and returns the names that it requires in every case, as JSON.
-func (u *union) add(s *object) (required []string) {
-	for _, p := range parse(s.get("properties")).members {
-		i, seen := u.index[p.name]
-		if !seen {
-			i = len(u.properties)
-			u.index[p.name] = i
-			u.properties = append(u.properties, property{name: p.name, ofRoot: u.depth == 0})
-		}
-		u.properties[i].schemas = append(u.properties[i].schemas, p.value)
-	}
-	for _, keyword := range []string{"anyOf", "oneOf", "not", "if", "dependentRequired"} {
-		u.partial = u.partial || u.depth > 0 && s.get(keyword) != ""
-	}
-	const deepest = 16
-	if u.depth == deepest {
-		return nil
-	}
-	u.depth++
-	required = slices.Concat(list(s.get("required")), u.follow(text(s.get("$ref"))))
-	for _, branch := range list(s.get("allOf")) {
-		required = append(required, u.add(parse(branch))...)
-	}
-	required = slices.Concat(required, u.addEither(s.get("anyOf")), u.addEither(s.get("oneOf")))
-	u.depth--
-	return distinct(required)
-}
-
-func (u *union) follow(ref string) []string {
-	if _, done := u.followed[ref]; !done && ref != "" {
-		u.followed[ref] = nil // a schema may refer to itself
-		required := u.add(parse(u.definitions[ref]))
-		// Many references to one long list would otherwise take quadratic time.
-		const most = 256
-		u.followed[ref] = required[:min(len(required), most)]
-	}
-	return u.followed[ref]
-}
-
-// addEither adds alternatives, and returns the names that all of them require.
-func (u *union) addEither(alternatives string) (required []string) {
-	branches := list(alternatives)
-	count := map[string]int{}
-	for _, branch := range branches {
-		required = u.add(parse(branch))
-		for _, name := range required {
-			count[name]++
-		}
-	}
-	return slices.DeleteFunc(required, func(name string) bool { return count[name] < len(branches) })
 }
 
 // describeRefusedParameters moves properties whose names are refused into the description. Under

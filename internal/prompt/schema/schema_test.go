@@ -31,6 +31,9 @@ func TestEachFaultIsMended(t *testing.T) {
 		{anthropic, `{"type":"object","oneOf":[{"properties":{"k":{"const":1}},"required":["k"]},{"properties":{"k":{"const":2}},"required":["k","x"]}]}`,
 			`{"type":"object","properties":{"k":{"anyOf":[{"const":1},{"const":2}]}},"required":["k"],"description":"The arguments must also match this schema: ` +
 				`{\"oneOf\":[{\"properties\":{\"k\":{\"const\":1}},\"required\":[\"k\"]},{\"properties\":{\"k\":{\"const\":2}},\"required\":[\"k\",\"x\"]}]}"}`},
+		{anthropic, `{"anyOf":[{"properties":{"a":{"const":1}},"additionalProperties":false},{"properties":{"b":{"const":2}}}]}`,
+			`{"properties":{"a":{"anyOf":[{"const":1},{}]},"b":{"const":2}},"description":"The arguments must also match this schema: ` +
+				`{\"anyOf\":[{\"properties\":{\"a\":{\"const\":1}},\"additionalProperties\":false},{\"properties\":{\"b\":{\"const\":2}}}]}","type":"object"}`},
 		{anthropic, `{"allOf":[{"properties":{"a":{}},"required":["a"]},{"properties":{"b":{}}}]}`, `{"properties":{"a":{},"b":{}},"required":["a"],"type":"object"}`},
 		{openAI, `{"$ref":"#/$defs/A","$defs":{"A":{"properties":{"a":{"$ref":"#/$defs/A"}}}}}`,
 			`{"$defs":{"A":{"properties":{"a":{"$ref":"#/$defs/A"}}}},"properties":{"a":{"$ref":"#/$defs/A"}},"type":"object"}`},
@@ -132,8 +135,8 @@ func TestAMendedSchemaFollowsTheRulesAndTakesAllThatTheOriginalTook(t *testing.T
 
 func FuzzMend(f *testing.F) {
 	seeds := []prompttest.Shape{
-		{Prefix: `{"anyOf":[`, Unit: `{"properties":{"#":{}},"required":["#"]},`, Suffix: `{}]}`},
-		{Prefix: `{"properties":{`, Unit: `"# ":{"type":"array","required":true},`, Suffix: `"a":1}}`},
+		{Start: `{"anyOf":[`, Unit: `{"properties":{"#":{}},"required":["#"]},`, End: `{}]}`},
+		{Start: `{"properties":{`, Unit: `"# ":{"type":"array","required":true},`, End: `"a":1}}`},
 	}
 	prompttest.FuzzShapes(f, seeds, 300, func(t *testing.T, text string) {
 		if given, err := message.Object(text); err == nil {

@@ -12,12 +12,12 @@ import (
 type ServerPairing struct {
 	// Unpaired holds the calls and results that cannot be sent.
 	Unpaired map[*message.Part]bool
-	// Calls holds the ids of the calls that can.
-	Calls map[string]bool
 	// Order is the entries in the order in which Anthropic takes them. A reminder or an update that
 	// was stored during a pause comes after the result, or is missing if there is none yet.
 	Order []*Entry
 
+	// kept maps the id of each call that can be sent to the number of its message.
+	kept map[string]uint64
 	// open holds the calls that await a result. lapsed holds abandoned calls that OpenAI would still
 	// take a result for.
 	open, lapsed map[string]serverCall
@@ -39,7 +39,7 @@ func PairServerParts(entries []*Entry) ServerPairing {
 		return ServerPairing{Order: entries}
 	}
 	s := ServerPairing{
-		Unpaired: map[*message.Part]bool{}, Calls: map[string]bool{}, Order: entries[:start:start],
+		Unpaired: map[*message.Part]bool{}, kept: map[string]uint64{}, Order: entries[:start:start],
 		open: map[string]serverCall{}, lapsed: map[string]serverCall{},
 	}
 	var held []*Entry
@@ -121,7 +121,15 @@ func (s *ServerPairing) add(e *Entry) {
 
 func (s *ServerPairing) keep(id string, c serverCall) {
 	delete(s.Unpaired, c.part)
-	s.Calls[id] = true
+	if _, earlier := s.kept[id]; !earlier {
+		s.kept[id] = c.entry.Number
+	}
+}
+
+// Precedes reports whether a call with the id is sent in a message or before it.
+func (s *ServerPairing) Precedes(id string, e *Entry) bool {
+	number, kept := s.kept[id]
+	return kept && number <= e.Number
 }
 
 // Paused reports whether the conversation ends with a server call that awaits its result. A trimmed

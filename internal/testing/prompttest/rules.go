@@ -66,6 +66,8 @@ func (v *provider) order(i int, previous, role string) error {
 		return errors.New("roles must alternate, starting with the user")
 	case v.AnswersResults && role == "user" && previous == "tool":
 		return errors.New("a user message cannot follow a result")
+	case v.NoDeveloper && role == "developer" && v.format == message.Chat:
+		return errors.New(`the role cannot be "developer"`)
 	case v.OneSystem && i > 0 && (role == "system" || role == "developer"):
 		return errors.New("only the first message can be a system message")
 	}
@@ -77,6 +79,9 @@ func (v *provider) message(m map[string]gjson.Result) error {
 		if m[name].Exists() {
 			return fmt.Errorf("the field %q is refused", name)
 		}
+	}
+	if label := m[v.format.LabelField()]; label.Type != gjson.Null && !v.Label.Allows(label.Str) {
+		return fmt.Errorf("the name or id %s is malformed", label.Raw)
 	}
 	if !m["role"].Exists() {
 		return v.block("", m)
@@ -123,12 +128,20 @@ func (v *provider) block(role string, b map[string]gjson.Result) error {
 		}
 		return v.blocks(role, b["content"])
 	case "function_call_output", "custom_tool_call_output":
+		if b["output"].Get(`#(type=="` + message.Screenshot + `")`).Exists() {
+			return errors.New("only a computer's output can be a screenshot")
+		}
 		return v.blocks(role, b["output"])
+	case "computer_call_output":
+		if b["output"].Get("type").Str != message.Screenshot {
+			return errors.New("a computer's output must be a screenshot")
+		}
+		return v.block(role, b["output"].Map())
 	case "document":
 		return v.blocks(role, b["source"].Get("content"))
 	case "image":
 		return v.image(role, b["source"].Get("media_type").Str, b["source"].Get("data").Str)
-	case "image_url", "input_image":
+	case "image_url", "input_image", message.Screenshot:
 		url := b["image_url"].Str + b["image_url"].Get("url").Str
 		if mediaType, data, ok := strings.Cut(strings.TrimPrefix(url, "data:"), ";base64,"); ok {
 			return v.image(role, mediaType, data)
