@@ -62,6 +62,7 @@ var rows = []row{
 	{"claim", (*lab).claimRow},
 	{"mail", (*lab).mailRow},
 	{"transcript", (*lab).transcriptRow},
+	{"proxy", (*lab).proxyRow},
 	{"churn", (*lab).churnRow},
 	{"idle", (*lab).idleRow},
 	{"greedy", (*lab).greedyRow},
@@ -92,8 +93,8 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 	}
 	if c.bin == "" {
 		c.bin = filepath.Join("..", "bin")
-		fmt.Fprintln(log, "building sledd and gateway")
-		build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", "bin/", "./cmd/sledd", "./cmd/gateway")
+		fmt.Fprintln(log, "building the programs")
+		build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", "bin/", "./cmd/...")
 		if output, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("build the servers (run this from bench/): %w\n%s", err, output)
 		}
@@ -127,7 +128,7 @@ func parse(args []string, log io.Writer) (c config, asJSON bool, err error) {
 	only := flags.String("rows", "", "run only these rows, of "+strings.Join(rowNames(), ","))
 	peers := flags.String("peers", "redis,jetstream", "the peers to measure")
 	flags.BoolVar(&asJSON, "json", false, "print JSON, not a table")
-	flags.StringVar(&c.bin, "bin", "", "the directory that holds sledd and gateway (default: build them)")
+	flags.StringVar(&c.bin, "bin", "", "the directory that holds the programs (default: build them)")
 	flags.StringVar(&c.dir, "dir", filepath.Join("..", "bin"),
 		"where the servers keep data: a directory on the disk to measure")
 	flags.StringVar(&c.profiles, "profile", "",

@@ -21,7 +21,7 @@ const (
 	plainCallers = 64
 	plainGoal    = "0.7 x"
 	// If this variable is "empty", the program runs as that server. If it names a file, the
-	// program runs as the floor row's server.
+	// program runs as the floor row's server, and if a URL, as a bare reverse proxy for it.
 	serverVariable = "BENCH_SERVER"
 	empty          = "empty"
 )
@@ -42,6 +42,9 @@ func serveIfAsked() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		log.Fatal(err)
+	}
+	if strings.HasPrefix(kind, "http://") {
+		serveBareProxy(listener, kind)
 	}
 	server := grpc.NewServer()
 	pb.RegisterClusterServiceServer(server, emptyServer{})
