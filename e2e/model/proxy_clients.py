@@ -112,7 +112,9 @@ def messages() -> None:
 async def pydantic_agent(model: str) -> None:
     from pydantic_ai import Agent
 
-    agent = Agent(model, instructions=RULES, tools=[weather])
+    # Without the ids, an assistant's item in the Responses format has no "type", and llama-server refuses it.
+    settings: Any = {"openai_send_reasoning_ids": True}
+    agent = Agent(model, instructions=RULES, tools=[weather], model_settings=settings)
     history: list[Any] = []
     for question in QUESTIONS.splitlines():
         if STREAM:

@@ -209,6 +209,38 @@ func TestChangingOnlyTheLastMessageNeedsNoNewSummary(t *testing.T) {
 	}
 }
 
+// countedLog counts the reads of a log.
+type countedLog struct {
+	transcript.Log
+	reads int
+}
+
+func (l *countedLog) Read(from, to uint64, fn func(uint64, []byte) error) error {
+	l.reads++
+	return l.Log.Read(from, to, fn)
+}
+
+func TestLoadingCostsTheSameHoweverOftenOneMessageWasReplaced(t *testing.T) {
+	for name, history := range map[string]func(turn string) []string{
+		"the last":    func(turn string) []string { return []string{say("user", "a"), say("assistant", "b"), say("user", turn)} },
+		"all of them": func(turn string) []string { return []string{say("system", turn), say("user", turn)} },
+	} {
+		s := newSession(t)
+		var reads []int
+		for turn := range 30 {
+			s.sync(message.Chat, history(fmt.Sprint(turn))...)
+			s.build(request(message.Chat, 100_000))
+			log := &countedLog{Log: s.log}
+			_, err := transcript.Load(t.Context(), log, nil, transcript.LoadOptions{})
+			s.must(err)
+			reads = append(reads, log.reads)
+		}
+		if reads[29] != reads[2] || !slices.Equal(s.standing(), history("29")) {
+			t.Errorf("%s: the reads of each load were %v, and the log has %q", name, reads, s.standing())
+		}
+	}
+}
+
 func TestThinkingIsSentOnlyWhileItsPrefixStands(t *testing.T) {
 	r := request(message.Anthropic, 0)
 	thought := func(text string) string {

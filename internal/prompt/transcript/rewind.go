@@ -182,6 +182,9 @@ func (w *Window) dropFrom(ctx context.Context, log Log, first listed, r *Rewind)
 		return err
 	}
 	r.Previous = then.Rewind
+	if err := r.joinPreviousGap(log); err != nil {
+		return err
+	}
 	r.State.Rewind = w.Position + 1
 	r.State.Sent, r.State.Sealed = then.Sent, then.Sealed
 	if !w.summaryHoldsBefore(first.number) {
@@ -200,6 +203,35 @@ func (w *Window) dropFrom(ctx context.Context, log Log, first listed, r *Rewind)
 	r.State.Cursor = cmp.Or(untold.Cursor, reminder.Message.Since)
 	r.State.Retell = true
 	return nil
+}
+
+// joinPreviousGap makes one gap of r's and the one before it, if only records that a checkpoint pins
+// lie between them. Otherwise a loop that replaces its last message again and again would leave a
+// chain of gaps, and every load would have to follow all of it.
+func (r *Rewind) joinPreviousGap(log Log) error {
+	if r.Previous == 0 {
+		return nil
+	}
+	var previous *Rewind
+	err := log.Read(r.Previous, r.To, func(_ uint64, data []byte) error {
+		between, _, err := Decode(data)
+		switch {
+		case err != nil:
+			return err
+		case between.Rewind != nil:
+			previous = cmp.Or(previous, between.Rewind)
+		case between.Tools == nil && (between.Message == nil || !between.Message.Leading):
+			return errFound
+		}
+		return nil
+	})
+	if errors.Is(err, errFound) {
+		return nil
+	}
+	if err == nil && previous != nil {
+		r.To, r.Previous = previous.To, previous.Previous
+	}
+	return err
 }
 
 // summaryHoldsBefore reports whether the window's summary can stay when the messages from a number

@@ -1,6 +1,7 @@
 package conversation_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -145,5 +146,24 @@ func TestAppendSaysWhenAnotherCallWasMeant(t *testing.T) {
 	must(a.Compact(t.Context(), &pb.CompactRequest{Session: id}))(t)
 	if notes := a.add(q2).GetNotes(); len(notes) > 0 {
 		t.Errorf("after a compaction: %q", notes)
+	}
+}
+
+// BenchmarkSync is one turn of a loop that syncs a history of about 50,000 tokens and builds its request.
+func BenchmarkSync(b *testing.B) {
+	for _, how := range []string{"adds", "rewinds"} {
+		b.Run(how, func(b *testing.B) {
+			stub := pb.NewHistoryServiceClient(nodetest.New(b, "alpha").Node("alpha").Conn)
+			messages := q1 + work(400)
+			for turn := 0; b.Loop(); turn++ {
+				last := say("user", fmt.Sprint("turn ", turn))
+				req := history(messages, last)
+				req.Build = request(window(1_000_000))
+				must(stub.SyncMessages(b.Context(), req))(b)
+				if how == "adds" {
+					messages += last
+				}
+			}
+		})
 	}
 }
