@@ -22,8 +22,8 @@ type dialect struct{ name, path, request, round string }
 
 var dialects = []dialect{
 	{"Chat", "/v1/chat/completions", `{"model":"gpt-5","messages":[%s]}`,
-		`{"role":"assistant","tool_calls":[{"id":"c%d","type":"function","function":{"name":"read","arguments":"{}"}}]},` +
-			`{"role":"tool","tool_call_id":"c%[1]d","content":%q}`},
+		`{"role":"assistant","tool_calls":[{"id":"c%d","type":"function",` +
+			`"function":{"name":"read","arguments":"{}"}}]},{"role":"tool","tool_call_id":"c%[1]d","content":%q}`},
 	{"Responses", "/v1/responses", `{"model":"gpt-5","input":[%s]}`,
 		`{"type":"function_call","call_id":"c%d","name":"read","arguments":"{}"},` +
 			`{"type":"function_call_output","call_id":"c%[1]d","output":%q}`},
@@ -59,7 +59,9 @@ func (l *lab) startRelay(mode, upstream string, n *node) (*relay, error) {
 	env, args := []string{serverVariable + "=" + upstream}, []string(nil)
 	if mode != "bare" {
 		program = filepath.Join(l.bin, "sledctl")
-		args = []string{"proxy", "--json", "--addr", n.address, "--listen", "127.0.0.1:0", "--upstream", upstream, "--mode", mode}
+		args = []string{
+			"proxy", "--json", "--addr", n.address, "--listen", "127.0.0.1:0", "--upstream", upstream, "--mode", mode,
+		}
 	}
 	r := &relay{mode: mode}
 	r.process, err = l.start(env, program, args...)
@@ -92,7 +94,7 @@ func (r *relay) post(ctx context.Context, d dialect, session, body string, h htt
 	if received < len(body) || (received > len(body)) != (r.mode == "manage") {
 		defer resp.Body.Close()
 		text, _ := io.ReadAll(resp.Body)
-		return nil, fmt.Errorf("%s passed on %d bytes for %d: %s: %.300s", r.mode, received, len(body), resp.Status, text)
+		return nil, fmt.Errorf("%s passed on %d bytes for %d: %.300s", r.mode, received, len(body), text)
 	}
 	return resp, nil
 }
@@ -196,7 +198,8 @@ func (l *lab) awaitReports(n *node, session string, want int) error {
 // chunkDelays returns how long each chunk of a stream took from the provider to the caller.
 func (l *lab) chunkDelays(r *relay) (delays samples, err error) {
 	chunks := l.count(1000)
-	resp, err := r.post(l.ctx, dialects[0], "stream", dialects[0].body(0), http.Header{chunksHeader: {fmt.Sprint(chunks)}})
+	h := http.Header{chunksHeader: {fmt.Sprint(chunks)}}
+	resp, err := r.post(l.ctx, dialects[0], "stream", dialects[0].body(0), h)
 	if err != nil {
 		return nil, err
 	}

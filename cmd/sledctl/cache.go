@@ -50,7 +50,7 @@ type missKey struct {
 var advice = map[string]string{
 	"expired":        "Send requests more often, or ask the provider to keep the cache for longer.",
 	"prefix_changed": "Keep the start of the request the same, and put what changes in a new message at its end.",
-	"provider":       "Look for a gateway that changes requests or spreads them over servers, or a server with few slots.",
+	"provider":       "Look for a gateway that changes requests or spreads them out, or a server with few slots.",
 	"unknown":        `To learn the cause, use "sledctl usage --request" or "sledctl proxy".`,
 }
 

@@ -24,7 +24,7 @@ func TestProxyServesUntilItIsStoppedAndShowsNoKey(t *testing.T) {
 	for mode, events := range map[string]int{"watch": 0, "manage": 1} {
 		out, stop := c.start("--json", "proxy", "--listen", "127.0.0.1:0", "--upstream", upstream.URL+"?key=hidden", "--mode", mode)
 		out.await(t, "\n")
-		resp := must(http.Post(gjson.Get(out.String(), "url").Str+"/s/"+mode+"/v1/chat/completions", "application/json",
+		resp := must(http.Post(gjson.Get(out.String(), "url").Str+"/s/"+mode+"/v1/chat/completions", "application/json", //nolint:bodyclose // the linter cannot see through must
 			strings.NewReader(`{"model":"gpt-5","messages":[{"role":"user","content":"Hello."}]}`)))
 		equal(t, strings.Count(string(must(io.ReadAll(resp.Body))), "42_login"), events)
 		resp.Body.Close()

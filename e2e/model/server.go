@@ -33,7 +33,7 @@ import (
 const (
 	// Reply is the model's answer to everything.
 	Reply = "Hello from the tiny model."
-	// AskForCall, anywhere in a prompt, makes the model call a tool.
+	// AskForCall makes the model call a tool, wherever it is in a prompt.
 	AskForCall = "/tool"
 )
 

@@ -109,7 +109,7 @@ func TestEachEventOfAStreamArrivesBeforeTheNextIsSent(t *testing.T) {
 					<-arrived
 				}
 			})
-			resp := must(r.open(r.Context(), "POST", "/s/"+rt.format+rt.path, strings.NewReader(rt.request)))
+			resp := must(r.open(r.Context(), "POST", "/s/"+rt.format+rt.path, strings.NewReader(rt.request))) //nolint:bodyclose // the linter cannot see through must
 			for i, event := range events {
 				if i == len(events)-1 { // a client may stop at the last event, though the upstream has not closed
 					equal(r, "read", r.awaitReports(rt.format, 1)[0].GetReadTokens(), 2000)
@@ -171,7 +171,7 @@ func TestAStreamThatBreaksIsBrokenForTheClientToo(t *testing.T) {
 			w.(http.Flusher).Flush()
 			panic(http.ErrAbortHandler)
 		})
-		resp := must(r.open(r.Context(), "POST", "/s/demo"+chat.path, strings.NewReader(chat.request)))
+		resp := must(r.open(r.Context(), "POST", "/s/demo"+chat.path, strings.NewReader(chat.request))) //nolint:bodyclose // the linter cannot see through must
 		defer resp.Body.Close()
 		if text, err := io.ReadAll(resp.Body); err == nil || string(text) != "data: {}\n\n" {
 			r.Errorf("read %q, %v", text, err)
@@ -199,7 +199,7 @@ func TestForeignPagesAndOtherDestinationsAreRefused(t *testing.T) {
 	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("another server was called") }))
 	defer other.Close()
 	forwarded := &http.Transport{Proxy: http.ProxyURL(must(ParseUpstream(r.url))), DisableKeepAlives: true}
-	must(forwarded.RoundTrip(must(http.NewRequest(http.MethodGet, other.URL+"/v1/files", nil)))).Body.Close()
+	must(forwarded.RoundTrip(must(http.NewRequest(http.MethodGet, other.URL+"/v1/files", nil)))).Body.Close() //nolint:bodyclose // the linter cannot see through must
 	equal(t, "URI", r.last().uri, "/v1/files")
 }
 
@@ -212,7 +212,7 @@ func TestCodexIsToldToUseHTTPAndOtherWebSocketsPass(t *testing.T) {
 		defer conn.Close()
 		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello\n")
 	})
-	resp := must(r.open(t.Context(), "GET", "/s/demo/v1/realtime", nil, upgrade...))
+	resp := must(r.open(t.Context(), "GET", "/s/demo/v1/realtime", nil, upgrade...)) //nolint:bodyclose // the linter cannot see through must
 	defer resp.Body.Close()
 	equal(t, "first line", must(bufio.NewReader(resp.Body).ReadString('\n')), "hello\n")
 }

@@ -174,7 +174,8 @@ func readCounts(f message.Format, usage gjson.Result) (Usage, error) {
 	if !hasInput || !hasRead {
 		for _, other := range message.Formats {
 			theirs := dialects[other]
-			if other != f && usage.Get(theirs.input).Type != gjson.Null && usage.Get(theirs.read[0]).Type != gjson.Null {
+			if other != f && usage.Get(theirs.input).Type != gjson.Null &&
+				usage.Get(theirs.read[0]).Type != gjson.Null {
 				return Usage{}, fmt.Errorf("the usage has %s, which belongs to the format %s, not %s",
 					theirs.read[0], other, f)
 			}

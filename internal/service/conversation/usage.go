@@ -139,5 +139,7 @@ func describeWarning(w *cachewatch.Warning) *pb.CacheWarning {
 	if w == nil {
 		return nil
 	}
-	return &pb.CacheWarning{Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap)}
+	return &pb.CacheWarning{
+		Cause: string(w.Cause), Message: w.Text, Difference: w.Difference, Gap: durationpb.New(w.Gap),
+	}
 }
