@@ -143,6 +143,23 @@ func TestAMessagesNameAndAnItemsIDAreLegal(t *testing.T) {
 	wantAt(t, s.build(requestFor(message.Responses, "qwen3", 0)), "input.#.id|#", "4")
 }
 
+func TestArgumentsAreJSONWhereAServerParsesThem(t *testing.T) {
+	paths := map[message.Format]string{message.Chat: "messages.1.tool_calls.0.function.arguments", message.Responses: "input.1.arguments"}
+	for given, want := range map[string]string{`{"a":`: `{"input":"{\"a\":"}`, `{}{}`: `{"input":"{}{}"}`, " ": "{}", `{"a": 1}`: `{"a": 1}`} {
+		fields := `"name":"f","arguments":` + message.Quote(given)
+		for _, s := range []*session{
+			newSession(t, say("user", "go"), `{"role":"assistant","tool_calls":[{"id":"a","type":"function","function":{`+fields+`}}]}`),
+			newSession(t, say("user", "go"), `{"role":"assistant","function_call":{`+fields+`}}`),
+			sessionIn(t, message.Responses, say("user", "go"), `{"type":"function_call","call_id":"a",`+fields+`}`),
+		} {
+			for f, path := range paths {
+				wantAt(t, s.build(requestFor(f, "qwen3", 0)), path, message.Quote(want))
+				wantAt(t, s.build(request(f, 0)), path, message.Quote(given))
+			}
+		}
+	}
+}
+
 func TestToolsOfEveryShapeAreMendedWithANote(t *testing.T) {
 	const either = `{"type":"object","properties":{"a":{}},"anyOf":[{"required":["a"]}]}`
 	for _, tool := range []message.Tool{

@@ -53,6 +53,15 @@ func TestNothingFollowsAServerCallUntilItsResult(t *testing.T) {
 	}
 }
 
+func TestOnlyItsOwnFormatResumesAPausedTurn(t *testing.T) {
+	eachFormat(t, func(t *testing.T, r prompt.Request) {
+		b := sessionIn(t, message.Anthropic, say("user", "go"), blocks("assistant", serverCall("s"))).build(r)
+		if !noted(b, "events wait") || noted(b, "append a user message") == (r.Format == message.Anthropic) {
+			t.Errorf("notes %q", b.Notes)
+		}
+	})
+}
+
 func TestAReminderThatTheFirstReleaseStoredDuringAPauseWaits(t *testing.T) {
 	s, r := sessionIn(t, message.Anthropic, say("user", "go"), blocks("assistant", serverCall("s"))), request(message.Anthropic, 0)
 	s.must(s.change(func(w *transcript.Window) error {

@@ -36,7 +36,10 @@ func (r *renderer) mend() {
 	if r.Format == message.Anthropic {
 		w.Live = m.server.Order
 	}
-	r.resumes = m.server.Open() && r.Format != message.Chat
+	r.resumes = m.server.Resumes(r.Format)
+	if m.server.Open() {
+		r.note(nil, "a tool that the provider runs awaits its result, so events wait too")
+	}
 	m.planImages()
 	w.System = m.entries(w.System)
 	if w.Task != nil {
@@ -144,17 +147,23 @@ func ownText(e *transcript.Entry, text string) string {
 }
 
 func (m *mender) call(e *transcript.Entry, p *message.Part, id string) string {
-	sent := m.toolName(p.Name)
-	if sent == p.Name {
-		return p.JSON
+	json := p.JSON
+	set := func(field, text string) {
+		if p.Field(p.Type + ".name").Exists() { // Chat nests them
+			field = p.Type + "." + field
+		}
+		json = message.Set(json, field, message.Quote(text))
 	}
-	m.note(e, fmt.Sprintf("a call of %.80q is sent as one of %q: the provider refuses its name", p.Name, sent))
-	m.renamed[id] = true
-	path := "name"
-	if p.Field(p.Type + ".name").Exists() {
-		path = p.Type + ".name"
+	if sent := m.toolName(p.Name); sent != p.Name {
+		m.note(e, fmt.Sprintf("a call of %.80q is sent as one of %q: the provider refuses its name", p.Name, sent))
+		m.renamed[id] = true
+		set("name", sent)
 	}
-	return message.Set(p.JSON, path, message.Quote(sent))
+	if p.BrokenArgs && m.rules.JSONArguments {
+		m.note(e, "a call's arguments are not JSON, so they are sent inside an object")
+		set("arguments", argumentsObject(p))
+	}
+	return json
 }
 
 func (m *mender) result(e *transcript.Entry, p *message.Part, id string) string {

@@ -35,10 +35,7 @@ func (r *renderer) conversation() {
 			r.assistant(t)
 		}
 	}
-	switch {
-	case r.resumes:
-		r.note(nil, "a tool that the provider runs awaits its result, so events wait too")
-	case len(r.items) > 0 && r.items[len(r.items)-1].assistant:
+	if !r.resumes && len(r.items) > 0 && r.items[len(r.items)-1].assistant {
 		r.note(nil, "the conversation ends with the assistant's message, which some models refuse; "+
 			"append a user message first")
 	}

@@ -83,6 +83,8 @@ type Part struct {
 	Blank bool
 	// Server is the role of an Opaque part in a ServerPair.
 	Server ServerRole
+	// BrokenArgs says that a Call's Args are a string that does not hold JSON.
+	BrokenArgs bool
 	// joined says that Quoted was put together, and so is not a piece of the message's JSON.
 	joined bool
 

@@ -1,6 +1,7 @@
 package message
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,13 +30,13 @@ func (r *reader) read(raw string) (*Message, error) {
 	if !strings.HasPrefix(raw, "{") {
 		return nil, errors.New("a message must be a JSON object")
 	}
-	json, err := withoutCacheMarks(withoutLoneSurrogates(raw), r.maxDepth)
+	raw, err := withoutCacheMarks(withoutLoneSurrogates(raw), r.maxDepth)
 	if err != nil {
 		return nil, err
 	}
 	f := r.format
-	m := &Message{Format: f, JSON: json}
-	fields := fieldsOf(gjson.Parse(json))
+	m := &Message{Format: f, JSON: raw}
+	fields := fieldsOf(gjson.Parse(raw))
 	if c := fields.get("content"); c.Exists() {
 		m.content = [2]int{c.Index, c.Index + len(c.Raw)}
 	}
@@ -345,6 +346,9 @@ func callPart(kind, raw string, id gjson.Result, name string, args gjson.Result)
 	p := Part{Kind: Call, Type: kind, JSON: raw, ID: id.String(), Name: name, Args: args.Raw}
 	if args.Type == gjson.Null {
 		p.Args = ""
+	}
+	if kind == "function" || kind == "function_call" { // a custom tool takes free text
+		p.BrokenArgs = args.Type == gjson.String && !json.Valid([]byte(args.Str))
 	}
 	return p
 }

@@ -35,6 +35,8 @@ type Rules struct {
 	Label  Word
 	Schema SchemaRules
 	Media  MediaRules
+	// JSONArguments says that the string of a function call's arguments must hold JSON.
+	JSONArguments bool
 	// MaxTools is the most tools in a request.
 	MaxTools int
 
@@ -139,11 +141,11 @@ var (
 var formatRules = map[message.Format]Rules{
 	message.Chat: {
 		CallID: Word{Max: 40}, ToolName: Word{Max: 64, ASCII: true, Symbols: "_-"},
-		Schema: openAISchema, Media: MediaRules{ImageTypes: webImages}, OwnFields: true,
+		Schema: openAISchema, Media: MediaRules{ImageTypes: webImages}, OwnFields: true, JSONArguments: true,
 	},
 	message.Responses: {
 		CallID: Word{Max: 64}, ToolName: Word{Max: 64, ASCII: true, Symbols: "_-"},
-		Schema: openAISchema, Media: MediaRules{ImageTypes: webImages}, OwnFields: true,
+		Schema: openAISchema, Media: MediaRules{ImageTypes: webImages}, OwnFields: true, JSONArguments: true,
 	},
 	message.Anthropic: {
 		CallID: Word{Max: 64, ASCII: true, Symbols: "_-"}, ToolName: Word{Max: 128, ASCII: true, Symbols: "_-"},
@@ -216,7 +218,7 @@ func (p Profile) Rules(f message.Format, model string) Rules {
 
 func (r *Rules) addOpenAI(f message.Format) {
 	r.RoutingKey = true
-	r.OwnFields = false
+	r.OwnFields, r.JSONArguments = false, false
 	r.Media.Hosted = true
 	r.Media.MaxImageBytes = (20 << 20) / 3 * 4
 	switch f {

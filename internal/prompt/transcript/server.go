@@ -72,6 +72,16 @@ func PairServerParts(entries []*Entry) ServerPairing {
 // Open reports whether a call awaits its result.
 func (s *ServerPairing) Open() bool { return len(s.open) > 0 }
 
+// Resumes reports whether a request in a format ends with a call that the provider then runs.
+func (s *ServerPairing) Resumes(f message.Format) bool {
+	for _, c := range s.open {
+		if c.entry.Format == f && c.part.Server == message.ServerCall {
+			return true
+		}
+	}
+	return false
+}
+
 // abandonedBy reports whether a message ends the wait for results.
 func (s *ServerPairing) abandonedBy(e *Entry) bool {
 	if e.Body.Role == message.Assistant {

@@ -88,7 +88,8 @@ func (v *provider) message(m map[string]gjson.Result) error {
 	}
 	var err error
 	for _, call := range m["tool_calls"].Array() {
-		err = errors.Join(err, v.call(call.Get("id").Str, call.Get("function.name").Str+call.Get("custom.name").Str))
+		err = errors.Join(err, v.call(call.Get("id").Str, call.Get("function.name").Str+call.Get("custom.name").Str),
+			v.arguments(call.Get("function.arguments")))
 	}
 	role := m["role"].Str
 	if v.format == message.Anthropic && role == "user" && len(v.open) > 0 &&
@@ -101,6 +102,13 @@ func (v *provider) message(m map[string]gjson.Result) error {
 func (v *provider) call(id, name string) error {
 	if !v.CallID.Allows(id) || !v.ToolName.Allows(name) {
 		return fmt.Errorf("the id %q or the name %q of a call is malformed", id, name)
+	}
+	return nil
+}
+
+func (v *provider) arguments(arguments gjson.Result) error {
+	if v.JSONArguments && arguments.Exists() && !gjson.Valid(arguments.Str) {
+		return errors.New("a call's arguments are not JSON")
 	}
 	return nil
 }
@@ -121,7 +129,7 @@ func (v *provider) block(role string, b map[string]gjson.Result) error {
 		v.toolsets[b["id"].Str] = b["toolset_name"].Str
 		return v.call(b["id"].Str, b["name"].Str)
 	case "function_call", "custom_tool_call":
-		return v.call(b["call_id"].Str, b["name"].Str)
+		return errors.Join(v.call(b["call_id"].Str, b["name"].Str), v.arguments(b["arguments"]))
 	case "tool_result":
 		if want := v.toolsets[b["tool_use_id"].Str]; want != "" && b["toolset_name"].Str != want {
 			return errors.New("a result must repeat its call's toolset_name")
