@@ -52,6 +52,10 @@ func TestCacheMarksFollowTheModel(t *testing.T) {
 	if after := s.build(r); !extends(before, b) || !extends(b, after) || b.Layout != layout.Marked {
 		t.Errorf("layout %s; or moving the marks changed the content:\n%s\n%s", b.Layout, b.Body, after.Body)
 	}
+	for _, from := range message.Formats {
+		own := sessionIn(t, from, prompttest.NativeMessages(from)...)
+		wantAt(t, own.build(r), `messages.#(role=="tool").content.0.type`, `"text"`)
+	}
 	for model, want := range map[string]bool{"anthropic/claude-opus-5": true, "qwen/qwen3-coder-plus": true, "openai/gpt-5": false, "qwen/qwen3-32b": false} {
 		for _, f := range []message.Format{message.Chat, message.Responses} {
 			r := requestFor(f, model, 0)

@@ -26,7 +26,7 @@ func (r *renderer) anthropicTurn(t transcript.Turn, answers []answer) {
 	}
 	blocks = append(blocks, r.nonResultBlocks(t)...)
 	if e := answers[0].entry; len(t.Results) == 1 && e.Body.Native(message.Anthropic) {
-		r.emit(e, withContent(e, message.List(blocks)))
+		r.emit(e, withContent(e, blocks))
 	} else {
 		r.emit(e, r.userMessage(blocks))
 	}
@@ -89,9 +89,9 @@ func (r *renderer) anthropicAssistant(group []*transcript.Entry) {
 	switch {
 	case end == 0:
 	case len(group) == 1 && e.Body.Native(message.Anthropic):
-		r.emitAssistant(e, withContent(e, message.List(blocks[:end])))
+		r.emitAssistant(e, withContent(e, blocks[:end]))
 	default:
-		r.emitAssistant(e, `{"role":"assistant","content":`+message.List(blocks[:end])+`}`)
+		r.emitAssistant(e, listWithin(`{"role":"assistant","content":`, blocks[:end], "}"))
 	}
 }
 
@@ -124,6 +124,9 @@ func (r *renderer) anthropicResult(a answer) string {
 	if native && !blank && (len(a.part.Content) > 0 || !a.part.IsError) {
 		return r.withID(a.part, "tool_use_id", a.id)
 	}
+	if a.entry.Format != message.Anthropic && isPlainText(a.part) { // the usual case, with one copy of the text
+		return open + `,"content":[{"type":"text","text":` + a.part.Content[0].Quoted + `}]}`
+	}
 	var blocks []string
 	for i := range a.part.Content {
 		if p := &a.part.Content[i]; !p.Blank {
@@ -139,5 +142,5 @@ func (r *renderer) anthropicResult(a answer) string {
 	case len(blocks) == 0:
 		return open + "}"
 	}
-	return open + `,"content":` + message.List(blocks) + "}"
+	return listWithin(open+`,"content":`, blocks, "}")
 }

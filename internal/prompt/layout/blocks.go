@@ -204,10 +204,10 @@ func (r *renderer) media(e *transcript.Entry, result *message.Part) []string {
 	return blocks
 }
 
-// content returns blocks as a message's content: for OpenAI, a lone text is a plain string, which
+// content returns blocks as the content of a message in one of OpenAI's formats. A lone text is a plain string, which
 // every compatible server takes.
 func (r *renderer) content(blocks []string) string {
-	if r.Format != message.Anthropic && len(blocks) == 1 {
+	if len(blocks) == 1 {
 		quoted, isText := strings.CutPrefix(blocks[0], strings.TrimSuffix(r.text(""), "}"))
 		if isText && strings.HasPrefix(quoted, `"`) {
 			// Only the closing brace may follow the text, or another field of the block would be lost.
@@ -220,7 +220,15 @@ func (r *renderer) content(blocks []string) string {
 }
 
 func (r *renderer) userMessage(blocks []string) string {
+	if r.Format == message.Anthropic {
+		return listWithin(`{"role":"user","content":`, blocks, "}")
+	}
 	return r.message("user", r.content(blocks))
+}
+
+// listWithin returns a JSON list between two texts. It makes one copy fewer than message.List would.
+func listWithin(before string, values []string, after string) string {
+	return before + "[" + strings.Join(values, ",") + "]" + after
 }
 
 func (r *renderer) message(role, content string) string {

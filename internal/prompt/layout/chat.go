@@ -21,20 +21,40 @@ func (r *renderer) chatTurn(t transcript.Turn, answers []answer) {
 				label := r.text(message.Quote("From the result of " + r.callID(a.id) + ":"))
 				after = append(append(after, label), media...)
 			} else if a.entry.Body.Native(message.Chat) && len(a.part.Content) > 0 {
-				r.emit(a.entry, r.withID(a.part, "tool_call_id", a.id))
+				r.emitOwnResult(a)
 				continue
 			}
 		}
-		json := `{"role":"tool","tool_call_id":` + message.Quote(r.callID(a.id)) + `,"content":` + resultText(a.part) + `}`
+		content := resultText(a.part)
+		wrap := r.marked() && isPlainText(a.part)
+		if wrap {
+			content = "[" + r.text(content) + "]"
+		}
+		json := `{"role":"tool","tool_call_id":` + message.Quote(r.callID(a.id)) + `,"content":` + content + `}`
 		if a.part != nil && r.rules.OwnFields && a.entry.Body.Native(message.Chat) {
 			json = withFields(json, []string{a.part.JSON}, "role", "tool_call_id", "content")
 		}
-		r.emit(a.entry, json)
+		r.items = append(r.items, Item{JSON: json, Message: a.entry.Number, wrapped: wrap})
 	}
 	after = append(after, r.nonResultBlocks(t)...)
 	if len(after) > 0 {
 		r.emit(t.Results[0], r.userMessage(after))
 	}
+}
+
+// isPlainText reports whether a result holds one text that is not blank.
+func isPlainText(result *message.Part) bool {
+	return result != nil && len(result.Content) == 1 && result.Content[0].Kind == message.Text && !result.Content[0].Blank
+}
+
+// emitOwnResult emits a tool message as it came, but for its id and for what wrapTexts would do to it.
+func (r *renderer) emitOwnResult(a answer) {
+	result := *a.part
+	wrap := r.marked() && isPlainText(a.part) && result.Content[0].JSON == ""
+	if wrap {
+		result.JSON = withContent(a.entry, []string{r.text(result.Content[0].Quoted)})
+	}
+	r.items = append(r.items, Item{JSON: r.withID(&result, "tool_call_id", a.id), Message: a.entry.Number, wrapped: wrap})
 }
 
 func (r *renderer) chatAssistant(group []*transcript.Entry) {

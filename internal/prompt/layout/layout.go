@@ -92,6 +92,8 @@ type Item struct {
 	Label   string
 
 	assistant bool
+	// wrapped says that wrapTexts has nothing left to do. It would be slow on results, which are most of a request.
+	wrapped bool
 }
 
 // Request is a rendered request.

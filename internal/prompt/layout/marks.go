@@ -30,7 +30,7 @@ func (r *renderer) cacheControl() string {
 // all but the assistant's, so that a message stays the same when the marks move on.
 func (r *renderer) wrapTexts() {
 	for i, item := range r.items {
-		if item.assistant {
+		if item.assistant || item.wrapped {
 			continue
 		}
 		if content := gjson.Get(item.JSON, "content"); strings.TrimSpace(content.Str) != "" {

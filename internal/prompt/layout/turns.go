@@ -80,7 +80,7 @@ func (r *renderer) user(e *transcript.Entry) {
 	case !e.Body.Native(r.Format) || e.Body.Has(message.Result) && r.Format != message.Anthropic:
 		r.emit(e, r.userMessage(r.userBlocks(e)))
 	case r.Format == message.Anthropic:
-		r.emit(e, withContent(e, message.List(r.userBlocks(e))))
+		r.emit(e, withContent(e, r.userBlocks(e)))
 	default:
 		r.emit(e, e.Body.JSON)
 	}
@@ -92,9 +92,9 @@ func (r *renderer) noteCut(e *transcript.Entry) {
 	}
 }
 
-func withContent(e *transcript.Entry, content string) string {
+func withContent(e *transcript.Entry, blocks []string) string {
 	before, after := e.Body.AroundContent()
-	return before + content + after
+	return listWithin(before, blocks, after)
 }
 
 func (r *renderer) assistant(t transcript.Turn) {

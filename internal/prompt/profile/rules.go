@@ -85,8 +85,13 @@ func (w Word) Has(c rune) bool {
 
 // Allows reports whether text follows the rule.
 func (w Word) Allows(text string) bool {
-	return len(text) >= w.Min && (w.Max == 0 || len(text) <= w.Max) &&
-		!strings.ContainsFunc(text, func(c rune) bool { return !w.Has(c) })
+	if len(text) < w.Min || w.Max > 0 && len(text) > w.Max {
+		return false
+	}
+	if !w.ASCII {
+		return !strings.ContainsAny(text, w.Not)
+	}
+	return !strings.ContainsFunc(text, func(c rune) bool { return !w.Has(c) })
 }
 
 // SchemaRules say which schemas a tool's parameters may have.
