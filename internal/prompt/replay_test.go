@@ -117,10 +117,20 @@ func (rec recording) check(t *testing.T, r prompt.Request, counts map[string]int
 	return m.share(), compactions
 }
 
+// earlierReuse is the percentage of tokens that repeated with the first release's compaction, in windows
+// of 128,000 and 16,000. It lists the runs that were compacted.
+var earlierReuse = map[string][2]float64{
+	"02-tau-airline-long": {93.8, 91.2}, "06-swesmith-pandas-a": {94.5, 89.2}, "07-swesmith-pandas-b": {91.3, 85.25},
+	"08-swesmith-pydantic": {91.0, 80.4}, "09-pi-refactor-thinking": {98.0, 87.0}, "10-pi-refactor-late": {97.4, 83.9},
+	"11-pi-theme-long": {99.2, 92.9}, "12-pi-refactor-middle": {90.6, 61.3},
+}
+
 // With -v this prints the table in docs/compaction.md.
 func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
+	t.Parallel()
 	for _, recorded := range prompttest.Recordings(t, harness.Require(t, "SLEDMESH_TESTDATA")) {
 		t.Run(recorded.Name, func(t *testing.T) {
+			t.Parallel()
 			rec := recording{recorded}
 			counts := map[string]int{}
 			ceiling := &meter{counts: counts}
@@ -142,6 +152,9 @@ func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
 				rec.check(t, request(message.Anthropic, window), counts)
 				if window == 128_000 && share < ceiling.share()-2 {
 					t.Errorf("at 128k: %.1f%%, over 2 points below the ceiling of %.1f%%", share, ceiling.share())
+				}
+				if earlier := earlierReuse[rec.Name][i]; compactions > 0 && share < earlier {
+					t.Errorf("at %d: %.2f%%, below the first release's %.2f%%", window, share, earlier)
 				}
 				baseline := "="
 				if dropped[i] {

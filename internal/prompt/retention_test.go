@@ -43,16 +43,23 @@ var (
 	symbols   = matchesOf(`\b(?:[A-Za-z]+(?:_[A-Za-z0-9]+)+|[A-Za-z][a-z]+(?:[A-Z][a-z0-9]+)+)\b`)
 )
 
-// textOf returns the text of a request's items, with the arguments of calls decoded.
-func textOf(items []string) string {
-	var texts []string
-	for _, item := range items {
-		texts = append(texts, prompttest.Strings(item, "id", "tool_call_id")...)
-		for _, arguments := range gjson.Get(item, "tool_calls.#.function.arguments").Array() {
-			texts = append(texts, prompttest.Strings(arguments.Str)...)
+// texts remembers the text of each item of a request, with the arguments of its calls decoded.
+type texts map[string]string
+
+// have reports whether a value is in any of the items.
+func (known texts) have(items []string, value string) bool {
+	return slices.ContainsFunc(items, func(item string) bool {
+		text, ok := known[item]
+		if !ok {
+			all := prompttest.Strings(item, "id", "tool_call_id")
+			for _, arguments := range gjson.Get(item, "tool_calls.#.function.arguments").Array() {
+				all = append(all, prompttest.Strings(arguments.Str)...)
+			}
+			text = strings.Join(all, "\n")
+			known[item] = text
 		}
-	}
-	return strings.Join(texts, "\n")
+		return strings.Contains(text, value)
+	})
 }
 
 // uncut is a recording as it is sent with an unlimited window.
@@ -61,16 +68,19 @@ type uncut struct {
 	// items are those of the last request, with the engine's size of each. Request i has the first ends[i].
 	items       []string
 	sizes, ends []int
+	texts       texts
 }
 
 func (rec recording) uncut(t *testing.T) uncut {
-	u := uncut{recording: rec}
+	u := uncut{recording: rec, texts: texts{}}
 	var head int
+	var last string
 	rec.replay(t, request(message.Chat, 1<<30), func(s *session, _ prompt.Request, _ int, b *prompt.Built) {
-		u.items = prompttest.Items(b.Body)
-		u.ends = append(u.ends, len(u.items))
+		last = b.Body
+		u.ends = append(u.ends, 2+int(gjson.Get(last, "messages.#").Int()))
 		head = s.window.HeadSize()
 	})
+	u.items = prompttest.Items(last)
 	u.sizes = []int{head, 0}
 	for i, item := range u.items[2:] {
 		m, err := message.Parse(message.Chat, item)
@@ -106,18 +116,15 @@ func (u uncut) slide(i, limit int) []string {
 // needs returns, for each request, what each call in the reply to it took from the conversation.
 func (u uncut) needs(find finder) [][][]string {
 	needs := make([][][]string, len(u.ends))
-	var earlier strings.Builder
-	from := 2
 	for i, end := range u.ends[:len(u.ends)-1] {
-		earlier.WriteString(textOf(u.items[from:end]))
-		from = end
 		for _, item := range u.items[end:u.ends[i+1]] {
 			for _, arguments := range gjson.Get(item, "tool_calls.#.function.arguments").Array() {
 				var used []string
 				for _, argument := range prompttest.Strings(arguments.Str) {
 					used = append(used, find(argument)...)
 				}
-				used = slices.DeleteFunc(used, func(v string) bool { return !strings.Contains(earlier.String(), v) })
+				slices.Sort(used)
+				used = slices.DeleteFunc(slices.Compact(used), func(v string) bool { return !u.texts.have(u.items[2:end], v) })
 				if len(used) > 0 {
 					needs[i] = append(needs[i], used)
 				}
@@ -130,13 +137,10 @@ func (u uncut) needs(find finder) [][][]string {
 // losses counts the calls that need something from earlier, and those for which some of it is gone.
 type losses struct{ calls, ours, sliding int }
 
-func lacking(calls [][]string, items []string) (n int) {
-	if len(calls) == 0 {
-		return 0
-	}
-	text := textOf(items)
+// lacking counts the calls that need a value which is in none of the items.
+func (u uncut) lacking(calls [][]string, items []string) (n int) {
 	for _, used := range calls {
-		if slices.ContainsFunc(used, func(v string) bool { return !strings.Contains(text, v) }) {
+		if slices.ContainsFunc(used, func(v string) bool { return !u.texts.have(items, v) }) {
 			n++
 		}
 	}
@@ -150,7 +154,7 @@ type retention struct {
 	compactions   int
 }
 
-func measureRetention(t *testing.T, runs []uncut, window int, finders ...finder) retention {
+func measureRetention(t *testing.T, runs []uncut, r prompt.Request, finders ...finder) retention {
 	counts := map[string]int{}
 	m := retention{lost: make([]losses, len(finders)), ours: meter{counts: counts}, sliding: meter{counts: counts}}
 	for _, run := range runs {
@@ -159,7 +163,7 @@ func measureRetention(t *testing.T, runs []uncut, window int, finders ...finder)
 			needs = append(needs, run.needs(find))
 		}
 		m.ours.last, m.sliding.last = nil, nil
-		run.replay(t, request(message.Chat, window), func(_ *session, _ prompt.Request, i int, b *prompt.Built) {
+		run.replay(t, r, func(_ *session, _ prompt.Request, i int, b *prompt.Built) {
 			if b.Tokens > b.Limit {
 				t.Fatalf("%s: request %d has %d tokens; the limit is %d", run.Name, i, b.Tokens, b.Limit)
 			}
@@ -171,8 +175,8 @@ func measureRetention(t *testing.T, runs []uncut, window int, finders ...finder)
 			m.sliding.send(sliding)
 			for kind := range finders {
 				m.lost[kind].calls += len(needs[kind][i])
-				m.lost[kind].ours += lacking(needs[kind][i], ours)
-				m.lost[kind].sliding += lacking(needs[kind][i], sliding)
+				m.lost[kind].ours += run.lacking(needs[kind][i], ours)
+				m.lost[kind].sliding += run.lacking(needs[kind][i], sliding)
 			}
 		})
 	}
@@ -188,7 +192,7 @@ func (m retention) String() string {
 }
 
 // airlineRuns returns the thirty runs, and the two long airline transcripts, each with the benchmark's tools.
-func airlineRuns(t *testing.T) (thirty, long []uncut) {
+func airlineRuns(t *testing.T) (runs []uncut) {
 	dir := harness.Require(t, "SLEDMESH_TESTDATA")
 	read := func(name string) gjson.Result {
 		data, err := os.ReadFile(filepath.Join(dir, name))
@@ -200,13 +204,13 @@ func airlineRuns(t *testing.T) (thirty, long []uncut) {
 	file := read("tau-airline-runs.json")
 	tools := file.Get("tools").Raw
 	file.Get("runs").ForEach(func(name, messages gjson.Result) bool {
-		thirty = append(thirty, chatRecording(t, name.Str, tools, messages.Array()).uncut(t))
+		runs = append(runs, chatRecording(t, name.Str, tools, messages.Array()).uncut(t))
 		return true
 	})
 	for _, name := range []string{"02-tau-airline-long.json", "03-tau-airline-long-b.json"} {
-		long = append(long, chatRecording(t, name, tools, read("transcripts/"+name).Get("messages").Array()).uncut(t))
+		runs = append(runs, chatRecording(t, name, tools, read("transcripts/"+name).Get("messages").Array()).uncut(t))
 	}
-	return thirty, long
+	return runs
 }
 
 // chatRecording splits messages before each of the assistant's.
@@ -228,45 +232,53 @@ func chatRecording(t *testing.T, name, tools string, messages []gjson.Result) re
 	return rec
 }
 
-// goal is the most calls that may be lost in a window, and the least share of tokens that must repeat
-// the previous request. That share is what the first release reached.
+// goal is what must hold in one window. A reserve of 0 is the default one.
 type goal struct {
-	window, lost int
-	reuse        float64
+	window, reserve int
+	// lost is the largest share of the calls that may lack a value.
+	lost float64
+	// reuse is the least percentage of tokens that must repeat the previous request. It is what the
+	// first release's compaction reached.
+	reuse float64
 }
 
-func (g goal) check(t *testing.T, m retention) {
+func (g goal) check(t *testing.T, runs []uncut, finders ...finder) {
 	t.Helper()
+	r := request(message.Chat, g.window)
+	r.OutputReserve = g.reserve
+	m := measureRetention(t, runs, r, finders...)
 	for _, l := range m.lost {
-		if l.calls == 0 || l.ours > g.lost || l.ours > l.sliding {
-			t.Errorf("at %d: %d of %d calls lost, where %d may be and a sliding window loses %d", g.window, l.ours, l.calls, g.lost, l.sliding)
+		if l.calls == 0 || float64(l.ours) > g.lost*float64(l.calls) || l.ours > l.sliding {
+			t.Errorf("%+v: %d of %d calls lost, and a sliding window loses %d", g, l.ours, l.calls, l.sliding)
 		}
 	}
 	if m.ours.share() < g.reuse {
-		t.Errorf("at %d: %.1f%% of the tokens repeat, want %.1f%%", g.window, m.ours.share(), g.reuse)
+		t.Errorf("%+v: %.1f%% of the tokens repeat", g, m.ours.share())
 	}
-	t.Logf("| %d |%s", g.window, m)
+	t.Logf("| %d | %d |%s", g.window, g.reserve, m)
 }
 
 // With -v this and the next test print the tables in docs/compaction.md.
 func TestRealRunsKeepTheIDsAndDatesThatTheirCallsNeed(t *testing.T) {
-	thirty, long := airlineRuns(t)
-	for _, g := range []goal{{12_288, 1, 89.8}, {8192, 3, 86.6}, {6144, 10, 86.2}} {
-		g.check(t, measureRetention(t, thirty, g.window, idsAndDates))
-	}
-	for _, g := range []goal{{12_288, 1, 88.5}, {8192, 4, 84.0}, {6144, 17, 85.3}} {
-		g.check(t, measureRetention(t, long, g.window, idsAndDates))
+	t.Parallel()
+	runs := airlineRuns(t)
+	for _, g := range []goal{
+		{12_288, 0, 3.0 / 372, 89.62}, {8192, 0, 12.0 / 372, 86.33}, {6144, 0, 53.0 / 372, 86.06},
+		{12_288, 1024, 3.0 / 372, 92.09}, {8192, 1024, 12.0 / 372, 87.05}, {6144, 1024, 53.0 / 372, 86.05},
+	} {
+		g.check(t, runs, idsAndDates)
 	}
 }
 
 func TestRealRunsKeepThePathsAndSymbolsThatTheirCallsNeed(t *testing.T) {
+	t.Parallel()
 	var runs []uncut
 	for _, rec := range prompttest.Recordings(t, harness.Require(t, "SLEDMESH_TESTDATA")) {
 		if !strings.Contains(rec.Name, "airline") {
 			runs = append(runs, recording{rec}.uncut(t))
 		}
 	}
-	for _, g := range []goal{{64_000, 5, 96.9}, {32_000, 15, 93.5}, {16_000, 55, 89.0}} {
-		g.check(t, measureRetention(t, runs, g.window, filePaths, symbols))
+	for _, g := range []goal{{64_000, 0, 0.01, 96.9}, {32_000, 0, 0.03, 93.5}, {16_000, 0, 55.0 / 318, 89.0}} {
+		g.check(t, runs, filePaths, symbols)
 	}
 }

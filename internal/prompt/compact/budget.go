@@ -114,15 +114,16 @@ func (b Budget) summary() int {
 	return min(max(b.span()/4, min(b.span()/2-turn, enough), shortestSummary), most)
 }
 
-// keep returns the size of the tail. By default a compaction leaves two fifths of the span in use: the
-// summary, the tail, and the given tokens of the summary's frame and the restated task.
-func (b Budget) keep(opening int) int {
-	return cmp.Or(b.Keep, max(b.span()*2/5-b.summary()-opening, b.span()/20))
+// keep returns the size of the tail. By default the summary, its frame and the tail take two fifths of
+// the span. A restated task comes on top, as the head does.
+func (b Budget) keep() int {
+	const frame = 64
+	return cmp.Or(b.Keep, max(b.span()*2/5-b.summary()-frame, b.span()/20))
 }
 
 // WorthFreeing returns the least that a compaction must free if the request fits without it. A
 // compaction loses the provider's cache, so the next one must not be due soon after.
-func (b Budget) WorthFreeing() int { return max((b.span()-b.summary()-b.keep(0))*4/5, b.span()/8) }
+func (b Budget) WorthFreeing() int { return max((b.span()-b.summary()-b.keep())*4/5, b.span()/8) }
 
 // shortestSummary has room for the summary's first line and a few values.
 const shortestSummary = 96

@@ -99,5 +99,19 @@ func fill(queues []queue, inPrompt map[string]bool, limit int, write func(*draft
 		}
 		return strings.TrimSpace(write(d))
 	}
-	return text(sort.Search(len(order), func(n int) bool { return tokens.Count(message.Defuse(text(n+1))) > limit }))
+	counts := lineCounts{}
+	return text(sort.Search(len(order), func(n int) bool { return counts.total(text(n+1)) > limit }))
+}
+
+// lineCounts remembers the tokens of lines, because drafts have most of theirs in common.
+type lineCounts map[string]int
+
+func (c lineCounts) total(text string) (n int) {
+	for line := range strings.Lines(text) {
+		if c[line] == 0 {
+			c[strings.Clone(line)] = tokens.Count(message.Defuse(line))
+		}
+		n += c[line]
+	}
+	return n
 }

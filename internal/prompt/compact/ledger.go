@@ -154,14 +154,10 @@ func (l *ledger) score(p place, newest uint64, asked parameters) float64 {
 	const recent = 16 // messages, among which age makes little difference
 	f := p.field()
 	u := l.Uses[f.Value]
-	// A word such as "in_stock" recurs in JSON because it names nothing.
-	commonplace := f.Kind == symbol && !p.fact.Prose && u.By&byUser == 0
 	score := -math.Log2(float64(recent + newest - min(u.Last, newest)))
-	if !commonplace {
+	// Mentions count, except for a word such as "in_stock", which recurs in JSON because it names nothing.
+	if f.Kind != symbol || p.fact.Prose || u.By&byUser != 0 {
 		score += math.Log2(float64(u.Count))
-	}
-	if u.By == byTool {
-		score -= math.Log2(float64(len(p.source.Facts))) / 3 // it is one of many in a long result
 	}
 	for _, rule := range []struct {
 		applies bool
@@ -173,9 +169,6 @@ func (l *ledger) score(p place, newest uint64, asked parameters) float64 {
 		{f.Kind == filePath, 3},
 		{f.Kind == identifier && asked.include(p.fact, f), 3},
 		{p.fact.List || p.fact.Row && strings.HasSuffix(strings.ToLower(f.Label), "id"), 1}, // one of some choices
-		{f.Kind == symbol && p.fact.Prose && f.Label != "", 1},                              // a declaration
-		{f.Kind == identifier && p.fact.Prose && u.By&byUser == 0 && u.Count == 1, -1},      // logs are full of them
-		{commonplace, -2},
 	} {
 		if rule.applies {
 			score += rule.points

@@ -1,6 +1,7 @@
 package compact
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"regexp"
@@ -69,8 +70,11 @@ func TakeNotes(w *transcript.Window, entries []*transcript.Entry) json.RawMessag
 }
 
 func (n *notes) encode() json.RawMessage {
-	memory, _ := json.Marshal(n) // strings and numbers cannot fail
-	return memory
+	var buffer bytes.Buffer
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false) // escaping could make the notes six times as long
+	_ = encoder.Encode(n)        // strings and numbers cannot fail
+	return bytes.TrimSpace(buffer.Bytes())
 }
 
 // besideGap matches the words on both sides of a gap, which the first release could cut in two.

@@ -57,9 +57,8 @@ func Choose(w *transcript.Window, b Budget) *Plan {
 // tailStart returns the index in Live of the first message to keep. It grows the tail backwards, a
 // whole turn at a time, until the tail is full.
 func tailStart(w *transcript.Window, b Budget, task *transcript.Entry) int {
-	opening := b.opening(w, task)
-	room := b.Limit - b.Head - opening
-	keep := min(b.keep(opening), max(room-b.summary(), 0)/2)
+	room := b.room(w)
+	keep := min(b.keep(), max(room-b.summary(), 0)/2)
 	heavy := Heavy(w)
 	earliest, newest, latest := tailBounds(w, b)
 	start := len(w.Live)
@@ -186,13 +185,12 @@ func (p *Plan) setSize(w *transcript.Window, b Budget) {
 	for _, e := range p.Kept {
 		tail += b.size(w, e)
 	}
-	opening := b.opening(w, p.Task)
-	rest := b.Head + opening + tail
+	rest := b.Head + b.opening(w, p.Task) + tail
 	before := b.Tokens(w)
 	fits := b.Limit - rest
 	wanted := b.summary()
 	if b.Keep == 0 && wanted < b.span()/3 {
-		wanted += max(b.keep(opening)-tail, 0)
+		wanted += max(b.keep()-tail, 0)
 	}
 	const small = 600 // a summary of this size costs too little to be worth shortening
 	previous := tokens.Count(w.Summary)

@@ -26,12 +26,12 @@ func Extract(p *Plan) Summary {
 // excerpts writes the notes in at most limit tokens.
 func (n *notes) excerpts(p *Plan, asked parameters, limit int) string {
 	lead := fmt.Sprintf("Excerpts of messages 1 to %d. No model wrote this.", p.Through)
-	recall := offersRecall(p.tools)
-	if recall {
+	canRecall := offersRecall(p.tools)
+	if canRecall {
 		lead += " " + recallHint
 	}
 	queues := slices.Concat(n.constraintQueues(p.taskText()), n.Values.valueQueues(asked), n.excerptQueues(p))
-	return fill(queues, p.valuesKept(), limit, func(d *draft) string { return lead + "\n" + n.write(d, p.Task, recall) })
+	return fill(queues, p.valuesKept(), limit, func(d *draft) string { return lead + "\n" + n.write(d, p.Task, canRecall) })
 }
 
 // ProseTokens returns the size to ask of a model's summary. The rest of p.Tokens is for WithValues.
@@ -42,9 +42,9 @@ func (p *Plan) ProseTokens() int { return min(p.Tokens/2, 4000) }
 func (p *Plan) WithValues(s Summary) Summary {
 	n := p.notes()
 	asked := parametersOf(p.tools)
-	recall := offersRecall(p.tools)
+	canRecall := offersRecall(p.tools)
 	lead := ""
-	if recall {
+	if canRecall {
 		lead = recallHint + "\n"
 	}
 	inPrompt := p.valuesKept()
@@ -53,7 +53,7 @@ func (p *Plan) WithValues(s Summary) Summary {
 	left := p.Tokens - tokens.Count(message.Defuse(s.Text)) - 2
 	limit := max(left, min(p.Tokens-p.ProseTokens(), left+p.spare))
 	queues := slices.Concat(n.constraintQueues(p.taskText()+s.Text), n.Values.valueQueues(asked))
-	kept := fill(queues, inPrompt, limit, func(d *draft) string { return lead + n.write(d, p.Task, recall) })
+	kept := fill(queues, inPrompt, limit, func(d *draft) string { return lead + n.write(d, p.Task, canRecall) })
 	n.Earlier = clip(s.Text, maxEarlierBytes)
 	return Summary{Text: strings.TrimSpace(s.Text + "\n\n" + kept), Summarizer: s.Summarizer, Notes: n.store(p, asked)}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/recall"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
@@ -18,9 +19,13 @@ func toolsOf(w *transcript.Window) []message.Tool {
 	return w.Tools
 }
 
-// offersRecall reports whether the model can fetch the messages that a summary replaces.
+// offersRecall reports whether the model can fetch the messages that a summary replaces. A caller's own
+// tool of that name may do something else.
 func offersRecall(tools []message.Tool) bool {
-	return slices.ContainsFunc(tools, func(t message.Tool) bool { return t.Name() == "recall" })
+	description := func(t message.Tool) string { return gjson.Get(string(t), "description").Str }
+	return slices.ContainsFunc(tools, func(t message.Tool) bool {
+		return t.Name() == recall.Name && description(t) == description(recall.Tool)
+	})
 }
 
 // parameters holds the words in the names of the tools' parameters. A value whose key has one of

@@ -16,7 +16,7 @@ const inFull = math.MaxUint32
 func (l *ledger) valueQueues(asked parameters) []queue {
 	values, details := queue{share: 100}, queue{share: 5, spent: 100}
 	for _, p := range l.ranked(asked) {
-		values.candidates = append(values.candidates, chosenValue{p, 1<<p.index | l.companions(p, asked)})
+		values.candidates = append(values.candidates, chosenValue{p, 1<<p.index | p.fact.companions()})
 	}
 	for _, p := range l.details() {
 		details.candidates = append(details.candidates, wholeFact{p})
@@ -27,22 +27,19 @@ func (l *ledger) valueQueues(asked parameters) []queue {
 // longList is the length past which a list may be given in part.
 const longList = 12
 
-// companions returns the fields that go with a value: the rest of its list, or the name of its object
-// and, in a row, the other identifiers that a call could take.
-func (l *ledger) companions(p place, asked parameters) (bits uint32) {
-	if p.fact.Prose {
+// companions returns a bit for each field that goes with any value of the fact: the rest of a short
+// list, or the name of an object.
+func (f *fact) companions() (bits uint32) {
+	switch {
+	case f.Prose, f.List && len(f.Fields) > longList:
 		return 0
+	case f.List:
+		return inFull
 	}
-	if p.fact.List && len(p.fact.Fields) > longList {
-		return 0
-	}
-	for i, f := range p.fact.Fields {
-		names := f.Label == "" || f.Label == "name" || f.Label == "title"
-		if p.fact.Row {
-			names = names || strings.HasSuffix(f.Label, "name") || strings.HasSuffix(f.Label, "Name")
-		}
-		wanted := f.Kind == identifier && (len(asked) == 0 || asked.include(p.fact, f) || l.Uses[f.Value].By != byTool)
-		if p.fact.Row && wanted || names && (p.fact.List || len(f.Value) <= maxLabel) {
+	for i, each := range f.Fields {
+		label := strings.ToLower(each.Label)
+		isName := label == "" || label == "name" || label == "title" || f.Row && strings.HasSuffix(label, "name")
+		if isName && len(each.Value) <= maxLabel {
 			bits |= 1 << i
 		}
 	}
@@ -167,7 +164,7 @@ func (f *fact) row(bits uint32, name string, inName map[string]bool) (labels, ro
 			row = append(row, each.Value)
 		case f.Under == "" && !f.List && (strings.Contains(name, each.Label+"="+each.Value+",") ||
 			strings.Contains(name, each.Label+"="+each.Value+")")):
-		case strings.ContainsAny(each.Value, ",;|") || each.Value == ditto:
+		case strings.ContainsAny(each.Value, ",;|"):
 			labels, row = append(labels, each.Label), append(row, message.Quote(each.Value))
 		default:
 			labels, row = append(labels, each.Label), append(row, each.Value)
@@ -182,22 +179,15 @@ func (f *fact) row(bits uint32, name string, inName map[string]bool) (labels, ro
 	return nil, row
 }
 
-// ditto stands for the value in the row before.
-const ditto = "same"
-
 // String returns "seats: row=4, seat=A" for one row, and "seats (row, seat): 4, A; 4, B" for more.
 func (t table) String() string {
 	head := t.under
 	labelled := strings.Join(t.labels, "") != ""
 	rows := make([]string, len(t.rows))
 	for i, row := range t.rows {
-		row = slices.Clone(row)
 		for j, label := range t.labels {
-			switch {
-			case len(t.rows) == 1 && label != "":
+			if len(t.rows) == 1 && label != "" {
 				row[j] = label + "=" + row[j]
-			case i > 0 && len(row) > 1 && len(row[j]) > 2*len(ditto) && row[j] == t.rows[i-1][j]:
-				row[j] = ditto
 			}
 		}
 		rows[i] = strings.Join(row, ", ")
