@@ -62,6 +62,14 @@ func TestOnlyItsOwnFormatResumesAPausedTurn(t *testing.T) {
 	})
 }
 
+func TestAResultOfAnotherFormatAbandonsAPausedTurn(t *testing.T) {
+	s := sessionIn(t, message.Anthropic, say("user", "go"), blocks("assistant", serverCall("s")))
+	s.add(message.Responses, `{"type":"mcp_approval_response","approval_request_id":"s"}`)
+	if b := s.build(request(message.Anthropic, 0)); strings.Contains(b.Body, `"id":"s"`) || s.window.Waiting() {
+		t.Errorf("got %s", b.Body)
+	}
+}
+
 func TestAReminderThatTheFirstReleaseStoredDuringAPauseWaits(t *testing.T) {
 	s, r := sessionIn(t, message.Anthropic, say("user", "go"), blocks("assistant", serverCall("s"))), request(message.Anthropic, 0)
 	s.must(s.change(func(w *transcript.Window) error {

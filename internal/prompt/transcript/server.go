@@ -22,6 +22,8 @@ type ServerPairing struct {
 	// take a result for.
 	open, lapsed map[string]serverCall
 	newest       uint64 // the turn of the newest call
+	// strict says that a call of Anthropic's has been among the open ones since there were last none.
+	strict bool
 }
 
 type serverCall struct {
@@ -89,7 +91,8 @@ func (s *ServerPairing) abandonedBy(e *Entry) bool {
 			!e.Body.Has(message.Call) && !e.Body.ServerParts
 	}
 	for p, id := range e.Parts() {
-		if !p.Blank && id == "" && p.Server != message.ServerResult {
+		// To Anthropic, a server result from the user's side is text like any other.
+		if !p.Blank && id == "" && (p.Server != message.ServerResult || s.strict) {
 			return true
 		}
 	}
@@ -111,6 +114,7 @@ func (s *ServerPairing) add(e *Entry) {
 			s.Unpaired[p] = true
 		case p.Server != message.ServerResult:
 			s.Unpaired[p] = true
+			s.strict = s.strict && len(s.open) > 0 || e.Format == message.Anthropic
 			s.open[p.ID] = serverCall{e, p}
 			s.newest = e.Turn
 		default:
