@@ -43,8 +43,8 @@ func (r *renderer) chatTurn(t transcript.Turn, answers []answer) {
 }
 
 // isPlainText reports whether a result holds one text that is not blank.
-func isPlainText(result *message.Part) bool {
-	return result != nil && len(result.Content) == 1 && result.Content[0].Kind == message.Text && !result.Content[0].Blank
+func isPlainText(p *message.Part) bool {
+	return p != nil && len(p.Content) == 1 && p.Content[0].Kind == message.Text && !p.Content[0].Blank
 }
 
 // emitOwnResult emits a tool message as it came, but for its id and for what wrapTexts would do to it.
@@ -54,7 +54,8 @@ func (r *renderer) emitOwnResult(a answer) {
 	if wrap {
 		result.JSON = withContent(a.entry, []string{r.text(result.Content[0].Quoted)})
 	}
-	r.items = append(r.items, Item{JSON: r.withID(&result, "tool_call_id", a.id), Message: a.entry.Number, wrapped: wrap})
+	json := r.withID(&result, "tool_call_id", a.id)
+	r.items = append(r.items, Item{JSON: json, Message: a.entry.Number, wrapped: wrap})
 }
 
 func (r *renderer) chatAssistant(group []*transcript.Entry) {
@@ -114,7 +115,8 @@ func (r *renderer) rebuildChatAssistant(group []*transcript.Entry, calls []strin
 			json += `,"reasoning_content":` + r.rules.ForeignReasoning
 		}
 	}
-	r.emitAssistant(group[0], withFields(json+"}", own, "role", "content", "tool_calls", "function_call", "refusal", "audio"))
+	json = withFields(json+"}", own, "role", "content", "tool_calls", "function_call", "refusal", "audio")
+	r.emitAssistant(group[0], json)
 }
 
 func (r *renderer) chatCall(e *transcript.Entry, p *message.Part, id string) string {

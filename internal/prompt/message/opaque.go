@@ -60,7 +60,8 @@ func (w *wrapped) add(field string, value gjson.Result, depth int) {
 	switch {
 	case value.Type == gjson.String:
 		isText := slices.Contains(textFields, field)
-		if (isText || slices.Contains(labelFields, field)) && strings.TrimSpace(value.Str) != "" && !encoded(value.Str) {
+		wanted := isText || slices.Contains(labelFields, field)
+		if wanted && strings.TrimSpace(value.Str) != "" && !encoded(value.Str) {
 			w.lines = append(w.lines, value.Str)
 			w.hasText = w.hasText || isText
 		}

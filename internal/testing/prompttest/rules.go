@@ -33,7 +33,9 @@ func validateRules(format message.Format, request map[string]gjson.Result) error
 	if n := int(request["max_tokens"].Int()); p.MaxOutput > 0 && n > p.MaxOutput {
 		return fmt.Errorf("max_tokens is over %d", p.MaxOutput)
 	}
-	v := &provider{Rules: p.Rules(format, model), format: format, open: map[string]bool{}, toolsets: map[string]string{}}
+	v := &provider{
+		Rules: p.Rules(format, model), format: format, open: map[string]bool{}, toolsets: map[string]string{},
+	}
 	if err := v.tools(request["tools"].Array()); err != nil {
 		return err
 	}
