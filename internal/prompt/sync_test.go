@@ -222,7 +222,9 @@ func (l *countedLog) Read(from, to uint64, fn func(uint64, []byte) error) error 
 
 func TestLoadingCostsTheSameHoweverOftenOneMessageWasReplaced(t *testing.T) {
 	for name, history := range map[string]func(turn string) []string{
-		"the last":    func(turn string) []string { return []string{say("user", "a"), say("assistant", "b"), say("user", turn)} },
+		"the last": func(turn string) []string {
+			return []string{say("user", "a"), say("assistant", "b"), say("user", turn)}
+		},
 		"all of them": func(turn string) []string { return []string{say("system", turn), say("user", turn)} },
 	} {
 		s := newSession(t)

@@ -72,7 +72,8 @@ def test_text_bytes_and_lone_surrogates_are_stored_and_bad_messages_are_not(clie
 
 
 def test_a_reply_can_be_larger_than_4_mib(client):
-    url = "data:image/png;base64," + base64.b64encode(bytes(5 << 20)).decode()
+    one_pixel = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
+    url = "data:image/gif;base64," + base64.b64encode(one_pixel + bytes(5 << 20)).decode()
     chat = conversation(client)
     chat.append(user([{"type": "image_url", "image_url": {"url": url}}]))
     assert url in chat.build().body and url in next(chat.messages()).json
