@@ -125,7 +125,8 @@ func (u *union) merged(always demands) string {
 		if !always.closed && !typed[p.name] { // an alternative that does not name it takes any value
 			schemas = append(schemas, "{}")
 		}
-		if schemas = distinct(schemas); p.ofRoot || len(schemas) == 1 {
+		schemas = distinct(schemas)
+		if p.ofRoot || len(schemas) == 1 {
 			properties.add(p.name, schemas[0])
 		} else {
 			properties.add(p.name, `{"anyOf":`+message.List(schemas)+`}`)
