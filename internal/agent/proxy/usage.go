@@ -2,8 +2,11 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -60,13 +63,12 @@ func (t *tap) finish() {
 	}
 }
 
-// readReply returns the usage object of a whole reply, streamed or not, or "" if it has none.
-// complete is false if the reply was cut short.
+// readReply returns the outline of a whole reply, streamed or not. complete is false if it was cut short.
 func readReply(reply string) (usage string, complete bool) {
 	var s eventStream
 	if strings.HasPrefix(strings.TrimSpace(reply), "{") {
 		s.readEvent([]byte(reply))
-		return s.usage, strings.HasSuffix(strings.TrimSpace(reply), "}")
+		return s.outline(), strings.HasSuffix(strings.TrimSpace(reply), "}")
 	}
 	s.write([]byte(reply))
 	return s.finish(), s.ended
@@ -79,7 +81,10 @@ type eventStream struct {
 	line, data []byte
 	// oversized says that the event has passed maxBody, and is being skipped.
 	oversized bool
-	usage     string
+	// These are JSON objects: the token counts, llama-server's own, and Anthropic's edits of the context.
+	usage, timings, edits string
+	// types are those of the reply's blocks or items, as JSON strings. They show whether the provider ran a tool.
+	types []string
 	// ended says that the stream's last event has come.
 	ended bool
 }
@@ -120,10 +125,42 @@ func emptied(b []byte) []byte {
 	return b[:0]
 }
 
-// finish reads an event that the stream broke off, and returns the usage object, or "".
+// finish reads an event that the stream broke off, and returns the reply's outline.
 func (s *eventStream) finish() string {
 	s.write([]byte("\n\n"))
-	return s.usage
+	return s.outline()
+}
+
+// outline returns a response that has what the cache monitor reads, and none of the reply's text.
+// It is "" if the reply has no counts.
+func (s *eventStream) outline() string {
+	if s.usage == "" && s.timings == "" {
+		return ""
+	}
+	items := make([]string, len(s.types))
+	for i, kind := range s.types {
+		items[i] = `{"type":` + kind + "}"
+	}
+	return fmt.Sprintf(`{"usage":%s,"timings":%s,"context_management":%s,"output":[%s]}`,
+		cmp.Or(s.usage, "null"), cmp.Or(s.timings, "null"), cmp.Or(s.edits, "null"), strings.Join(items, ","))
+}
+
+// maxTypes bounds the types of one reply. Providers know a few dozen.
+const maxTypes = 32
+
+func (s *eventStream) noteType(item gjson.Result) {
+	kind := item.Get("type")
+	if len(s.types) < maxTypes && len(kind.Raw) <= 64 && gjson.Valid(kind.Raw) && !slices.Contains(s.types, kind.Raw) {
+		s.types = append(s.types, strings.Clone(kind.Raw))
+	}
+}
+
+// object returns the object at a path, or "" if there is no whole one.
+func object(data []byte, path string) string {
+	if value := gjson.GetBytes(data, path); value.IsObject() && gjson.Valid(value.Raw) {
+		return value.Raw
+	}
+	return ""
 }
 
 // usagePaths are the places of a usage object: in a reply or most events, in Responses events, in
@@ -135,21 +172,30 @@ func (s *eventStream) readEvent(data []byte) {
 	switch kind {
 	case "message_stop", "response.completed", "response.incomplete", "response.failed":
 		s.ended = true
+	case "content_block_start":
+		s.noteType(gjson.GetBytes(data, "content_block"))
 	case "":
 		s.ended = s.ended || string(bytes.TrimSpace(data)) == "[DONE]"
 	}
-	if !bytes.Contains(data, []byte(`"usage"`)) {
+	if !bytes.Contains(data, []byte(`"usage"`)) && !bytes.Contains(data, []byte(`"timings"`)) {
 		return
 	}
+	s.timings = cmp.Or(object(data, "timings"), s.timings)
+	s.edits = cmp.Or(object(data, "context_management"), s.edits)
+	for _, list := range []string{"content", "output", "response.output"} {
+		for _, item := range gjson.GetBytes(data, list).ForEach {
+			s.noteType(item)
+		}
+	}
 	for _, path := range usagePaths {
-		usage := gjson.GetBytes(data, path)
+		usage := object(data, path)
 		switch {
-		case !usage.IsObject() || !strings.HasSuffix(usage.Raw, "}"):
+		case usage == "":
 			continue
 		case kind == "message_delta" && s.usage != "":
-			s.update(usage)
+			s.update(gjson.Parse(usage))
 		default:
-			s.usage = usage.Raw
+			s.usage = usage
 		}
 		return
 	}

@@ -15,6 +15,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
+	"github.com/sledmesh/sledmesh/internal/prompt/message"
+
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 )
@@ -179,10 +182,40 @@ func TestAStreamGivesTheSameUsageHoweverItIsCut(t *testing.T) {
 			s.write([]byte(rest[:n]))
 			rest = rest[n:]
 		}
-		if want, _ := readReply(rt.stream); !s.ended || s.usage != want || !strings.Contains(want, "2000") {
-			t.Fatalf("got %q, want %q", s.usage, want)
+		if want, _ := readReply(rt.stream); !s.ended || s.outline() != want || !strings.Contains(want, "2000") {
+			t.Fatalf("got %q, want %q", s.outline(), want)
 		}
 	})
+}
+
+func TestTheMonitorReadsAnOutlineAsItWouldTheWholeReply(t *testing.T) {
+	const (
+		openAI    = `"usage":{"input_tokens":900,"input_tokens_details":{"cached_tokens":0}}`
+		anthropic = `"usage":{"input_tokens":900,"cache_read_input_tokens":0}`
+		searched  = `{"output":[{"type":"web_search_call"},{"type":"message","content":[{"text":"private"}]}],` + openAI + "}"
+		edits     = `"context_management":{"applied_edits":[{"cleared_input_tokens":70}]}`
+	)
+	for _, c := range []struct {
+		format message.Format
+		reply  string
+		want   cachewatch.Usage
+	}{
+		{message.Responses, searched, cachewatch.Usage{Input: 900, Summed: true}},
+		{message.Responses, `data: {"type":"response.completed","response":` + searched + "}", cachewatch.Usage{Input: 900, Summed: true}},
+		{message.Anthropic, `{"content":[{"type":"text","text":"private"}],` + anthropic + "," + edits + "}", cachewatch.Usage{Input: 900, Cleared: 70}},
+		{
+			message.Anthropic,
+			`data: {"type":"content_block_start","content_block":{"type":"mcp_tool_use","name":"private"}}` + "\n\n" +
+				`data: {"type":"message_delta",` + anthropic + "," + edits + "}",
+			cachewatch.Usage{Input: 900, Summed: true, Cleared: 70},
+		},
+		{message.Chat, `data: {"choices":[],"timings":{"cache_n":800,"prompt_n":100}}`, cachewatch.Usage{Input: 100, Read: 800}},
+	} {
+		outline, _ := readReply(c.reply)
+		if got, _, err := cachewatch.ParseUsage(c.format, outline); err != nil || got != c.want || strings.Contains(outline, "private") {
+			t.Errorf("%s gives %+v, %v; want %+v", outline, got, err, c.want)
+		}
+	}
 }
 
 func TestAnOversizedEventIsSkippedWithoutBeingHeld(t *testing.T) {
