@@ -40,6 +40,8 @@ func fill(t *testing.T, n *harness.Node) {
 	n.Ctl("memory", "set", "chat", "notes=The port is 8443.")
 	add := n.Sledctl("messages", "append", "chat", "-", "--format", "openai-chat")
 	add.Stdin = strings.Repeat(`{"role":"assistant","content":"Café."}{"role":"user","content":"Go on."}`, 20)
+	// The kept tail is a tool round, since only today's release joins a user message to the summary.
+	add.Stdin += strings.Join(toolRound("a", "weigh"), "")
 	add.Must(t)
 	n.Ctl("compact", "chat", "--model", "claude-opus-4-5", "--keep", "20")
 	prompt := n.Ctl(buildPrompt...)
