@@ -172,7 +172,8 @@ func (n *notes) write(d *draft, task *transcript.Entry, numbered bool) string {
 			items = n.Values.items(d, numbered)
 		case constraintsSection:
 			quoted := strings.Join(requests, "\n")
-			items = slices.DeleteFunc(d.items(constraintsSection), func(c string) bool { return strings.Contains(quoted, c) })
+			items = d.items(constraintsSection)
+			items = slices.DeleteFunc(items, func(c string) bool { return strings.Contains(quoted, c) })
 		default:
 			items = d.items(section(s))
 		}

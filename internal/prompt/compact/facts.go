@@ -159,7 +159,8 @@ type member struct {
 // map, f has its key as a field already.
 func (r *reader) readObject(object gjson.Result, f fact, depth int) {
 	fields, rest := flatten(object, "", f.Under, depth)
-	if len(f.Fields) > 0 && !slices.ContainsFunc(fields, func(own field) bool { return own.Value == f.Fields[0].Value }) {
+	repeatsKey := func(own field) bool { return own.Value == f.Fields[0].Value }
+	if len(f.Fields) > 0 && !slices.ContainsFunc(fields, repeatsKey) {
 		fields = append(f.Fields, fields...)
 	}
 	for some := range slices.Chunk(fields, maxFields) {

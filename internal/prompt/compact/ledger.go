@@ -166,7 +166,7 @@ func (l *ledger) score(p place, newest uint64, asked parameters) float64 {
 		{u.By&byUser != 0, 3},
 		{u.By&byCall != 0, 1},
 		{u.By&byAssistant != 0, 1},
-		{f.Kind == filePath, 3},
+		{f.Kind == filePath, 2},
 		{f.Kind == identifier && asked.include(p.fact, f), 3},
 		{p.fact.List || p.fact.Row && strings.HasSuffix(strings.ToLower(f.Label), "id"), 1}, // one of some choices
 	} {

@@ -31,7 +31,8 @@ func (n *notes) excerpts(p *Plan, asked parameters, limit int) string {
 		lead += " " + recallHint
 	}
 	queues := slices.Concat(n.constraintQueues(p.taskText()), n.Values.valueQueues(asked), n.excerptQueues(p))
-	return fill(queues, p.valuesKept(), limit, func(d *draft) string { return lead + "\n" + n.write(d, p.Task, canRecall) })
+	write := func(d *draft) string { return lead + "\n" + n.write(d, p.Task, canRecall) }
+	return fill(queues, p.valuesKept(), limit, write)
 }
 
 // ProseTokens returns the size to ask of a model's summary. The rest of p.Tokens is for WithValues.

@@ -133,7 +133,8 @@ func kindOf(word string) kind {
 		return filePath
 	case letters == 0 && isNumber(word), s.digits <= 3 && s.lower <= 3 && isQuantity(word, s):
 		return ordinary
-	case s.digits >= 2, s.digits == 1 && (s.lower == 0 || strings.Contains(word, "-")), s.upper >= 5 && s.upper == len(word):
+	case s.digits >= 2, s.digits == 1 && (s.lower == 0 || strings.Contains(word, "-")),
+		s.upper >= 5 && s.upper == len(word):
 		return identifier
 	case strings.ContainsAny(word, `.:/\`):
 		if s.upper == 0 && strings.Count(word, ".") >= 2 && len(word) > 8 {
@@ -200,7 +201,8 @@ func sentences(text string) iter.Seq[string] {
 // endsSentence reports whether a stop after the text ends a sentence, and not "1.", "Dr." or "e.g.".
 func endsSentence(text string) bool {
 	end := text[max(len(text)-4, 0):]
-	return len(end) == 4 && !strings.Contains(end[2:], ".") && !slices.Contains([]string{" Dr", " Mr", " Ms", " No"}, end[1:])
+	abbreviations := []string{" Dr", " Mr", " Ms", " No"}
+	return len(end) == 4 && !strings.Contains(end[2:], ".") && !slices.Contains(abbreviations, end[1:])
 }
 
 // headOf returns at most limit bytes from the start of text, and no part of a value.

@@ -173,7 +173,10 @@ func summaryWithoutModel(
 	}
 	defer release()
 	if req.Summary != nil {
-		if err := cmp.Or(takeForParsing(ctx, req.GetSummary()), prompt.CheckSummary(req.GetSummary(), target)); err != nil {
+		if err := takeForParsing(ctx, req.GetSummary()); err != nil {
+			return compact.Summary{}, err
+		}
+		if err := prompt.CheckSummary(req.GetSummary(), target); err != nil {
 			return compact.Summary{}, err
 		}
 		return plan.Own(req.GetSummary()), nil
