@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"runtime"
+	"runtime/debug"
 	"strconv"
 	"time"
 
@@ -48,6 +50,12 @@ func (c *proxyCmd) Run(ctx context.Context, a *app) error {
 	if err := c.announce(a, listener.Addr().(*net.TCPAddr), upstream); err != nil {
 		return err
 	}
+	// Each request is copied several times, so with its small heap the proxy would collect garbage at
+	// nearly every one. This ballast is never touched, and takes no memory. It makes the collector wait
+	// for 16 MiB or more, and lets the percentage be low, which keeps many open streams small.
+	ballast := make([]byte, 32<<20)
+	defer runtime.KeepAlive(ballast)
+	defer debug.SetGCPercent(debug.SetGCPercent(50))
 	return proxy.Serve(ctx, listener, proxy.Options{
 		Upstream: upstream, Manage: c.Mode == "manage", AllowHosts: c.AllowHost,
 		Sizing: c.sizing(), Summarizer: c.Summarizer, Strict: c.Strict,

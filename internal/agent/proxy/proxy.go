@@ -34,7 +34,7 @@ const (
 	// maxBody is the largest request that a node takes. It also bounds the copy of a reply.
 	maxBody = 32 << 20
 	// workBytes bounds the requests that are with a node at one time. Each is in memory several times over.
-	workBytes = 4 << 20
+	workBytes = 2 << 20
 	// slowCall is how long a call counts against workBytes.
 	slowCall = time.Second
 	// remembered is how many sessions, and how many notices, the proxy keeps in mind.

@@ -94,7 +94,7 @@ func (d *Document) add(f Format, value gjson.Result, inEvent bool) error {
 		return &IndexError{len(d.Messages), err}
 	case f == Responses && !inEvent && fields.get("response").IsObject() && slices.Contains(finalStreamEvents, kind):
 		return d.add(f, fields.get("response"), true)
-	case strings.HasPrefix(kind, "response.") || value.Get("choices.0.delta").Exists():
+	case strings.HasPrefix(kind, "response.") || fields.get("choices").Get("0.delta").Exists():
 		err := errors.New("it is a piece of a stream; append the whole message once the stream has ended")
 		return &IndexError{len(d.Messages), err}
 	case f == Anthropic && kind == "message" && fields.get("role").Exists() && fields.get("content").Exists():
@@ -104,9 +104,9 @@ func (d *Document) add(f Format, value gjson.Result, inEvent bool) error {
 		d.Messages = append(d.Messages, `{"role":`+role+`,"content":`+content+`}`)
 	case fields.get("role").Exists() || fields.get("type").Exists():
 		d.Messages = append(d.Messages, value.Raw)
-	case f == Chat && value.Get("choices.0.message").Exists():
+	case f == Chat && fields.get("choices").Get("0.message").Exists():
 		d.noteResponse()
-		d.Messages = append(d.Messages, value.Get("choices.0.message").Raw)
+		d.Messages = append(d.Messages, fields.get("choices").Get("0.message").Raw)
 	case f == Responses && fields.get("output").IsArray():
 		d.noteResponse()
 		d.addAll(fields.get("output"))
