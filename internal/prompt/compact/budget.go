@@ -133,6 +133,16 @@ func (b Budget) room(w *transcript.Window) int {
 	return b.Limit - b.Head - b.opening(w, w.TaskInFlight())
 }
 
+// leastRoom is at most room. It counts a token for each byte, and so is quick.
+func (b Budget) leastRoom(w *transcript.Window) int {
+	task := w.TaskInFlight()
+	opening := len(transcript.OpeningText(changedBlocks(w), "", task != nil))
+	if task != nil {
+		opening += task.Tokens + b.ImageExtra*TaskImages(task)
+	}
+	return b.Limit - b.Head - opening - message.Overhead - joinTokens
+}
+
 // opening returns what the first message after a compaction takes beside the summary. The task may be nil.
 func (b Budget) opening(w *transcript.Window, task *transcript.Entry) int {
 	return openingSize(changedBlocks(w), "", task) + b.ImageExtra*TaskImages(task) + joinTokens

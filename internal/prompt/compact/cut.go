@@ -42,7 +42,7 @@ func CutResults(ctx context.Context, w *transcript.Window, b Budget) error {
 	if len(turns) == 0 {
 		return nil
 	}
-	room := b.room(w)
+	least, room := b.leastRoom(w), sync.OnceValue(func() int { return b.room(w) })
 	asked := sync.OnceValue(func() parameters { return parametersOf(toolsOf(w)) })
 	for _, turn := range turns {
 		var sizes []int
@@ -52,10 +52,10 @@ func CutResults(ctx context.Context, w *transcript.Window, b Budget) error {
 			total += e.Tokens
 		}
 		// A third of a small window would not hold an ordinary result, so that is cut only if it has to be.
-		if total <= min(ordinaryResult, room-b.summary()-callTokens(w, turn)) {
+		if total <= least/3 || total <= min(ordinaryResult, room()-b.summary()-callTokens(w, turn)) {
 			continue
 		}
-		limit := max(tokens.Cap(sizes, room/3), minResult)
+		limit := max(tokens.Cap(sizes, room()/3), minResult)
 		for _, e := range byTurn[turn] {
 			if e.Tokens > limit {
 				if err := cutMessage(ctx, w, e, limit, asked()); err != nil {
