@@ -44,6 +44,7 @@ type promptCmd struct {
 	Shards     uint32   `placeholder:"N" help:"Spread the sessions that share a prefix over N routing keys."`
 	Rotation   string   `placeholder:"TEXT" help:"Changing this changes the computed routing key."`
 	Openrouter bool     `help:"Send the routing key as OpenRouter's session_id."`
+	CacheMarks string   `placeholder:"5m|1h" help:"Set cache marks with this lifetime, whatever the format."`
 }
 
 func (*promptCmd) Help() string {
@@ -65,8 +66,10 @@ func (c *promptCmd) Run(ctx context.Context, a *app) error {
 		Format: c.Format, Model: c.Model, Sizing: c.sizing(), Summarizer: c.Summarizer, Strict: c.Strict,
 		Context: blocks, Params: c.Params, Recall: c.Recall,
 		Preview: c.Preview, SkipEvents: c.SkipEvents, Digest: c.Digest, Refresh: c.Refresh, Position: c.Position,
-		Start:   pb.Start(pb.Start_value["START_"+strings.ToUpper(c.Start)]),
-		Routing: &pb.Routing{Key: c.RoutingKey, Shards: c.Shards, Rotation: c.Rotation, Openrouter: c.Openrouter},
+		Start: pb.Start(pb.Start_value["START_"+strings.ToUpper(c.Start)]),
+		Routing: &pb.Routing{
+			Key: c.RoutingKey, Shards: c.Shards, Rotation: c.Rotation, Openrouter: c.Openrouter, CacheMarks: c.CacheMarks,
+		},
 	})
 	if err != nil {
 		return err

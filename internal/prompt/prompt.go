@@ -107,6 +107,10 @@ func (r *Request) options() (Target, layout.Options, error) {
 	for _, name := range []string{"max_tokens", "max_completion_tokens", "max_output_tokens"} {
 		if asked := int(gjson.Get(opts.Params, name).Int()); asked > 0 && t.OutputReserve >= 0 {
 			t.OutputReserve = max(t.OutputReserve, asked)
+			if window := cmp.Or(t.Window, t.Profile.Window); asked >= window && window > 0 {
+				return t, opts, fmt.Errorf("%s is %d, which as the output_reserve leaves nothing of the window of %d; "+
+					"lower it, or set a larger window", name, asked, window)
+			}
 		}
 	}
 	// Anthropic's thinking is part of the reply, and it refuses a budget that leaves nothing for the rest.

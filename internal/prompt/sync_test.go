@@ -256,7 +256,9 @@ func TestThinkingIsSentOnlyWhileItsPrefixStands(t *testing.T) {
 		next string
 		want []string
 	}{
-		"extended":      {body("s", q1, thought("a"), q2, thought("b"), q3, thought("c"), q1), []string{"a", "b", "c"}},
+		"extended": {body("s", q1, thought("a"), q2, thought("b"), q3, thought("c"), q1), []string{"a", "b", "c"}},
+		// The request that d answers was built elsewhere.
+		"a turn missed": {body("s", q1, thought("a"), q2, thought("b"), q3, thought("c"), q1, thought("d"), q2), nil},
 		"cut":           {body("s", q1, thought("a"), q3), []string{"a"}},
 		"edited before": {body("s", q1, thought("a"), q1, thought("b"), q3), nil},
 		"new system":    {body("t", q1, thought("a"), q2, thought("b"), q3), nil},

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import signal
 import socket
@@ -62,6 +63,7 @@ class Node:
 
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)
+        os.waitpid(self._process.pid, os.WUNTRACED)  # a signal takes a moment to stop every thread
 
     def close(self):
         self.kill()

@@ -59,6 +59,7 @@ func (p *proxy) prepare(r *http.Request, c *call) (body string, rep *report, err
 		c.side = c.side || p.isSide(c.session, c.format, q)
 		if !c.side {
 			rep = &report{session: c.session, format: c.format, model: strings.Clone(q.model)}
+			rep.cachedAnHour = q.markLifetime() == "1h"
 		}
 		if q.continues(c.format) {
 			body, err = p.addEvents(ctx, cl, c, q)
@@ -116,6 +117,7 @@ func (p *proxy) build(ctx context.Context, cl *client.Client, c *call, q *reques
 	params, restored := q.params()
 	build := &pb.BuildPromptRequest{
 		Model: q.model, Params: params, Start: pb.Start_START_SNAPSHOT, Sizing: p.Sizing, Summarizer: p.Summarizer,
+		Routing: &pb.Routing{CacheMarks: q.markLifetime()},
 		Preview: c.side, SkipEvents: c.side || q.endsInPrefill(),
 	}
 	if c.side {
@@ -123,14 +125,15 @@ func (p *proxy) build(ctx context.Context, cl *client.Client, c *call, q *reques
 	}
 	resp, err := cl.History().SyncMessages(ctx, &pb.SyncMessagesRequest{
 		Session: c.session, Format: c.format, Messages: history, Strict: p.Strict, Build: build,
+		Retell: p.chained.Contains(c.session),
 	})
-	if err != nil {
+	switch {
+	case err != nil && (!c.side || p.refusalFor(err).status != http.StatusBadRequest):
 		return "", err
-	}
-	if c.side && resp.GetKept() == 0 { // it shares nothing with the conversation
+	case c.side && resp.GetKept() == 0: // it shares nothing with the conversation, or cannot be built
 		return q.body, nil
-	}
-	if !c.side {
+	case !c.side:
+		p.chained.Remove(c.session)
 		p.logSync(c.session, resp)
 	}
 	if restored == "" {
@@ -165,6 +168,9 @@ func (q *request) history(format string) (string, error) {
 	if !q.list.Exists() {
 		return "", refusef(http.StatusBadRequest, "the body has no %q", list)
 	}
+	if q.list.IsArray() && !q.list.Get("0").Exists() {
+		return "", refusef(http.StatusBadRequest, "the body has no messages in %q", list)
+	}
 	head := `{"tools":[]`
 	if q.tools.Type != gjson.Null {
 		head = `{"tools":` + q.tools.Raw
@@ -181,7 +187,7 @@ func (q *request) params() (params, restored string) {
 	var passed, kept []string
 	for _, m := range q.others {
 		switch name := m.name.Str; {
-		case name == "cache_control": // a cache mark, and the built prompt has all that are allowed
+		case name == "cache_control": // see markLifetime
 		case name == "prompt_cache_key" || m.value.Type == gjson.Null && !builtMembers[name]:
 			passed = append(passed, m.name.Raw+":null") // tells the node to leave it out
 			kept = append(kept, m.String())
@@ -226,6 +232,7 @@ func (p *proxy) addEvents(ctx context.Context, cl *client.Client, c *call, q *re
 		return q.body, nil
 	}
 	p.noticeOnce(about(c.session, "the provider holds its history, so it gets events but no layout or compaction"))
+	p.chained.Add(c.session, struct{}{})
 	news, err := cl.Sessions().AssemblePromptContext(ctx, &pb.AssemblePromptContextRequest{
 		Session: c.session, RequestId: fmt.Sprintf("%x", sha256.Sum256([]byte(previous))),
 		Start: pb.Start_START_SNAPSHOT, TextOnly: true, Strict: p.Strict,

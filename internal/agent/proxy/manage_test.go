@@ -91,12 +91,20 @@ func TestNoRetryRewindOrSideRequestBreaksThinkingOrLosesAnEvent(t *testing.T) {
 			questions = append(questions, len(l.history))
 			l.say(fmt.Sprint("Question ", step, strings.Repeat(" "+signing.AskForCall, random.IntN(3))))
 			for more := true; more; {
+				due := -1 // how many events there were when this history was first sent
+				send := func() {
+					if due < 0 {
+						due = len(stories)
+					}
+				}
 				for range random.IntN(4) {
 					r.handle(provider.ServeHTTP)
 					switch random.IntN(6) {
 					case 0:
+						send()
 						r.hangUp(l.path(), l.body(), "")
 					case 1: // the reply is lost
+						send()
 						r.ok(l.path(), l.body())
 					case 2: // a suggestion, which extends the conversation
 						side := loop{l.session, slices.Clone(l.history)}
@@ -109,9 +117,13 @@ func TestNoRetryRewindOrSideRequestBreaksThinkingOrLosesAnEvent(t *testing.T) {
 					}
 				}
 				r.handle(provider.ServeHTTP)
+				send()
 				more = l.turn(r)
-				for _, story := range stories {
+				for _, story := range stories[:due] {
 					count(t, r.last().body, story, 1)
+				}
+				for _, story := range stories[due:] { // a retry has the same bytes, and these come in the next turn
+					count(t, r.last().body, story, 0)
 				}
 				if t.Failed() {
 					t.Fatalf("seed %d, step %d", seed, step)
@@ -122,6 +134,73 @@ func TestNoRetryRewindOrSideRequestBreaksThinkingOrLosesAnEvent(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAClientCanGoOnWithTheFirstReplyOfTwo(t *testing.T) {
+	r, provider := start(t, manage), &signing.Provider{}
+	r.handle(provider.ServeHTTP)
+	l := &loop{session: "demo"}
+	l.say("One.")
+	sent := l.body()
+	l.turn(r)
+	r.node.Log("between")
+	r.ok(l.path(), sent)
+	l.ask(r, "Two.")
+	count(t, r.last().body, "between", 1)
+	count(t, r.last().body, `"signature"`, 1)
+}
+
+func TestAClientThatMarksItsRequestsKeepsMarksOfTheSameLifetime(t *testing.T) {
+	r := start(t, manage)
+	for i, c := range []struct {
+		route
+		body, want string
+	}{
+		{chat, `"messages":[{"role":"user","content":[{"type":"text","text":"Hi.","cache_control": {"type": "ephemeral"}}]}]`, `{"type":"ephemeral"}`},
+		{chat, `"cache_control":{"ttl":"1h","type":"ephemeral"},"messages":[{"role":"user","content":"Hi."}]`, `{"type":"ephemeral","ttl":"1h"}`},
+		{chat, `"messages":[{"role":"user","content":"Is \"cache_control\":{\"type\":\"ephemeral\"} right?"}]`, ""},
+		{responses, `"cache_control":{"type":"ephemeral"},"input":"Hi."`, `{"type":"ephemeral"}`},
+		{anthropic, `"cache_control":{"type":"ephemeral","ttl":"1h"},"messages":[{"role":"user","content":"Hi."}]`, `{"type":"ephemeral","ttl":"1h"}`},
+	} {
+		r.ok(fmt.Sprint("/s/", i, c.path), `{"model":"anthropic/claude-sonnet-4.5",`+c.body+"}")
+		equal(t, c.body, gjson.Get(r.last().body, `@dig:cache_control|0`).Raw, c.want)
+	}
+}
+
+func TestManageWarnsOfASlidingWindowButNotOfIndependentQuestions(t *testing.T) {
+	r := start(t, manage)
+	r.reply("application/json", `{"usage":{"prompt_tokens":9000,"prompt_tokens_details":{"cached_tokens":0,"cache_write_tokens":9000}}}`)
+	for session, size := range map[string]int{"questions": 1, "window": 4} {
+		for turn := range 3 {
+			var messages []string
+			for i := range size {
+				messages = append(messages, fmt.Sprintf(`{"role":"user","content":"Question %d."}`, turn+i))
+			}
+			r.ok("/s/"+session+chat.path, `{"model":"gpt-5","messages":[`+strings.Join(messages, ",")+`]}`)
+		}
+	}
+	r.stop()
+	count(t, r.logged(), `"questions": the cache was missed`, 0)
+	count(t, r.logged(), `"window": the cache was missed`, 1)
+}
+
+func TestAHistoryAfterAChainOfResponsesGetsTheChainsEvents(t *testing.T) {
+	r := start(t, manage)
+	r.node.Log("first")
+	r.ok("/s/demo"+responses.path, `{"model":"gpt-5","input":[{"role":"user","content":"One."}]}`)
+	r.node.Log("second")
+	r.ok("/s/demo"+responses.path, `{"model":"gpt-5","previous_response_id":"expired","input":"Two."}`)
+	r.ok("/s/demo"+responses.path, `{"model":"gpt-5","input":[{"role":"user","content":"One."},{"role":"user","content":"Two."}]}`)
+	count(t, r.last().body, "first", 1)
+	count(t, r.last().body, "second", 1)
+}
+
+func TestASmallWindowNamesMaxTokensAndLetsALargeSideRequestPass(t *testing.T) {
+	r := start(t, manage, func(o *Options) { o.Sizing = &pb.Sizing{Window: 3000} })
+	refused(t, r.post("/s/demo"+chat.path, `{"max_tokens":8192,`+chat.request[1:]), chat, 400, "max_tokens is 8192")
+	large := strings.Replace(chat.request, "Hello.", strings.Repeat("word ", 5000), 1)
+	r.ok("/s/demo"+chat.path, large, sideHeader, "1")
+	equal(t, "the side request", r.last().body == large, true)
 }
 
 func TestManageStartsWithASnapshotAndThenAddsEventsAndMail(t *testing.T) {

@@ -85,8 +85,9 @@ type proxy struct {
 	reports   *reporter
 	// work counts bytes, up to workBytes.
 	work *semaphore.Weighted
-	// offeredTools holds the sessions whose conversation has tools. noticed holds the notices given.
-	offeredTools, noticed *lru.Cache[string, struct{}]
+	// offeredTools holds the sessions whose conversation has tools, and chained those whose last request
+	// continued a response. noticed holds the notices given.
+	offeredTools, chained, noticed *lru.Cache[string, struct{}]
 }
 
 // Serve answers on a TCP listener until ctx ends.
@@ -101,6 +102,7 @@ func Serve(ctx context.Context, listener net.Listener, opts Options) error {
 	p.transport.DisableCompression = true // or it would ask for gzip on the client's behalf
 	p.transport.MaxIdleConnsPerHost = p.transport.MaxIdleConns
 	p.offeredTools, _ = lru.New[string, struct{}](remembered) // fails only for a size under 1
+	p.chained, _ = lru.New[string, struct{}](remembered)
 	p.noticed, _ = lru.New[string, struct{}](remembered)
 	p.reports = newReporter(p)
 	defer p.transport.CloseIdleConnections()

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sledmesh/sledmesh/client"
@@ -24,6 +25,8 @@ type report struct {
 	// request is a watched request. For one that the node has built it is nil, and model is set.
 	request *spool
 	model   string
+	// cachedAnHour says that the built request asked for that.
+	cachedAnHour bool
 	// reply holds a reply that is yet to be read. Without one, usage and complete are set as by readReply.
 	reply    *spool
 	usage    string
@@ -148,6 +151,9 @@ func (r *reporter) noteLoss(cause string) {
 // read turns a report into a call. It returns nil if there is nothing to report.
 func (r *reporter) read(rep *report) (*pb.ReportUsageRequest, error) {
 	req := &pb.ReportUsageRequest{Format: rep.format, Model: rep.model, Time: timestamppb.New(rep.at)}
+	if rep.cachedAnHour {
+		req.CacheTtl = durationpb.New(time.Hour)
+	}
 	if rep.request != nil {
 		q, err := rep.request.request(rep.format)
 		if err != nil {

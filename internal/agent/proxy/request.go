@@ -88,6 +88,23 @@ func (q *request) get(name string) gjson.Result {
 	return gjson.Result{}
 }
 
+// markLifetime returns the longest lifetime of the body's cache marks, or "" if it has none. The built
+// prompt gets marks of its own with that lifetime.
+func (q *request) markLifetime() (lifetime string) {
+	// The name's last quote would be escaped inside a string, so this finds only members.
+	for rest, found := q.body, true; found && lifetime != "1h"; {
+		_, rest, found = strings.Cut(rest, `cache_control"`)
+		value, isMember := strings.CutPrefix(strings.TrimSpace(rest[:min(len(rest), 200)]), ":")
+		if isMember && gjson.Get(value, "type").Str == "ephemeral" {
+			lifetime = "5m"
+			if gjson.Get(value, "ttl").Str == "1h" {
+				lifetime = "1h"
+			}
+		}
+	}
+	return lifetime
+}
+
 // continues reports whether the provider holds the earlier turns, so that the body has only the new ones.
 func (q *request) continues(format string) bool {
 	return format == client.OpenAIResponses &&

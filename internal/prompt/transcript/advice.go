@@ -14,7 +14,7 @@ func (w *Window) StartsAgain(log Log, b *Batch) (bool, error) {
 	if i < 0 || len(b.drafts) == 1 && !b.isRequest || b.drafts[i].Provenance != FromUser {
 		return false, nil
 	}
-	_, first, err := findKept(log, w.Rewind, 1, (*Stored).inHistory)
+	_, first, err := findKept(log, w.Rewind, 1, func(r *Record) bool { return r.Message.inHistory() })
 	return first != nil && message.Digest(first.Body) == message.Digest(b.drafts[i].raw), err
 }
 

@@ -93,7 +93,7 @@ func (w *Window) applyRequest(r *Request) {
 	w.Sent = w.Messages
 	if r.Cursor != "" {
 		w.Cursor = r.Cursor
-		w.Retell = false
+		w.Retell = Retell{}
 	}
 	w.Opening = min(w.Opening, w.Messages)
 	if !w.AwaitsResults() {

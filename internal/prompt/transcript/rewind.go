@@ -140,8 +140,11 @@ func stateAt(ctx context.Context, log Log, position uint64) (*Window, error) {
 }
 
 // rewind makes a fork keep only the first messages of its history, and some of its leading system
-// messages. The fork must have no staged records.
-func (w *Window) rewind(ctx context.Context, log Log, opts LoadOptions, keep int, system []*Entry) error {
+// messages. The fork must have no staged records. fresh says that a new conversation follows, which
+// the cache monitor must not compare with the old one.
+func (w *Window) rewind(
+	ctx context.Context, log Log, opts LoadOptions, keep int, system []*Entry, fresh bool,
+) error {
 	r := Rewind{To: w.Position, Compaction: w.compactionAt, Pinned: w.pinned(system), State: w.State}
 	if keep < len(w.history) {
 		if err := w.dropFrom(ctx, log, w.history[keep], &r); err != nil {
@@ -158,6 +161,12 @@ func (w *Window) rewind(ctx context.Context, log Log, opts LoadOptions, keep int
 	s.Models = slices.Clone(s.Models)
 	for i := range s.Models {
 		s.Models[i].CountOutdated = true
+		if fresh {
+			s.Models[i].Hashes, s.Models[i].Difference = nil, ""
+		}
+	}
+	if fresh {
+		s.Watch = s.Watch.Compacted()
 	}
 	record := Record{Rewind: &r, checkpoint: w.Position + 1}
 	data, err := record.encode(w.sum)
@@ -190,19 +199,7 @@ func (w *Window) dropFrom(ctx context.Context, log Log, first listed, r *Rewind)
 	if !w.summaryHoldsBefore(first.number) {
 		r.Compaction = then.compactionAt
 	}
-	at, reminder, err := findKept(log, w.Rewind, first.position, func(m *Stored) bool {
-		return m.Implied && m.Provenance == FromReminder
-	})
-	if err != nil || reminder == nil {
-		return err
-	}
-	untold, err := stateAt(ctx, log, at-1)
-	if err != nil {
-		return err
-	}
-	r.State.Cursor = cmp.Or(untold.Cursor, reminder.Message.Since)
-	r.State.Retell = true
-	return nil
+	return r.State.untell(ctx, log, w.Rewind, first.position, first == w.history[0])
 }
 
 // joinPreviousGap makes one gap of r's and the one before it, if only records that a checkpoint pins
@@ -243,23 +240,4 @@ func (w *Window) summaryHoldsBefore(number uint64) bool {
 	}
 	end, _ := w.Index(number + 1)
 	return w.Task != nil || slices.ContainsFunc(w.Live[:end], (*Entry).IsRequest)
-}
-
-var errFound = errors.New("found")
-
-// findKept returns the first wanted message from a position on, or nil. It skips the gaps.
-func findKept(log Log, newestRewind, from uint64, wanted func(*Stored) bool) (at uint64, found *Record, err error) {
-	err = readKept(log, newestRewind, from, log.Len(), func(position uint64, data []byte) error {
-		r, body, err := Decode(data)
-		if err != nil || r.Message == nil || !wanted(r.Message) {
-			return err
-		}
-		r.Body = string(body)
-		at, found = position, r
-		return errFound
-	})
-	if errors.Is(err, errFound) {
-		err = nil
-	}
-	return at, found, err
 }

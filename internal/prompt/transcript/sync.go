@@ -64,7 +64,7 @@ func (l listed) is(raw string) bool {
 	return l.exact == maphash.String(seed, raw) || l.digest == message.Digest(raw)
 }
 
-func (s *Stored) inHistory() bool { return !s.Implied && !s.Leading }
+func (s *Stored) inHistory() bool { return s != nil && !s.Implied && !s.Leading }
 
 func countListed(system []*Entry) int {
 	n := 0
@@ -85,7 +85,7 @@ func (w *Window) readHistory(ctx context.Context, log Log) error {
 			return err
 		}
 		r, body, err := Decode(data)
-		if err == nil && r.Message != nil && r.Message.inHistory() {
+		if err == nil && r.Message.inHistory() {
 			r.Body = string(body)
 			history = append(history, newListed(position, r))
 		}
@@ -131,10 +131,11 @@ func (w *Window) Sync(ctx context.Context, log Log, opts LoadOptions, h *History
 	s := Synced{Kept: keep + countListed(system), Rewinds: newSystem || keep < len(w.history)}
 	s.Added = len(h.doc.Messages) - s.Kept
 	s.Rewound = len(w.history) + countListed(w.System) - s.Kept
-	rewritten := newSystem || keep < len(w.history) &&
+	rewritten := newSystem || answersUnseenRequest(added) || keep < len(w.history) &&
 		(w.Rewritten > w.history[keep].position || slices.ContainsFunc(added, draft.hasSignedThinking))
 	if s.Rewinds {
-		if err := w.rewind(ctx, log, opts, keep, system); err != nil {
+		fresh := keep == 0 && !newSystem && !w.mostlyRepeatedBy(conversation)
+		if err := w.rewind(ctx, log, opts, keep, system, fresh); err != nil {
 			return s, err
 		}
 	}
@@ -200,6 +201,30 @@ func sameTools(a, b []message.Tool) bool {
 
 func (d draft) hasSignedThinking() bool {
 	return d.Format == message.Anthropic && d.body.Has(message.Thinking)
+}
+
+// answersUnseenRequest reports whether some new messages hold signed thinking from a request that was
+// not built from this transcript, as when a node takes over with an old copy. That request may have
+// had a reminder which this transcript lacks.
+func answersUnseenRequest(added []draft) bool {
+	asked := slices.IndexFunc(added, func(d draft) bool { return d.body.Role != message.Assistant })
+	return asked >= 0 && slices.ContainsFunc(added[asked:], draft.hasSignedThinking)
+}
+
+// mostlyRepeatedBy reports whether a conversation has at least half of the window's history. That tells
+// a loop which drops its oldest messages from one which has started again.
+func (w *Window) mostlyRepeatedBy(conversation []string) bool {
+	digests := make(map[uint64]bool, len(conversation))
+	for _, raw := range conversation {
+		digests[message.Digest(raw)] = true
+	}
+	repeated := 0
+	for _, l := range w.history {
+		if digests[l.digest] {
+			repeated++
+		}
+	}
+	return 2*repeated >= len(w.history)
 }
 
 // dropThinking stops sending the thinking so far, except that of a tool round in progress.

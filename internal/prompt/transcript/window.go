@@ -55,8 +55,8 @@ type State struct {
 	Blocks []Block `json:"blocks,omitempty"`
 	// Cursor says how far this branch of the conversation has been told of events.
 	Cursor string `json:"cursor,omitempty"`
-	// Retell says that a rewind moved Cursor back, and no request has read from it since.
-	Retell bool `json:"retell,omitempty"`
+	// Retell is set by a rewind that moved Cursor back, until the next reminder.
+	Retell Retell `json:"retell,omitzero"`
 	// Rewind is the position of the newest rewind that left a gap, or 0.
 	Rewind uint64 `json:"rewind,omitempty"`
 	// Sleds names every sled whose events have been in a reminder, in sorted order.
@@ -216,6 +216,9 @@ func (w *Window) applyMessage(r *Record, parsed *message.Message) error {
 	w.Messages = m.Number
 	if !m.Implied {
 		w.Appended++
+	}
+	if m.isReminder() {
+		w.Retell = Retell{}
 	}
 	if len(m.Blocks) > 0 {
 		w.Blocks = Updated(w.Blocks, m.Blocks)

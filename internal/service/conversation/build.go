@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -15,6 +14,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt"
 	"github.com/sledmesh/sledmesh/internal/prompt/layout"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
+	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -70,7 +70,7 @@ func (s *Service) buildAfter(
 		},
 		Params: req.GetParams(), AskForSummary: summarizer.Model != nil,
 	}
-	if err := takeForParsing(ctx, r.Params); err != nil {
+	if err := cmp.Or(askForMarks(&r.Profile, route.GetCacheMarks()), takeForParsing(ctx, r.Params)); err != nil {
 		return nil, err
 	}
 	room, err := r.ReminderBytes()
@@ -79,6 +79,17 @@ func (s *Service) buildAfter(
 	}
 	reminderBytes := min(max(room, assemble.MinBytes), maxReminderBytes)
 	return s.buildWithSummaries(ctx, buildCall{req, summarizer, reminderBytes, first}, r)
+}
+
+// askForMarks changes a profile so that its requests get cache marks of a lifetime, unless that is "".
+func askForMarks(p *profile.Profile, lifetime string) error {
+	seconds, known := map[string]int{"5m": 300, "1h": 3600}[lifetime]
+	if known {
+		p.GatewayMarks, p.Breakpoints, p.CacheTTLSeconds = true, cmp.Or(p.Breakpoints, 4), seconds
+	} else if lifetime != "" {
+		return fault.Invalid("routing.cache_marks", `is %.20q; want "5m" or "1h"`, lifetime)
+	}
+	return nil
 }
 
 // buildWithSummaries repeats build until the request needs no further summary.
@@ -157,15 +168,13 @@ func (s *Service) build(ctx context.Context, req buildCall, r prompt.Request) (*
 		return nil, err
 	}
 	r.At = s.now()
-	if !req.GetSkipEvents() && !t.window.Waiting() {
-		if t.window.Cursor == "" && !t.readsFromBranch() {
-			r.Since = t.Cursor()
-		}
-		news, err := s.newEvents(ctx, t, req)
-		if err != nil {
+	// A caller that sends one request twice may go on with either reply. So if thinking is signed over
+	// the request, both must be the same, and new events wait for the next turn.
+	replay := t.resent && r.Format == message.Anthropic && r.Profile.BindsThinking
+	if !req.GetSkipEvents() && !t.window.Waiting() && !replay {
+		if err := s.addReminder(ctx, t, req, &r, resp); err != nil {
 			return nil, err
 		}
-		addReminder(&r, resp, news)
 	}
 	built, err := prompt.Build(ctx, t.window, r)
 	if errors.Is(err, prompt.ErrEmpty) {
@@ -215,47 +224,4 @@ func addBuilt(resp *pb.BuildPromptResponse, built *prompt.Built) {
 	resp.Notes = append(resp.Notes, built.Notes...)
 	resp.Compacted = built.Compacted
 	resp.Difference = built.Difference
-}
-
-// addReminder puts new events in the request to be built, and reports them in the response.
-func addReminder(r *prompt.Request, resp *pb.BuildPromptResponse, news *pb.AssemblePromptContextResponse) {
-	r.Reminder = news.GetText()
-	r.Sleds = sledsOf(news)
-	r.Cursor = news.GetCursor()
-	resp.NewEvents = uint32(len(news.GetEvents()))
-	resp.RemainingEvents = news.GetRemaining()
-	resp.Coverage = news.GetCoverage()
-	resp.MayDiverge = resp.GetMayDiverge() || news.GetMayRepeat()
-}
-
-// readsFromBranch reports whether a reminder starts at the transcript's own cursor, which skips nothing.
-// The session's marks may cover events that only another branch was told, or only a rewound tail.
-// So they are used only to catch up with a context call.
-func (t *turn) readsFromBranch() bool {
-	return t.RemindedLast() || t.Behind() || len(t.Branches()) > 1 || t.window.Retell
-}
-
-// newEvents returns the events for a reminder, and advances the turn's marks over them.
-func (s *Service) newEvents(ctx context.Context, t *turn, req buildCall) (*pb.AssemblePromptContextResponse, error) {
-	ask := &pb.AssemblePromptContextRequest{
-		Session: req.GetSession(), Peek: req.GetPreview(), MaxBytes: int32(req.reminderBytes),
-		Digest: req.GetDigest(), Strict: req.GetStrict(), Start: req.GetStart(),
-	}
-	if t.readsFromBranch() {
-		ask.Cursor = cmp.Or(t.window.Cursor, "start")
-	}
-	q, err := s.sessions.Parse(ask)
-	if err != nil {
-		return nil, err
-	}
-	return t.Remind(ctx, q)
-}
-
-func sledsOf(news *pb.AssemblePromptContextResponse) []string {
-	var sleds []string
-	for _, e := range news.GetEvents() {
-		sleds = append(sleds, e.GetSled())
-	}
-	slices.Sort(sleds)
-	return slices.Compact(sleds)
 }

@@ -175,6 +175,9 @@ type turn struct {
 	window *transcript.Window
 	// divergence says why another node may be continuing the conversation, or may have done so.
 	divergence error
+	// These are set by a sync. resent says that its history has been in a request as it is, and retell
+	// is as in SyncMessagesRequest.
+	resent, retell bool
 }
 
 func (t *turn) mayDiverge() bool { return t.divergence != nil }

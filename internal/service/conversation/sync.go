@@ -93,6 +93,8 @@ func (c *syncCall) stage(ctx context.Context, t *turn) error {
 	if synced.Rewinds && !c.GetBuild().GetPreview() && !slices.Contains(s.roster.View().FeaturesInUse, feature.Rewind) {
 		return errFirstRewind
 	}
+	t.resent = synced.Added == 0 && !synced.Rewinds && t.window.Sent == t.window.Messages
+	t.retell = c.GetRetell()
 	c.resp = &pb.SyncMessagesResponse{
 		Kept: uint32(synced.Kept), Added: uint32(synced.Added), Rewound: uint32(synced.Rewound),
 		Position: t.window.Appended, MayDiverge: t.mayDiverge(),

@@ -85,6 +85,41 @@ func TestARewindIsToldItsEventsEvenIfAnotherCallReadsInBetween(t *testing.T) {
 	holdsOnce(t, on(t, alpha).build().GetBody(), "in_the_tail ask_2", "read_before ask_1")
 }
 
+func TestARewindToTheStartRepeatsTheSnapshotAndSkipsNoLaterEvent(t *testing.T) {
+	alpha := nodetest.New(t, "alpha").Node("alpha")
+	snapshot := request(func(r *pb.BuildPromptRequest) { r.Start = pb.Start_START_SNAPSHOT })
+	move := func(stages ...string) {
+		for _, stage := range stages {
+			must(alpha.Events.Append(t.Context(), &pb.AppendEventsRequest{Events: []*pb.Event{{Story: "one", ToStage: stage}}}))(t)
+		}
+	}
+	move("stage_0", "stage_1")
+	holdsOnce(t, syncAndBuild(t, alpha, snapshot, q1), "stage_1", "stage_0 handled")
+	move("stage_2")
+	syncAndBuild(t, alpha, snapshot, q1, a1, q2)
+	move("stage_3", "stage_4")
+	for _, first := range []string{q3, q2, q3} {
+		holdsOnce(t, syncAndBuild(t, alpha, snapshot, first), "stage_1 stage_2 stage_3 stage_4 handled", "stage_0")
+	}
+	move("stage_5")
+	holdsOnce(t, syncAndBuild(t, alpha, snapshot, q3, a1, q1), "stage_1 stage_4 stage_5 handled", "")
+}
+
+func TestALoopThatRewindsAtEveryTurnStillGetsTheNewestEvents(t *testing.T) {
+	for name, kept := range map[string][]string{"to the start": nil, "to its task": {q1, a1}} {
+		t.Run(name, func(t *testing.T) {
+			alpha := nodetest.New(t, "alpha").Node("alpha")
+			syncAndBuild(t, alpha, request(), q1)
+			for turn := range 8 {
+				alpha.Log(slices.Repeat([]string{"busy"}, 60)...)
+				newest := fmt.Sprint("newest_", turn)
+				alpha.Log(newest)
+				holdsOnce(t, syncAndBuild(t, alpha, request(), append(kept, say("user", fmt.Sprint("turn ", turn)))...), newest, "")
+			}
+		})
+	}
+}
+
 func TestAPreviewedSyncStoresNothing(t *testing.T) {
 	alpha := nodetest.New(t, "alpha").Node("alpha")
 	alpha.Log("old_news")

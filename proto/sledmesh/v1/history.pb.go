@@ -35,7 +35,9 @@ type SyncMessagesRequest struct {
 	Strict bool `protobuf:"varint,4,opt,name=strict,proto3" json:"strict,omitempty"`
 	// Also build the next request, in the same write. Its session, position and strict are ignored,
 	// and its format defaults to the one above. With its preview, the messages are not stored either.
-	Build         *BuildPromptRequest `protobuf:"bytes,5,opt,name=build,proto3" json:"build,omitempty"`
+	Build *BuildPromptRequest `protobuf:"bytes,5,opt,name=build,proto3" json:"build,omitempty"`
+	// The history lacks what context calls have told the session since its last build, so the build tells it again.
+	Retell        bool `protobuf:"varint,6,opt,name=retell,proto3" json:"retell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +105,13 @@ func (x *SyncMessagesRequest) GetBuild() *BuildPromptRequest {
 		return x.Build
 	}
 	return nil
+}
+
+func (x *SyncMessagesRequest) GetRetell() bool {
+	if x != nil {
+		return x.Retell
+	}
+	return false
 }
 
 // SyncMessagesResponse says how the history compared with the transcript.
@@ -487,13 +496,14 @@ var File_sledmesh_v1_history_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_history_proto_rawDesc = "" +
 	"\n" +
-	"\x19sledmesh/v1/history.proto\x12\vsledmesh.v1\x1a\x18sledmesh/v1/prompt.proto\"\xb2\x01\n" +
+	"\x19sledmesh/v1/history.proto\x12\vsledmesh.v1\x1a\x18sledmesh/v1/prompt.proto\"\xca\x01\n" +
 	"\x13SyncMessagesRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\tR\x06format\x12\x1a\n" +
 	"\bmessages\x18\x03 \x01(\tR\bmessages\x12\x16\n" +
 	"\x06strict\x18\x04 \x01(\bR\x06strict\x125\n" +
-	"\x05build\x18\x05 \x01(\v2\x1f.sledmesh.v1.BuildPromptRequestR\x05build\"\xd1\x01\n" +
+	"\x05build\x18\x05 \x01(\v2\x1f.sledmesh.v1.BuildPromptRequestR\x05build\x12\x16\n" +
+	"\x06retell\x18\x06 \x01(\bR\x06retell\"\xd1\x01\n" +
 	"\x14SyncMessagesResponse\x12\x12\n" +
 	"\x04kept\x18\x01 \x01(\rR\x04kept\x12\x14\n" +
 	"\x05added\x18\x02 \x01(\rR\x05added\x12\x18\n" +

@@ -694,7 +694,9 @@ type Routing struct {
 	// Any text. Changing it changes the default key.
 	Rotation string `protobuf:"bytes,3,opt,name=rotation,proto3" json:"rotation,omitempty"`
 	// Send the key as OpenRouter's session_id, not as prompt_cache_key.
-	Openrouter    bool `protobuf:"varint,4,opt,name=openrouter,proto3" json:"openrouter,omitempty"`
+	Openrouter bool `protobuf:"varint,4,opt,name=openrouter,proto3" json:"openrouter,omitempty"`
+	// "5m" or "1h": set cache marks with that lifetime, whatever the format and the model's profile.
+	CacheMarks    string `protobuf:"bytes,5,opt,name=cache_marks,json=cacheMarks,proto3" json:"cache_marks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -755,6 +757,13 @@ func (x *Routing) GetOpenrouter() bool {
 		return x.Openrouter
 	}
 	return false
+}
+
+func (x *Routing) GetCacheMarks() string {
+	if x != nil {
+		return x.CacheMarks
+	}
+	return ""
 }
 
 // BuildPromptRequest asks for a session's next request.
@@ -2611,14 +2620,16 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\n" +
 	"compact_at\x18\x03 \x01(\x01R\tcompactAt\x12\x1f\n" +
 	"\vkeep_tokens\x18\x04 \x01(\x05R\n" +
-	"keepTokens\"o\n" +
+	"keepTokens\"\x90\x01\n" +
 	"\aRouting\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12\x1a\n" +
 	"\brotation\x18\x03 \x01(\tR\brotation\x12\x1e\n" +
 	"\n" +
 	"openrouter\x18\x04 \x01(\bR\n" +
-	"openrouter\"\x82\x04\n" +
+	"openrouter\x12\x1f\n" +
+	"\vcache_marks\x18\x05 \x01(\tR\n" +
+	"cacheMarks\"\x82\x04\n" +
 	"\x12BuildPromptRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\tR\x06format\x12\x14\n" +

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from sledmesh.v1 import prompt_pb2 as sledmesh_dot_v1_dot_prompt__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sledmesh/v1/history.proto\x12\x0bsledmesh.v1\x1a\x18sledmesh/v1/prompt.proto\"\x88\x01\n\x13SyncMessagesRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x10\n\x08messages\x18\x03 \x01(\t\x12\x0e\n\x06strict\x18\x04 \x01(\x08\x12.\n\x05\x62uild\x18\x05 \x01(\x0b\x32\x1f.sledmesh.v1.BuildPromptRequest\"\x9d\x01\n\x14SyncMessagesResponse\x12\x0c\n\x04kept\x18\x01 \x01(\r\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x02 \x01(\r\x12\x0f\n\x07rewound\x18\x03 \x01(\r\x12\x10\n\x08position\x18\x04 \x01(\x04\x12\x13\n\x0bmay_diverge\x18\x05 \x01(\x08\x12\x30\n\x06prompt\x18\x06 \x01(\x0b\x32 .sledmesh.v1.BuildPromptResponse\"^\n\x15SearchMessagesRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"]\n\x16SearchMessagesResponse\x12*\n\x07matches\x18\x01 \x03(\x0b\x32\x19.sledmesh.v1.MessageMatch\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"F\n\x0cMessageMatch\x12%\n\x07message\x18\x01 \x01(\x0b\x32\x14.sledmesh.v1.Message\x12\x0f\n\x07\x65xcerpt\x18\x02 \x01(\t\"3\n\rRecallRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\"\x1e\n\x0eRecallResponse\x12\x0c\n\x04text\x18\x01 \x01(\t2\x83\x02\n\x0eHistoryService\x12S\n\x0cSyncMessages\x12 .sledmesh.v1.SyncMessagesRequest\x1a!.sledmesh.v1.SyncMessagesResponse\x12Y\n\x0eSearchMessages\x12\".sledmesh.v1.SearchMessagesRequest\x1a#.sledmesh.v1.SearchMessagesResponse\x12\x41\n\x06Recall\x12\x1a.sledmesh.v1.RecallRequest\x1a\x1b.sledmesh.v1.RecallResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sledmesh/v1/history.proto\x12\x0bsledmesh.v1\x1a\x18sledmesh/v1/prompt.proto\"\x98\x01\n\x13SyncMessagesRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x10\n\x08messages\x18\x03 \x01(\t\x12\x0e\n\x06strict\x18\x04 \x01(\x08\x12.\n\x05\x62uild\x18\x05 \x01(\x0b\x32\x1f.sledmesh.v1.BuildPromptRequest\x12\x0e\n\x06retell\x18\x06 \x01(\x08\"\x9d\x01\n\x14SyncMessagesResponse\x12\x0c\n\x04kept\x18\x01 \x01(\r\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x02 \x01(\r\x12\x0f\n\x07rewound\x18\x03 \x01(\r\x12\x10\n\x08position\x18\x04 \x01(\x04\x12\x13\n\x0bmay_diverge\x18\x05 \x01(\x08\x12\x30\n\x06prompt\x18\x06 \x01(\x0b\x32 .sledmesh.v1.BuildPromptResponse\"^\n\x15SearchMessagesRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"]\n\x16SearchMessagesResponse\x12*\n\x07matches\x18\x01 \x03(\x0b\x32\x19.sledmesh.v1.MessageMatch\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"F\n\x0cMessageMatch\x12%\n\x07message\x18\x01 \x01(\x0b\x32\x14.sledmesh.v1.Message\x12\x0f\n\x07\x65xcerpt\x18\x02 \x01(\t\"3\n\rRecallRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\"\x1e\n\x0eRecallResponse\x12\x0c\n\x04text\x18\x01 \x01(\t2\x83\x02\n\x0eHistoryService\x12S\n\x0cSyncMessages\x12 .sledmesh.v1.SyncMessagesRequest\x1a!.sledmesh.v1.SyncMessagesResponse\x12Y\n\x0eSearchMessages\x12\".sledmesh.v1.SearchMessagesRequest\x1a#.sledmesh.v1.SearchMessagesResponse\x12\x41\n\x06Recall\x12\x1a.sledmesh.v1.RecallRequest\x1a\x1b.sledmesh.v1.RecallResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,19 +34,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1'
   _globals['_SYNCMESSAGESREQUEST']._serialized_start=69
-  _globals['_SYNCMESSAGESREQUEST']._serialized_end=205
-  _globals['_SYNCMESSAGESRESPONSE']._serialized_start=208
-  _globals['_SYNCMESSAGESRESPONSE']._serialized_end=365
-  _globals['_SEARCHMESSAGESREQUEST']._serialized_start=367
-  _globals['_SEARCHMESSAGESREQUEST']._serialized_end=461
-  _globals['_SEARCHMESSAGESRESPONSE']._serialized_start=463
-  _globals['_SEARCHMESSAGESRESPONSE']._serialized_end=556
-  _globals['_MESSAGEMATCH']._serialized_start=558
-  _globals['_MESSAGEMATCH']._serialized_end=628
-  _globals['_RECALLREQUEST']._serialized_start=630
-  _globals['_RECALLREQUEST']._serialized_end=681
-  _globals['_RECALLRESPONSE']._serialized_start=683
-  _globals['_RECALLRESPONSE']._serialized_end=713
-  _globals['_HISTORYSERVICE']._serialized_start=716
-  _globals['_HISTORYSERVICE']._serialized_end=975
+  _globals['_SYNCMESSAGESREQUEST']._serialized_end=221
+  _globals['_SYNCMESSAGESRESPONSE']._serialized_start=224
+  _globals['_SYNCMESSAGESRESPONSE']._serialized_end=381
+  _globals['_SEARCHMESSAGESREQUEST']._serialized_start=383
+  _globals['_SEARCHMESSAGESREQUEST']._serialized_end=477
+  _globals['_SEARCHMESSAGESRESPONSE']._serialized_start=479
+  _globals['_SEARCHMESSAGESRESPONSE']._serialized_end=572
+  _globals['_MESSAGEMATCH']._serialized_start=574
+  _globals['_MESSAGEMATCH']._serialized_end=644
+  _globals['_RECALLREQUEST']._serialized_start=646
+  _globals['_RECALLREQUEST']._serialized_end=697
+  _globals['_RECALLRESPONSE']._serialized_start=699
+  _globals['_RECALLRESPONSE']._serialized_end=729
+  _globals['_HISTORYSERVICE']._serialized_start=732
+  _globals['_HISTORYSERVICE']._serialized_end=991
 # @@protoc_insertion_point(module_scope)

@@ -7,18 +7,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SyncMessagesRequest(_message.Message):
-    __slots__ = ("session", "format", "messages", "strict", "build")
+    __slots__ = ("session", "format", "messages", "strict", "build", "retell")
     SESSION_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
     BUILD_FIELD_NUMBER: _ClassVar[int]
+    RETELL_FIELD_NUMBER: _ClassVar[int]
     session: str
     format: str
     messages: str
     strict: bool
     build: _prompt_pb2.BuildPromptRequest
-    def __init__(self, session: _Optional[str] = ..., format: _Optional[str] = ..., messages: _Optional[str] = ..., strict: bool = ..., build: _Optional[_Union[_prompt_pb2.BuildPromptRequest, _Mapping]] = ...) -> None: ...
+    retell: bool
+    def __init__(self, session: _Optional[str] = ..., format: _Optional[str] = ..., messages: _Optional[str] = ..., strict: bool = ..., build: _Optional[_Union[_prompt_pb2.BuildPromptRequest, _Mapping]] = ..., retell: bool = ...) -> None: ...
 
 class SyncMessagesResponse(_message.Message):
     __slots__ = ("kept", "added", "rewound", "position", "may_diverge", "prompt")

@@ -121,16 +121,18 @@ class Sizing(_message.Message):
     def __init__(self, window: _Optional[int] = ..., output_reserve: _Optional[int] = ..., compact_at: _Optional[float] = ..., keep_tokens: _Optional[int] = ...) -> None: ...
 
 class Routing(_message.Message):
-    __slots__ = ("key", "shards", "rotation", "openrouter")
+    __slots__ = ("key", "shards", "rotation", "openrouter", "cache_marks")
     KEY_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     ROTATION_FIELD_NUMBER: _ClassVar[int]
     OPENROUTER_FIELD_NUMBER: _ClassVar[int]
+    CACHE_MARKS_FIELD_NUMBER: _ClassVar[int]
     key: str
     shards: int
     rotation: str
     openrouter: bool
-    def __init__(self, key: _Optional[str] = ..., shards: _Optional[int] = ..., rotation: _Optional[str] = ..., openrouter: bool = ...) -> None: ...
+    cache_marks: str
+    def __init__(self, key: _Optional[str] = ..., shards: _Optional[int] = ..., rotation: _Optional[str] = ..., openrouter: bool = ..., cache_marks: _Optional[str] = ...) -> None: ...
 
 class BuildPromptRequest(_message.Message):
     __slots__ = ("session", "format", "model", "sizing", "context", "params", "routing", "summarizer", "preview", "skip_events", "digest", "refresh", "strict", "position", "start", "recall")
