@@ -68,7 +68,8 @@ func (c *promptCmd) Run(ctx context.Context, a *app) error {
 		Preview: c.Preview, SkipEvents: c.SkipEvents, Digest: c.Digest, Refresh: c.Refresh, Position: c.Position,
 		Start: pb.Start(pb.Start_value["START_"+strings.ToUpper(c.Start)]),
 		Routing: &pb.Routing{
-			Key: c.RoutingKey, Shards: c.Shards, Rotation: c.Rotation, Openrouter: c.Openrouter, CacheMarks: c.CacheMarks,
+			Key: c.RoutingKey, Shards: c.Shards, Rotation: c.Rotation,
+			Openrouter: c.Openrouter, CacheMarks: c.CacheMarks,
 		},
 	})
 	if err != nil {
