@@ -56,8 +56,8 @@ func (c *conversation) finish() step { return say(reply{text: answerText(c.promp
 func (c *conversation) askWith(decide step) []request {
 	c.Helper()
 	c.prompts++
-	c.model.answerWith(decide)
 	prompt, answer := promptText(c.prompts), answerText(c.prompts)
+	c.model.answerFrom(prompt, decide)
 	if c.window == nil {
 		args := c.program(slices.Concat(c.headless, []string{prompt})...)
 		if out := c.command(args...).Must(c); !strings.Contains(out, answer) {

@@ -27,6 +27,8 @@ type model struct {
 	mu     sync.Mutex
 	turns  []request
 	decide step
+	// prompt is a text that the first of turns must have.
+	prompt string
 }
 
 // request is one call that an agent made to the model.
@@ -70,10 +72,14 @@ func startModel(t *testing.T, ns *harness.Namespace) *model {
 }
 
 // answerWith sets what decides the replies to a conversation's turns, and forgets the requests so far.
-func (m *model) answerWith(decide step) {
+func (m *model) answerWith(decide step) { m.answerFrom("", decide) }
+
+// answerFrom is answerWith, but it passes over turns until one has a prompt. An agent may still make
+// one of its own after its last answer, as Codex does when it hears that a subagent has finished.
+func (m *model) answerFrom(prompt string, decide step) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.decide = decide
+	m.prompt, m.decide = prompt, decide
 	m.turns = nil
 }
 
@@ -119,6 +125,10 @@ func (m *model) answer(r request) reply {
 		return reply{text: summary}
 	}
 	m.mu.Lock()
+	if len(m.turns) == 0 && !strings.Contains(r.text(), m.prompt) {
+		m.mu.Unlock()
+		return reply{text: "Noted."}
+	}
 	m.turns = append(m.turns, r)
 	decide := m.decide
 	m.mu.Unlock()
