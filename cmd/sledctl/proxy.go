@@ -58,7 +58,7 @@ func (c *proxyCmd) Run(ctx context.Context, a *app) error {
 	defer debug.SetGCPercent(debug.SetGCPercent(50))
 	return proxy.Serve(ctx, listener, proxy.Options{
 		Upstream: upstream, Manage: c.Mode == "manage", AllowHosts: c.AllowHost,
-		Sizing: c.sizing(), Summarizer: c.Summarizer, Strict: c.Strict,
+		Sizing: c.sizing(), Summarizer: c.Summarizer, Strict: c.Strict, SummaryTime: summaryTime,
 		Explain: explainSafely, Notice: a.notice,
 		Call: func(ctx context.Context, extra time.Duration, do func(context.Context, *client.Client) error) error {
 			reaching, cancel := a.deadline(ctx, 0)

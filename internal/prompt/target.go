@@ -43,6 +43,9 @@ func (t Target) Key() cachewatch.Key {
 	return cachewatch.Key{Provider: "openai", Model: t.Model}
 }
 
+// BindsThinking reports whether the request has thinking that is refused once its prefix has changed.
+func (t Target) BindsThinking() bool { return t.Format == message.Anthropic && t.Profile.BindsThinking }
+
 // resolved returns the target with its defaults filled in.
 func (t Target) resolved() (Target, error) {
 	t.Window = cmp.Or(t.Window, t.Profile.Window)
@@ -109,7 +112,7 @@ func (t Target) budget(w *transcript.Window) compact.Budget {
 	return compact.Budget{
 		Limit: counted(t.limit()), Threshold: counted(t.threshold(w)), Head: w.HeadSize(),
 		Keep:          max(counted(t.KeepTokens), min(t.KeepTokens, 1)),
-		BindsThinking: t.Format == message.Anthropic && t.Profile.BindsThinking,
+		BindsThinking: t.BindsThinking(),
 		MaxImages:     t.Profile.MaxImages, ImageExtra: t.imageExtra(),
 	}
 }

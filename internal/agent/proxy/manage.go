@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
@@ -21,9 +20,6 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
-
-// summaryTime is how long a node lets a model work on a summary.
-const summaryTime = 2 * time.Minute
 
 // manage sends the prompt that a node builds from the request. The node has stored any new events
 // by then, so whatever becomes of this call, the client's next request gets them in the same place.
@@ -51,20 +47,22 @@ func (p *proxy) prepare(r *http.Request, c *call) (body string, rep *report, err
 		return "", nil, unreadable("request", err)
 	}
 	p.reports.await(r.Context(), c.session)
-	err = p.withNode(r.Context(), received.weight(), summaryTime, func(ctx context.Context, cl *client.Client) error {
+	size := received.weight()
+	err = p.withNode(r.Context(), size, p.SummaryTime, func(ctx context.Context, cl *client.Client) error {
 		q, err := received.request(c.format)
 		if err != nil {
 			return err
 		}
 		c.side = c.side || p.isSide(c.session, c.format, q)
+		marks := q.markLifetime()
 		if !c.side {
 			rep = &report{session: c.session, format: c.format, model: strings.Clone(q.model)}
-			rep.cachedAnHour = q.markLifetime() == "1h"
+			rep.cachedAnHour = marks == "1h"
 		}
 		if q.continues(c.format) {
 			body, err = p.addEvents(ctx, cl, c, q)
 		} else {
-			body, err = p.build(ctx, cl, c, q)
+			body, err = p.build(ctx, cl, c, q, marks)
 		}
 		return err
 	})
@@ -108,8 +106,8 @@ func (p *proxy) refusalFor(err error) *refusal {
 	return refusef(http.StatusServiceUnavailable, "%s", p.Explain(err))
 }
 
-// build syncs the request's history, and returns the session's next request.
-func (p *proxy) build(ctx context.Context, cl *client.Client, c *call, q *request) (string, error) {
+// build syncs the request's history, and returns the session's next request. marks is q's markLifetime.
+func (p *proxy) build(ctx context.Context, cl *client.Client, c *call, q *request, marks string) (string, error) {
 	history, err := q.history(c.format)
 	if err != nil {
 		return "", err
@@ -117,7 +115,7 @@ func (p *proxy) build(ctx context.Context, cl *client.Client, c *call, q *reques
 	params, restored := q.params()
 	build := &pb.BuildPromptRequest{
 		Model: q.model, Params: params, Start: pb.Start_START_SNAPSHOT, Sizing: p.Sizing, Summarizer: p.Summarizer,
-		Routing: &pb.Routing{CacheMarks: q.markLifetime()},
+		Routing: &pb.Routing{CacheMarks: marks},
 		Preview: c.side, SkipEvents: c.side || q.endsInPrefill(),
 	}
 	if c.side {

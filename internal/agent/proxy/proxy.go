@@ -56,6 +56,8 @@ type Options struct {
 	Sizing     *pb.Sizing
 	Summarizer string
 	Strict     bool
+	// SummaryTime is how much longer a call may take if it can ask a model for a summary.
+	SummaryTime time.Duration
 
 	// Call runs do with a deadline, which is later by extra. It fails at once if no node is running.
 	Call func(ctx context.Context, extra time.Duration, do func(context.Context, *client.Client) error) error

@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
-	"github.com/sledmesh/sledmesh/internal/prompt/tokens"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 )
 
@@ -129,23 +128,18 @@ func (b Budget) WorthFreeing() int { return max((b.span()-b.summary()-b.keep())*
 const shortestSummary = 96
 
 // room returns the tokens that the summary and the tail can share, after the head and the task.
-func (b Budget) room(w *transcript.Window) int {
-	return b.Limit - b.Head - b.opening(w, w.TaskInFlight())
+func (b Budget) room(w *transcript.Window, count counter) int {
+	return b.Limit - b.Head - b.opening(w, w.TaskInFlight(), count)
 }
 
-// leastRoom is at most room. It counts a token for each byte, and so is quick.
-func (b Budget) leastRoom(w *transcript.Window) int {
-	task := w.TaskInFlight()
-	opening := len(transcript.OpeningText(changedBlocks(w), "", task != nil))
-	if task != nil {
-		opening += task.Tokens + b.ImageExtra*TaskImages(task)
-	}
-	return b.Limit - b.Head - opening - message.Overhead - joinTokens
-}
+// counter returns the tokens of a text: tokens.Count, or mostTokens where a quick bound will do.
+type counter func(text string) int
+
+func mostTokens(text string) int { return len(text) }
 
 // opening returns what the first message after a compaction takes beside the summary. The task may be nil.
-func (b Budget) opening(w *transcript.Window, task *transcript.Entry) int {
-	return openingSize(changedBlocks(w), "", task) + b.ImageExtra*TaskImages(task) + joinTokens
+func (b Budget) opening(w *transcript.Window, task *transcript.Entry, count counter) int {
+	return openingSize(changedBlocks(w), "", task, count) + b.ImageExtra*TaskImages(task) + joinTokens
 }
 
 // joinTokens allows for texts that count for more together than apart.
@@ -160,8 +154,8 @@ func changedBlocks(w *transcript.Window) []transcript.Block {
 }
 
 // openingSize returns the tokens of the message that opens a compacted conversation.
-func openingSize(changes []transcript.Block, summary string, task *transcript.Entry) int {
-	n := message.Overhead + tokens.Count(transcript.OpeningText(changes, summary, task != nil))
+func openingSize(changes []transcript.Block, summary string, task *transcript.Entry, count counter) int {
+	n := message.Overhead + count(transcript.OpeningText(changes, summary, task != nil))
 	switch {
 	case task == nil:
 	case !task.Body.Has(message.Result):

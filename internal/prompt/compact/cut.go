@@ -42,7 +42,7 @@ func CutResults(ctx context.Context, w *transcript.Window, b Budget) error {
 	if len(turns) == 0 {
 		return nil
 	}
-	least, room := b.leastRoom(w), sync.OnceValue(func() int { return b.room(w) })
+	least, room := b.room(w, mostTokens), sync.OnceValue(func() int { return b.room(w, tokens.Count) })
 	asked := sync.OnceValue(func() parameters { return parametersOf(toolsOf(w)) })
 	for _, turn := range turns {
 		var sizes []int
@@ -197,6 +197,6 @@ func cutMarker(omitted int, list string) string {
 // ends returns the start and the end of a text of count tokens, which fit in limit with the marker between them.
 func ends(text string, count, limit int, list string) (head, tail string) {
 	limit -= tokens.Count(cutMarker(len(text), list)) + 2
-	kept := len(tokens.CutCounted(text, count, limit, func(int) string { return "" }))
+	kept := len(tokens.Cut(text, count, limit, func(int) string { return "" }))
 	return headOf(text, kept*2/3), tailOf(text, kept/3)
 }

@@ -44,7 +44,7 @@ func (p *Plan) History(ctx context.Context, limit int) (string, error) {
 	marker := func(n int) string { return fmt.Sprintf(" [%d bytes left out] ", n) }
 	out := make([]string, len(lines))
 	for i, l := range lines {
-		text := tokens.CutCounted(l.text, sizes[i], perLine, marker)
+		text := tokens.Cut(l.text, sizes[i], perLine, marker)
 		// The line, the joined lines, and the request or the reply that carries them.
 		if err := cmp.Or(ctx.Err(), budget.Take(ctx, 3*len(text))); err != nil {
 			return "", err

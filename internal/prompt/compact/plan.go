@@ -57,7 +57,7 @@ func Choose(w *transcript.Window, b Budget) *Plan {
 // tailStart returns the index in Live of the first message to keep. It grows the tail backwards, a
 // whole turn at a time, until the tail is full.
 func tailStart(w *transcript.Window, b Budget, task *transcript.Entry) int {
-	room := b.room(w)
+	room := b.room(w, tokens.Count)
 	keep := min(b.keep(), max(room-b.summary(), 0)/2)
 	heavy := Heavy(w)
 	earliest, newest, latest := tailBounds(w, b)
@@ -185,7 +185,7 @@ func (p *Plan) setSize(w *transcript.Window, b Budget) {
 	for _, e := range p.Kept {
 		tail += b.size(w, e)
 	}
-	rest := b.Head + b.opening(w, p.Task) + tail
+	rest := b.Head + b.opening(w, p.Task, tokens.Count) + tail
 	before := b.Tokens(w)
 	fits := b.Limit - rest
 	wanted := b.summary()
@@ -263,6 +263,6 @@ func (p *Plan) Apply(w *transcript.Window, s Summary, at time.Time) error {
 	} else {
 		task = nil
 	}
-	c.Tokens = openingSize(c.Changes, s.Text, task)
+	c.Tokens = openingSize(c.Changes, s.Text, task, tokens.Count)
 	return w.StageCompaction(c, s.Text)
 }

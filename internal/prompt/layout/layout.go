@@ -18,6 +18,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
@@ -141,10 +142,10 @@ func Render(w *transcript.Window, opts Options) *Request {
 	req := &Request{Layout: head.layout, RoutingKey: r.routingKey(head)}
 	param := func(name string) string { return gjson.Get(r.Params, name).Raw }
 	req.Items = slices.Concat([]Item{
-		{Label: "the routing key", JSON: req.RoutingKey},
-		{Label: "the tools", JSON: message.List(head.tools)},
-		{Label: "the system prompt", JSON: head.instructions + message.List(head.system)},
-		{Label: "the thinking or tool_choice parameters", JSON: param("tool_choice") + "," +
+		{Label: cachewatch.AtRoutingKey, JSON: req.RoutingKey},
+		{Label: cachewatch.AtTools, JSON: message.List(head.tools)},
+		{Label: cachewatch.AtSystem, JSON: head.instructions + message.List(head.system)},
+		{Label: cachewatch.AtParameters, JSON: param("tool_choice") + "," +
 			param("thinking") + "," + param("reasoning") + "," + param("reasoning_effort")},
 	}, r.items)
 	if r.Format == message.Chat && r.marked() {

@@ -183,7 +183,7 @@ func (m *mender) result(e *transcript.Entry, p *message.Part, id string) string 
 			json = `{"type":"function_call_output","call_id":` + message.Quote(p.ID) + `,"output":` + blocks + `}`
 		}
 	}
-	if len(m.renamed) > 0 && m.renamed[id] {
+	if m.renamed[id] {
 		json = m.withToolName(json, "name")
 	}
 	if e.Format == message.Responses {

@@ -6,12 +6,13 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sledmesh/sledmesh/internal/prompt/cachewatch"
 	"github.com/sledmesh/sledmesh/internal/prompt/message"
 )
 
 // The labels of items that are found again once they are rendered.
 const (
-	systemLabel  = "the system prompt"
+	systemLabel  = cachewatch.AtSystem
 	summaryLabel = "the summary"
 )
 

@@ -119,14 +119,9 @@ func Tail(text string, n int) string {
 	return text[i:]
 }
 
-// Cut shortens text to limit tokens by replacing its middle with marker(bytes left out). The
-// marker is kept even where it alone is over the limit.
-func Cut(text string, limit int, marker func(omitted int) string) string {
-	return CutCounted(text, Count(text), limit, marker)
-}
-
-// CutCounted is Cut for a text that is known to have count tokens.
-func CutCounted(text string, count, limit int, marker func(omitted int) string) string {
+// Cut shortens a text of count tokens to limit tokens by replacing its middle with marker(bytes left
+// out). The marker is kept even where it alone is over the limit.
+func Cut(text string, count, limit int, marker func(omitted int) string) string {
 	if count <= limit {
 		return text
 	}

@@ -21,7 +21,7 @@ func TestLongTextCountsWithinOnePercentOfTheTokenizer(t *testing.T) {
 func TestCutFitsAndSplitsNoCharacter(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text, limit := strings.Repeat(rapid.String().Draw(t, "text"), 20), rapid.IntRange(4, 200).Draw(t, "limit")
-		got := Cut(text, limit, func(int) string { return "[cut]" })
+		got := Cut(text, Count(text), limit, func(int) string { return "[cut]" })
 		if Count(got) > limit || !utf8.ValidString(got) || got != text && !strings.Contains(got, "[cut]") {
 			t.Fatalf("got %q", got)
 		}
@@ -48,7 +48,8 @@ func TestCounterSamplesOnceItHasCountedEnough(t *testing.T) {
 func TestCutTakesFewTriesWhenTheTokensAreAllAtTheEnds(t *testing.T) {
 	dense := strings.Repeat("1.", 2000)
 	tries := 0
-	got := Cut(dense+strings.Repeat(" ", 40_000)+dense, 8000, func(int) string { tries++; return "[cut]" })
+	text := dense + strings.Repeat(" ", 40_000) + dense
+	got := Cut(text, Count(text), 8000, func(int) string { tries++; return "[cut]" })
 	if tries > 12 || Count(got) > 8000 {
 		t.Errorf("%d tries left %d tokens", tries, Count(got))
 	}

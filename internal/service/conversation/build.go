@@ -170,7 +170,7 @@ func (s *Service) build(ctx context.Context, req buildCall, r prompt.Request) (*
 	r.At = s.now()
 	// A caller that sends one request twice may go on with either reply. So if thinking is signed over
 	// the request, both must be the same, and new events wait for the next turn.
-	replay := t.resent && r.Format == message.Anthropic && r.Profile.BindsThinking
+	replay := t.resent && r.BindsThinking()
 	if !req.GetSkipEvents() && !t.window.Waiting() && !replay {
 		if err := s.addReminder(ctx, t, req, &r, resp); err != nil {
 			return nil, err
