@@ -46,6 +46,9 @@ http:
     - selector: sledmesh.v1.AdminService.DismissNotices
       post: /v1/sleds/{name}/dismiss
       body: "*"
+    - selector: sledmesh.v1.AdminService.MoveFirstHome
+      post: /v1/sleds/{name}/first-home
+      body: "*"
     - selector: sledmesh.v1.ClusterService.CreateInvite
       post: /v1/invites
       body: "*"

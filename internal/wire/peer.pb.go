@@ -90,6 +90,9 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_Append
 	//	*ExchangeRequest_CatchUp
 	//	*ExchangeRequest_Agents
+	//	*ExchangeRequest_MoveFirstHome
+	//	*ExchangeRequest_Leave
+	//	*ExchangeRequest_Snapshot
 	Call isExchangeRequest_Call `protobuf_oneof:"call"`
 	// For append: how long the caller's own caller will wait. 0 means no limit.
 	TimeoutNanos int64 `protobuf:"varint,11,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
@@ -233,6 +236,33 @@ func (x *ExchangeRequest) GetAgents() *Agents {
 	return nil
 }
 
+func (x *ExchangeRequest) GetMoveFirstHome() string {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_MoveFirstHome); ok {
+			return x.MoveFirstHome
+		}
+	}
+	return ""
+}
+
+func (x *ExchangeRequest) GetLeave() bool {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_Leave); ok {
+			return x.Leave
+		}
+	}
+	return false
+}
+
+func (x *ExchangeRequest) GetSnapshot() *Snapshot {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_Snapshot); ok {
+			return x.Snapshot
+		}
+	}
+	return nil
+}
+
 func (x *ExchangeRequest) GetTimeoutNanos() int64 {
 	if x != nil {
 		return x.TimeoutNanos
@@ -293,6 +323,20 @@ type ExchangeRequest_Agents struct {
 	Agents *Agents `protobuf:"bytes,14,opt,name=agents,proto3,oneof"`
 }
 
+type ExchangeRequest_MoveFirstHome struct {
+	// Make the member with this name the first home. The callee is the first home now.
+	MoveFirstHome string `protobuf:"bytes,30,opt,name=move_first_home,json=moveFirstHome,proto3,oneof"`
+}
+
+type ExchangeRequest_Leave struct {
+	// Retire the caller, which is ephemeral, once the callee has all that it holds.
+	Leave bool `protobuf:"varint,31,opt,name=leave,proto3,oneof"`
+}
+
+type ExchangeRequest_Snapshot struct {
+	Snapshot *Snapshot `protobuf:"bytes,32,opt,name=snapshot,proto3,oneof"`
+}
+
 func (*ExchangeRequest_Hello) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_Push) isExchangeRequest_Call() {}
@@ -312,6 +356,12 @@ func (*ExchangeRequest_Append) isExchangeRequest_Call() {}
 func (*ExchangeRequest_CatchUp) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_Agents) isExchangeRequest_Call() {}
+
+func (*ExchangeRequest_MoveFirstHome) isExchangeRequest_Call() {}
+
+func (*ExchangeRequest_Leave) isExchangeRequest_Call() {}
+
+func (*ExchangeRequest_Snapshot) isExchangeRequest_Call() {}
 
 // ExchangeResponse holds the fields that answer its request.
 type ExchangeResponse struct {
@@ -334,7 +384,9 @@ type ExchangeResponse struct {
 	// As in the request.
 	UsesFeatures bool `protobuf:"varint,10,opt,name=uses_features,json=usesFeatures,proto3" json:"uses_features,omitempty"`
 	// For HandOver.
-	Kept          Kept `protobuf:"varint,11,opt,name=kept,proto3,enum=sledmesh.peer.v1.Kept" json:"kept,omitempty"`
+	Kept Kept `protobuf:"varint,11,opt,name=kept,proto3,enum=sledmesh.peer.v1.Kept" json:"kept,omitempty"`
+	// Answers Snapshot.
+	Block         *Block `protobuf:"bytes,30,opt,name=block,proto3" json:"block,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -446,6 +498,170 @@ func (x *ExchangeResponse) GetKept() Kept {
 	return Kept_KEPT_UNSPECIFIED
 }
 
+func (x *ExchangeResponse) GetBlock() *Block {
+	if x != nil {
+		return x.Block
+	}
+	return nil
+}
+
+// Snapshot asks for a session's first block, on behalf of a caller that lacks most of the history.
+type Snapshot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Scope string                 `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
+	// The session, and its crdt.Marks, encoded. They say which mail heads the block.
+	Session       string `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	Marks         []byte `protobuf:"bytes,3,opt,name=marks,proto3" json:"marks,omitempty"`
+	MaxBytes      uint32 `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	MaxEvents     uint32 `protobuf:"varint,5,opt,name=max_events,json=maxEvents,proto3" json:"max_events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshot) Reset() {
+	*x = Snapshot{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshot) ProtoMessage() {}
+
+func (x *Snapshot) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
+func (*Snapshot) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Snapshot) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
+func (x *Snapshot) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Snapshot) GetMarks() []byte {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *Snapshot) GetMaxBytes() uint32 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
+}
+
+func (x *Snapshot) GetMaxEvents() uint32 {
+	if x != nil {
+		return x.MaxEvents
+	}
+	return 0
+}
+
+// Block is an assemble.Block.
+type Block struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Lines []string               `protobuf:"bytes,2,rep,name=lines,proto3" json:"lines,omitempty"`
+	// Each holds one event.
+	Events  []*Segment `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
+	Omitted uint64     `protobuf:"varint,4,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	// crdt.Marks, encoded.
+	Read          []byte `protobuf:"bytes,5,opt,name=read,proto3" json:"read,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Block) Reset() {
+	*x = Block{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Block) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Block) ProtoMessage() {}
+
+func (x *Block) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Block.ProtoReflect.Descriptor instead.
+func (*Block) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Block) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Block) GetLines() []string {
+	if x != nil {
+		return x.Lines
+	}
+	return nil
+}
+
+func (x *Block) GetEvents() []*Segment {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *Block) GetOmitted() uint64 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
+func (x *Block) GetRead() []byte {
+	if x != nil {
+		return x.Read
+	}
+	return nil
+}
+
 // Status says what a member holds. Without logs and roster it is small enough to gossip.
 type Status struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -463,14 +679,16 @@ type Status struct {
 	// In a hello: the sender's disk is full.
 	DiskFull bool `protobuf:"varint,12,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	// In a response: why the callee's own calls to the caller fail, if they do.
-	DialError     string `protobuf:"bytes,13,opt,name=dial_error,json=dialError,proto3" json:"dial_error,omitempty"`
+	DialError string `protobuf:"bytes,13,opt,name=dial_error,json=dialError,proto3" json:"dial_error,omitempty"`
+	// In a response: set while the callee is loading the cluster's history.
+	CatchingUp    *Progress `protobuf:"bytes,30,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +700,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +713,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Status) GetLogsDigest() uint64 {
@@ -568,6 +786,66 @@ func (x *Status) GetDialError() string {
 	return ""
 }
 
+func (x *Status) GetCatchingUp() *Progress {
+	if x != nil {
+		return x.CatchingUp
+	}
+	return nil
+}
+
+// Progress counts the events that a member holds, and those that it will hold once it has caught up.
+type Progress struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Events        uint64                 `protobuf:"varint,1,opt,name=events,proto3" json:"events,omitempty"`
+	TotalEvents   uint64                 `protobuf:"varint,2,opt,name=total_events,json=totalEvents,proto3" json:"total_events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Progress) Reset() {
+	*x = Progress{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Progress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Progress) ProtoMessage() {}
+
+func (x *Progress) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Progress.ProtoReflect.Descriptor instead.
+func (*Progress) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Progress) GetEvents() uint64 {
+	if x != nil {
+		return x.Events
+	}
+	return 0
+}
+
+func (x *Progress) GetTotalEvents() uint64 {
+	if x != nil {
+		return x.TotalEvents
+	}
+	return 0
+}
+
 // Heads is how much of one sled's log a member holds.
 type Heads struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -580,7 +858,7 @@ type Heads struct {
 
 func (x *Heads) Reset() {
 	*x = Heads{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +870,7 @@ func (x *Heads) String() string {
 func (*Heads) ProtoMessage() {}
 
 func (x *Heads) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +883,7 @@ func (x *Heads) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heads.ProtoReflect.Descriptor instead.
 func (*Heads) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Heads) GetSled() string {
@@ -641,7 +919,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +931,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +944,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Log) GetSled() string {
@@ -705,7 +983,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -717,7 +995,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -730,7 +1008,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Segment) GetLog() *Log {
@@ -779,7 +1057,7 @@ type Push struct {
 
 func (x *Push) Reset() {
 	*x = Push{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +1069,7 @@ func (x *Push) String() string {
 func (*Push) ProtoMessage() {}
 
 func (x *Push) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +1082,7 @@ func (x *Push) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Push.ProtoReflect.Descriptor instead.
 func (*Push) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Push) GetSegment() *Segment {
@@ -831,7 +1109,7 @@ type Agents struct {
 
 func (x *Agents) Reset() {
 	*x = Agents{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1121,7 @@ func (x *Agents) String() string {
 func (*Agents) ProtoMessage() {}
 
 func (x *Agents) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1134,7 @@ func (x *Agents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agents.ProtoReflect.Descriptor instead.
 func (*Agents) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Agents) GetReports() []*Presence {
@@ -879,7 +1157,7 @@ type Pushed struct {
 
 func (x *Pushed) Reset() {
 	*x = Pushed{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +1169,7 @@ func (x *Pushed) String() string {
 func (*Pushed) ProtoMessage() {}
 
 func (x *Pushed) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +1182,7 @@ func (x *Pushed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pushed.ProtoReflect.Descriptor instead.
 func (*Pushed) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Pushed) GetHead() uint64 {
@@ -934,7 +1212,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1224,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1237,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Fetch) GetLog() *Log {
@@ -1001,7 +1279,7 @@ type Compare struct {
 
 func (x *Compare) Reset() {
 	*x = Compare{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1291,7 @@ func (x *Compare) String() string {
 func (*Compare) ProtoMessage() {}
 
 func (x *Compare) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1304,7 @@ func (x *Compare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compare.ProtoReflect.Descriptor instead.
 func (*Compare) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Compare) GetGroups() []uint64 {
@@ -1047,7 +1325,7 @@ type Bucket struct {
 
 func (x *Bucket) Reset() {
 	*x = Bucket{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1337,7 @@ func (x *Bucket) String() string {
 func (*Bucket) ProtoMessage() {}
 
 func (x *Bucket) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1350,7 @@ func (x *Bucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bucket.ProtoReflect.Descriptor instead.
 func (*Bucket) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Bucket) GetIndex() uint32 {
@@ -1099,7 +1377,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +1389,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +1402,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *List) GetBuckets() []uint32 {
@@ -1144,7 +1422,7 @@ type Get struct {
 
 func (x *Get) Reset() {
 	*x = Get{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1434,7 @@ func (x *Get) String() string {
 func (*Get) ProtoMessage() {}
 
 func (x *Get) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1447,7 @@ func (x *Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Get.ProtoReflect.Descriptor instead.
 func (*Get) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Get) GetKeys() []string {
@@ -1193,7 +1471,7 @@ type Entity struct {
 
 func (x *Entity) Reset() {
 	*x = Entity{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1483,7 @@ func (x *Entity) String() string {
 func (*Entity) ProtoMessage() {}
 
 func (x *Entity) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1496,7 @@ func (x *Entity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entity.ProtoReflect.Descriptor instead.
 func (*Entity) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Entity) GetKey() string {
@@ -1262,7 +1540,7 @@ type HandOver struct {
 
 func (x *HandOver) Reset() {
 	*x = HandOver{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1552,7 @@ func (x *HandOver) String() string {
 func (*HandOver) ProtoMessage() {}
 
 func (x *HandOver) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1565,7 @@ func (x *HandOver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandOver.ProtoReflect.Descriptor instead.
 func (*HandOver) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HandOver) GetSession() *Entity {
@@ -1321,13 +1599,15 @@ type AdoptRequest struct {
 	Trial []*Generation `protobuf:"bytes,8,rep,name=trial,proto3" json:"trial,omitempty"`
 	// The features that the caller's data already uses.
 	FeaturesInUse []string `protobuf:"bytes,9,rep,name=features_in_use,json=featuresInUse,proto3" json:"features_in_use,omitempty"`
+	// The caller will retire itself when it stops.
+	Ephemeral     bool `protobuf:"varint,20,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1619,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1632,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AdoptRequest) GetSecret() []byte {
@@ -1418,6 +1698,13 @@ func (x *AdoptRequest) GetFeaturesInUse() []string {
 	return nil
 }
 
+func (x *AdoptRequest) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
+}
+
 // Generation is how often an entity that exists was deleted before.
 type Generation struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1429,7 +1716,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1728,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1741,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Generation) GetKey() string {
@@ -1483,7 +1770,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1495,7 +1782,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1508,7 +1795,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AdoptResponse) GetCluster() uint64 {
@@ -1536,7 +1823,7 @@ var File_sledmesh_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\xc6\x04\n" +
+	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\xc2\x05\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -1549,10 +1836,13 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x06append\x18\t \x01(\fH\x00R\x06append\x12\x1b\n" +
 	"\bcatch_up\x18\n" +
 	" \x01(\bH\x00R\acatchUp\x122\n" +
-	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x12#\n" +
+	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x12(\n" +
+	"\x0fmove_first_home\x18\x1e \x01(\tH\x00R\rmoveFirstHome\x12\x16\n" +
+	"\x05leave\x18\x1f \x01(\bH\x00R\x05leave\x128\n" +
+	"\bsnapshot\x18  \x01(\v2\x1a.sledmesh.peer.v1.SnapshotH\x00R\bsnapshot\x12#\n" +
 	"\rtimeout_nanos\x18\v \x01(\x03R\ftimeoutNanos\x12#\n" +
 	"\ruses_features\x18\f \x01(\bR\fusesFeaturesB\x06\n" +
-	"\x04call\"\xce\x03\n" +
+	"\x04call\"\xfd\x03\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\fR\x05error\x12.\n" +
@@ -1565,7 +1855,21 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\bappended\x18\t \x01(\fR\bappended\x12#\n" +
 	"\ruses_features\x18\n" +
 	" \x01(\bR\fusesFeatures\x12*\n" +
-	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\"\xc9\x02\n" +
+	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\x12-\n" +
+	"\x05block\x18\x1e \x01(\v2\x17.sledmesh.peer.v1.BlockR\x05block\"\x8c\x01\n" +
+	"\bSnapshot\x12\x14\n" +
+	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x18\n" +
+	"\asession\x18\x02 \x01(\tR\asession\x12\x14\n" +
+	"\x05marks\x18\x03 \x01(\fR\x05marks\x12\x1b\n" +
+	"\tmax_bytes\x18\x04 \x01(\rR\bmaxBytes\x12\x1d\n" +
+	"\n" +
+	"max_events\x18\x05 \x01(\rR\tmaxEvents\"\x92\x01\n" +
+	"\x05Block\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x14\n" +
+	"\x05lines\x18\x02 \x03(\tR\x05lines\x121\n" +
+	"\x06events\x18\x03 \x03(\v2\x19.sledmesh.peer.v1.SegmentR\x06events\x12\x18\n" +
+	"\aomitted\x18\x04 \x01(\x04R\aomitted\x12\x12\n" +
+	"\x04read\x18\x05 \x01(\fR\x04read\"\x86\x03\n" +
 	"\x06Status\x12\x1f\n" +
 	"\vlogs_digest\x18\x01 \x01(\x06R\n" +
 	"logsDigest\x12'\n" +
@@ -1580,7 +1884,12 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\bfeatures\x18\b \x03(\tR\bfeatures\x12\x1b\n" +
 	"\tdisk_full\x18\f \x01(\bR\bdiskFull\x12\x1d\n" +
 	"\n" +
-	"dial_error\x18\r \x01(\tR\tdialError\"^\n" +
+	"dial_error\x18\r \x01(\tR\tdialError\x12;\n" +
+	"\vcatching_up\x18\x1e \x01(\v2\x1a.sledmesh.peer.v1.ProgressR\n" +
+	"catchingUp\"E\n" +
+	"\bProgress\x12\x16\n" +
+	"\x06events\x18\x01 \x01(\x04R\x06events\x12!\n" +
+	"\ftotal_events\x18\x02 \x01(\x04R\vtotalEvents\"^\n" +
 	"\x05Heads\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12)\n" +
 	"\x04tips\x18\x02 \x03(\v2\x15.sledmesh.peer.v1.TipR\x04tips\x12\x16\n" +
@@ -1626,7 +1935,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\asession\x18\x04 \x01(\v2\x1e.sledmesh.peer.v1.SessionStateR\asession\"d\n" +
 	"\bHandOver\x122\n" +
 	"\asession\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\x12$\n" +
-	"\x0eonly_if_exists\x18\x02 \x01(\bR\fonlyIfExists\"\xd8\x02\n" +
+	"\x0eonly_if_exists\x18\x02 \x01(\bR\fonlyIfExists\"\xf6\x02\n" +
 	"\fAdoptRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1636,7 +1945,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x0eformer_members\x18\x06 \x03(\tR\rformerMembers\x12!\n" +
 	"\fneeds_tokens\x18\a \x01(\bR\vneedsTokens\x122\n" +
 	"\x05trial\x18\b \x03(\v2\x1c.sledmesh.peer.v1.GenerationR\x05trial\x12&\n" +
-	"\x0ffeatures_in_use\x18\t \x03(\tR\rfeaturesInUse\">\n" +
+	"\x0ffeatures_in_use\x18\t \x03(\tR\rfeaturesInUse\x12\x1c\n" +
+	"\tephemeral\x18\x14 \x01(\bR\tephemeral\">\n" +
 	"\n" +
 	"Generation\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1e\n" +
@@ -1668,69 +1978,76 @@ func file_sledmesh_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(Kept)(0),                // 0: sledmesh.peer.v1.Kept
 	(*ExchangeRequest)(nil),  // 1: sledmesh.peer.v1.ExchangeRequest
 	(*ExchangeResponse)(nil), // 2: sledmesh.peer.v1.ExchangeResponse
-	(*Status)(nil),           // 3: sledmesh.peer.v1.Status
-	(*Heads)(nil),            // 4: sledmesh.peer.v1.Heads
-	(*Log)(nil),              // 5: sledmesh.peer.v1.Log
-	(*Segment)(nil),          // 6: sledmesh.peer.v1.Segment
-	(*Push)(nil),             // 7: sledmesh.peer.v1.Push
-	(*Agents)(nil),           // 8: sledmesh.peer.v1.Agents
-	(*Pushed)(nil),           // 9: sledmesh.peer.v1.Pushed
-	(*Fetch)(nil),            // 10: sledmesh.peer.v1.Fetch
-	(*Compare)(nil),          // 11: sledmesh.peer.v1.Compare
-	(*Bucket)(nil),           // 12: sledmesh.peer.v1.Bucket
-	(*List)(nil),             // 13: sledmesh.peer.v1.List
-	(*Get)(nil),              // 14: sledmesh.peer.v1.Get
-	(*Entity)(nil),           // 15: sledmesh.peer.v1.Entity
-	(*HandOver)(nil),         // 16: sledmesh.peer.v1.HandOver
-	(*AdoptRequest)(nil),     // 17: sledmesh.peer.v1.AdoptRequest
-	(*Generation)(nil),       // 18: sledmesh.peer.v1.Generation
-	(*AdoptResponse)(nil),    // 19: sledmesh.peer.v1.AdoptResponse
-	(*Tip)(nil),              // 20: sledmesh.peer.v1.Tip
-	(*Presence)(nil),         // 21: sledmesh.peer.v1.Presence
-	(*SessionState)(nil),     // 22: sledmesh.peer.v1.SessionState
-	(*Address)(nil),          // 23: sledmesh.peer.v1.Address
+	(*Snapshot)(nil),         // 3: sledmesh.peer.v1.Snapshot
+	(*Block)(nil),            // 4: sledmesh.peer.v1.Block
+	(*Status)(nil),           // 5: sledmesh.peer.v1.Status
+	(*Progress)(nil),         // 6: sledmesh.peer.v1.Progress
+	(*Heads)(nil),            // 7: sledmesh.peer.v1.Heads
+	(*Log)(nil),              // 8: sledmesh.peer.v1.Log
+	(*Segment)(nil),          // 9: sledmesh.peer.v1.Segment
+	(*Push)(nil),             // 10: sledmesh.peer.v1.Push
+	(*Agents)(nil),           // 11: sledmesh.peer.v1.Agents
+	(*Pushed)(nil),           // 12: sledmesh.peer.v1.Pushed
+	(*Fetch)(nil),            // 13: sledmesh.peer.v1.Fetch
+	(*Compare)(nil),          // 14: sledmesh.peer.v1.Compare
+	(*Bucket)(nil),           // 15: sledmesh.peer.v1.Bucket
+	(*List)(nil),             // 16: sledmesh.peer.v1.List
+	(*Get)(nil),              // 17: sledmesh.peer.v1.Get
+	(*Entity)(nil),           // 18: sledmesh.peer.v1.Entity
+	(*HandOver)(nil),         // 19: sledmesh.peer.v1.HandOver
+	(*AdoptRequest)(nil),     // 20: sledmesh.peer.v1.AdoptRequest
+	(*Generation)(nil),       // 21: sledmesh.peer.v1.Generation
+	(*AdoptResponse)(nil),    // 22: sledmesh.peer.v1.AdoptResponse
+	(*Tip)(nil),              // 23: sledmesh.peer.v1.Tip
+	(*Presence)(nil),         // 24: sledmesh.peer.v1.Presence
+	(*SessionState)(nil),     // 25: sledmesh.peer.v1.SessionState
+	(*Address)(nil),          // 26: sledmesh.peer.v1.Address
 }
 var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
-	3,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
-	7,  // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
-	10, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
-	11, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
-	13, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
-	14, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
-	16, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
-	8,  // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
-	3,  // 8: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
-	9,  // 9: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
-	6,  // 10: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
-	12, // 11: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
-	15, // 12: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
-	0,  // 13: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
-	4,  // 14: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
-	20, // 15: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
-	5,  // 16: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
-	20, // 17: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
-	6,  // 18: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
-	15, // 19: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
-	21, // 20: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
-	5,  // 21: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
-	22, // 22: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
-	15, // 23: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
-	23, // 24: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
-	18, // 25: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
-	1,  // 26: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
-	17, // 27: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
-	2,  // 28: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
-	19, // 29: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
-	28, // [28:30] is the sub-list for method output_type
-	26, // [26:28] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	5,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
+	10, // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
+	13, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
+	14, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
+	16, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
+	17, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
+	19, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
+	11, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
+	3,  // 8: sledmesh.peer.v1.ExchangeRequest.snapshot:type_name -> sledmesh.peer.v1.Snapshot
+	5,  // 9: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
+	12, // 10: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
+	9,  // 11: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
+	15, // 12: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
+	18, // 13: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
+	0,  // 14: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
+	4,  // 15: sledmesh.peer.v1.ExchangeResponse.block:type_name -> sledmesh.peer.v1.Block
+	9,  // 16: sledmesh.peer.v1.Block.events:type_name -> sledmesh.peer.v1.Segment
+	7,  // 17: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
+	6,  // 18: sledmesh.peer.v1.Status.catching_up:type_name -> sledmesh.peer.v1.Progress
+	23, // 19: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
+	8,  // 20: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
+	23, // 21: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
+	9,  // 22: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
+	18, // 23: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
+	24, // 24: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
+	8,  // 25: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
+	25, // 26: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
+	18, // 27: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
+	26, // 28: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
+	21, // 29: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
+	1,  // 30: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
+	20, // 31: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
+	2,  // 32: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
+	22, // 33: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
+	32, // [32:34] is the sub-list for method output_type
+	30, // [30:32] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_peer_proto_init() }
@@ -1750,6 +2067,9 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		(*ExchangeRequest_Append)(nil),
 		(*ExchangeRequest_CatchUp)(nil),
 		(*ExchangeRequest_Agents)(nil),
+		(*ExchangeRequest_MoveFirstHome)(nil),
+		(*ExchangeRequest_Leave)(nil),
+		(*ExchangeRequest_Snapshot)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1757,7 +2077,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_peer_proto_rawDesc), len(file_sledmesh_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1011,9 +1011,11 @@ type Adoption struct {
 	Key     []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	Gateway bool                   `protobuf:"varint,3,opt,name=gateway,proto3" json:"gateway,omitempty"`
 	// One more than the highest rank that the inviter had seen.
-	Rank          uint64 `protobuf:"varint,4,opt,name=rank,proto3" json:"rank,omitempty"`
-	Inviter       string `protobuf:"bytes,5,opt,name=inviter,proto3" json:"inviter,omitempty"`
-	UnixNanos     int64  `protobuf:"varint,6,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	Rank      uint64 `protobuf:"varint,4,opt,name=rank,proto3" json:"rank,omitempty"`
+	Inviter   string `protobuf:"bytes,5,opt,name=inviter,proto3" json:"inviter,omitempty"`
+	UnixNanos int64  `protobuf:"varint,6,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	// The member retires itself when it stops, and the roster forgets it later.
+	Ephemeral     bool `protobuf:"varint,20,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1088,6 +1090,13 @@ func (x *Adoption) GetUnixNanos() int64 {
 		return x.UnixNanos
 	}
 	return 0
+}
+
+func (x *Adoption) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
 }
 
 // Retirement ends an Adoption.
@@ -1545,7 +1554,7 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\x06R\acluster\x12\x1a\n" +
-	"\badoption\x18\x04 \x01(\tR\badoption\"\x97\x01\n" +
+	"\badoption\x18\x04 \x01(\tR\badoption\"\xb5\x01\n" +
 	"\bAdoption\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x18\n" +
@@ -1553,7 +1562,8 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x04rank\x18\x04 \x01(\x04R\x04rank\x12\x18\n" +
 	"\ainviter\x18\x05 \x01(\tR\ainviter\x12\x1d\n" +
 	"\n" +
-	"unix_nanos\x18\x06 \x01(\x03R\tunixNanos\"P\n" +
+	"unix_nanos\x18\x06 \x01(\x03R\tunixNanos\x12\x1c\n" +
+	"\tephemeral\x18\x14 \x01(\bR\tephemeral\"P\n" +
 	"\n" +
 	"Retirement\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x0e\n" +

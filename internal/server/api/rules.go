@@ -103,6 +103,7 @@ var rpcRules = map[string]rule{
 	pb.ClusterService_JoinCluster_FullMethodName:  {admin, refused},
 	pb.ClusterService_RetireSled_FullMethodName:   {admin, refused},
 	pb.AdminService_DismissNotices_FullMethodName: {admin, refused},
+	pb.AdminService_MoveFirstHome_FullMethodName:  {admin, refused},
 	pb.ClusterService_Backup_FullMethodName:       {admin, refused},
 	pb.ClusterService_CreateToken_FullMethodName:  {admin, refused},
 	pb.ClusterService_ListTokens_FullMethodName:   {admin, refused},

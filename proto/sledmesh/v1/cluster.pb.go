@@ -285,7 +285,13 @@ type Sled struct {
 	// Its disk is full. It stores nothing new, and gives its sessions to whoever asks.
 	DiskFull bool `protobuf:"varint,15,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	// It answers the node called, and cannot dial that node, so it fetches nothing from it.
-	CannotDial    bool `protobuf:"varint,16,opt,name=cannot_dial,json=cannotDial,proto3" json:"cannot_dial,omitempty"`
+	CannotDial bool `protobuf:"varint,16,opt,name=cannot_dial,json=cannotDial,proto3" json:"cannot_dial,omitempty"`
+	// It is the first home: see MoveFirstHome.
+	FirstHome bool `protobuf:"varint,20,opt,name=first_home,json=firstHome,proto3" json:"first_home,omitempty"`
+	// It was started with --ephemeral, and retires itself when it stops.
+	Ephemeral bool `protobuf:"varint,21,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	// Set while it is loading the cluster's history, after it has joined or started.
+	CatchUp       *CatchUp `protobuf:"bytes,22,opt,name=catch_up,json=catchUp,proto3" json:"catch_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +438,83 @@ func (x *Sled) GetCannotDial() bool {
 	return false
 }
 
+func (x *Sled) GetFirstHome() bool {
+	if x != nil {
+		return x.FirstHome
+	}
+	return false
+}
+
+func (x *Sled) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
+}
+
+func (x *Sled) GetCatchUp() *CatchUp {
+	if x != nil {
+		return x.CatchUp
+	}
+	return nil
+}
+
+// CatchUp is how far a member has come in loading the cluster's history. Both counts
+// are 0 for a token that is limited to some sleds.
+type CatchUp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many events it holds.
+	Events uint64 `protobuf:"varint,1,opt,name=events,proto3" json:"events,omitempty"`
+	// How many it will hold. Once it has them all, it may still be loading sessions.
+	TotalEvents   uint64 `protobuf:"varint,2,opt,name=total_events,json=totalEvents,proto3" json:"total_events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CatchUp) Reset() {
+	*x = CatchUp{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CatchUp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CatchUp) ProtoMessage() {}
+
+func (x *CatchUp) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CatchUp.ProtoReflect.Descriptor instead.
+func (*CatchUp) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CatchUp) GetEvents() uint64 {
+	if x != nil {
+		return x.Events
+	}
+	return 0
+}
+
+func (x *CatchUp) GetTotalEvents() uint64 {
+	if x != nil {
+		return x.TotalEvents
+	}
+	return 0
+}
+
 // GetNodeRequest is empty.
 type GetNodeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -441,7 +524,7 @@ type GetNodeRequest struct {
 
 func (x *GetNodeRequest) Reset() {
 	*x = GetNodeRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[1]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +536,7 @@ func (x *GetNodeRequest) String() string {
 func (*GetNodeRequest) ProtoMessage() {}
 
 func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[1]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +549,7 @@ func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 // GetNodeResponse describes a node.
@@ -492,7 +575,7 @@ type GetNodeResponse struct {
 
 func (x *GetNodeResponse) Reset() {
 	*x = GetNodeResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[2]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +587,7 @@ func (x *GetNodeResponse) String() string {
 func (*GetNodeResponse) ProtoMessage() {}
 
 func (x *GetNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[2]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +600,7 @@ func (x *GetNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeResponse.ProtoReflect.Descriptor instead.
 func (*GetNodeResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GetNodeResponse) GetName() string {
@@ -578,7 +661,7 @@ type ListSledsRequest struct {
 
 func (x *ListSledsRequest) Reset() {
 	*x = ListSledsRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[3]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +673,7 @@ func (x *ListSledsRequest) String() string {
 func (*ListSledsRequest) ProtoMessage() {}
 
 func (x *ListSledsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[3]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -603,7 +686,7 @@ func (x *ListSledsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSledsRequest.ProtoReflect.Descriptor instead.
 func (*ListSledsRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 // ListSledsResponse holds the members.
@@ -619,7 +702,7 @@ type ListSledsResponse struct {
 
 func (x *ListSledsResponse) Reset() {
 	*x = ListSledsResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[4]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +714,7 @@ func (x *ListSledsResponse) String() string {
 func (*ListSledsResponse) ProtoMessage() {}
 
 func (x *ListSledsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[4]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +727,7 @@ func (x *ListSledsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSledsResponse.ProtoReflect.Descriptor instead.
 func (*ListSledsResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListSledsResponse) GetSleds() []*Sled {
@@ -670,7 +753,7 @@ type WatchSledsRequest struct {
 
 func (x *WatchSledsRequest) Reset() {
 	*x = WatchSledsRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[5]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +765,7 @@ func (x *WatchSledsRequest) String() string {
 func (*WatchSledsRequest) ProtoMessage() {}
 
 func (x *WatchSledsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[5]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +778,7 @@ func (x *WatchSledsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSledsRequest.ProtoReflect.Descriptor instead.
 func (*WatchSledsRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 // WatchSledsResponse holds all the members, not only those that changed.
@@ -709,7 +792,7 @@ type WatchSledsResponse struct {
 
 func (x *WatchSledsResponse) Reset() {
 	*x = WatchSledsResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[6]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +804,7 @@ func (x *WatchSledsResponse) String() string {
 func (*WatchSledsResponse) ProtoMessage() {}
 
 func (x *WatchSledsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[6]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +817,7 @@ func (x *WatchSledsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSledsResponse.ProtoReflect.Descriptor instead.
 func (*WatchSledsResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchSledsResponse) GetSleds() []*Sled {
@@ -757,7 +840,7 @@ type CreateInviteRequest struct {
 
 func (x *CreateInviteRequest) Reset() {
 	*x = CreateInviteRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[7]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +852,7 @@ func (x *CreateInviteRequest) String() string {
 func (*CreateInviteRequest) ProtoMessage() {}
 
 func (x *CreateInviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[7]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +865,7 @@ func (x *CreateInviteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateInviteRequest.ProtoReflect.Descriptor instead.
 func (*CreateInviteRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CreateInviteRequest) GetTtl() *durationpb.Duration {
@@ -814,7 +897,7 @@ type CreateInviteResponse struct {
 
 func (x *CreateInviteResponse) Reset() {
 	*x = CreateInviteResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[8]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +909,7 @@ func (x *CreateInviteResponse) String() string {
 func (*CreateInviteResponse) ProtoMessage() {}
 
 func (x *CreateInviteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[8]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +922,7 @@ func (x *CreateInviteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateInviteResponse.ProtoReflect.Descriptor instead.
 func (*CreateInviteResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateInviteResponse) GetToken() string {
@@ -884,7 +967,7 @@ type Invite struct {
 
 func (x *Invite) Reset() {
 	*x = Invite{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[9]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +979,7 @@ func (x *Invite) String() string {
 func (*Invite) ProtoMessage() {}
 
 func (x *Invite) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[9]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +992,7 @@ func (x *Invite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invite.ProtoReflect.Descriptor instead.
 func (*Invite) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Invite) GetId() string {
@@ -963,7 +1046,7 @@ type ListInvitesRequest struct {
 
 func (x *ListInvitesRequest) Reset() {
 	*x = ListInvitesRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[10]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1058,7 @@ func (x *ListInvitesRequest) String() string {
 func (*ListInvitesRequest) ProtoMessage() {}
 
 func (x *ListInvitesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[10]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1071,7 @@ func (x *ListInvitesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInvitesRequest.ProtoReflect.Descriptor instead.
 func (*ListInvitesRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 // ListInvitesResponse holds the invites. One that expired over a day ago may be forgotten.
@@ -1002,7 +1085,7 @@ type ListInvitesResponse struct {
 
 func (x *ListInvitesResponse) Reset() {
 	*x = ListInvitesResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[11]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1097,7 @@ func (x *ListInvitesResponse) String() string {
 func (*ListInvitesResponse) ProtoMessage() {}
 
 func (x *ListInvitesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[11]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1110,7 @@ func (x *ListInvitesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInvitesResponse.ProtoReflect.Descriptor instead.
 func (*ListInvitesResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListInvitesResponse) GetInvites() []*Invite {
@@ -1048,7 +1131,7 @@ type RevokeInviteRequest struct {
 
 func (x *RevokeInviteRequest) Reset() {
 	*x = RevokeInviteRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[12]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1060,7 +1143,7 @@ func (x *RevokeInviteRequest) String() string {
 func (*RevokeInviteRequest) ProtoMessage() {}
 
 func (x *RevokeInviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[12]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1073,7 +1156,7 @@ func (x *RevokeInviteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeInviteRequest.ProtoReflect.Descriptor instead.
 func (*RevokeInviteRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RevokeInviteRequest) GetId() string {
@@ -1096,7 +1179,7 @@ type RevokeInviteResponse struct {
 
 func (x *RevokeInviteResponse) Reset() {
 	*x = RevokeInviteResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[13]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1191,7 @@ func (x *RevokeInviteResponse) String() string {
 func (*RevokeInviteResponse) ProtoMessage() {}
 
 func (x *RevokeInviteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[13]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1204,7 @@ func (x *RevokeInviteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeInviteResponse.ProtoReflect.Descriptor instead.
 func (*RevokeInviteResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RevokeInviteResponse) GetInvite() *Invite {
@@ -1149,7 +1232,7 @@ type JoinClusterRequest struct {
 
 func (x *JoinClusterRequest) Reset() {
 	*x = JoinClusterRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[14]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1244,7 @@ func (x *JoinClusterRequest) String() string {
 func (*JoinClusterRequest) ProtoMessage() {}
 
 func (x *JoinClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[14]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1257,7 @@ func (x *JoinClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinClusterRequest.ProtoReflect.Descriptor instead.
 func (*JoinClusterRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *JoinClusterRequest) GetToken() string {
@@ -1197,7 +1280,7 @@ type JoinClusterResponse struct {
 
 func (x *JoinClusterResponse) Reset() {
 	*x = JoinClusterResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[15]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1292,7 @@ func (x *JoinClusterResponse) String() string {
 func (*JoinClusterResponse) ProtoMessage() {}
 
 func (x *JoinClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[15]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1305,7 @@ func (x *JoinClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinClusterResponse.ProtoReflect.Descriptor instead.
 func (*JoinClusterResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *JoinClusterResponse) GetCluster() string {
@@ -1250,7 +1333,7 @@ type RetireSledRequest struct {
 
 func (x *RetireSledRequest) Reset() {
 	*x = RetireSledRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[16]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1345,7 @@ func (x *RetireSledRequest) String() string {
 func (*RetireSledRequest) ProtoMessage() {}
 
 func (x *RetireSledRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[16]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1358,7 @@ func (x *RetireSledRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireSledRequest.ProtoReflect.Descriptor instead.
 func (*RetireSledRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RetireSledRequest) GetName() string {
@@ -1289,14 +1372,17 @@ func (x *RetireSledRequest) GetName() string {
 type RetireSledResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The member.
-	Sled          *Sled `protobuf:"bytes,1,opt,name=sled,proto3" json:"sled,omitempty"`
+	Sled *Sled `protobuf:"bytes,1,opt,name=sled,proto3" json:"sled,omitempty"`
+	// The invites that are still open. Its machine can join again with any of them that it
+	// has seen, under another name and with a new data directory.
+	OpenInvites   []*Invite `protobuf:"bytes,2,rep,name=open_invites,json=openInvites,proto3" json:"open_invites,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RetireSledResponse) Reset() {
 	*x = RetireSledResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[17]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1394,7 @@ func (x *RetireSledResponse) String() string {
 func (*RetireSledResponse) ProtoMessage() {}
 
 func (x *RetireSledResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[17]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,12 +1407,139 @@ func (x *RetireSledResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireSledResponse.ProtoReflect.Descriptor instead.
 func (*RetireSledResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RetireSledResponse) GetSled() *Sled {
 	if x != nil {
 		return x.Sled
+	}
+	return nil
+}
+
+func (x *RetireSledResponse) GetOpenInvites() []*Invite {
+	if x != nil {
+		return x.OpenInvites
+	}
+	return nil
+}
+
+// MoveFirstHomeRequest names the new first home.
+type MoveFirstHomeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. A member that is up, can be dialled, and is not ephemeral.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Move it even if the present first home is down. If that one is running all the same, or
+	// when it returns, sessions that it knew of alone may get events again without may_repeat.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveFirstHomeRequest) Reset() {
+	*x = MoveFirstHomeRequest{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveFirstHomeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveFirstHomeRequest) ProtoMessage() {}
+
+func (x *MoveFirstHomeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveFirstHomeRequest.ProtoReflect.Descriptor instead.
+func (*MoveFirstHomeRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *MoveFirstHomeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MoveFirstHomeRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+// MoveFirstHomeResponse says what has changed.
+type MoveFirstHomeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first home now.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The first home before the call.
+	Former string `protobuf:"bytes,2,opt,name=former,proto3" json:"former,omitempty"`
+	// The members that are down. Each learns of the move from the next member that it reaches.
+	Unreached     []string `protobuf:"bytes,3,rep,name=unreached,proto3" json:"unreached,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveFirstHomeResponse) Reset() {
+	*x = MoveFirstHomeResponse{}
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveFirstHomeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveFirstHomeResponse) ProtoMessage() {}
+
+func (x *MoveFirstHomeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveFirstHomeResponse.ProtoReflect.Descriptor instead.
+func (*MoveFirstHomeResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *MoveFirstHomeResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MoveFirstHomeResponse) GetFormer() string {
+	if x != nil {
+		return x.Former
+	}
+	return ""
+}
+
+func (x *MoveFirstHomeResponse) GetUnreached() []string {
+	if x != nil {
+		return x.Unreached
 	}
 	return nil
 }
@@ -1342,7 +1555,7 @@ type DismissNoticesRequest struct {
 
 func (x *DismissNoticesRequest) Reset() {
 	*x = DismissNoticesRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1567,7 @@ func (x *DismissNoticesRequest) String() string {
 func (*DismissNoticesRequest) ProtoMessage() {}
 
 func (x *DismissNoticesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[18]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1580,7 @@ func (x *DismissNoticesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DismissNoticesRequest.ProtoReflect.Descriptor instead.
 func (*DismissNoticesRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DismissNoticesRequest) GetName() string {
@@ -1388,7 +1601,7 @@ type DismissNoticesResponse struct {
 
 func (x *DismissNoticesResponse) Reset() {
 	*x = DismissNoticesResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1613,7 @@ func (x *DismissNoticesResponse) String() string {
 func (*DismissNoticesResponse) ProtoMessage() {}
 
 func (x *DismissNoticesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[19]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1626,7 @@ func (x *DismissNoticesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DismissNoticesResponse.ProtoReflect.Descriptor instead.
 func (*DismissNoticesResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DismissNoticesResponse) GetFingerprints() []string {
@@ -1432,7 +1645,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1657,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[20]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +1670,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{23}
 }
 
 // BackupResponse is the next piece of a backup file.
@@ -1471,7 +1684,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1696,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[21]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1709,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -1527,7 +1740,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1752,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[22]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1765,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{22}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Token) GetId() string {
@@ -1614,7 +1827,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1839,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[23]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1852,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{23}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateTokenRequest) GetName() string {
@@ -1683,7 +1896,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1908,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[24]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1921,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{24}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -1734,7 +1947,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +1959,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[25]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +1972,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{25}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{28}
 }
 
 // ListTokensResponse holds the tokens.
@@ -1773,7 +1986,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +1998,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[26]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1798,7 +2011,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{26}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -1819,7 +2032,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[27]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +2044,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[27]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +2057,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{27}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -1867,7 +2080,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[28]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1879,7 +2092,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_v1_cluster_proto_msgTypes[28]
+	mi := &file_sledmesh_v1_cluster_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1892,7 +2105,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{28}
+	return file_sledmesh_v1_cluster_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RevokeTokenResponse) GetInfo() *Token {
@@ -1913,7 +2126,7 @@ var File_sledmesh_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19sledmesh/v1/cluster.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x04\n" +
+	"\x19sledmesh/v1/cluster.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x05\n" +
 	"\x04Sled\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.sledmesh.v1.RoleR\x04role\x12,\n" +
@@ -1934,7 +2147,14 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\anotices\x18\x0e \x03(\tR\anotices\x12\x1b\n" +
 	"\tdisk_full\x18\x0f \x01(\bR\bdiskFull\x12\x1f\n" +
 	"\vcannot_dial\x18\x10 \x01(\bR\n" +
-	"cannotDial\"\x10\n" +
+	"cannotDial\x12\x1d\n" +
+	"\n" +
+	"first_home\x18\x14 \x01(\bR\tfirstHome\x12\x1c\n" +
+	"\tephemeral\x18\x15 \x01(\bR\tephemeral\x12/\n" +
+	"\bcatch_up\x18\x16 \x01(\v2\x14.sledmesh.v1.CatchUpR\acatchUp\"D\n" +
+	"\aCatchUp\x12\x16\n" +
+	"\x06events\x18\x01 \x01(\x04R\x06events\x12!\n" +
+	"\ftotal_events\x18\x02 \x01(\x04R\vtotalEvents\"\x10\n" +
 	"\x0eGetNodeRequest\"\xed\x01\n" +
 	"\x0fGetNodeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
@@ -1981,9 +2201,17 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12'\n" +
 	"\x05sleds\x18\x02 \x03(\v2\x11.sledmesh.v1.SledR\x05sleds\"'\n" +
 	"\x11RetireSledRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\";\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"s\n" +
 	"\x12RetireSledResponse\x12%\n" +
-	"\x04sled\x18\x01 \x01(\v2\x11.sledmesh.v1.SledR\x04sled\"+\n" +
+	"\x04sled\x18\x01 \x01(\v2\x11.sledmesh.v1.SledR\x04sled\x126\n" +
+	"\fopen_invites\x18\x02 \x03(\v2\x13.sledmesh.v1.InviteR\vopenInvites\"@\n" +
+	"\x14MoveFirstHomeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"a\n" +
+	"\x15MoveFirstHomeResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06former\x18\x02 \x01(\tR\x06former\x12\x1c\n" +
+	"\tunreached\x18\x03 \x03(\tR\tunreached\"+\n" +
 	"\x15DismissNoticesRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"<\n" +
 	"\x16DismissNoticesResponse\x12\"\n" +
@@ -2050,9 +2278,10 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\vCreateToken\x12\x1f.sledmesh.v1.CreateTokenRequest\x1a .sledmesh.v1.CreateTokenResponse\x12M\n" +
 	"\n" +
 	"ListTokens\x12\x1e.sledmesh.v1.ListTokensRequest\x1a\x1f.sledmesh.v1.ListTokensResponse\x12P\n" +
-	"\vRevokeToken\x12\x1f.sledmesh.v1.RevokeTokenRequest\x1a .sledmesh.v1.RevokeTokenResponse2i\n" +
+	"\vRevokeToken\x12\x1f.sledmesh.v1.RevokeTokenRequest\x1a .sledmesh.v1.RevokeTokenResponse2\xc1\x01\n" +
 	"\fAdminService\x12Y\n" +
-	"\x0eDismissNotices\x12\".sledmesh.v1.DismissNoticesRequest\x1a#.sledmesh.v1.DismissNoticesResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
+	"\x0eDismissNotices\x12\".sledmesh.v1.DismissNoticesRequest\x1a#.sledmesh.v1.DismissNoticesResponse\x12V\n" +
+	"\rMoveFirstHome\x12!.sledmesh.v1.MoveFirstHomeRequest\x1a\".sledmesh.v1.MoveFirstHomeResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3"
 
 var (
 	file_sledmesh_v1_cluster_proto_rawDescOnce sync.Once
@@ -2067,99 +2296,106 @@ func file_sledmesh_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_sledmesh_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_sledmesh_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_sledmesh_v1_cluster_proto_goTypes = []any{
 	(Role)(0),                      // 0: sledmesh.v1.Role
 	(SledState)(0),                 // 1: sledmesh.v1.SledState
 	(InviteState)(0),               // 2: sledmesh.v1.InviteState
 	(TokenRole)(0),                 // 3: sledmesh.v1.TokenRole
 	(*Sled)(nil),                   // 4: sledmesh.v1.Sled
-	(*GetNodeRequest)(nil),         // 5: sledmesh.v1.GetNodeRequest
-	(*GetNodeResponse)(nil),        // 6: sledmesh.v1.GetNodeResponse
-	(*ListSledsRequest)(nil),       // 7: sledmesh.v1.ListSledsRequest
-	(*ListSledsResponse)(nil),      // 8: sledmesh.v1.ListSledsResponse
-	(*WatchSledsRequest)(nil),      // 9: sledmesh.v1.WatchSledsRequest
-	(*WatchSledsResponse)(nil),     // 10: sledmesh.v1.WatchSledsResponse
-	(*CreateInviteRequest)(nil),    // 11: sledmesh.v1.CreateInviteRequest
-	(*CreateInviteResponse)(nil),   // 12: sledmesh.v1.CreateInviteResponse
-	(*Invite)(nil),                 // 13: sledmesh.v1.Invite
-	(*ListInvitesRequest)(nil),     // 14: sledmesh.v1.ListInvitesRequest
-	(*ListInvitesResponse)(nil),    // 15: sledmesh.v1.ListInvitesResponse
-	(*RevokeInviteRequest)(nil),    // 16: sledmesh.v1.RevokeInviteRequest
-	(*RevokeInviteResponse)(nil),   // 17: sledmesh.v1.RevokeInviteResponse
-	(*JoinClusterRequest)(nil),     // 18: sledmesh.v1.JoinClusterRequest
-	(*JoinClusterResponse)(nil),    // 19: sledmesh.v1.JoinClusterResponse
-	(*RetireSledRequest)(nil),      // 20: sledmesh.v1.RetireSledRequest
-	(*RetireSledResponse)(nil),     // 21: sledmesh.v1.RetireSledResponse
-	(*DismissNoticesRequest)(nil),  // 22: sledmesh.v1.DismissNoticesRequest
-	(*DismissNoticesResponse)(nil), // 23: sledmesh.v1.DismissNoticesResponse
-	(*BackupRequest)(nil),          // 24: sledmesh.v1.BackupRequest
-	(*BackupResponse)(nil),         // 25: sledmesh.v1.BackupResponse
-	(*Token)(nil),                  // 26: sledmesh.v1.Token
-	(*CreateTokenRequest)(nil),     // 27: sledmesh.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),    // 28: sledmesh.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),      // 29: sledmesh.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),     // 30: sledmesh.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),     // 31: sledmesh.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),    // 32: sledmesh.v1.RevokeTokenResponse
-	(*timestamppb.Timestamp)(nil),  // 33: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
+	(*CatchUp)(nil),                // 5: sledmesh.v1.CatchUp
+	(*GetNodeRequest)(nil),         // 6: sledmesh.v1.GetNodeRequest
+	(*GetNodeResponse)(nil),        // 7: sledmesh.v1.GetNodeResponse
+	(*ListSledsRequest)(nil),       // 8: sledmesh.v1.ListSledsRequest
+	(*ListSledsResponse)(nil),      // 9: sledmesh.v1.ListSledsResponse
+	(*WatchSledsRequest)(nil),      // 10: sledmesh.v1.WatchSledsRequest
+	(*WatchSledsResponse)(nil),     // 11: sledmesh.v1.WatchSledsResponse
+	(*CreateInviteRequest)(nil),    // 12: sledmesh.v1.CreateInviteRequest
+	(*CreateInviteResponse)(nil),   // 13: sledmesh.v1.CreateInviteResponse
+	(*Invite)(nil),                 // 14: sledmesh.v1.Invite
+	(*ListInvitesRequest)(nil),     // 15: sledmesh.v1.ListInvitesRequest
+	(*ListInvitesResponse)(nil),    // 16: sledmesh.v1.ListInvitesResponse
+	(*RevokeInviteRequest)(nil),    // 17: sledmesh.v1.RevokeInviteRequest
+	(*RevokeInviteResponse)(nil),   // 18: sledmesh.v1.RevokeInviteResponse
+	(*JoinClusterRequest)(nil),     // 19: sledmesh.v1.JoinClusterRequest
+	(*JoinClusterResponse)(nil),    // 20: sledmesh.v1.JoinClusterResponse
+	(*RetireSledRequest)(nil),      // 21: sledmesh.v1.RetireSledRequest
+	(*RetireSledResponse)(nil),     // 22: sledmesh.v1.RetireSledResponse
+	(*MoveFirstHomeRequest)(nil),   // 23: sledmesh.v1.MoveFirstHomeRequest
+	(*MoveFirstHomeResponse)(nil),  // 24: sledmesh.v1.MoveFirstHomeResponse
+	(*DismissNoticesRequest)(nil),  // 25: sledmesh.v1.DismissNoticesRequest
+	(*DismissNoticesResponse)(nil), // 26: sledmesh.v1.DismissNoticesResponse
+	(*BackupRequest)(nil),          // 27: sledmesh.v1.BackupRequest
+	(*BackupResponse)(nil),         // 28: sledmesh.v1.BackupResponse
+	(*Token)(nil),                  // 29: sledmesh.v1.Token
+	(*CreateTokenRequest)(nil),     // 30: sledmesh.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),    // 31: sledmesh.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),      // 32: sledmesh.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),     // 33: sledmesh.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),     // 34: sledmesh.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),    // 35: sledmesh.v1.RevokeTokenResponse
+	(*timestamppb.Timestamp)(nil),  // 36: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 37: google.protobuf.Duration
 }
 var file_sledmesh_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: sledmesh.v1.Sled.role:type_name -> sledmesh.v1.Role
 	1,  // 1: sledmesh.v1.Sled.state:type_name -> sledmesh.v1.SledState
-	33, // 2: sledmesh.v1.Sled.last_contact_time:type_name -> google.protobuf.Timestamp
-	34, // 3: sledmesh.v1.Sled.clock_skew:type_name -> google.protobuf.Duration
-	33, // 4: sledmesh.v1.Sled.adopt_time:type_name -> google.protobuf.Timestamp
-	0,  // 5: sledmesh.v1.GetNodeResponse.role:type_name -> sledmesh.v1.Role
-	33, // 6: sledmesh.v1.GetNodeResponse.time:type_name -> google.protobuf.Timestamp
-	4,  // 7: sledmesh.v1.ListSledsResponse.sleds:type_name -> sledmesh.v1.Sled
-	4,  // 8: sledmesh.v1.WatchSledsResponse.sleds:type_name -> sledmesh.v1.Sled
-	34, // 9: sledmesh.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
-	33, // 10: sledmesh.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
-	2,  // 11: sledmesh.v1.Invite.state:type_name -> sledmesh.v1.InviteState
-	33, // 12: sledmesh.v1.Invite.expire_time:type_name -> google.protobuf.Timestamp
-	13, // 13: sledmesh.v1.ListInvitesResponse.invites:type_name -> sledmesh.v1.Invite
-	13, // 14: sledmesh.v1.RevokeInviteResponse.invite:type_name -> sledmesh.v1.Invite
-	4,  // 15: sledmesh.v1.JoinClusterResponse.sleds:type_name -> sledmesh.v1.Sled
-	4,  // 16: sledmesh.v1.RetireSledResponse.sled:type_name -> sledmesh.v1.Sled
-	3,  // 17: sledmesh.v1.Token.role:type_name -> sledmesh.v1.TokenRole
-	33, // 18: sledmesh.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	3,  // 19: sledmesh.v1.CreateTokenRequest.role:type_name -> sledmesh.v1.TokenRole
-	26, // 20: sledmesh.v1.CreateTokenResponse.info:type_name -> sledmesh.v1.Token
-	26, // 21: sledmesh.v1.ListTokensResponse.tokens:type_name -> sledmesh.v1.Token
-	26, // 22: sledmesh.v1.RevokeTokenResponse.info:type_name -> sledmesh.v1.Token
-	5,  // 23: sledmesh.v1.ClusterService.GetNode:input_type -> sledmesh.v1.GetNodeRequest
-	7,  // 24: sledmesh.v1.ClusterService.ListSleds:input_type -> sledmesh.v1.ListSledsRequest
-	9,  // 25: sledmesh.v1.ClusterService.WatchSleds:input_type -> sledmesh.v1.WatchSledsRequest
-	11, // 26: sledmesh.v1.ClusterService.CreateInvite:input_type -> sledmesh.v1.CreateInviteRequest
-	14, // 27: sledmesh.v1.ClusterService.ListInvites:input_type -> sledmesh.v1.ListInvitesRequest
-	16, // 28: sledmesh.v1.ClusterService.RevokeInvite:input_type -> sledmesh.v1.RevokeInviteRequest
-	18, // 29: sledmesh.v1.ClusterService.JoinCluster:input_type -> sledmesh.v1.JoinClusterRequest
-	20, // 30: sledmesh.v1.ClusterService.RetireSled:input_type -> sledmesh.v1.RetireSledRequest
-	24, // 31: sledmesh.v1.ClusterService.Backup:input_type -> sledmesh.v1.BackupRequest
-	27, // 32: sledmesh.v1.ClusterService.CreateToken:input_type -> sledmesh.v1.CreateTokenRequest
-	29, // 33: sledmesh.v1.ClusterService.ListTokens:input_type -> sledmesh.v1.ListTokensRequest
-	31, // 34: sledmesh.v1.ClusterService.RevokeToken:input_type -> sledmesh.v1.RevokeTokenRequest
-	22, // 35: sledmesh.v1.AdminService.DismissNotices:input_type -> sledmesh.v1.DismissNoticesRequest
-	6,  // 36: sledmesh.v1.ClusterService.GetNode:output_type -> sledmesh.v1.GetNodeResponse
-	8,  // 37: sledmesh.v1.ClusterService.ListSleds:output_type -> sledmesh.v1.ListSledsResponse
-	10, // 38: sledmesh.v1.ClusterService.WatchSleds:output_type -> sledmesh.v1.WatchSledsResponse
-	12, // 39: sledmesh.v1.ClusterService.CreateInvite:output_type -> sledmesh.v1.CreateInviteResponse
-	15, // 40: sledmesh.v1.ClusterService.ListInvites:output_type -> sledmesh.v1.ListInvitesResponse
-	17, // 41: sledmesh.v1.ClusterService.RevokeInvite:output_type -> sledmesh.v1.RevokeInviteResponse
-	19, // 42: sledmesh.v1.ClusterService.JoinCluster:output_type -> sledmesh.v1.JoinClusterResponse
-	21, // 43: sledmesh.v1.ClusterService.RetireSled:output_type -> sledmesh.v1.RetireSledResponse
-	25, // 44: sledmesh.v1.ClusterService.Backup:output_type -> sledmesh.v1.BackupResponse
-	28, // 45: sledmesh.v1.ClusterService.CreateToken:output_type -> sledmesh.v1.CreateTokenResponse
-	30, // 46: sledmesh.v1.ClusterService.ListTokens:output_type -> sledmesh.v1.ListTokensResponse
-	32, // 47: sledmesh.v1.ClusterService.RevokeToken:output_type -> sledmesh.v1.RevokeTokenResponse
-	23, // 48: sledmesh.v1.AdminService.DismissNotices:output_type -> sledmesh.v1.DismissNoticesResponse
-	36, // [36:49] is the sub-list for method output_type
-	23, // [23:36] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	36, // 2: sledmesh.v1.Sled.last_contact_time:type_name -> google.protobuf.Timestamp
+	37, // 3: sledmesh.v1.Sled.clock_skew:type_name -> google.protobuf.Duration
+	36, // 4: sledmesh.v1.Sled.adopt_time:type_name -> google.protobuf.Timestamp
+	5,  // 5: sledmesh.v1.Sled.catch_up:type_name -> sledmesh.v1.CatchUp
+	0,  // 6: sledmesh.v1.GetNodeResponse.role:type_name -> sledmesh.v1.Role
+	36, // 7: sledmesh.v1.GetNodeResponse.time:type_name -> google.protobuf.Timestamp
+	4,  // 8: sledmesh.v1.ListSledsResponse.sleds:type_name -> sledmesh.v1.Sled
+	4,  // 9: sledmesh.v1.WatchSledsResponse.sleds:type_name -> sledmesh.v1.Sled
+	37, // 10: sledmesh.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
+	36, // 11: sledmesh.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
+	2,  // 12: sledmesh.v1.Invite.state:type_name -> sledmesh.v1.InviteState
+	36, // 13: sledmesh.v1.Invite.expire_time:type_name -> google.protobuf.Timestamp
+	14, // 14: sledmesh.v1.ListInvitesResponse.invites:type_name -> sledmesh.v1.Invite
+	14, // 15: sledmesh.v1.RevokeInviteResponse.invite:type_name -> sledmesh.v1.Invite
+	4,  // 16: sledmesh.v1.JoinClusterResponse.sleds:type_name -> sledmesh.v1.Sled
+	4,  // 17: sledmesh.v1.RetireSledResponse.sled:type_name -> sledmesh.v1.Sled
+	14, // 18: sledmesh.v1.RetireSledResponse.open_invites:type_name -> sledmesh.v1.Invite
+	3,  // 19: sledmesh.v1.Token.role:type_name -> sledmesh.v1.TokenRole
+	36, // 20: sledmesh.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	3,  // 21: sledmesh.v1.CreateTokenRequest.role:type_name -> sledmesh.v1.TokenRole
+	29, // 22: sledmesh.v1.CreateTokenResponse.info:type_name -> sledmesh.v1.Token
+	29, // 23: sledmesh.v1.ListTokensResponse.tokens:type_name -> sledmesh.v1.Token
+	29, // 24: sledmesh.v1.RevokeTokenResponse.info:type_name -> sledmesh.v1.Token
+	6,  // 25: sledmesh.v1.ClusterService.GetNode:input_type -> sledmesh.v1.GetNodeRequest
+	8,  // 26: sledmesh.v1.ClusterService.ListSleds:input_type -> sledmesh.v1.ListSledsRequest
+	10, // 27: sledmesh.v1.ClusterService.WatchSleds:input_type -> sledmesh.v1.WatchSledsRequest
+	12, // 28: sledmesh.v1.ClusterService.CreateInvite:input_type -> sledmesh.v1.CreateInviteRequest
+	15, // 29: sledmesh.v1.ClusterService.ListInvites:input_type -> sledmesh.v1.ListInvitesRequest
+	17, // 30: sledmesh.v1.ClusterService.RevokeInvite:input_type -> sledmesh.v1.RevokeInviteRequest
+	19, // 31: sledmesh.v1.ClusterService.JoinCluster:input_type -> sledmesh.v1.JoinClusterRequest
+	21, // 32: sledmesh.v1.ClusterService.RetireSled:input_type -> sledmesh.v1.RetireSledRequest
+	27, // 33: sledmesh.v1.ClusterService.Backup:input_type -> sledmesh.v1.BackupRequest
+	30, // 34: sledmesh.v1.ClusterService.CreateToken:input_type -> sledmesh.v1.CreateTokenRequest
+	32, // 35: sledmesh.v1.ClusterService.ListTokens:input_type -> sledmesh.v1.ListTokensRequest
+	34, // 36: sledmesh.v1.ClusterService.RevokeToken:input_type -> sledmesh.v1.RevokeTokenRequest
+	25, // 37: sledmesh.v1.AdminService.DismissNotices:input_type -> sledmesh.v1.DismissNoticesRequest
+	23, // 38: sledmesh.v1.AdminService.MoveFirstHome:input_type -> sledmesh.v1.MoveFirstHomeRequest
+	7,  // 39: sledmesh.v1.ClusterService.GetNode:output_type -> sledmesh.v1.GetNodeResponse
+	9,  // 40: sledmesh.v1.ClusterService.ListSleds:output_type -> sledmesh.v1.ListSledsResponse
+	11, // 41: sledmesh.v1.ClusterService.WatchSleds:output_type -> sledmesh.v1.WatchSledsResponse
+	13, // 42: sledmesh.v1.ClusterService.CreateInvite:output_type -> sledmesh.v1.CreateInviteResponse
+	16, // 43: sledmesh.v1.ClusterService.ListInvites:output_type -> sledmesh.v1.ListInvitesResponse
+	18, // 44: sledmesh.v1.ClusterService.RevokeInvite:output_type -> sledmesh.v1.RevokeInviteResponse
+	20, // 45: sledmesh.v1.ClusterService.JoinCluster:output_type -> sledmesh.v1.JoinClusterResponse
+	22, // 46: sledmesh.v1.ClusterService.RetireSled:output_type -> sledmesh.v1.RetireSledResponse
+	28, // 47: sledmesh.v1.ClusterService.Backup:output_type -> sledmesh.v1.BackupResponse
+	31, // 48: sledmesh.v1.ClusterService.CreateToken:output_type -> sledmesh.v1.CreateTokenResponse
+	33, // 49: sledmesh.v1.ClusterService.ListTokens:output_type -> sledmesh.v1.ListTokensResponse
+	35, // 50: sledmesh.v1.ClusterService.RevokeToken:output_type -> sledmesh.v1.RevokeTokenResponse
+	26, // 51: sledmesh.v1.AdminService.DismissNotices:output_type -> sledmesh.v1.DismissNoticesResponse
+	24, // 52: sledmesh.v1.AdminService.MoveFirstHome:output_type -> sledmesh.v1.MoveFirstHomeResponse
+	39, // [39:53] is the sub-list for method output_type
+	25, // [25:39] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_v1_cluster_proto_init() }
@@ -2173,7 +2409,7 @@ func file_sledmesh_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_v1_cluster_proto_rawDesc), len(file_sledmesh_v1_cluster_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

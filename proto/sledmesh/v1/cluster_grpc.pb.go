@@ -583,6 +583,7 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 
 const (
 	AdminService_DismissNotices_FullMethodName = "/sledmesh.v1.AdminService/DismissNotices"
+	AdminService_MoveFirstHome_FullMethodName  = "/sledmesh.v1.AdminService/MoveFirstHome"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -594,6 +595,9 @@ type AdminServiceClient interface {
 	// DismissNotices ends a member's notices about its earlier keys, on every member.
 	// Other notices end with their cause.
 	DismissNotices(ctx context.Context, in *DismissNoticesRequest, opts ...grpc.CallOption) (*DismissNoticesResponse, error)
+	// MoveFirstHome makes another member the first home, which is the member that is asked for
+	// each session and each table of claims that no active member serves yet.
+	MoveFirstHome(ctx context.Context, in *MoveFirstHomeRequest, opts ...grpc.CallOption) (*MoveFirstHomeResponse, error)
 }
 
 type adminServiceClient struct {
@@ -614,6 +618,16 @@ func (c *adminServiceClient) DismissNotices(ctx context.Context, in *DismissNoti
 	return out, nil
 }
 
+func (c *adminServiceClient) MoveFirstHome(ctx context.Context, in *MoveFirstHomeRequest, opts ...grpc.CallOption) (*MoveFirstHomeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MoveFirstHomeResponse)
+	err := c.cc.Invoke(ctx, AdminService_MoveFirstHome_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -623,6 +637,9 @@ type AdminServiceServer interface {
 	// DismissNotices ends a member's notices about its earlier keys, on every member.
 	// Other notices end with their cause.
 	DismissNotices(context.Context, *DismissNoticesRequest) (*DismissNoticesResponse, error)
+	// MoveFirstHome makes another member the first home, which is the member that is asked for
+	// each session and each table of claims that no active member serves yet.
+	MoveFirstHome(context.Context, *MoveFirstHomeRequest) (*MoveFirstHomeResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -635,6 +652,9 @@ type UnimplementedAdminServiceServer struct{}
 
 func (UnimplementedAdminServiceServer) DismissNotices(context.Context, *DismissNoticesRequest) (*DismissNoticesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DismissNotices not implemented")
+}
+func (UnimplementedAdminServiceServer) MoveFirstHome(context.Context, *MoveFirstHomeRequest) (*MoveFirstHomeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method MoveFirstHome not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -675,6 +695,24 @@ func _AdminService_DismissNotices_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_MoveFirstHome_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MoveFirstHomeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).MoveFirstHome(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_MoveFirstHome_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).MoveFirstHome(ctx, req.(*MoveFirstHomeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -685,6 +723,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DismissNotices",
 			Handler:    _AdminService_DismissNotices_Handler,
+		},
+		{
+			MethodName: "MoveFirstHome",
+			Handler:    _AdminService_MoveFirstHome_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -111,7 +111,12 @@ type AssemblePromptContextRequest struct {
 	// A scope for this call, in place of the session's own.
 	Scope string `protobuf:"bytes,11,opt,name=scope,proto3" json:"scope,omitempty"`
 	// Leave lines and events out of the reply.
-	TextOnly      bool `protobuf:"varint,12,opt,name=text_only,json=textOnly,proto3" json:"text_only,omitempty"`
+	TextOnly bool `protobuf:"varint,12,opt,name=text_only,json=textOnly,proto3" json:"text_only,omitempty"`
+	// The session is new and starts on the node called, which then needs no other member to
+	// serve it exactly. Even a peek creates it. Ignored with a cursor, and for a session that is
+	// known to have been served. Say so only of an id that no other node is using: otherwise both
+	// may give the same events, without may_repeat, until they hear of each other.
+	NewSession    bool `protobuf:"varint,13,opt,name=new_session,json=newSession,proto3" json:"new_session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +231,13 @@ func (x *AssemblePromptContextRequest) GetScope() string {
 func (x *AssemblePromptContextRequest) GetTextOnly() bool {
 	if x != nil {
 		return x.TextOnly
+	}
+	return false
+}
+
+func (x *AssemblePromptContextRequest) GetNewSession() bool {
+	if x != nil {
+		return x.NewSession
 	}
 	return false
 }
@@ -976,7 +988,9 @@ type UpdateSessionRequest struct {
 	// The new values.
 	Settings *SessionSettings `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
 	// The fields of settings to change, or "*". Default: those that are not empty.
-	UpdateMask    *fieldmaskpb.FieldMask `protobuf:"bytes,3,opt,name=update_mask,json=updateMask,proto3" json:"update_mask,omitempty"`
+	UpdateMask *fieldmaskpb.FieldMask `protobuf:"bytes,3,opt,name=update_mask,json=updateMask,proto3" json:"update_mask,omitempty"`
+	// As in AssemblePromptContextRequest: the session is new and starts on the node called.
+	NewSession    bool `protobuf:"varint,4,opt,name=new_session,json=newSession,proto3" json:"new_session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1030,6 +1044,13 @@ func (x *UpdateSessionRequest) GetUpdateMask() *fieldmaskpb.FieldMask {
 		return x.UpdateMask
 	}
 	return nil
+}
+
+func (x *UpdateSessionRequest) GetNewSession() bool {
+	if x != nil {
+		return x.NewSession
+	}
+	return false
 }
 
 // UpdateSessionResponse holds the changed session.
@@ -1284,7 +1305,7 @@ var File_sledmesh_v1_session_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x19sledmesh/v1/session.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sledmesh/v1/event.proto\"\xfb\x02\n" +
+	"\x19sledmesh/v1/session.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sledmesh/v1/event.proto\"\x9c\x03\n" +
 	"\x1cAssemblePromptContextRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x1d\n" +
 	"\n" +
@@ -1300,7 +1321,9 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\x05start\x18\n" +
 	" \x01(\x0e2\x12.sledmesh.v1.StartR\x05start\x12\x14\n" +
 	"\x05scope\x18\v \x01(\tR\x05scope\x12\x1b\n" +
-	"\ttext_only\x18\f \x01(\bR\btextOnly\"\xb9\x02\n" +
+	"\ttext_only\x18\f \x01(\bR\btextOnly\x12\x1f\n" +
+	"\vnew_session\x18\r \x01(\bR\n" +
+	"newSession\"\xb9\x02\n" +
 	"\x1dAssemblePromptContextResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x14\n" +
 	"\x05lines\x18\x02 \x03(\tR\x05lines\x12*\n" +
@@ -1351,12 +1374,14 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\x12GetSessionResponse\x12.\n" +
 	"\asession\x18\x01 \x01(\v2\x14.sledmesh.v1.SessionR\asession\x12#\n" +
 	"\rwaiting_lines\x18\x02 \x03(\tR\fwaitingLines\x12\x1c\n" +
-	"\tremaining\x18\x03 \x01(\rR\tremaining\"\xa7\x01\n" +
+	"\tremaining\x18\x03 \x01(\rR\tremaining\"\xc8\x01\n" +
 	"\x14UpdateSessionRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x128\n" +
 	"\bsettings\x18\x02 \x01(\v2\x1c.sledmesh.v1.SessionSettingsR\bsettings\x12;\n" +
 	"\vupdate_mask\x18\x03 \x01(\v2\x1a.google.protobuf.FieldMaskR\n" +
-	"updateMask\"z\n" +
+	"updateMask\x12\x1f\n" +
+	"\vnew_session\x18\x04 \x01(\bR\n" +
+	"newSession\"z\n" +
 	"\x15UpdateSessionResponse\x12.\n" +
 	"\asession\x18\x01 \x01(\v2\x14.sledmesh.v1.SessionR\asession\x121\n" +
 	"\bcoverage\x18\x02 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"Q\n" +

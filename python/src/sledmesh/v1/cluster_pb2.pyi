@@ -53,7 +53,7 @@ TOKEN_ROLE_WRITE: TokenRole
 TOKEN_ROLE_ADMIN: TokenRole
 
 class Sled(_message.Message):
-    __slots__ = ("name", "role", "state", "local", "peer_address", "last_contact_time", "events", "lag", "ahead", "clock_skew", "adopt_time", "fingerprint", "version", "notices", "disk_full", "cannot_dial")
+    __slots__ = ("name", "role", "state", "local", "peer_address", "last_contact_time", "events", "lag", "ahead", "clock_skew", "adopt_time", "fingerprint", "version", "notices", "disk_full", "cannot_dial", "first_home", "ephemeral", "catch_up")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +70,9 @@ class Sled(_message.Message):
     NOTICES_FIELD_NUMBER: _ClassVar[int]
     DISK_FULL_FIELD_NUMBER: _ClassVar[int]
     CANNOT_DIAL_FIELD_NUMBER: _ClassVar[int]
+    FIRST_HOME_FIELD_NUMBER: _ClassVar[int]
+    EPHEMERAL_FIELD_NUMBER: _ClassVar[int]
+    CATCH_UP_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: Role
     state: SledState
@@ -86,7 +89,18 @@ class Sled(_message.Message):
     notices: _containers.RepeatedScalarFieldContainer[str]
     disk_full: bool
     cannot_dial: bool
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., state: _Optional[_Union[SledState, str]] = ..., local: bool = ..., peer_address: _Optional[str] = ..., last_contact_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., events: _Optional[int] = ..., lag: _Optional[int] = ..., ahead: _Optional[int] = ..., clock_skew: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., adopt_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., fingerprint: _Optional[str] = ..., version: _Optional[str] = ..., notices: _Optional[_Iterable[str]] = ..., disk_full: bool = ..., cannot_dial: bool = ...) -> None: ...
+    first_home: bool
+    ephemeral: bool
+    catch_up: CatchUp
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., state: _Optional[_Union[SledState, str]] = ..., local: bool = ..., peer_address: _Optional[str] = ..., last_contact_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., events: _Optional[int] = ..., lag: _Optional[int] = ..., ahead: _Optional[int] = ..., clock_skew: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., adopt_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., fingerprint: _Optional[str] = ..., version: _Optional[str] = ..., notices: _Optional[_Iterable[str]] = ..., disk_full: bool = ..., cannot_dial: bool = ..., first_home: bool = ..., ephemeral: bool = ..., catch_up: _Optional[_Union[CatchUp, _Mapping]] = ...) -> None: ...
+
+class CatchUp(_message.Message):
+    __slots__ = ("events", "total_events")
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    events: int
+    total_events: int
+    def __init__(self, events: _Optional[int] = ..., total_events: _Optional[int] = ...) -> None: ...
 
 class GetNodeRequest(_message.Message):
     __slots__ = ()
@@ -211,10 +225,30 @@ class RetireSledRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class RetireSledResponse(_message.Message):
-    __slots__ = ("sled",)
+    __slots__ = ("sled", "open_invites")
     SLED_FIELD_NUMBER: _ClassVar[int]
+    OPEN_INVITES_FIELD_NUMBER: _ClassVar[int]
     sled: Sled
-    def __init__(self, sled: _Optional[_Union[Sled, _Mapping]] = ...) -> None: ...
+    open_invites: _containers.RepeatedCompositeFieldContainer[Invite]
+    def __init__(self, sled: _Optional[_Union[Sled, _Mapping]] = ..., open_invites: _Optional[_Iterable[_Union[Invite, _Mapping]]] = ...) -> None: ...
+
+class MoveFirstHomeRequest(_message.Message):
+    __slots__ = ("name", "force")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    force: bool
+    def __init__(self, name: _Optional[str] = ..., force: bool = ...) -> None: ...
+
+class MoveFirstHomeResponse(_message.Message):
+    __slots__ = ("name", "former", "unreached")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FORMER_FIELD_NUMBER: _ClassVar[int]
+    UNREACHED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    former: str
+    unreached: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., former: _Optional[str] = ..., unreached: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DismissNoticesRequest(_message.Message):
     __slots__ = ("name",)

@@ -22,7 +22,7 @@ START_NOW: Start
 START_SNAPSHOT: Start
 
 class AssemblePromptContextRequest(_message.Message):
-    __slots__ = ("session", "request_id", "cursor", "peek", "max_bytes", "max_events", "digest", "strict", "wait", "start", "scope", "text_only")
+    __slots__ = ("session", "request_id", "cursor", "peek", "max_bytes", "max_events", "digest", "strict", "wait", "start", "scope", "text_only", "new_session")
     SESSION_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +35,7 @@ class AssemblePromptContextRequest(_message.Message):
     START_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     TEXT_ONLY_FIELD_NUMBER: _ClassVar[int]
+    NEW_SESSION_FIELD_NUMBER: _ClassVar[int]
     session: str
     request_id: str
     cursor: str
@@ -47,7 +48,8 @@ class AssemblePromptContextRequest(_message.Message):
     start: Start
     scope: str
     text_only: bool
-    def __init__(self, session: _Optional[str] = ..., request_id: _Optional[str] = ..., cursor: _Optional[str] = ..., peek: bool = ..., max_bytes: _Optional[int] = ..., max_events: _Optional[int] = ..., digest: bool = ..., strict: bool = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., start: _Optional[_Union[Start, str]] = ..., scope: _Optional[str] = ..., text_only: bool = ...) -> None: ...
+    new_session: bool
+    def __init__(self, session: _Optional[str] = ..., request_id: _Optional[str] = ..., cursor: _Optional[str] = ..., peek: bool = ..., max_bytes: _Optional[int] = ..., max_events: _Optional[int] = ..., digest: bool = ..., strict: bool = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., start: _Optional[_Union[Start, str]] = ..., scope: _Optional[str] = ..., text_only: bool = ..., new_session: bool = ...) -> None: ...
 
 class AssemblePromptContextResponse(_message.Message):
     __slots__ = ("text", "lines", "events", "cursor", "remaining", "may_repeat", "omitted", "coverage", "provisional")
@@ -166,14 +168,16 @@ class GetSessionResponse(_message.Message):
     def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ..., waiting_lines: _Optional[_Iterable[str]] = ..., remaining: _Optional[int] = ...) -> None: ...
 
 class UpdateSessionRequest(_message.Message):
-    __slots__ = ("session", "settings", "update_mask")
+    __slots__ = ("session", "settings", "update_mask", "new_session")
     SESSION_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     UPDATE_MASK_FIELD_NUMBER: _ClassVar[int]
+    NEW_SESSION_FIELD_NUMBER: _ClassVar[int]
     session: str
     settings: SessionSettings
     update_mask: _field_mask_pb2.FieldMask
-    def __init__(self, session: _Optional[str] = ..., settings: _Optional[_Union[SessionSettings, _Mapping]] = ..., update_mask: _Optional[_Union[_field_mask_pb2.FieldMask, _Mapping]] = ...) -> None: ...
+    new_session: bool
+    def __init__(self, session: _Optional[str] = ..., settings: _Optional[_Union[SessionSettings, _Mapping]] = ..., update_mask: _Optional[_Union[_field_mask_pb2.FieldMask, _Mapping]] = ..., new_session: bool = ...) -> None: ...
 
 class UpdateSessionResponse(_message.Message):
     __slots__ = ("session", "coverage")
