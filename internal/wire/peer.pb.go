@@ -73,6 +73,96 @@ func (Kept) EnumDescriptor() ([]byte, []int) {
 	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{0}
 }
 
+// TunnelRequest is the next bytes from an outbound-only member.
+type TunnelRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TunnelRequest) Reset() {
+	*x = TunnelRequest{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TunnelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TunnelRequest) ProtoMessage() {}
+
+func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TunnelRequest.ProtoReflect.Descriptor instead.
+func (*TunnelRequest) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *TunnelRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// TunnelResponse is the next bytes from a hub.
+type TunnelResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TunnelResponse) Reset() {
+	*x = TunnelResponse{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TunnelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TunnelResponse) ProtoMessage() {}
+
+func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TunnelResponse.ProtoReflect.Descriptor instead.
+func (*TunnelResponse) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TunnelResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // ExchangeRequest is one call from a member.
 type ExchangeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -90,6 +180,9 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_Append
 	//	*ExchangeRequest_CatchUp
 	//	*ExchangeRequest_Agents
+	//	*ExchangeRequest_Liveness
+	//	*ExchangeRequest_GetLiveness_
+	//	*ExchangeRequest_SettleWith
 	//	*ExchangeRequest_MoveFirstHome
 	//	*ExchangeRequest_Leave
 	//	*ExchangeRequest_Snapshot
@@ -97,14 +190,18 @@ type ExchangeRequest struct {
 	// For append: how long the caller's own caller will wait. 0 means no limit.
 	TimeoutNanos int64 `protobuf:"varint,11,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
 	// The caller's cluster uses a feature, so this call may carry data that format 1 cannot read.
-	UsesFeatures  bool `protobuf:"varint,12,opt,name=uses_features,json=usesFeatures,proto3" json:"uses_features,omitempty"`
+	UsesFeatures bool `protobuf:"varint,12,opt,name=uses_features,json=usesFeatures,proto3" json:"uses_features,omitempty"`
+	// The adoption id of the member that the callee, a hub, is to pass the call on to.
+	To string `protobuf:"bytes,43,opt,name=to,proto3" json:"to,omitempty"`
+	// The adoption id of the member for which the caller, a hub, passes the call on.
+	From          string `protobuf:"bytes,44,opt,name=from,proto3" json:"from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExchangeRequest) Reset() {
 	*x = ExchangeRequest{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[0]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -116,7 +213,7 @@ func (x *ExchangeRequest) String() string {
 func (*ExchangeRequest) ProtoMessage() {}
 
 func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[0]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -129,7 +226,7 @@ func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeRequest.ProtoReflect.Descriptor instead.
 func (*ExchangeRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{0}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ExchangeRequest) GetInstance() uint64 {
@@ -236,6 +333,33 @@ func (x *ExchangeRequest) GetAgents() *Agents {
 	return nil
 }
 
+func (x *ExchangeRequest) GetLiveness() *Liveness {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_Liveness); ok {
+			return x.Liveness
+		}
+	}
+	return nil
+}
+
+func (x *ExchangeRequest) GetGetLiveness_() bool {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_GetLiveness_); ok {
+			return x.GetLiveness_
+		}
+	}
+	return false
+}
+
+func (x *ExchangeRequest) GetSettleWith() string {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_SettleWith); ok {
+			return x.SettleWith
+		}
+	}
+	return ""
+}
+
 func (x *ExchangeRequest) GetMoveFirstHome() string {
 	if x != nil {
 		if x, ok := x.Call.(*ExchangeRequest_MoveFirstHome); ok {
@@ -275,6 +399,20 @@ func (x *ExchangeRequest) GetUsesFeatures() bool {
 		return x.UsesFeatures
 	}
 	return false
+}
+
+func (x *ExchangeRequest) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *ExchangeRequest) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
 }
 
 type isExchangeRequest_Call interface {
@@ -323,6 +461,21 @@ type ExchangeRequest_Agents struct {
 	Agents *Agents `protobuf:"bytes,14,opt,name=agents,proto3,oneof"`
 }
 
+type ExchangeRequest_Liveness struct {
+	// From a hub.
+	Liveness *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3,oneof"`
+}
+
+type ExchangeRequest_GetLiveness_ struct {
+	// Asks a hub for its Liveness.
+	GetLiveness_ bool `protobuf:"varint,41,opt,name=get_liveness,json=getLiveness,proto3,oneof"`
+}
+
+type ExchangeRequest_SettleWith struct {
+	// Reply after the callee, a hub, and the member with this adoption id have repaired from each other.
+	SettleWith string `protobuf:"bytes,42,opt,name=settle_with,json=settleWith,proto3,oneof"`
+}
+
 type ExchangeRequest_MoveFirstHome struct {
 	// Make the member with this name the first home. The callee is the first home now.
 	MoveFirstHome string `protobuf:"bytes,30,opt,name=move_first_home,json=moveFirstHome,proto3,oneof"`
@@ -357,6 +510,12 @@ func (*ExchangeRequest_CatchUp) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_Agents) isExchangeRequest_Call() {}
 
+func (*ExchangeRequest_Liveness) isExchangeRequest_Call() {}
+
+func (*ExchangeRequest_GetLiveness_) isExchangeRequest_Call() {}
+
+func (*ExchangeRequest_SettleWith) isExchangeRequest_Call() {}
+
 func (*ExchangeRequest_MoveFirstHome) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_Leave) isExchangeRequest_Call() {}
@@ -386,14 +545,15 @@ type ExchangeResponse struct {
 	// For HandOver.
 	Kept Kept `protobuf:"varint,11,opt,name=kept,proto3,enum=sledmesh.peer.v1.Kept" json:"kept,omitempty"`
 	// Answers Snapshot.
-	Block         *Block `protobuf:"bytes,30,opt,name=block,proto3" json:"block,omitempty"`
+	Block         *Block    `protobuf:"bytes,30,opt,name=block,proto3" json:"block,omitempty"`
+	Liveness      *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3" json:"liveness,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExchangeResponse) Reset() {
 	*x = ExchangeResponse{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[1]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +565,7 @@ func (x *ExchangeResponse) String() string {
 func (*ExchangeResponse) ProtoMessage() {}
 
 func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[1]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +578,7 @@ func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeResponse.ProtoReflect.Descriptor instead.
 func (*ExchangeResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{1}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ExchangeResponse) GetInstance() uint64 {
@@ -505,6 +665,205 @@ func (x *ExchangeResponse) GetBlock() *Block {
 	return nil
 }
 
+func (x *ExchangeResponse) GetLiveness() *Liveness {
+	if x != nil {
+		return x.Liveness
+	}
+	return nil
+}
+
+// Liveness is what a hub knows of the other members.
+type Liveness struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It grows with each Liveness that the hub's process makes.
+	Number        uint64      `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Members       []*Sighting `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Liveness) Reset() {
+	*x = Liveness{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Liveness) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Liveness) ProtoMessage() {}
+
+func (x *Liveness) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Liveness.ProtoReflect.Descriptor instead.
+func (*Liveness) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Liveness) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Liveness) GetMembers() []*Sighting {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+// Sighting is how one member looks from a hub.
+type Sighting struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Adoption string                 `protobuf:"bytes,1,opt,name=adoption,proto3" json:"adoption,omitempty"`
+	Up       bool                   `protobuf:"varint,2,opt,name=up,proto3" json:"up,omitempty"`
+	// The hub has no connection to it, and has this from another hub.
+	SecondHand bool `protobuf:"varint,3,opt,name=second_hand,json=secondHand,proto3" json:"second_hand,omitempty"`
+	// How long ago it was last heard from.
+	SilentNanos int64  `protobuf:"varint,4,opt,name=silent_nanos,json=silentNanos,proto3" json:"silent_nanos,omitempty"`
+	Lag         uint64 `protobuf:"varint,5,opt,name=lag,proto3" json:"lag,omitempty"`
+	Ahead       uint64 `protobuf:"varint,6,opt,name=ahead,proto3" json:"ahead,omitempty"`
+	// Its clock less the hub's.
+	SkewNanos int64  `protobuf:"varint,7,opt,name=skew_nanos,json=skewNanos,proto3" json:"skew_nanos,omitempty"`
+	Version   string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	Problem   string `protobuf:"bytes,9,opt,name=problem,proto3" json:"problem,omitempty"`
+	DiskFull  bool   `protobuf:"varint,10,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
+	// Two processes use its key.
+	Conflict bool `protobuf:"varint,11,opt,name=conflict,proto3" json:"conflict,omitempty"`
+	// Set while it is loading the cluster's history.
+	CatchingUp    *Progress `protobuf:"bytes,12,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sighting) Reset() {
+	*x = Sighting{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sighting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sighting) ProtoMessage() {}
+
+func (x *Sighting) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sighting.ProtoReflect.Descriptor instead.
+func (*Sighting) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Sighting) GetAdoption() string {
+	if x != nil {
+		return x.Adoption
+	}
+	return ""
+}
+
+func (x *Sighting) GetUp() bool {
+	if x != nil {
+		return x.Up
+	}
+	return false
+}
+
+func (x *Sighting) GetSecondHand() bool {
+	if x != nil {
+		return x.SecondHand
+	}
+	return false
+}
+
+func (x *Sighting) GetSilentNanos() int64 {
+	if x != nil {
+		return x.SilentNanos
+	}
+	return 0
+}
+
+func (x *Sighting) GetLag() uint64 {
+	if x != nil {
+		return x.Lag
+	}
+	return 0
+}
+
+func (x *Sighting) GetAhead() uint64 {
+	if x != nil {
+		return x.Ahead
+	}
+	return 0
+}
+
+func (x *Sighting) GetSkewNanos() int64 {
+	if x != nil {
+		return x.SkewNanos
+	}
+	return 0
+}
+
+func (x *Sighting) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Sighting) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Sighting) GetDiskFull() bool {
+	if x != nil {
+		return x.DiskFull
+	}
+	return false
+}
+
+func (x *Sighting) GetConflict() bool {
+	if x != nil {
+		return x.Conflict
+	}
+	return false
+}
+
+func (x *Sighting) GetCatchingUp() *Progress {
+	if x != nil {
+		return x.CatchingUp
+	}
+	return nil
+}
+
 // Snapshot asks for a session's first block, on behalf of a caller that lacks most of the history.
 type Snapshot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -520,7 +879,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +891,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,7 +904,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Snapshot) GetScope() string {
@@ -599,7 +958,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +970,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +983,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Block) GetText() string {
@@ -681,14 +1040,16 @@ type Status struct {
 	// In a response: why the callee's own calls to the caller fail, if they do.
 	DialError string `protobuf:"bytes,13,opt,name=dial_error,json=dialError,proto3" json:"dial_error,omitempty"`
 	// In a response: set while the callee is loading the cluster's history.
-	CatchingUp    *Progress `protobuf:"bytes,30,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	CatchingUp *Progress `protobuf:"bytes,30,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	// From an outbound-only member: it wants this hub to pass on what the other members write.
+	WantsRelay    bool `protobuf:"varint,40,opt,name=wants_relay,json=wantsRelay,proto3" json:"wants_relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +1061,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +1074,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Status) GetLogsDigest() uint64 {
@@ -793,6 +1154,13 @@ func (x *Status) GetCatchingUp() *Progress {
 	return nil
 }
 
+func (x *Status) GetWantsRelay() bool {
+	if x != nil {
+		return x.WantsRelay
+	}
+	return false
+}
+
 // Progress counts the events that a member holds, and those that it will hold once it has caught up.
 type Progress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -804,7 +1172,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -816,7 +1184,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -829,7 +1197,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Progress) GetEvents() uint64 {
@@ -858,7 +1226,7 @@ type Heads struct {
 
 func (x *Heads) Reset() {
 	*x = Heads{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +1238,7 @@ func (x *Heads) String() string {
 func (*Heads) ProtoMessage() {}
 
 func (x *Heads) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +1251,7 @@ func (x *Heads) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heads.ProtoReflect.Descriptor instead.
 func (*Heads) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Heads) GetSled() string {
@@ -919,7 +1287,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1299,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1312,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Log) GetSled() string {
@@ -983,7 +1351,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1363,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1376,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Segment) GetLog() *Log {
@@ -1046,18 +1414,22 @@ func (x *Segment) GetRecords() []byte {
 	return nil
 }
 
-// Push carries the caller's own changes.
+// Push carries the caller's own changes, or those that it passes on as a hub.
 type Push struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Segment       *Segment               `protobuf:"bytes,1,opt,name=segment,proto3" json:"segment,omitempty"`
-	Entities      []*Entity              `protobuf:"bytes,2,rep,name=entities,proto3" json:"entities,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Segment  *Segment               `protobuf:"bytes,1,opt,name=segment,proto3" json:"segment,omitempty"`
+	Entities []*Entity              `protobuf:"bytes,2,rep,name=entities,proto3" json:"entities,omitempty"`
+	// New events of any sleds. Those of one sled are adjacent, and in order.
+	Relayed []*Segment `protobuf:"bytes,40,rep,name=relayed,proto3" json:"relayed,omitempty"`
+	// The caller has more than it has relayed, so the callee should repair.
+	Incomplete    bool `protobuf:"varint,41,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Push) Reset() {
 	*x = Push{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1441,7 @@ func (x *Push) String() string {
 func (*Push) ProtoMessage() {}
 
 func (x *Push) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1454,7 @@ func (x *Push) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Push.ProtoReflect.Descriptor instead.
 func (*Push) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Push) GetSegment() *Segment {
@@ -1099,7 +1471,21 @@ func (x *Push) GetEntities() []*Entity {
 	return nil
 }
 
-// Agents carries reports that agents have made to the caller.
+func (x *Push) GetRelayed() []*Segment {
+	if x != nil {
+		return x.Relayed
+	}
+	return nil
+}
+
+func (x *Push) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
+}
+
+// Agents carries reports that agents have made to the caller, or that it passes on as a hub.
 type Agents struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Reports       []*Presence            `protobuf:"bytes,1,rep,name=reports,proto3" json:"reports,omitempty"`
@@ -1109,7 +1495,7 @@ type Agents struct {
 
 func (x *Agents) Reset() {
 	*x = Agents{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1507,7 @@ func (x *Agents) String() string {
 func (*Agents) ProtoMessage() {}
 
 func (x *Agents) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1520,7 @@ func (x *Agents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agents.ProtoReflect.Descriptor instead.
 func (*Agents) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Agents) GetReports() []*Presence {
@@ -1157,7 +1543,7 @@ type Pushed struct {
 
 func (x *Pushed) Reset() {
 	*x = Pushed{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1555,7 @@ func (x *Pushed) String() string {
 func (*Pushed) ProtoMessage() {}
 
 func (x *Pushed) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1568,7 @@ func (x *Pushed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pushed.ProtoReflect.Descriptor instead.
 func (*Pushed) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Pushed) GetHead() uint64 {
@@ -1212,7 +1598,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1610,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1623,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Fetch) GetLog() *Log {
@@ -1279,7 +1665,7 @@ type Compare struct {
 
 func (x *Compare) Reset() {
 	*x = Compare{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1677,7 @@ func (x *Compare) String() string {
 func (*Compare) ProtoMessage() {}
 
 func (x *Compare) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1690,7 @@ func (x *Compare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compare.ProtoReflect.Descriptor instead.
 func (*Compare) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Compare) GetGroups() []uint64 {
@@ -1325,7 +1711,7 @@ type Bucket struct {
 
 func (x *Bucket) Reset() {
 	*x = Bucket{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1723,7 @@ func (x *Bucket) String() string {
 func (*Bucket) ProtoMessage() {}
 
 func (x *Bucket) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +1736,7 @@ func (x *Bucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bucket.ProtoReflect.Descriptor instead.
 func (*Bucket) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Bucket) GetIndex() uint32 {
@@ -1377,7 +1763,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1775,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1788,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *List) GetBuckets() []uint32 {
@@ -1422,7 +1808,7 @@ type Get struct {
 
 func (x *Get) Reset() {
 	*x = Get{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1820,7 @@ func (x *Get) String() string {
 func (*Get) ProtoMessage() {}
 
 func (x *Get) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1833,7 @@ func (x *Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Get.ProtoReflect.Descriptor instead.
 func (*Get) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Get) GetKeys() []string {
@@ -1471,7 +1857,7 @@ type Entity struct {
 
 func (x *Entity) Reset() {
 	*x = Entity{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1869,7 @@ func (x *Entity) String() string {
 func (*Entity) ProtoMessage() {}
 
 func (x *Entity) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1882,7 @@ func (x *Entity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entity.ProtoReflect.Descriptor instead.
 func (*Entity) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Entity) GetKey() string {
@@ -1540,7 +1926,7 @@ type HandOver struct {
 
 func (x *HandOver) Reset() {
 	*x = HandOver{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1938,7 @@ func (x *HandOver) String() string {
 func (*HandOver) ProtoMessage() {}
 
 func (x *HandOver) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +1951,7 @@ func (x *HandOver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandOver.ProtoReflect.Descriptor instead.
 func (*HandOver) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HandOver) GetSession() *Entity {
@@ -1607,7 +1993,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +2005,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +2018,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AdoptRequest) GetSecret() []byte {
@@ -1716,7 +2102,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +2114,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +2127,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Generation) GetKey() string {
@@ -1770,7 +2156,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1782,7 +2168,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1795,7 +2181,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AdoptResponse) GetCluster() uint64 {
@@ -1823,7 +2209,11 @@ var File_sledmesh_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"\xc2\x05\n" +
+	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"#\n" +
+	"\rTunnelRequest\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"$\n" +
+	"\x0eTunnelResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xe8\x06\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -1836,13 +2226,19 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x06append\x18\t \x01(\fH\x00R\x06append\x12\x1b\n" +
 	"\bcatch_up\x18\n" +
 	" \x01(\bH\x00R\acatchUp\x122\n" +
-	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x12(\n" +
+	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x128\n" +
+	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessH\x00R\bliveness\x12#\n" +
+	"\fget_liveness\x18) \x01(\bH\x00R\vgetLiveness\x12!\n" +
+	"\vsettle_with\x18* \x01(\tH\x00R\n" +
+	"settleWith\x12(\n" +
 	"\x0fmove_first_home\x18\x1e \x01(\tH\x00R\rmoveFirstHome\x12\x16\n" +
 	"\x05leave\x18\x1f \x01(\bH\x00R\x05leave\x128\n" +
 	"\bsnapshot\x18  \x01(\v2\x1a.sledmesh.peer.v1.SnapshotH\x00R\bsnapshot\x12#\n" +
 	"\rtimeout_nanos\x18\v \x01(\x03R\ftimeoutNanos\x12#\n" +
-	"\ruses_features\x18\f \x01(\bR\fusesFeaturesB\x06\n" +
-	"\x04call\"\xfd\x03\n" +
+	"\ruses_features\x18\f \x01(\bR\fusesFeatures\x12\x0e\n" +
+	"\x02to\x18+ \x01(\tR\x02to\x12\x12\n" +
+	"\x04from\x18, \x01(\tR\x04fromB\x06\n" +
+	"\x04call\"\xb5\x04\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\fR\x05error\x12.\n" +
@@ -1856,7 +2252,28 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\ruses_features\x18\n" +
 	" \x01(\bR\fusesFeatures\x12*\n" +
 	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\x12-\n" +
-	"\x05block\x18\x1e \x01(\v2\x17.sledmesh.peer.v1.BlockR\x05block\"\x8c\x01\n" +
+	"\x05block\x18\x1e \x01(\v2\x17.sledmesh.peer.v1.BlockR\x05block\x126\n" +
+	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessR\bliveness\"X\n" +
+	"\bLiveness\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x124\n" +
+	"\amembers\x18\x02 \x03(\v2\x1a.sledmesh.peer.v1.SightingR\amembers\"\xeb\x02\n" +
+	"\bSighting\x12\x1a\n" +
+	"\badoption\x18\x01 \x01(\tR\badoption\x12\x0e\n" +
+	"\x02up\x18\x02 \x01(\bR\x02up\x12\x1f\n" +
+	"\vsecond_hand\x18\x03 \x01(\bR\n" +
+	"secondHand\x12!\n" +
+	"\fsilent_nanos\x18\x04 \x01(\x03R\vsilentNanos\x12\x10\n" +
+	"\x03lag\x18\x05 \x01(\x04R\x03lag\x12\x14\n" +
+	"\x05ahead\x18\x06 \x01(\x04R\x05ahead\x12\x1d\n" +
+	"\n" +
+	"skew_nanos\x18\a \x01(\x03R\tskewNanos\x12\x18\n" +
+	"\aversion\x18\b \x01(\tR\aversion\x12\x18\n" +
+	"\aproblem\x18\t \x01(\tR\aproblem\x12\x1b\n" +
+	"\tdisk_full\x18\n" +
+	" \x01(\bR\bdiskFull\x12\x1a\n" +
+	"\bconflict\x18\v \x01(\bR\bconflict\x12;\n" +
+	"\vcatching_up\x18\f \x01(\v2\x1a.sledmesh.peer.v1.ProgressR\n" +
+	"catchingUp\"\x8c\x01\n" +
 	"\bSnapshot\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x18\n" +
 	"\asession\x18\x02 \x01(\tR\asession\x12\x14\n" +
@@ -1869,7 +2286,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x05lines\x18\x02 \x03(\tR\x05lines\x121\n" +
 	"\x06events\x18\x03 \x03(\v2\x19.sledmesh.peer.v1.SegmentR\x06events\x12\x18\n" +
 	"\aomitted\x18\x04 \x01(\x04R\aomitted\x12\x12\n" +
-	"\x04read\x18\x05 \x01(\fR\x04read\"\x86\x03\n" +
+	"\x04read\x18\x05 \x01(\fR\x04read\"\xa7\x03\n" +
 	"\x06Status\x12\x1f\n" +
 	"\vlogs_digest\x18\x01 \x01(\x06R\n" +
 	"logsDigest\x12'\n" +
@@ -1886,7 +2303,9 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"dial_error\x18\r \x01(\tR\tdialError\x12;\n" +
 	"\vcatching_up\x18\x1e \x01(\v2\x1a.sledmesh.peer.v1.ProgressR\n" +
-	"catchingUp\"E\n" +
+	"catchingUp\x12\x1f\n" +
+	"\vwants_relay\x18( \x01(\bR\n" +
+	"wantsRelay\"E\n" +
 	"\bProgress\x12\x16\n" +
 	"\x06events\x18\x01 \x01(\x04R\x06events\x12!\n" +
 	"\ftotal_events\x18\x02 \x01(\x04R\vtotalEvents\"^\n" +
@@ -1905,10 +2324,14 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12-\n" +
 	"\x06parent\x18\x03 \x01(\v2\x15.sledmesh.peer.v1.TipR\x06parent\x12\x14\n" +
 	"\x05first\x18\x04 \x01(\x04R\x05first\x12\x18\n" +
-	"\arecords\x18\x05 \x01(\fR\arecords\"q\n" +
+	"\arecords\x18\x05 \x01(\fR\arecords\"\xc6\x01\n" +
 	"\x04Push\x123\n" +
 	"\asegment\x18\x01 \x01(\v2\x19.sledmesh.peer.v1.SegmentR\asegment\x124\n" +
-	"\bentities\x18\x02 \x03(\v2\x18.sledmesh.peer.v1.EntityR\bentities\">\n" +
+	"\bentities\x18\x02 \x03(\v2\x18.sledmesh.peer.v1.EntityR\bentities\x123\n" +
+	"\arelayed\x18( \x03(\v2\x19.sledmesh.peer.v1.SegmentR\arelayed\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18) \x01(\bR\n" +
+	"incomplete\">\n" +
 	"\x06Agents\x124\n" +
 	"\areports\x18\x01 \x03(\v2\x1a.sledmesh.peer.v1.PresenceR\areports\":\n" +
 	"\x06Pushed\x12\x12\n" +
@@ -1960,10 +2383,11 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Kept\x12\x14\n" +
 	"\x10KEPT_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tKEPT_BUSY\x10\x01\x12\x0f\n" +
-	"\vKEPT_ABSENT\x10\x022\xae\x01\n" +
+	"\vKEPT_ABSENT\x10\x022\xff\x01\n" +
 	"\vPeerService\x12U\n" +
 	"\bExchange\x12!.sledmesh.peer.v1.ExchangeRequest\x1a\".sledmesh.peer.v1.ExchangeResponse(\x010\x01\x12H\n" +
-	"\x05Adopt\x12\x1e.sledmesh.peer.v1.AdoptRequest\x1a\x1f.sledmesh.peer.v1.AdoptResponseB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
+	"\x05Adopt\x12\x1e.sledmesh.peer.v1.AdoptRequest\x1a\x1f.sledmesh.peer.v1.AdoptResponse\x12O\n" +
+	"\x06Tunnel\x12\x1f.sledmesh.peer.v1.TunnelRequest\x1a .sledmesh.peer.v1.TunnelResponse(\x010\x01B,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
 
 var (
 	file_sledmesh_peer_v1_peer_proto_rawDescOnce sync.Once
@@ -1978,76 +2402,87 @@ func file_sledmesh_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(Kept)(0),                // 0: sledmesh.peer.v1.Kept
-	(*ExchangeRequest)(nil),  // 1: sledmesh.peer.v1.ExchangeRequest
-	(*ExchangeResponse)(nil), // 2: sledmesh.peer.v1.ExchangeResponse
-	(*Snapshot)(nil),         // 3: sledmesh.peer.v1.Snapshot
-	(*Block)(nil),            // 4: sledmesh.peer.v1.Block
-	(*Status)(nil),           // 5: sledmesh.peer.v1.Status
-	(*Progress)(nil),         // 6: sledmesh.peer.v1.Progress
-	(*Heads)(nil),            // 7: sledmesh.peer.v1.Heads
-	(*Log)(nil),              // 8: sledmesh.peer.v1.Log
-	(*Segment)(nil),          // 9: sledmesh.peer.v1.Segment
-	(*Push)(nil),             // 10: sledmesh.peer.v1.Push
-	(*Agents)(nil),           // 11: sledmesh.peer.v1.Agents
-	(*Pushed)(nil),           // 12: sledmesh.peer.v1.Pushed
-	(*Fetch)(nil),            // 13: sledmesh.peer.v1.Fetch
-	(*Compare)(nil),          // 14: sledmesh.peer.v1.Compare
-	(*Bucket)(nil),           // 15: sledmesh.peer.v1.Bucket
-	(*List)(nil),             // 16: sledmesh.peer.v1.List
-	(*Get)(nil),              // 17: sledmesh.peer.v1.Get
-	(*Entity)(nil),           // 18: sledmesh.peer.v1.Entity
-	(*HandOver)(nil),         // 19: sledmesh.peer.v1.HandOver
-	(*AdoptRequest)(nil),     // 20: sledmesh.peer.v1.AdoptRequest
-	(*Generation)(nil),       // 21: sledmesh.peer.v1.Generation
-	(*AdoptResponse)(nil),    // 22: sledmesh.peer.v1.AdoptResponse
-	(*Tip)(nil),              // 23: sledmesh.peer.v1.Tip
-	(*Presence)(nil),         // 24: sledmesh.peer.v1.Presence
-	(*SessionState)(nil),     // 25: sledmesh.peer.v1.SessionState
-	(*Address)(nil),          // 26: sledmesh.peer.v1.Address
+	(*TunnelRequest)(nil),    // 1: sledmesh.peer.v1.TunnelRequest
+	(*TunnelResponse)(nil),   // 2: sledmesh.peer.v1.TunnelResponse
+	(*ExchangeRequest)(nil),  // 3: sledmesh.peer.v1.ExchangeRequest
+	(*ExchangeResponse)(nil), // 4: sledmesh.peer.v1.ExchangeResponse
+	(*Liveness)(nil),         // 5: sledmesh.peer.v1.Liveness
+	(*Sighting)(nil),         // 6: sledmesh.peer.v1.Sighting
+	(*Snapshot)(nil),         // 7: sledmesh.peer.v1.Snapshot
+	(*Block)(nil),            // 8: sledmesh.peer.v1.Block
+	(*Status)(nil),           // 9: sledmesh.peer.v1.Status
+	(*Progress)(nil),         // 10: sledmesh.peer.v1.Progress
+	(*Heads)(nil),            // 11: sledmesh.peer.v1.Heads
+	(*Log)(nil),              // 12: sledmesh.peer.v1.Log
+	(*Segment)(nil),          // 13: sledmesh.peer.v1.Segment
+	(*Push)(nil),             // 14: sledmesh.peer.v1.Push
+	(*Agents)(nil),           // 15: sledmesh.peer.v1.Agents
+	(*Pushed)(nil),           // 16: sledmesh.peer.v1.Pushed
+	(*Fetch)(nil),            // 17: sledmesh.peer.v1.Fetch
+	(*Compare)(nil),          // 18: sledmesh.peer.v1.Compare
+	(*Bucket)(nil),           // 19: sledmesh.peer.v1.Bucket
+	(*List)(nil),             // 20: sledmesh.peer.v1.List
+	(*Get)(nil),              // 21: sledmesh.peer.v1.Get
+	(*Entity)(nil),           // 22: sledmesh.peer.v1.Entity
+	(*HandOver)(nil),         // 23: sledmesh.peer.v1.HandOver
+	(*AdoptRequest)(nil),     // 24: sledmesh.peer.v1.AdoptRequest
+	(*Generation)(nil),       // 25: sledmesh.peer.v1.Generation
+	(*AdoptResponse)(nil),    // 26: sledmesh.peer.v1.AdoptResponse
+	(*Tip)(nil),              // 27: sledmesh.peer.v1.Tip
+	(*Presence)(nil),         // 28: sledmesh.peer.v1.Presence
+	(*SessionState)(nil),     // 29: sledmesh.peer.v1.SessionState
+	(*Address)(nil),          // 30: sledmesh.peer.v1.Address
 }
 var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
-	5,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
-	10, // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
-	13, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
-	14, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
-	16, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
-	17, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
-	19, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
-	11, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
-	3,  // 8: sledmesh.peer.v1.ExchangeRequest.snapshot:type_name -> sledmesh.peer.v1.Snapshot
-	5,  // 9: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
-	12, // 10: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
-	9,  // 11: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
-	15, // 12: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
-	18, // 13: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
-	0,  // 14: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
-	4,  // 15: sledmesh.peer.v1.ExchangeResponse.block:type_name -> sledmesh.peer.v1.Block
-	9,  // 16: sledmesh.peer.v1.Block.events:type_name -> sledmesh.peer.v1.Segment
-	7,  // 17: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
-	6,  // 18: sledmesh.peer.v1.Status.catching_up:type_name -> sledmesh.peer.v1.Progress
-	23, // 19: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
-	8,  // 20: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
-	23, // 21: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
-	9,  // 22: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
-	18, // 23: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
-	24, // 24: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
-	8,  // 25: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
-	25, // 26: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
-	18, // 27: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
-	26, // 28: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
-	21, // 29: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
-	1,  // 30: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
-	20, // 31: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
-	2,  // 32: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
-	22, // 33: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
-	32, // [32:34] is the sub-list for method output_type
-	30, // [30:32] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	9,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
+	14, // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
+	17, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
+	18, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
+	20, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
+	21, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
+	23, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
+	15, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
+	5,  // 8: sledmesh.peer.v1.ExchangeRequest.liveness:type_name -> sledmesh.peer.v1.Liveness
+	7,  // 9: sledmesh.peer.v1.ExchangeRequest.snapshot:type_name -> sledmesh.peer.v1.Snapshot
+	9,  // 10: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
+	16, // 11: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
+	13, // 12: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
+	19, // 13: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
+	22, // 14: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
+	0,  // 15: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
+	8,  // 16: sledmesh.peer.v1.ExchangeResponse.block:type_name -> sledmesh.peer.v1.Block
+	5,  // 17: sledmesh.peer.v1.ExchangeResponse.liveness:type_name -> sledmesh.peer.v1.Liveness
+	6,  // 18: sledmesh.peer.v1.Liveness.members:type_name -> sledmesh.peer.v1.Sighting
+	10, // 19: sledmesh.peer.v1.Sighting.catching_up:type_name -> sledmesh.peer.v1.Progress
+	13, // 20: sledmesh.peer.v1.Block.events:type_name -> sledmesh.peer.v1.Segment
+	11, // 21: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
+	10, // 22: sledmesh.peer.v1.Status.catching_up:type_name -> sledmesh.peer.v1.Progress
+	27, // 23: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
+	12, // 24: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
+	27, // 25: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
+	13, // 26: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
+	22, // 27: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
+	13, // 28: sledmesh.peer.v1.Push.relayed:type_name -> sledmesh.peer.v1.Segment
+	28, // 29: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
+	12, // 30: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
+	29, // 31: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
+	22, // 32: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
+	30, // 33: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
+	25, // 34: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
+	3,  // 35: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
+	24, // 36: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
+	1,  // 37: sledmesh.peer.v1.PeerService.Tunnel:input_type -> sledmesh.peer.v1.TunnelRequest
+	4,  // 38: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
+	26, // 39: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
+	2,  // 40: sledmesh.peer.v1.PeerService.Tunnel:output_type -> sledmesh.peer.v1.TunnelResponse
+	38, // [38:41] is the sub-list for method output_type
+	35, // [35:38] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_peer_proto_init() }
@@ -2056,7 +2491,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		return
 	}
 	file_sledmesh_peer_v1_record_proto_init()
-	file_sledmesh_peer_v1_peer_proto_msgTypes[0].OneofWrappers = []any{
+	file_sledmesh_peer_v1_peer_proto_msgTypes[2].OneofWrappers = []any{
 		(*ExchangeRequest_Hello)(nil),
 		(*ExchangeRequest_Push)(nil),
 		(*ExchangeRequest_Fetch)(nil),
@@ -2067,6 +2502,9 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		(*ExchangeRequest_Append)(nil),
 		(*ExchangeRequest_CatchUp)(nil),
 		(*ExchangeRequest_Agents)(nil),
+		(*ExchangeRequest_Liveness)(nil),
+		(*ExchangeRequest_GetLiveness_)(nil),
+		(*ExchangeRequest_SettleWith)(nil),
 		(*ExchangeRequest_MoveFirstHome)(nil),
 		(*ExchangeRequest_Leave)(nil),
 		(*ExchangeRequest_Snapshot)(nil),
@@ -2077,7 +2515,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_peer_proto_rawDesc), len(file_sledmesh_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

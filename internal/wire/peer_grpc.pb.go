@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	PeerService_Exchange_FullMethodName = "/sledmesh.peer.v1.PeerService/Exchange"
 	PeerService_Adopt_FullMethodName    = "/sledmesh.peer.v1.PeerService/Adopt"
+	PeerService_Tunnel_FullMethodName   = "/sledmesh.peer.v1.PeerService/Tunnel"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -33,6 +34,9 @@ type PeerServiceClient interface {
 	Exchange(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExchangeRequest, ExchangeResponse], error)
 	// Adopt admits the caller's key in return for an invite.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
+	// Tunnel carries a yamux session between an outbound-only member and a hub. Either side opens
+	// streams in it. On each, ExchangeRequests and their responses alternate, preceded by their lengths.
+	Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TunnelRequest, TunnelResponse], error)
 }
 
 type peerServiceClient struct {
@@ -66,6 +70,19 @@ func (c *peerServiceClient) Adopt(ctx context.Context, in *AdoptRequest, opts ..
 	return out, nil
 }
 
+func (c *peerServiceClient) Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TunnelRequest, TunnelResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PeerService_ServiceDesc.Streams[1], PeerService_Tunnel_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TunnelRequest, TunnelResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_TunnelClient = grpc.BidiStreamingClient[TunnelRequest, TunnelResponse]
+
 // PeerServiceServer is the server API for PeerService service.
 // All implementations must embed UnimplementedPeerServiceServer
 // for forward compatibility.
@@ -76,6 +93,9 @@ type PeerServiceServer interface {
 	Exchange(grpc.BidiStreamingServer[ExchangeRequest, ExchangeResponse]) error
 	// Adopt admits the caller's key in return for an invite.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
+	// Tunnel carries a yamux session between an outbound-only member and a hub. Either side opens
+	// streams in it. On each, ExchangeRequests and their responses alternate, preceded by their lengths.
+	Tunnel(grpc.BidiStreamingServer[TunnelRequest, TunnelResponse]) error
 	mustEmbedUnimplementedPeerServiceServer()
 }
 
@@ -91,6 +111,9 @@ func (UnimplementedPeerServiceServer) Exchange(grpc.BidiStreamingServer[Exchange
 }
 func (UnimplementedPeerServiceServer) Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
+}
+func (UnimplementedPeerServiceServer) Tunnel(grpc.BidiStreamingServer[TunnelRequest, TunnelResponse]) error {
+	return status.Error(codes.Unimplemented, "method Tunnel not implemented")
 }
 func (UnimplementedPeerServiceServer) mustEmbedUnimplementedPeerServiceServer() {}
 func (UnimplementedPeerServiceServer) testEmbeddedByValue()                     {}
@@ -138,6 +161,13 @@ func _PeerService_Adopt_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PeerService_Tunnel_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServiceServer).Tunnel(&grpc.GenericServerStream[TunnelRequest, TunnelResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_TunnelServer = grpc.BidiStreamingServer[TunnelRequest, TunnelResponse]
+
 // PeerService_ServiceDesc is the grpc.ServiceDesc for PeerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -154,6 +184,12 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Exchange",
 			Handler:       _PeerService_Exchange_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Tunnel",
+			Handler:       _PeerService_Tunnel_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

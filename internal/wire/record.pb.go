@@ -648,7 +648,12 @@ type Presence struct {
 	// On disk: when it reported.
 	UnixNanos int64 `protobuf:"varint,8,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
 	// Between members: how long ago it reported, so that their clocks need not agree.
-	AgeNanos      int64 `protobuf:"varint,9,opt,name=age_nanos,json=ageNanos,proto3" json:"age_nanos,omitempty"`
+	AgeNanos int64 `protobuf:"varint,9,opt,name=age_nanos,json=ageNanos,proto3" json:"age_nanos,omitempty"`
+	// Between members: the sled that it reported to, if that is not the sender.
+	Sled string `protobuf:"bytes,10,opt,name=sled,proto3" json:"sled,omitempty"`
+	// Between members: a random number for that sled's process, and the report's place among those made to it.
+	Process       uint64 `protobuf:"fixed64,11,opt,name=process,proto3" json:"process,omitempty"`
+	Number        uint64 `protobuf:"varint,12,opt,name=number,proto3" json:"number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -742,6 +747,27 @@ func (x *Presence) GetUnixNanos() int64 {
 func (x *Presence) GetAgeNanos() int64 {
 	if x != nil {
 		return x.AgeNanos
+	}
+	return 0
+}
+
+func (x *Presence) GetSled() string {
+	if x != nil {
+		return x.Sled
+	}
+	return ""
+}
+
+func (x *Presence) GetProcess() uint64 {
+	if x != nil {
+		return x.Process
+	}
+	return 0
+}
+
+func (x *Presence) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
 	}
 	return 0
 }
@@ -1162,7 +1188,7 @@ func (x *Retirement) GetReplaced() bool {
 	return false
 }
 
-// Address is what a member says about itself at each start.
+// Address is what a member says about itself at each start. An outbound-only member signs two empty addresses.
 type Address struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Peer   string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -1516,7 +1542,7 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"repository\x18\x11 \x01(\tR\n" +
 	"repository\x12\x1a\n" +
-	"\brevision\x18\x12 \x01(\x04R\brevision\"\xf3\x01\n" +
+	"\brevision\x18\x12 \x01(\x04R\brevision\"\xb9\x02\n" +
 	"\bPresence\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1529,7 +1555,11 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\tttl_nanos\x18\a \x01(\x03R\bttlNanos\x12\x1d\n" +
 	"\n" +
 	"unix_nanos\x18\b \x01(\x03R\tunixNanos\x12\x1b\n" +
-	"\tage_nanos\x18\t \x01(\x03R\bageNanos\"\xb3\x02\n" +
+	"\tage_nanos\x18\t \x01(\x03R\bageNanos\x12\x12\n" +
+	"\x04sled\x18\n" +
+	" \x01(\tR\x04sled\x12\x18\n" +
+	"\aprocess\x18\v \x01(\x06R\aprocess\x12\x16\n" +
+	"\x06number\x18\f \x01(\x04R\x06number\"\xb3\x02\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1d\n" +
 	"\n" +

@@ -81,6 +81,9 @@ func (r *Roster) Invite(ttl time.Duration, uses uint32) (t Token, expires time.T
 	now := r.opts.Now()
 	expires = now.Add(ttl + time.Second - 1).Truncate(time.Second)
 	err = r.Edit(func(v *View, edits Edits) error {
+		if err := v.checkCanInvite(); err != nil {
+			return err
+		}
 		edits.forgetInvites(v, now)
 		t = Token{Cluster: v.Cluster, Key: v.Self.Key, Secret: random(secretSize), Address: v.Self.PeerAddress}
 		edits[fieldInvite+t.ID()] = &wire.Invite{

@@ -88,6 +88,8 @@ const (
 	SledState_SLED_STATE_DOWN SledState = 2
 	// It was retired.
 	SledState_SLED_STATE_RETIRED SledState = 3
+	// It is outbound-only, and is connected to no hub that the node called reaches. That is no fault.
+	SledState_SLED_STATE_AWAY SledState = 4
 )
 
 // Enum value maps for SledState.
@@ -97,12 +99,14 @@ var (
 		1: "SLED_STATE_UP",
 		2: "SLED_STATE_DOWN",
 		3: "SLED_STATE_RETIRED",
+		4: "SLED_STATE_AWAY",
 	}
 	SledState_value = map[string]int32{
 		"SLED_STATE_UNSPECIFIED": 0,
 		"SLED_STATE_UP":          1,
 		"SLED_STATE_DOWN":        2,
 		"SLED_STATE_RETIRED":     3,
+		"SLED_STATE_AWAY":        4,
 	}
 )
 
@@ -262,7 +266,7 @@ type Sled struct {
 	State SledState `protobuf:"varint,3,opt,name=state,proto3,enum=sledmesh.v1.SledState" json:"state,omitempty"`
 	// It is the node called.
 	Local bool `protobuf:"varint,4,opt,name=local,proto3" json:"local,omitempty"`
-	// The address at which its peers reach it.
+	// The address at which its peers reach it. Empty if it is outbound-only.
 	PeerAddress string `protobuf:"bytes,5,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	// When the node called last heard from it.
 	LastContactTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=last_contact_time,json=lastContactTime,proto3" json:"last_contact_time,omitempty"`
@@ -286,6 +290,8 @@ type Sled struct {
 	DiskFull bool `protobuf:"varint,15,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	// It answers the node called, and cannot dial that node, so it fetches nothing from it.
 	CannotDial bool `protobuf:"varint,16,opt,name=cannot_dial,json=cannotDial,proto3" json:"cannot_dial,omitempty"`
+	// It listens on no cluster port, and dials the other members, which are called hubs.
+	OutboundOnly bool `protobuf:"varint,17,opt,name=outbound_only,json=outboundOnly,proto3" json:"outbound_only,omitempty"`
 	// It is the first home: see MoveFirstHome.
 	FirstHome bool `protobuf:"varint,20,opt,name=first_home,json=firstHome,proto3" json:"first_home,omitempty"`
 	// It was started with --ephemeral, and retires itself when it stops.
@@ -434,6 +440,13 @@ func (x *Sled) GetDiskFull() bool {
 func (x *Sled) GetCannotDial() bool {
 	if x != nil {
 		return x.CannotDial
+	}
+	return false
+}
+
+func (x *Sled) GetOutboundOnly() bool {
+	if x != nil {
+		return x.OutboundOnly
 	}
 	return false
 }
@@ -2126,7 +2139,7 @@ var File_sledmesh_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19sledmesh/v1/cluster.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x05\n" +
+	"\x19sledmesh/v1/cluster.proto\x12\vsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcc\x05\n" +
 	"\x04Sled\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.sledmesh.v1.RoleR\x04role\x12,\n" +
@@ -2147,7 +2160,8 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\anotices\x18\x0e \x03(\tR\anotices\x12\x1b\n" +
 	"\tdisk_full\x18\x0f \x01(\bR\bdiskFull\x12\x1f\n" +
 	"\vcannot_dial\x18\x10 \x01(\bR\n" +
-	"cannotDial\x12\x1d\n" +
+	"cannotDial\x12#\n" +
+	"\routbound_only\x18\x11 \x01(\bR\foutboundOnly\x12\x1d\n" +
 	"\n" +
 	"first_home\x18\x14 \x01(\bR\tfirstHome\x12\x1c\n" +
 	"\tephemeral\x18\x15 \x01(\bR\tephemeral\x12/\n" +
@@ -2246,12 +2260,13 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tROLE_SLED\x10\x01\x12\x10\n" +
-	"\fROLE_GATEWAY\x10\x02*g\n" +
+	"\fROLE_GATEWAY\x10\x02*|\n" +
 	"\tSledState\x12\x1a\n" +
 	"\x16SLED_STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSLED_STATE_UP\x10\x01\x12\x13\n" +
 	"\x0fSLED_STATE_DOWN\x10\x02\x12\x16\n" +
-	"\x12SLED_STATE_RETIRED\x10\x03*\x90\x01\n" +
+	"\x12SLED_STATE_RETIRED\x10\x03\x12\x13\n" +
+	"\x0fSLED_STATE_AWAY\x10\x04*\x90\x01\n" +
 	"\vInviteState\x12\x1c\n" +
 	"\x18INVITE_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11INVITE_STATE_OPEN\x10\x01\x12\x18\n" +

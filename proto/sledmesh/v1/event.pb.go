@@ -217,7 +217,10 @@ type Coverage struct {
 	// Sleds that the scope names and the cluster has never adopted.
 	Unknown []string `protobuf:"bytes,3,rep,name=unknown,proto3" json:"unknown,omitempty"`
 	// This node has just joined or started, and is still loading the cluster's history.
-	CatchingUp    bool `protobuf:"varint,4,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	CatchingUp bool `protobuf:"varint,4,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	// Outbound-only sleds that the scope names and that are offline. That is no fault, so they are
+	// never in down. A scope that names no sleds lists none.
+	Away          []string `protobuf:"bytes,5,rep,name=away,proto3" json:"away,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -278,6 +281,13 @@ func (x *Coverage) GetCatchingUp() bool {
 		return x.CatchingUp
 	}
 	return false
+}
+
+func (x *Coverage) GetAway() []string {
+	if x != nil {
+		return x.Away
+	}
+	return nil
 }
 
 // AppendEventsRequest is a batch for one sled's log.
@@ -1205,13 +1215,14 @@ const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"\x05agent\x18\x0e \x01(\tR\x05agent\x12\x17\n" +
 	"\amail_id\x18\x0f \x01(\tR\x06mailId\x129\n" +
 	"\n" +
-	"stage_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstageTime\"o\n" +
+	"stage_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstageTime\"\x83\x01\n" +
 	"\bCoverage\x12\x12\n" +
 	"\x04down\x18\x01 \x03(\tR\x04down\x12\x14\n" +
 	"\x05ahead\x18\x02 \x03(\tR\x05ahead\x12\x18\n" +
 	"\aunknown\x18\x03 \x03(\tR\aunknown\x12\x1f\n" +
 	"\vcatching_up\x18\x04 \x01(\bR\n" +
-	"catchingUp\"\x8c\x01\n" +
+	"catchingUp\x12\x12\n" +
+	"\x04away\x18\x05 \x03(\tR\x04away\"\x8c\x01\n" +
 	"\x13AppendEventsRequest\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.sledmesh.v1.EventR\x06events\x12\x12\n" +
 	"\x04sled\x18\x02 \x01(\tR\x04sled\x12\x1d\n" +

@@ -20,6 +20,7 @@ class SledState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     SLED_STATE_UP: _ClassVar[SledState]
     SLED_STATE_DOWN: _ClassVar[SledState]
     SLED_STATE_RETIRED: _ClassVar[SledState]
+    SLED_STATE_AWAY: _ClassVar[SledState]
 
 class InviteState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -42,6 +43,7 @@ SLED_STATE_UNSPECIFIED: SledState
 SLED_STATE_UP: SledState
 SLED_STATE_DOWN: SledState
 SLED_STATE_RETIRED: SledState
+SLED_STATE_AWAY: SledState
 INVITE_STATE_UNSPECIFIED: InviteState
 INVITE_STATE_OPEN: InviteState
 INVITE_STATE_USED_UP: InviteState
@@ -53,7 +55,7 @@ TOKEN_ROLE_WRITE: TokenRole
 TOKEN_ROLE_ADMIN: TokenRole
 
 class Sled(_message.Message):
-    __slots__ = ("name", "role", "state", "local", "peer_address", "last_contact_time", "events", "lag", "ahead", "clock_skew", "adopt_time", "fingerprint", "version", "notices", "disk_full", "cannot_dial", "first_home", "ephemeral", "catch_up")
+    __slots__ = ("name", "role", "state", "local", "peer_address", "last_contact_time", "events", "lag", "ahead", "clock_skew", "adopt_time", "fingerprint", "version", "notices", "disk_full", "cannot_dial", "outbound_only", "first_home", "ephemeral", "catch_up")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +72,7 @@ class Sled(_message.Message):
     NOTICES_FIELD_NUMBER: _ClassVar[int]
     DISK_FULL_FIELD_NUMBER: _ClassVar[int]
     CANNOT_DIAL_FIELD_NUMBER: _ClassVar[int]
+    OUTBOUND_ONLY_FIELD_NUMBER: _ClassVar[int]
     FIRST_HOME_FIELD_NUMBER: _ClassVar[int]
     EPHEMERAL_FIELD_NUMBER: _ClassVar[int]
     CATCH_UP_FIELD_NUMBER: _ClassVar[int]
@@ -89,10 +92,11 @@ class Sled(_message.Message):
     notices: _containers.RepeatedScalarFieldContainer[str]
     disk_full: bool
     cannot_dial: bool
+    outbound_only: bool
     first_home: bool
     ephemeral: bool
     catch_up: CatchUp
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., state: _Optional[_Union[SledState, str]] = ..., local: bool = ..., peer_address: _Optional[str] = ..., last_contact_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., events: _Optional[int] = ..., lag: _Optional[int] = ..., ahead: _Optional[int] = ..., clock_skew: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., adopt_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., fingerprint: _Optional[str] = ..., version: _Optional[str] = ..., notices: _Optional[_Iterable[str]] = ..., disk_full: bool = ..., cannot_dial: bool = ..., first_home: bool = ..., ephemeral: bool = ..., catch_up: _Optional[_Union[CatchUp, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., state: _Optional[_Union[SledState, str]] = ..., local: bool = ..., peer_address: _Optional[str] = ..., last_contact_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., events: _Optional[int] = ..., lag: _Optional[int] = ..., ahead: _Optional[int] = ..., clock_skew: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., adopt_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., fingerprint: _Optional[str] = ..., version: _Optional[str] = ..., notices: _Optional[_Iterable[str]] = ..., disk_full: bool = ..., cannot_dial: bool = ..., outbound_only: bool = ..., first_home: bool = ..., ephemeral: bool = ..., catch_up: _Optional[_Union[CatchUp, _Mapping]] = ...) -> None: ...
 
 class CatchUp(_message.Message):
     __slots__ = ("events", "total_events")

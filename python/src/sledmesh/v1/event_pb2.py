@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17sledmesh/v1/event.proto\x12\x0bsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc8\x02\n\x05\x45vent\x12\x0c\n\x04sled\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12(\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07project\x18\x05 \x01(\t\x12\r\n\x05story\x18\x06 \x01(\t\x12\x12\n\nfrom_stage\x18\x07 \x01(\t\x12\x10\n\x08to_stage\x18\x08 \x01(\t\x12\r\n\x05label\x18\t \x01(\t\x12\x0c\n\x04note\x18\n \x01(\t\x12\x17\n\x0fidempotency_key\x18\x0b \x01(\t\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x10\n\x08revision\x18\r \x01(\x04\x12\r\n\x05\x61gent\x18\x0e \x01(\t\x12\x0f\n\x07mail_id\x18\x0f \x01(\t\x12.\n\nstage_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"M\n\x08\x43overage\x12\x0c\n\x04\x64own\x18\x01 \x03(\t\x12\r\n\x05\x61head\x18\x02 \x03(\t\x12\x0f\n\x07unknown\x18\x03 \x03(\t\x12\x13\n\x0b\x63\x61tching_up\x18\x04 \x01(\x08\"k\n\x13\x41ppendEventsRequest\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x0c\n\x04sled\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0e\n\x06\x63opies\x18\x04 \x01(\r\"P\n\x14\x41ppendEventsResponse\x12\x0c\n\x04sled\x18\x01 \x01(\t\x12*\n\x07results\x18\x02 \x03(\x0b\x32\x19.sledmesh.v1.AppendResult\";\n\x0c\x41ppendResult\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x11\n\tduplicate\x18\x03 \x01(\x08\"L\n\x19StreamAppendEventsRequest\x12/\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32 .sledmesh.v1.AppendEventsRequest\"J\n\x1aStreamAppendEventsResponse\x12,\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1a.sledmesh.v1.AppendOutcome\"k\n\rAppendOutcome\x12\x33\n\x08response\x18\x01 \x01(\x0b\x32!.sledmesh.v1.AppendEventsResponse\x12%\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x16.sledmesh.v1.CallError\"\xe2\x01\n\tCallError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x36\n\x08metadata\x18\x05 \x03(\x0b\x32$.sledmesh.v1.CallError.MetadataEntry\x12.\n\x0bretry_delay\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x92\x01\n\x11ListEventsRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06search\x18\x05 \x01(\t\x12\x0c\n\x04tail\x18\x06 \x01(\r\"\x9e\x01\n\x12ListEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\x12\'\n\x08\x63overage\x18\x04 \x01(\x0b\x32\x15.sledmesh.v1.Coverage\x12\x12\n\nmay_repeat\x18\x05 \x01(\x08\"O\n\x12WatchEventsRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\x12\x11\n\x04tail\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x07\n\x05_tail\"\x86\x01\n\x13WatchEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\x12\'\n\x08\x63overage\x18\x03 \x01(\x0b\x32\x15.sledmesh.v1.Coverage\x12\x12\n\nmay_repeat\x18\x04 \x01(\x08\"\x92\x01\n\x12ListStoriesRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\r\n\x05stage\x18\x04 \x01(\t\x12\'\n\x04idle\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06search\x18\x06 \x01(\t\"|\n\x13ListStoriesResponse\x12#\n\x07stories\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\'\n\x08\x63overage\x18\x03 \x01(\x0b\x32\x15.sledmesh.v1.Coverage2\xc3\x03\n\x0c\x45ventService\x12S\n\x0c\x41ppendEvents\x12 .sledmesh.v1.AppendEventsRequest\x1a!.sledmesh.v1.AppendEventsResponse\x12i\n\x12StreamAppendEvents\x12&.sledmesh.v1.StreamAppendEventsRequest\x1a\'.sledmesh.v1.StreamAppendEventsResponse(\x01\x30\x01\x12M\n\nListEvents\x12\x1e.sledmesh.v1.ListEventsRequest\x1a\x1f.sledmesh.v1.ListEventsResponse\x12R\n\x0bWatchEvents\x12\x1f.sledmesh.v1.WatchEventsRequest\x1a .sledmesh.v1.WatchEventsResponse0\x01\x12P\n\x0bListStories\x12\x1f.sledmesh.v1.ListStoriesRequest\x1a .sledmesh.v1.ListStoriesResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17sledmesh/v1/event.proto\x12\x0bsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc8\x02\n\x05\x45vent\x12\x0c\n\x04sled\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12(\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07project\x18\x05 \x01(\t\x12\r\n\x05story\x18\x06 \x01(\t\x12\x12\n\nfrom_stage\x18\x07 \x01(\t\x12\x10\n\x08to_stage\x18\x08 \x01(\t\x12\r\n\x05label\x18\t \x01(\t\x12\x0c\n\x04note\x18\n \x01(\t\x12\x17\n\x0fidempotency_key\x18\x0b \x01(\t\x12\x0f\n\x07session\x18\x0c \x01(\t\x12\x10\n\x08revision\x18\r \x01(\x04\x12\r\n\x05\x61gent\x18\x0e \x01(\t\x12\x0f\n\x07mail_id\x18\x0f \x01(\t\x12.\n\nstage_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"[\n\x08\x43overage\x12\x0c\n\x04\x64own\x18\x01 \x03(\t\x12\r\n\x05\x61head\x18\x02 \x03(\t\x12\x0f\n\x07unknown\x18\x03 \x03(\t\x12\x13\n\x0b\x63\x61tching_up\x18\x04 \x01(\x08\x12\x0c\n\x04\x61way\x18\x05 \x03(\t\"k\n\x13\x41ppendEventsRequest\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x0c\n\x04sled\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0e\n\x06\x63opies\x18\x04 \x01(\r\"P\n\x14\x41ppendEventsResponse\x12\x0c\n\x04sled\x18\x01 \x01(\t\x12*\n\x07results\x18\x02 \x03(\x0b\x32\x19.sledmesh.v1.AppendResult\";\n\x0c\x41ppendResult\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x11\n\tduplicate\x18\x03 \x01(\x08\"L\n\x19StreamAppendEventsRequest\x12/\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32 .sledmesh.v1.AppendEventsRequest\"J\n\x1aStreamAppendEventsResponse\x12,\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1a.sledmesh.v1.AppendOutcome\"k\n\rAppendOutcome\x12\x33\n\x08response\x18\x01 \x01(\x0b\x32!.sledmesh.v1.AppendEventsResponse\x12%\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x16.sledmesh.v1.CallError\"\xe2\x01\n\tCallError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x36\n\x08metadata\x18\x05 \x03(\x0b\x32$.sledmesh.v1.CallError.MetadataEntry\x12.\n\x0bretry_delay\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x92\x01\n\x11ListEventsRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06search\x18\x05 \x01(\t\x12\x0c\n\x04tail\x18\x06 \x01(\r\"\x9e\x01\n\x12ListEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\x12\'\n\x08\x63overage\x18\x04 \x01(\x0b\x32\x15.sledmesh.v1.Coverage\x12\x12\n\nmay_repeat\x18\x05 \x01(\x08\"O\n\x12WatchEventsRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\x12\x11\n\x04tail\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x07\n\x05_tail\"\x86\x01\n\x13WatchEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\x12\'\n\x08\x63overage\x18\x03 \x01(\x0b\x32\x15.sledmesh.v1.Coverage\x12\x12\n\nmay_repeat\x18\x04 \x01(\x08\"\x92\x01\n\x12ListStoriesRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\r\n\x05stage\x18\x04 \x01(\t\x12\'\n\x04idle\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06search\x18\x06 \x01(\t\"|\n\x13ListStoriesResponse\x12#\n\x07stories\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\'\n\x08\x63overage\x18\x03 \x01(\x0b\x32\x15.sledmesh.v1.Coverage2\xc3\x03\n\x0c\x45ventService\x12S\n\x0c\x41ppendEvents\x12 .sledmesh.v1.AppendEventsRequest\x1a!.sledmesh.v1.AppendEventsResponse\x12i\n\x12StreamAppendEvents\x12&.sledmesh.v1.StreamAppendEventsRequest\x1a\'.sledmesh.v1.StreamAppendEventsResponse(\x01\x30\x01\x12M\n\nListEvents\x12\x1e.sledmesh.v1.ListEventsRequest\x1a\x1f.sledmesh.v1.ListEventsResponse\x12R\n\x0bWatchEvents\x12\x1f.sledmesh.v1.WatchEventsRequest\x1a .sledmesh.v1.WatchEventsResponse0\x01\x12P\n\x0bListStories\x12\x1f.sledmesh.v1.ListStoriesRequest\x1a .sledmesh.v1.ListStoriesResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,35 +39,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVENT']._serialized_start=106
   _globals['_EVENT']._serialized_end=434
   _globals['_COVERAGE']._serialized_start=436
-  _globals['_COVERAGE']._serialized_end=513
-  _globals['_APPENDEVENTSREQUEST']._serialized_start=515
-  _globals['_APPENDEVENTSREQUEST']._serialized_end=622
-  _globals['_APPENDEVENTSRESPONSE']._serialized_start=624
-  _globals['_APPENDEVENTSRESPONSE']._serialized_end=704
-  _globals['_APPENDRESULT']._serialized_start=706
-  _globals['_APPENDRESULT']._serialized_end=765
-  _globals['_STREAMAPPENDEVENTSREQUEST']._serialized_start=767
-  _globals['_STREAMAPPENDEVENTSREQUEST']._serialized_end=843
-  _globals['_STREAMAPPENDEVENTSRESPONSE']._serialized_start=845
-  _globals['_STREAMAPPENDEVENTSRESPONSE']._serialized_end=919
-  _globals['_APPENDOUTCOME']._serialized_start=921
-  _globals['_APPENDOUTCOME']._serialized_end=1028
-  _globals['_CALLERROR']._serialized_start=1031
-  _globals['_CALLERROR']._serialized_end=1257
-  _globals['_CALLERROR_METADATAENTRY']._serialized_start=1210
-  _globals['_CALLERROR_METADATAENTRY']._serialized_end=1257
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1260
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1406
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1409
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1567
-  _globals['_WATCHEVENTSREQUEST']._serialized_start=1569
-  _globals['_WATCHEVENTSREQUEST']._serialized_end=1648
-  _globals['_WATCHEVENTSRESPONSE']._serialized_start=1651
-  _globals['_WATCHEVENTSRESPONSE']._serialized_end=1785
-  _globals['_LISTSTORIESREQUEST']._serialized_start=1788
-  _globals['_LISTSTORIESREQUEST']._serialized_end=1934
-  _globals['_LISTSTORIESRESPONSE']._serialized_start=1936
-  _globals['_LISTSTORIESRESPONSE']._serialized_end=2060
-  _globals['_EVENTSERVICE']._serialized_start=2063
-  _globals['_EVENTSERVICE']._serialized_end=2514
+  _globals['_COVERAGE']._serialized_end=527
+  _globals['_APPENDEVENTSREQUEST']._serialized_start=529
+  _globals['_APPENDEVENTSREQUEST']._serialized_end=636
+  _globals['_APPENDEVENTSRESPONSE']._serialized_start=638
+  _globals['_APPENDEVENTSRESPONSE']._serialized_end=718
+  _globals['_APPENDRESULT']._serialized_start=720
+  _globals['_APPENDRESULT']._serialized_end=779
+  _globals['_STREAMAPPENDEVENTSREQUEST']._serialized_start=781
+  _globals['_STREAMAPPENDEVENTSREQUEST']._serialized_end=857
+  _globals['_STREAMAPPENDEVENTSRESPONSE']._serialized_start=859
+  _globals['_STREAMAPPENDEVENTSRESPONSE']._serialized_end=933
+  _globals['_APPENDOUTCOME']._serialized_start=935
+  _globals['_APPENDOUTCOME']._serialized_end=1042
+  _globals['_CALLERROR']._serialized_start=1045
+  _globals['_CALLERROR']._serialized_end=1271
+  _globals['_CALLERROR_METADATAENTRY']._serialized_start=1224
+  _globals['_CALLERROR_METADATAENTRY']._serialized_end=1271
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1274
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1420
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1423
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1581
+  _globals['_WATCHEVENTSREQUEST']._serialized_start=1583
+  _globals['_WATCHEVENTSREQUEST']._serialized_end=1662
+  _globals['_WATCHEVENTSRESPONSE']._serialized_start=1665
+  _globals['_WATCHEVENTSRESPONSE']._serialized_end=1799
+  _globals['_LISTSTORIESREQUEST']._serialized_start=1802
+  _globals['_LISTSTORIESREQUEST']._serialized_end=1948
+  _globals['_LISTSTORIESRESPONSE']._serialized_start=1950
+  _globals['_LISTSTORIESRESPONSE']._serialized_end=2074
+  _globals['_EVENTSERVICE']._serialized_start=2077
+  _globals['_EVENTSERVICE']._serialized_end=2528
 # @@protoc_insertion_point(module_scope)

@@ -44,16 +44,18 @@ class Event(_message.Message):
     def __init__(self, sled: _Optional[str] = ..., run: _Optional[str] = ..., seq: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., project: _Optional[str] = ..., story: _Optional[str] = ..., from_stage: _Optional[str] = ..., to_stage: _Optional[str] = ..., label: _Optional[str] = ..., note: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., session: _Optional[str] = ..., revision: _Optional[int] = ..., agent: _Optional[str] = ..., mail_id: _Optional[str] = ..., stage_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Coverage(_message.Message):
-    __slots__ = ("down", "ahead", "unknown", "catching_up")
+    __slots__ = ("down", "ahead", "unknown", "catching_up", "away")
     DOWN_FIELD_NUMBER: _ClassVar[int]
     AHEAD_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     CATCHING_UP_FIELD_NUMBER: _ClassVar[int]
+    AWAY_FIELD_NUMBER: _ClassVar[int]
     down: _containers.RepeatedScalarFieldContainer[str]
     ahead: _containers.RepeatedScalarFieldContainer[str]
     unknown: _containers.RepeatedScalarFieldContainer[str]
     catching_up: bool
-    def __init__(self, down: _Optional[_Iterable[str]] = ..., ahead: _Optional[_Iterable[str]] = ..., unknown: _Optional[_Iterable[str]] = ..., catching_up: bool = ...) -> None: ...
+    away: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, down: _Optional[_Iterable[str]] = ..., ahead: _Optional[_Iterable[str]] = ..., unknown: _Optional[_Iterable[str]] = ..., catching_up: bool = ..., away: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AppendEventsRequest(_message.Message):
     __slots__ = ("events", "sled", "request_id", "copies")
