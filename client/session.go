@@ -40,7 +40,8 @@ func (c *Client) Session(id string) *Session {
 //
 // req holds options, may be nil, and is not changed. Its Session is ignored. A
 // Cursor or RequestId in it takes the place of the handle's own. With Peek the
-// handle stays where it is until [Session.Commit].
+// handle stays where it is until [Session.Commit]. Set NewSession for an id that you
+// have just made up: the session then starts exactly even while other members are down.
 func (s *Session) Next(
 	ctx context.Context, req *pb.AssemblePromptContextRequest,
 ) (*pb.AssemblePromptContextResponse, error) {

@@ -22,6 +22,7 @@ type contextCmd struct {
 	Strict    bool          `help:"Fail rather than risk repeating an event."`
 	Wait      time.Duration `placeholder:"DURATION" help:"If nothing is new, wait this long for news: at most 10m."`
 	Start     string        `enum:"beginning,now,snapshot" default:"beginning" help:"Where a new session begins: ${enum}."`
+	New       bool          `help:"The session is new, and no other node is using its id. It then starts here without waiting for another member."`
 	Scope     string        `placeholder:"SCOPE" help:"A scope for this call, in place of the session's: ${scope}."`
 }
 
@@ -32,7 +33,7 @@ func (*contextCmd) Help() string {
 func (c *contextCmd) Run(ctx context.Context, a *app) error {
 	req := &pb.AssemblePromptContextRequest{
 		Peek: c.Peek, RequestId: c.RequestID, Cursor: c.After, MaxBytes: c.MaxBytes, MaxEvents: c.MaxEvents,
-		Digest: c.Digest, Strict: c.Strict, Scope: c.Scope, TextOnly: !a.JSON,
+		Digest: c.Digest, Strict: c.Strict, Scope: c.Scope, TextOnly: !a.JSON, NewSession: c.New,
 		Start: pb.Start(pb.Start_value["START_"+strings.ToUpper(c.Start)]),
 	}
 	if c.Wait != 0 {

@@ -68,13 +68,14 @@ type commands struct {
 	Persona  personaCmd  `cmd:"" group:"Prompts" help:"Set, show, list and delete the system blocks and tools that sessions share."`
 	Memory   memoryCmd   `cmd:"" group:"Prompts" help:"Set and show a session's memory blocks."`
 
-	Sleds   sledsCmd   `cmd:"" group:"Cluster" help:"List the members, with their state and lag."`
-	Invite  inviteCmd  `cmd:"" group:"Cluster" help:"Print a token with which a sled can join; list and revoke such invites."`
-	Tokens  tokenCmd   `cmd:"" name:"token" group:"Cluster" help:"Create, list and revoke API tokens."`
-	Join    joinCmd    `cmd:"" group:"Cluster" help:"Make a running sled join a cluster, with its history."`
-	Retire  retireCmd  `cmd:"" group:"Cluster" help:"Cut a member off and keep its history."`
-	Dismiss dismissCmd `cmd:"" group:"Cluster" help:"End the notices about a member's earlier keys."`
-	Backup  backupCmd  `cmd:"" group:"Cluster" help:"Copy a running node's data to a file."`
+	Sleds     sledsCmd     `cmd:"" group:"Cluster" help:"List the members, with their state and lag."`
+	Invite    inviteCmd    `cmd:"" group:"Cluster" help:"Print a token with which a sled can join; list and revoke such invites."`
+	Tokens    tokenCmd     `cmd:"" name:"token" group:"Cluster" help:"Create, list and revoke API tokens."`
+	Join      joinCmd      `cmd:"" group:"Cluster" help:"Make a running sled join a cluster, with its history."`
+	Retire    retireCmd    `cmd:"" group:"Cluster" help:"Cut a member off and keep its history."`
+	FirstHome firstHomeCmd `cmd:"" group:"Cluster" help:"Choose the member that new sessions and claims depend on."`
+	Dismiss   dismissCmd   `cmd:"" group:"Cluster" help:"End the notices about a member's earlier keys."`
+	Backup    backupCmd    `cmd:"" group:"Cluster" help:"Copy a running node's data to a file."`
 }
 
 func main() {

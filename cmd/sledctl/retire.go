@@ -18,6 +18,11 @@ func (c *retireCmd) Run(ctx context.Context, a *app) error {
 			return err
 		}
 		sled := resp.GetSled()
+		for _, in := range resp.GetReusableInvites() {
+			a.notice(`the reusable invite %s, from %s, is valid until %s: if %s has seen it, that machine can `+
+				`join again under another name; "sledctl invite revoke %[1]s" prevents that`,
+				in.GetId(), in.GetInviter(), formatTime(in.GetExpireTime()), sled.GetName())
+		}
 		return a.reply(resp, "Retired %s. Its history stays: %s.", sled.GetName(), count(sled.GetEvents(), "event"))
 	})
 }

@@ -25,6 +25,7 @@ type sessionSetCmd struct {
 	Persona   *string `placeholder:"NAME" help:"The persona; \"\" clears it."`
 	Scope     *string `placeholder:"SCOPE" help:"The events to tell it of: ${scope}."`
 	OwnEvents *bool   `negatable:"" help:"Tell it also of the events that it caused."`
+	New       bool    `help:"The session is new, and no other node is using its id. It then starts here without waiting for another member."`
 }
 
 func (c *sessionSetCmd) Run(ctx context.Context, a *app) error {
@@ -42,7 +43,7 @@ func (c *sessionSetCmd) Run(ctx context.Context, a *app) error {
 		mask.Paths = append(mask.Paths, "include_own_events")
 	}
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
-		req := &pb.UpdateSessionRequest{Session: c.Session, Settings: settings, UpdateMask: mask}
+		req := &pb.UpdateSessionRequest{Session: c.Session, Settings: settings, UpdateMask: mask, NewSession: c.New}
 		resp, err := cl.Sessions().UpdateSession(ctx, req)
 		if err != nil {
 			return err

@@ -52,7 +52,9 @@ func followSleds(ctx context.Context, a *app) error {
 }
 
 func (a *app) printSleds(reply proto.Message, sleds []*pb.Sled) error {
-	rows := [][]string{{"NAME", "ROLE", "STATE", "EVENTS", "LAG", "AHEAD", "LAST CONTACT", "ADDRESS", "VERSION"}}
+	rows := [][]string{
+		{"NAME", "ROLE", "STATE", "EVENTS", "LAG", "AHEAD", "LAST CONTACT", "ADDRESS", "VERSION", "NOTES"},
+	}
 	for _, s := range sleds {
 		contact := "never"
 		if s.GetLocal() {
@@ -63,6 +65,7 @@ func (a *app) printSleds(reply proto.Message, sleds []*pb.Sled) error {
 		rows = append(rows, []string{
 			s.GetName(), enumWord(s.GetRole()), enumWord(s.GetState()), fmt.Sprint(s.GetEvents()),
 			fmt.Sprint(s.GetLag()), fmt.Sprint(s.GetAhead()), contact, s.GetPeerAddress(), s.GetVersion(),
+			notesOn(s),
 		})
 		for _, text := range s.GetNotices() {
 			a.noticeOnce("%s: %s", s.GetName(), text)
@@ -72,6 +75,18 @@ func (a *app) printSleds(reply proto.Message, sleds []*pb.Sled) error {
 		return a.printJSON(reply)
 	}
 	return a.table(rows...)
+}
+
+// notesOn says what sets a member apart from the others.
+func notesOn(s *pb.Sled) string {
+	var notes []string
+	if s.GetFirstHome() {
+		notes = append(notes, "first home")
+	}
+	if s.GetEphemeral() {
+		notes = append(notes, "ephemeral")
+	}
+	return strings.Join(notes, ", ")
 }
 
 // enumWord returns "up" for SLED_STATE_UP.

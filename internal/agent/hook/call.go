@@ -92,6 +92,7 @@ func (c Call) answer(ctx context.Context, stdin io.Reader, out *output) {
 	}
 	mem := files.load(in.session())
 	if err == nil {
+		mem.noteBirth(in, files)
 		mem.notice(c.Agent, in, c.Scope, started)
 		if !in.takesEvents(c.Agent) {
 			files.save(in.session(), mem)

@@ -175,7 +175,7 @@ func (d *delivery) readAfter(ctx context.Context, cursor string, budget int) (*r
 	peek := func(cursor string, digest bool) (*reply, error) {
 		return d.client.Session(d.in.session()).Next(ctx, &pb.AssemblePromptContextRequest{
 			Peek: true, Cursor: cursor, Digest: digest, Start: pb.Start_START_SNAPSHOT,
-			Scope: d.Scope, MaxBytes: int32(budget),
+			Scope: d.Scope, MaxBytes: int32(budget), NewSession: d.memory.isNew(),
 		})
 	}
 	page, err := peek(cursor, false)

@@ -38,6 +38,8 @@ type memory struct {
 	Introduced bool   `json:"introduced"`
 	// HistoryLost is when the conversation was cleared or compacted, if only starts have come since.
 	HistoryLost time.Time `json:"history_lost"`
+	// BornHere says that the conversation began on this machine, and has not been resumed since.
+	BornHere bool `json:"born_here"`
 	// Transcript is used only for Gemini CLI.
 	Transcript transcriptWatch `json:"transcript"`
 }
@@ -81,6 +83,30 @@ func (m *memory) notice(a agent.Agent, in input, scope string, started time.Time
 	if in.Event != a.Events.Start {
 		m.HistoryLost = time.Time{}
 	}
+}
+
+// noteBirth records whether the conversation is known to have begun here. One that is resumed may
+// have been running on another machine, and so may one whose start no hook has seen.
+func (m *memory) noteBirth(in input, files stateDir) {
+	firstCall := len(m.Readers) == 0
+	switch {
+	case in.fromSubagent():
+		m.BornHere = files.load(in.Conversation).BornHere
+	case in.Source == "resume":
+		m.BornHere = false
+	case in.Source == "startup", in.Source == "clear": // A cleared conversation gets a new id.
+		m.BornHere = m.BornHere || firstCall
+	}
+}
+
+// isNew reports whether no node can have served the session yet.
+func (m *memory) isNew() bool {
+	for _, r := range m.Readers {
+		if r.Cursor != "" {
+			return false
+		}
+	}
+	return m.BornHere
 }
 
 // forgetIdleReaders is called when a reader has answered a prompt. It forgets the scopes of hooks

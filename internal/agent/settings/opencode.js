@@ -25,6 +25,7 @@ function run(input, moreFlags, options) {
 export const Sledmesh = async ({ client, directory }) => {
   const roots = new Map() // for each session, the one at the top of its chain of parents
   const open = new Map() // for each such root that has had a prompt, the agent and model of its last one
+  const created = new Set() // the sessions that this process has made, until their first prompt
   const warnings = new Map() // for each running edit, what to add to its result
   let idleReports = Promise.resolve() // opencode does not wait for these, and a later report must not pass them
 
@@ -75,7 +76,8 @@ export const Sledmesh = async ({ client, directory }) => {
         open.set(sessionID, { agent: message.agent, model: message.model, variant })
       }
       await idleReports
-      const { additionalContext: text } = await ask("chat.message", sessionID)
+      const source = created.delete(sessionID) ? "startup" : undefined
+      const { additionalContext: text } = await ask("chat.message", sessionID, { source })
       if (!text) return
       // Parts are ordered by their ids, and this one must come last.
       const id = (parts.at(-1)?.id ?? `prt_${message.id}`) + "s"
@@ -103,6 +105,7 @@ export const Sledmesh = async ({ client, directory }) => {
     },
 
     event: async ({ event: { type, properties } }) => {
+      if (type === "session.created") created.add(properties.info.id)
       if (type === "session.deleted") await close(properties.info.id)
       if (type !== "session.idle" || !open.has(properties.sessionID)) return
       if (wakes) wakeForMail(properties.sessionID).catch(() => {})

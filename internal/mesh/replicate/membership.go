@@ -57,7 +57,7 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 	v := r.Roster.View()
 	r.eachLink(func(l *link) {
 		if m := l.peer(); m.Name == v.FirstHome() || m.Key.Equal(t.Key) {
-			l.askToCatchUp(ctx)
+			r.leaveToRepair(l, l.askToCatchUp(ctx))
 		}
 		if m := l.peer(); m.Key.Equal(t.Key) {
 			r.leaveToRepair(l, l.catchUp(ctx))
@@ -66,9 +66,10 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 	return nil
 }
 
-func (l *link) askToCatchUp(ctx context.Context) {
+// askToCatchUp returns nil once the member holds all that this node holds now.
+func (l *link) askToCatchUp(ctx context.Context) error {
 	_, err := l.call(ctx, settleTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_CatchUp{CatchUp: true}})
-	l.r.leaveToRepair(l, err)
+	return err
 }
 
 // leaveToRepair logs the failure of a step that repair will make up for.
@@ -177,7 +178,7 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 func (r *Replicator) Drain(ctx context.Context) {
 	r.eachLink(func(l *link) {
 		if l.is(up) {
-			l.askToCatchUp(ctx)
+			r.leaveToRepair(l, l.askToCatchUp(ctx))
 		}
 	})
 }

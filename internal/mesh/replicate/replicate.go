@@ -47,6 +47,8 @@ type Handlers struct {
 	HandOver func(ctx context.Context, asker string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error)
 	Append   func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error)
 	Agents   Agents
+	// PauseFirstHome keeps this node from acting as the first home until resume is called.
+	PauseFirstHome func(ctx context.Context) (resume func(), err error)
 }
 
 // Options configures New.

@@ -110,6 +110,8 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 		err = r.countRefused(r.handlers.Agents.Merge(l.peer().Name, call.Agents.GetReports()))
 	case *wire.ExchangeRequest_CatchUp:
 		err = l.catchUp(ctx)
+	case *wire.ExchangeRequest_MoveFirstHome:
+		err = r.giveFirstHome(ctx, call.MoveFirstHome)
 	default:
 		err = fault.New(codes.Unimplemented, "%q does not know this call: upgrade it", r.Store.Name())
 	}

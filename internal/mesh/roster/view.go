@@ -43,6 +43,8 @@ type Member struct {
 	Rank    uint64
 	Inviter string
 	Adopted time.Time
+	// Ephemeral says that the member retires itself when it stops.
+	Ephemeral bool
 	// PeerAddress and GossipAddress are host:port.
 	PeerAddress, GossipAddress string
 	// Features are those that the member supported when it last started.
@@ -79,6 +81,7 @@ type View struct {
 	duplicates  []Member
 	retirements uint64
 	gossipKey   *wire.GossipKey
+	firstHome   string
 }
 
 // ClusterName is a cluster's id as people see it.
@@ -118,6 +121,7 @@ func newView(id *wire.Identity, doc crdt.Doc) *View {
 	}
 	// If this node was adopted twice, go by the adoption that the other members go by.
 	v.Self, _ = v.WithKey(ownKey)
+	v.firstHome = v.findFirstHome()
 	return v
 }
 
@@ -139,6 +143,7 @@ func (v *View) readAdoptions() (all []Member) {
 			Name:          name,
 			Key:           a.GetKey(),
 			Gateway:       a.GetGateway(),
+			Ephemeral:     a.GetEphemeral(),
 			Rank:          a.GetRank(),
 			Inviter:       a.GetInviter(),
 			Adopted:       time.Unix(0, a.GetUnixNanos()),
@@ -194,14 +199,6 @@ func (v *View) ActiveNames() string {
 	}
 	slices.Sort(names)
 	return strings.Join(names, ", ")
-}
-
-// FirstHome is the longest-adopted active member.
-func (v *View) FirstHome() string {
-	if i := slices.IndexFunc(v.Members, Member.Active); i >= 0 {
-		return v.Members[i].Name
-	}
-	return ""
 }
 
 // Gone reports whether a name is known to belong to no active member. An

@@ -27,9 +27,12 @@ const Work Name = "work"
 // Rewind lets a sync take a transcript back to an earlier message, or replace its system prompt.
 const Rewind Name = "rewind"
 
+// FirstHome lets an operator choose the first home.
+const FirstHome Name = "first-home"
+
 // Supported is the features of this version. A cluster that uses none can include members
 // of the first release, and can go back to it.
-var Supported = []Name{Pruning, Rewind, Work}
+var Supported = []Name{FirstHome, Pruning, Rewind, Work}
 
 // Missing returns the features in needed that are not in supported.
 func Missing(needed, supported []Name) (missing []Name) {

@@ -107,7 +107,10 @@ func (s *clusterService) RetireSled(ctx context.Context, req *pb.RetireSledReque
 	}
 	sleds := s.sleds()
 	i := slices.IndexFunc(sleds, func(sled *pb.Sled) bool { return sled.GetName() == name })
-	return &pb.RetireSledResponse{Sled: sleds[i]}, nil
+	reusable := slices.DeleteFunc(s.invites(), func(invite *pb.Invite) bool {
+		return invite.GetState() != pb.InviteState_INVITE_STATE_OPEN || invite.GetUses() == 1
+	})
+	return &pb.RetireSledResponse{Sled: sleds[i], ReusableInvites: reusable}, nil
 }
 
 func (s *clusterService) Backup(_ *pb.BackupRequest, stream pb.ClusterService_BackupServer) error {

@@ -42,6 +42,7 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 	sled := &pb.Sled{
 		Name: m.Name, Role: roleOf(m), State: pb.SledState_SLED_STATE_UP, Local: m.ID == v.Self.ID,
 		PeerAddress: m.PeerAddress, AdoptTime: timestamppb.New(m.Adopted), Fingerprint: roster.Fingerprint(m.Key),
+		FirstHome: m.Name == v.FirstHome(), Ephemeral: m.Ephemeral,
 	}
 	switch {
 	case !m.Active():
@@ -137,4 +138,21 @@ func (s *adminService) DismissNotices(
 		resp.Fingerprints = append(resp.Fingerprints, roster.Fingerprint(old.Key))
 	}
 	return resp, nil
+}
+
+func (s *adminService) MoveFirstHome(
+	ctx context.Context, req *pb.MoveFirstHomeRequest,
+) (*pb.MoveFirstHomeResponse, error) {
+	name, err := scope.SledName(req.GetName())
+	if err != nil {
+		return nil, fault.Invalid("name", "%v", err)
+	}
+	former, err := s.opts.Peers.MoveFirstHome(ctx, name, req.GetForce())
+	if err != nil {
+		return nil, err
+	}
+	if former != name {
+		s.opts.Logger.Info("first home moved", "from", former, "to", name)
+	}
+	return &pb.MoveFirstHomeResponse{Name: name, Former: former, Unreached: s.opts.Peers.SpreadRoster(ctx)}, nil
 }

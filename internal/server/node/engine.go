@@ -145,7 +145,10 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 	if err := e.Roster.SetAddress(peerAddress, gossipAddress); err != nil {
 		return err
 	}
-	e.Peers.Start(replicate.Handlers{HandOver: e.Sessions.HandOver, Append: e.appendForPeer, Agents: e.Agents})
+	e.Peers.Start(replicate.Handlers{
+		HandOver: e.Sessions.HandOver, Append: e.appendForPeer, Agents: e.Agents,
+		PauseFirstHome: e.Sessions.PauseFirstHome,
+	})
 	e.Peers.Go(e.Events.Run)
 	e.Peers.Go(e.Conversations.Run)
 	e.Peers.Go(e.Work.Run)

@@ -51,7 +51,7 @@ func (s *Service) Context(
 }
 
 func (s *Service) answer(ctx context.Context, q *Query) (*pb.AssemblePromptContextResponse, error) {
-	if q.GetPeek() && q.GetStart() != pb.Start_START_NOW {
+	if q.GetPeek() && q.GetStart() != pb.Start_START_NOW && !q.GetNewSession() {
 		ctx = IfExists(ctx)
 	}
 	outcomes := make([]Outcome, 1)
@@ -109,7 +109,8 @@ func (s *Service) prepare(ctx context.Context, q *Query) Outcome {
 	}
 	var resp *pb.AssemblePromptContextResponse
 	if !q.hasCursor() { // a cursor says all that was read, so any node can answer it
-		err = t.comeHome(ctx)
+		err = t.comeHome(startsHere(ctx, q.GetNewSession()))
+		t.Exists = t.Exists || q.GetNewSession() // so that its home is saved, even by a peek
 	}
 	if err == nil {
 		resp, err = t.Tell(ctx, q)
@@ -136,11 +137,16 @@ func (s *Service) lockFor(ctx context.Context, q *Query) (*Turn, error) {
 	if _, noMemory := errors.AsType[*budget.Exhausted](err); noMemory {
 		return nil, ErrDeclined // the frame's other sessions may be what takes the room
 	}
-	if err == nil && t.needsOtherMembers(q) {
+	if err != nil {
+		return nil, err
+	}
+	needsFirstHome := !q.hasCursor() && s.isFirstHomeOf(&t.State)
+	t.holdsFirstHome = needsFirstHome && s.firstHome.TryAcquire(1)
+	if needsFirstHome && !t.holdsFirstHome || t.needsOtherMembers(q) {
 		t.Unlock()
 		return nil, ErrDeclined
 	}
-	return t, err
+	return t, nil
 }
 
 // needsOtherMembers reports whether q takes a hand-over, a search for a run, or the events of a

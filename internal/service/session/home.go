@@ -21,6 +21,8 @@ const (
 	maxBusy = 10 * time.Second
 )
 
+var errRostersDiffer = errors.New("its roster says otherwise")
+
 // homeOf names the member that serves a session, as far as this node knows.
 func (s *Service) homeOf(st *entity.State) string { return st.HomeAmong(s.roster.View()) }
 
@@ -35,7 +37,13 @@ func (t *Turn) comeHome(ctx context.Context) error {
 			return err
 		}
 	}
-	t.HomeErr = t.fetchFromHome(ctx)
+	t.HomeErr = t.service.roster.View().CheckActive()
+	if t.HomeErr == nil && t.mayStartHere(ctx) {
+		t.startHere(ctx)
+	}
+	if t.HomeErr == nil {
+		t.HomeErr = t.fetchFromHome(ctx)
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -50,22 +58,32 @@ func (t *Turn) comeHome(ctx context.Context) error {
 // A home that is busy is asked again, for up to maxBusy.
 func (t *Turn) fetchFromHome(ctx context.Context) error {
 	s := t.service
-	if err := s.roster.View().CheckActive(); err != nil {
-		return err
-	}
 	self, begun, kind := s.self(), time.Now(), t.Key().Kind()
+	sameRosterAs := ""
 	for hops := 0; hops < maxHops; {
 		home := s.homeOf(&t.State)
-		if home == self {
-			if t.Home != self { // the session is new, or its home was retired
-				t.MoveHome(self)
-			}
+		switch {
+		case home != self:
+		case t.Home == self:
 			return nil
+		case t.holdsFirstHome: // the session is new, or its home was retired
+			t.MoveHome(self)
+			return nil
+		default:
+			if err := s.firstHome.Acquire(ctx, 1); err != nil {
+				return err
+			}
+			t.holdsFirstHome = true
+			continue // the first home may have moved meanwhile
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		kept, err := t.ask(ctx, home)
+		if errors.Is(err, errRostersDiffer) && home != sameRosterAs {
+			// One of the two has yet to hear that the first home has moved, or that a member was retired.
+			sameRosterAs, err = home, s.peers.ExchangeRosters(ctx, home)
+		}
 		if err != nil {
 			return fmt.Errorf("the %s's home is %q, and %w", kind, home, err)
 		}
@@ -90,8 +108,11 @@ func (t *Turn) fetchFromHome(ctx context.Context) error {
 func (t *Turn) ask(ctx context.Context, home string) (wire.Kept, error) {
 	s, term := t.service, t.Term
 	ask := &wire.HandOver{Session: t.Export(false), OnlyIfExists: !t.Exists && onlyIfExists(ctx)}
-	// Once asked, the home gives the session away. So wait for its answer even if the caller has gone.
-	theirs, kept, err := s.peers.HandOver(context.WithoutCancel(ctx), home, ask)
+	if !t.mayStartHere(ctx) {
+		// Once asked, the home gives the session away. So wait for its answer even if the caller has gone.
+		ctx = context.WithoutCancel(ctx)
+	}
+	theirs, kept, err := s.peers.HandOver(ctx, home, ask)
 	if err != nil || theirs == nil {
 		return kept, err
 	}
@@ -99,7 +120,7 @@ func (t *Turn) ask(ctx context.Context, home string) (wire.Kept, error) {
 		return kept, err
 	}
 	if kept == wire.Kept_KEPT_UNSPECIFIED && t.Term == term && s.homeOf(&t.State) == home {
-		return kept, errors.New("its roster says otherwise")
+		return kept, errRostersDiffer
 	}
 	return kept, nil
 }
@@ -129,6 +150,14 @@ func (s *Service) HandOver(ctx context.Context, asker string, ask *wire.HandOver
 		return nil, 0, err
 	}
 	giving := s.homeOf(&x.State) == s.self()
+	if giving && x.Home != s.self() {
+		if s.firstHome.Acquire(waiting, 1) != nil {
+			stored, err := s.store.Export(key, true)
+			return stored, wire.Kept_KEPT_BUSY, err
+		}
+		defer s.firstHome.Release(1)
+		giving = s.homeOf(&x.State) == s.self() // the first home may have moved meanwhile
+	}
 	if giving && ask.GetOnlyIfExists() && !x.Exists {
 		return x.Export(false), wire.Kept_KEPT_ABSENT, nil
 	}

@@ -14,6 +14,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/assemble"
@@ -63,6 +64,7 @@ type Roster interface{ View() *roster.View }
 // Peers is the other members.
 type Peers interface {
 	HandOver(ctx context.Context, home string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error)
+	ExchangeRosters(ctx context.Context, name string) error
 	PullTranscript(ctx context.Context, session, first string)
 }
 
@@ -87,6 +89,8 @@ type Service struct {
 	peeks *lru.Cache[string, *wire.Receipt]
 	// longReaders has, for each session that a call is reading for without the lock, a channel that its end closes.
 	longReaders sync.Map
+	// firstHome keeps a move of the first home apart from its work: see firstHomeUnits.
+	firstHome *semaphore.Weighted
 
 	delivered, flagged, handedOver prometheus.Counter
 }
@@ -104,6 +108,7 @@ func New(opts Options) *Service {
 		peers:      opts.Peers,
 		now:        opts.Now,
 		peeks:      peeks,
+		firstHome:  semaphore.NewWeighted(firstHomeUnits),
 		delivered:  counter("sledmesh_events_delivered_total", "Events that this node put in sessions' blocks."),
 		flagged:    counter("sledmesh_replies_flagged_total", "Blocks that this node gave with may_repeat."),
 		handedOver: counter("sledmesh_sessions_handed_over_total", "Sessions that this node gave to another."),

@@ -87,7 +87,7 @@ func (s *Service) Update(ctx context.Context, req *pb.UpdateSessionRequest) (*pb
 	if err != nil {
 		return nil, err
 	}
-	t, err := s.OpenToEdit(ctx, req.GetSession())
+	t, err := s.OpenToEdit(startsHere(ctx, req.GetNewSession()), req.GetSession())
 	if err != nil {
 		return nil, err
 	}

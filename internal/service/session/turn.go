@@ -25,6 +25,8 @@ type Turn struct {
 	handedOver entity.State
 	// leftAtHome says that the session does not exist, and that its home has therefore kept it.
 	leftAtHome bool
+	// holdsFirstHome says that the turn holds a unit of Service.firstHome.
+	holdsFirstHome bool
 	// deleting says that the call deletes the session, which even a full disk allows.
 	deleting bool
 	// told and flagged count events, and blocks with may_repeat, until the turn is committed.
@@ -171,4 +173,7 @@ func (t *Turn) Unlock() {
 		_ = t.CommitHome()
 	}
 	t.Entity.Unlock()
+	if t.holdsFirstHome {
+		t.service.firstHome.Release(1)
+	}
 }

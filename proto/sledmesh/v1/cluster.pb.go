@@ -1386,11 +1386,11 @@ type RetireSledResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The member.
 	Sled *Sled `protobuf:"bytes,1,opt,name=sled,proto3" json:"sled,omitempty"`
-	// The invites that are still open. Its machine can join again with any of them that it
-	// has seen, under another name and with a new data directory.
-	OpenInvites   []*Invite `protobuf:"bytes,2,rep,name=open_invites,json=openInvites,proto3" json:"open_invites,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The open invites that admit more than one sled. Its machine can join again with any of
+	// them that it has seen, under another name and with a new data directory.
+	ReusableInvites []*Invite `protobuf:"bytes,2,rep,name=reusable_invites,json=reusableInvites,proto3" json:"reusable_invites,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *RetireSledResponse) Reset() {
@@ -1430,9 +1430,9 @@ func (x *RetireSledResponse) GetSled() *Sled {
 	return nil
 }
 
-func (x *RetireSledResponse) GetOpenInvites() []*Invite {
+func (x *RetireSledResponse) GetReusableInvites() []*Invite {
 	if x != nil {
-		return x.OpenInvites
+		return x.ReusableInvites
 	}
 	return nil
 }
@@ -2215,10 +2215,10 @@ const file_sledmesh_v1_cluster_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12'\n" +
 	"\x05sleds\x18\x02 \x03(\v2\x11.sledmesh.v1.SledR\x05sleds\"'\n" +
 	"\x11RetireSledRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"s\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"{\n" +
 	"\x12RetireSledResponse\x12%\n" +
-	"\x04sled\x18\x01 \x01(\v2\x11.sledmesh.v1.SledR\x04sled\x126\n" +
-	"\fopen_invites\x18\x02 \x03(\v2\x13.sledmesh.v1.InviteR\vopenInvites\"@\n" +
+	"\x04sled\x18\x01 \x01(\v2\x11.sledmesh.v1.SledR\x04sled\x12>\n" +
+	"\x10reusable_invites\x18\x02 \x03(\v2\x13.sledmesh.v1.InviteR\x0freusableInvites\"@\n" +
 	"\x14MoveFirstHomeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"a\n" +
@@ -2371,7 +2371,7 @@ var file_sledmesh_v1_cluster_proto_depIdxs = []int32{
 	14, // 15: sledmesh.v1.RevokeInviteResponse.invite:type_name -> sledmesh.v1.Invite
 	4,  // 16: sledmesh.v1.JoinClusterResponse.sleds:type_name -> sledmesh.v1.Sled
 	4,  // 17: sledmesh.v1.RetireSledResponse.sled:type_name -> sledmesh.v1.Sled
-	14, // 18: sledmesh.v1.RetireSledResponse.open_invites:type_name -> sledmesh.v1.Invite
+	14, // 18: sledmesh.v1.RetireSledResponse.reusable_invites:type_name -> sledmesh.v1.Invite
 	3,  // 19: sledmesh.v1.Token.role:type_name -> sledmesh.v1.TokenRole
 	36, // 20: sledmesh.v1.Token.create_time:type_name -> google.protobuf.Timestamp
 	3,  // 21: sledmesh.v1.CreateTokenRequest.role:type_name -> sledmesh.v1.TokenRole

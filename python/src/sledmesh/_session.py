@@ -44,6 +44,7 @@ class AsyncSession:
         max_events: int = 0,
         text_only: bool = False,
         strict: bool = False,
+        new_session: bool = False,
         timeout: Seconds | None = None,
     ) -> pb.AssemblePromptContextResponse:
         """Return the mail and events that the session has not been told of. `text` is a block for its next prompt.
@@ -60,6 +61,7 @@ class AsyncSession:
             max_events: The most events. Default: as many as fit.
             text_only: Leave `lines` and `events` out of the reply.
             strict: Raise Unavailable rather than answer with `may_repeat`.
+            new_session: The id is new, and no other node is using it. The session then needs no other member to start.
         """
         request = pb.AssemblePromptContextRequest(
             session=self.id,
@@ -71,6 +73,7 @@ class AsyncSession:
             max_events=max_events,
             text_only=text_only,
             strict=strict,
+            new_session=new_session,
             wait=duration(wait or None),
         )
         deadline = self._cluster.deadline(timeout, seconds(wait))
@@ -112,14 +115,20 @@ class AsyncSession:
         scope: str | None = None,
         persona: str | None = None,
         include_own_events: bool | None = None,
+        new_session: bool = False,
         timeout: Seconds | None = None,
     ) -> pb.UpdateSessionResponse:
-        """Change the settings that are given, and keep the others. An empty value restores a default."""
+        """Change the settings that are given, and keep the others. An empty value restores a default.
+
+        Args:
+            new_session: As for `next`. Give it in the first call of a conversation that sledmesh builds prompts for.
+        """
         given = {"scope": scope, "persona": persona, "include_own_events": include_own_events}
         request = pb.UpdateSessionRequest(
             session=self.id,
             settings=pb.SessionSettings(scope=scope, persona=persona, include_own_events=bool(include_own_events)),
             update_mask=FieldMask(paths=[name for name, value in given.items() if value is not None]),
+            new_session=new_session,
         )
         reply: pb.UpdateSessionResponse = await self._cluster.once(request, self._cluster.deadline(timeout))
         return reply

@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sledmesh/v1/cluster.proto\x12\x0bsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x88\x04\n\x04Sled\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.sledmesh.v1.Role\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.sledmesh.v1.SledState\x12\r\n\x05local\x18\x04 \x01(\x08\x12\x14\n\x0cpeer_address\x18\x05 \x01(\t\x12\x35\n\x11last_contact_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x65vents\x18\x07 \x01(\x04\x12\x0b\n\x03lag\x18\x08 \x01(\x04\x12\r\n\x05\x61head\x18\t \x01(\x04\x12-\n\nclock_skew\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\nadopt_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x66ingerprint\x18\x0c \x01(\t\x12\x0f\n\x07version\x18\r \x01(\t\x12\x0f\n\x07notices\x18\x0e \x03(\t\x12\x11\n\tdisk_full\x18\x0f \x01(\x08\x12\x13\n\x0b\x63\x61nnot_dial\x18\x10 \x01(\x08\x12\x15\n\routbound_only\x18\x11 \x01(\x08\x12\x12\n\nfirst_home\x18\x14 \x01(\x08\x12\x11\n\tephemeral\x18\x15 \x01(\x08\x12&\n\x08\x63\x61tch_up\x18\x16 \x01(\x0b\x32\x14.sledmesh.v1.CatchUp\"/\n\x07\x43\x61tchUp\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x04\x12\x14\n\x0ctotal_events\x18\x02 \x01(\x04\"\x10\n\x0eGetNodeRequest\"\xb3\x01\n\x0fGetNodeResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.sledmesh.v1.Role\x12\x0f\n\x07\x63luster\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0chttp_address\x18\x06 \x01(\t\x12\x0f\n\x07retired\x18\x07 \x01(\x08\"\x12\n\x10ListSledsRequest\"F\n\x11ListSledsResponse\x12 \n\x05sleds\x18\x01 \x03(\x0b\x32\x11.sledmesh.v1.Sled\x12\x0f\n\x07limited\x18\x02 \x01(\x08\"\x13\n\x11WatchSledsRequest\"6\n\x12WatchSledsResponse\x12 \n\x05sleds\x18\x01 \x03(\x0b\x32\x11.sledmesh.v1.Sled\"K\n\x13\x43reateInviteRequest\x12&\n\x03ttl\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04uses\x18\x02 \x01(\x05\"b\n\x14\x43reateInviteResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x9b\x01\n\x06Invite\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07inviter\x18\x02 \x01(\t\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.sledmesh.v1.InviteState\x12\x0c\n\x04uses\x18\x04 \x01(\r\x12\x0c\n\x04used\x18\x05 \x01(\r\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x14\n\x12ListInvitesRequest\";\n\x13ListInvitesResponse\x12$\n\x07invites\x18\x01 \x03(\x0b\x32\x13.sledmesh.v1.Invite\"!\n\x13RevokeInviteRequest\x12\n\n\x02id\x18\x01 \x01(\t\"N\n\x14RevokeInviteResponse\x12#\n\x06invite\x18\x01 \x01(\x0b\x32\x13.sledmesh.v1.Invite\x12\x11\n\tunreached\x18\x02 \x03(\t\"#\n\x12JoinClusterRequest\x12\r\n\x05token\x18\x01 \x01(\t\"H\n\x13JoinClusterResponse\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12 \n\x05sleds\x18\x02 \x03(\x0b\x32\x11.sledmesh.v1.Sled\"!\n\x11RetireSledRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"`\n\x12RetireSledResponse\x12\x1f\n\x04sled\x18\x01 \x01(\x0b\x32\x11.sledmesh.v1.Sled\x12)\n\x0copen_invites\x18\x02 \x03(\x0b\x32\x13.sledmesh.v1.Invite\"3\n\x14MoveFirstHomeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"H\n\x15MoveFirstHomeResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormer\x18\x02 \x01(\t\x12\x11\n\tunreached\x18\x03 \x03(\t\"%\n\x15\x44ismissNoticesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\".\n\x16\x44ismissNoticesResponse\x12\x14\n\x0c\x66ingerprints\x18\x01 \x03(\t\"\x0f\n\rBackupRequest\"\x1e\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\xa1\x01\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12$\n\x04role\x18\x03 \x01(\x0e\x32\x16.sledmesh.v1.TokenRole\x12\r\n\x05sleds\x18\x04 \x03(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x63\x61lls_per_second\x18\x06 \x01(\r\"q\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x04role\x18\x02 \x01(\x0e\x32\x16.sledmesh.v1.TokenRole\x12\r\n\x05sleds\x18\x03 \x03(\t\x12\x18\n\x10\x63\x61lls_per_second\x18\x04 \x01(\r\"G\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12 \n\x04info\x18\x02 \x01(\x0b\x32\x12.sledmesh.v1.Token\"\x13\n\x11ListTokensRequest\"8\n\x12ListTokensResponse\x12\"\n\x06tokens\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Token\" \n\x12RevokeTokenRequest\x12\n\n\x02id\x18\x01 \x01(\t\"J\n\x13RevokeTokenResponse\x12 \n\x04info\x18\x01 \x01(\x0b\x32\x12.sledmesh.v1.Token\x12\x11\n\tunreached\x18\x02 \x03(\t*=\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_SLED\x10\x01\x12\x10\n\x0cROLE_GATEWAY\x10\x02*|\n\tSledState\x12\x1a\n\x16SLED_STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSLED_STATE_UP\x10\x01\x12\x13\n\x0fSLED_STATE_DOWN\x10\x02\x12\x16\n\x12SLED_STATE_RETIRED\x10\x03\x12\x13\n\x0fSLED_STATE_AWAY\x10\x04*\x90\x01\n\x0bInviteState\x12\x1c\n\x18INVITE_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11INVITE_STATE_OPEN\x10\x01\x12\x18\n\x14INVITE_STATE_USED_UP\x10\x02\x12\x18\n\x14INVITE_STATE_EXPIRED\x10\x03\x12\x18\n\x14INVITE_STATE_REVOKED\x10\x04*h\n\tTokenRole\x12\x1a\n\x16TOKEN_ROLE_UNSPECIFIED\x10\x00\x12\x13\n\x0fTOKEN_ROLE_READ\x10\x01\x12\x14\n\x10TOKEN_ROLE_WRITE\x10\x02\x12\x14\n\x10TOKEN_ROLE_ADMIN\x10\x03\x32\xc8\x07\n\x0e\x43lusterService\x12\x44\n\x07GetNode\x12\x1b.sledmesh.v1.GetNodeRequest\x1a\x1c.sledmesh.v1.GetNodeResponse\x12J\n\tListSleds\x12\x1d.sledmesh.v1.ListSledsRequest\x1a\x1e.sledmesh.v1.ListSledsResponse\x12O\n\nWatchSleds\x12\x1e.sledmesh.v1.WatchSledsRequest\x1a\x1f.sledmesh.v1.WatchSledsResponse0\x01\x12S\n\x0c\x43reateInvite\x12 .sledmesh.v1.CreateInviteRequest\x1a!.sledmesh.v1.CreateInviteResponse\x12P\n\x0bListInvites\x12\x1f.sledmesh.v1.ListInvitesRequest\x1a .sledmesh.v1.ListInvitesResponse\x12S\n\x0cRevokeInvite\x12 .sledmesh.v1.RevokeInviteRequest\x1a!.sledmesh.v1.RevokeInviteResponse\x12P\n\x0bJoinCluster\x12\x1f.sledmesh.v1.JoinClusterRequest\x1a .sledmesh.v1.JoinClusterResponse\x12M\n\nRetireSled\x12\x1e.sledmesh.v1.RetireSledRequest\x1a\x1f.sledmesh.v1.RetireSledResponse\x12\x43\n\x06\x42\x61\x63kup\x12\x1a.sledmesh.v1.BackupRequest\x1a\x1b.sledmesh.v1.BackupResponse0\x01\x12P\n\x0b\x43reateToken\x12\x1f.sledmesh.v1.CreateTokenRequest\x1a .sledmesh.v1.CreateTokenResponse\x12M\n\nListTokens\x12\x1e.sledmesh.v1.ListTokensRequest\x1a\x1f.sledmesh.v1.ListTokensResponse\x12P\n\x0bRevokeToken\x12\x1f.sledmesh.v1.RevokeTokenRequest\x1a .sledmesh.v1.RevokeTokenResponse2\xc1\x01\n\x0c\x41\x64minService\x12Y\n\x0e\x44ismissNotices\x12\".sledmesh.v1.DismissNoticesRequest\x1a#.sledmesh.v1.DismissNoticesResponse\x12V\n\rMoveFirstHome\x12!.sledmesh.v1.MoveFirstHomeRequest\x1a\".sledmesh.v1.MoveFirstHomeResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sledmesh/v1/cluster.proto\x12\x0bsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x88\x04\n\x04Sled\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.sledmesh.v1.Role\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.sledmesh.v1.SledState\x12\r\n\x05local\x18\x04 \x01(\x08\x12\x14\n\x0cpeer_address\x18\x05 \x01(\t\x12\x35\n\x11last_contact_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x65vents\x18\x07 \x01(\x04\x12\x0b\n\x03lag\x18\x08 \x01(\x04\x12\r\n\x05\x61head\x18\t \x01(\x04\x12-\n\nclock_skew\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\nadopt_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x66ingerprint\x18\x0c \x01(\t\x12\x0f\n\x07version\x18\r \x01(\t\x12\x0f\n\x07notices\x18\x0e \x03(\t\x12\x11\n\tdisk_full\x18\x0f \x01(\x08\x12\x13\n\x0b\x63\x61nnot_dial\x18\x10 \x01(\x08\x12\x15\n\routbound_only\x18\x11 \x01(\x08\x12\x12\n\nfirst_home\x18\x14 \x01(\x08\x12\x11\n\tephemeral\x18\x15 \x01(\x08\x12&\n\x08\x63\x61tch_up\x18\x16 \x01(\x0b\x32\x14.sledmesh.v1.CatchUp\"/\n\x07\x43\x61tchUp\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x04\x12\x14\n\x0ctotal_events\x18\x02 \x01(\x04\"\x10\n\x0eGetNodeRequest\"\xb3\x01\n\x0fGetNodeResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.sledmesh.v1.Role\x12\x0f\n\x07\x63luster\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0chttp_address\x18\x06 \x01(\t\x12\x0f\n\x07retired\x18\x07 \x01(\x08\"\x12\n\x10ListSledsRequest\"F\n\x11ListSledsResponse\x12 \n\x05sleds\x18\x01 \x03(\x0b\x32\x11.sledmesh.v1.Sled\x12\x0f\n\x07limited\x18\x02 \x01(\x08\"\x13\n\x11WatchSledsRequest\"6\n\x12WatchSledsResponse\x12 \n\x05sleds\x18\x01 \x03(\x0b\x32\x11.sledmesh.v1.Sled\"K\n\x13\x43reateInviteRequest\x12&\n\x03ttl\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04uses\x18\x02 \x01(\x05\"b\n\x14\x43reateInviteResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x9b\x01\n\x06Invite\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07inviter\x18\x02 \x01(\t\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.sledmesh.v1.InviteState\x12\x0c\n\x04uses\x18\x04 \x01(\r\x12\x0c\n\x04used\x18\x05 \x01(\r\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x14\n\x12ListInvitesRequest\";\n\x13ListInvitesResponse\x12$\n\x07invites\x18\x01 \x03(\x0b\x32\x13.sledmesh.v1.Invite\"!\n\x13RevokeInviteRequest\x12\n\n\x02id\x18\x01 \x01(\t\"N\n\x14RevokeInviteResponse\x12#\n\x06invite\x18\x01 \x01(\x0b\x32\x13.sledmesh.v1.Invite\x12\x11\n\tunreached\x18\x02 \x03(\t\"#\n\x12JoinClusterRequest\x12\r\n\x05token\x18\x01 \x01(\t\"H\n\x13JoinClusterResponse\x12\x0f\n\x07\x63luster\x18\x01 \x01(\t\x12 \n\x05sleds\x18\x02 \x03(\x0b\x32\x11.sledmesh.v1.Sled\"!\n\x11RetireSledRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"d\n\x12RetireSledResponse\x12\x1f\n\x04sled\x18\x01 \x01(\x0b\x32\x11.sledmesh.v1.Sled\x12-\n\x10reusable_invites\x18\x02 \x03(\x0b\x32\x13.sledmesh.v1.Invite\"3\n\x14MoveFirstHomeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"H\n\x15MoveFirstHomeResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormer\x18\x02 \x01(\t\x12\x11\n\tunreached\x18\x03 \x03(\t\"%\n\x15\x44ismissNoticesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\".\n\x16\x44ismissNoticesResponse\x12\x14\n\x0c\x66ingerprints\x18\x01 \x03(\t\"\x0f\n\rBackupRequest\"\x1e\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\xa1\x01\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12$\n\x04role\x18\x03 \x01(\x0e\x32\x16.sledmesh.v1.TokenRole\x12\r\n\x05sleds\x18\x04 \x03(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x63\x61lls_per_second\x18\x06 \x01(\r\"q\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x04role\x18\x02 \x01(\x0e\x32\x16.sledmesh.v1.TokenRole\x12\r\n\x05sleds\x18\x03 \x03(\t\x12\x18\n\x10\x63\x61lls_per_second\x18\x04 \x01(\r\"G\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12 \n\x04info\x18\x02 \x01(\x0b\x32\x12.sledmesh.v1.Token\"\x13\n\x11ListTokensRequest\"8\n\x12ListTokensResponse\x12\"\n\x06tokens\x18\x01 \x03(\x0b\x32\x12.sledmesh.v1.Token\" \n\x12RevokeTokenRequest\x12\n\n\x02id\x18\x01 \x01(\t\"J\n\x13RevokeTokenResponse\x12 \n\x04info\x18\x01 \x01(\x0b\x32\x12.sledmesh.v1.Token\x12\x11\n\tunreached\x18\x02 \x03(\t*=\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_SLED\x10\x01\x12\x10\n\x0cROLE_GATEWAY\x10\x02*|\n\tSledState\x12\x1a\n\x16SLED_STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSLED_STATE_UP\x10\x01\x12\x13\n\x0fSLED_STATE_DOWN\x10\x02\x12\x16\n\x12SLED_STATE_RETIRED\x10\x03\x12\x13\n\x0fSLED_STATE_AWAY\x10\x04*\x90\x01\n\x0bInviteState\x12\x1c\n\x18INVITE_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11INVITE_STATE_OPEN\x10\x01\x12\x18\n\x14INVITE_STATE_USED_UP\x10\x02\x12\x18\n\x14INVITE_STATE_EXPIRED\x10\x03\x12\x18\n\x14INVITE_STATE_REVOKED\x10\x04*h\n\tTokenRole\x12\x1a\n\x16TOKEN_ROLE_UNSPECIFIED\x10\x00\x12\x13\n\x0fTOKEN_ROLE_READ\x10\x01\x12\x14\n\x10TOKEN_ROLE_WRITE\x10\x02\x12\x14\n\x10TOKEN_ROLE_ADMIN\x10\x03\x32\xc8\x07\n\x0e\x43lusterService\x12\x44\n\x07GetNode\x12\x1b.sledmesh.v1.GetNodeRequest\x1a\x1c.sledmesh.v1.GetNodeResponse\x12J\n\tListSleds\x12\x1d.sledmesh.v1.ListSledsRequest\x1a\x1e.sledmesh.v1.ListSledsResponse\x12O\n\nWatchSleds\x12\x1e.sledmesh.v1.WatchSledsRequest\x1a\x1f.sledmesh.v1.WatchSledsResponse0\x01\x12S\n\x0c\x43reateInvite\x12 .sledmesh.v1.CreateInviteRequest\x1a!.sledmesh.v1.CreateInviteResponse\x12P\n\x0bListInvites\x12\x1f.sledmesh.v1.ListInvitesRequest\x1a .sledmesh.v1.ListInvitesResponse\x12S\n\x0cRevokeInvite\x12 .sledmesh.v1.RevokeInviteRequest\x1a!.sledmesh.v1.RevokeInviteResponse\x12P\n\x0bJoinCluster\x12\x1f.sledmesh.v1.JoinClusterRequest\x1a .sledmesh.v1.JoinClusterResponse\x12M\n\nRetireSled\x12\x1e.sledmesh.v1.RetireSledRequest\x1a\x1f.sledmesh.v1.RetireSledResponse\x12\x43\n\x06\x42\x61\x63kup\x12\x1a.sledmesh.v1.BackupRequest\x1a\x1b.sledmesh.v1.BackupResponse0\x01\x12P\n\x0b\x43reateToken\x12\x1f.sledmesh.v1.CreateTokenRequest\x1a .sledmesh.v1.CreateTokenResponse\x12M\n\nListTokens\x12\x1e.sledmesh.v1.ListTokensRequest\x1a\x1f.sledmesh.v1.ListTokensResponse\x12P\n\x0bRevokeToken\x12\x1f.sledmesh.v1.RevokeTokenRequest\x1a .sledmesh.v1.RevokeTokenResponse2\xc1\x01\n\x0c\x41\x64minService\x12Y\n\x0e\x44ismissNotices\x12\".sledmesh.v1.DismissNoticesRequest\x1a#.sledmesh.v1.DismissNoticesResponse\x12V\n\rMoveFirstHome\x12!.sledmesh.v1.MoveFirstHomeRequest\x1a\".sledmesh.v1.MoveFirstHomeResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,14 +34,14 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sledmesh.v1.cluster_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1'
-  _globals['_ROLE']._serialized_start=2629
-  _globals['_ROLE']._serialized_end=2690
-  _globals['_SLEDSTATE']._serialized_start=2692
-  _globals['_SLEDSTATE']._serialized_end=2816
-  _globals['_INVITESTATE']._serialized_start=2819
-  _globals['_INVITESTATE']._serialized_end=2963
-  _globals['_TOKENROLE']._serialized_start=2965
-  _globals['_TOKENROLE']._serialized_end=3069
+  _globals['_ROLE']._serialized_start=2633
+  _globals['_ROLE']._serialized_end=2694
+  _globals['_SLEDSTATE']._serialized_start=2696
+  _globals['_SLEDSTATE']._serialized_end=2820
+  _globals['_INVITESTATE']._serialized_start=2823
+  _globals['_INVITESTATE']._serialized_end=2967
+  _globals['_TOKENROLE']._serialized_start=2969
+  _globals['_TOKENROLE']._serialized_end=3073
   _globals['_SLED']._serialized_start=108
   _globals['_SLED']._serialized_end=628
   _globals['_CATCHUP']._serialized_start=630
@@ -79,35 +79,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RETIRESLEDREQUEST']._serialized_start=1692
   _globals['_RETIRESLEDREQUEST']._serialized_end=1725
   _globals['_RETIRESLEDRESPONSE']._serialized_start=1727
-  _globals['_RETIRESLEDRESPONSE']._serialized_end=1823
-  _globals['_MOVEFIRSTHOMEREQUEST']._serialized_start=1825
-  _globals['_MOVEFIRSTHOMEREQUEST']._serialized_end=1876
-  _globals['_MOVEFIRSTHOMERESPONSE']._serialized_start=1878
-  _globals['_MOVEFIRSTHOMERESPONSE']._serialized_end=1950
-  _globals['_DISMISSNOTICESREQUEST']._serialized_start=1952
-  _globals['_DISMISSNOTICESREQUEST']._serialized_end=1989
-  _globals['_DISMISSNOTICESRESPONSE']._serialized_start=1991
-  _globals['_DISMISSNOTICESRESPONSE']._serialized_end=2037
-  _globals['_BACKUPREQUEST']._serialized_start=2039
-  _globals['_BACKUPREQUEST']._serialized_end=2054
-  _globals['_BACKUPRESPONSE']._serialized_start=2056
-  _globals['_BACKUPRESPONSE']._serialized_end=2086
-  _globals['_TOKEN']._serialized_start=2089
-  _globals['_TOKEN']._serialized_end=2250
-  _globals['_CREATETOKENREQUEST']._serialized_start=2252
-  _globals['_CREATETOKENREQUEST']._serialized_end=2365
-  _globals['_CREATETOKENRESPONSE']._serialized_start=2367
-  _globals['_CREATETOKENRESPONSE']._serialized_end=2438
-  _globals['_LISTTOKENSREQUEST']._serialized_start=2440
-  _globals['_LISTTOKENSREQUEST']._serialized_end=2459
-  _globals['_LISTTOKENSRESPONSE']._serialized_start=2461
-  _globals['_LISTTOKENSRESPONSE']._serialized_end=2517
-  _globals['_REVOKETOKENREQUEST']._serialized_start=2519
-  _globals['_REVOKETOKENREQUEST']._serialized_end=2551
-  _globals['_REVOKETOKENRESPONSE']._serialized_start=2553
-  _globals['_REVOKETOKENRESPONSE']._serialized_end=2627
-  _globals['_CLUSTERSERVICE']._serialized_start=3072
-  _globals['_CLUSTERSERVICE']._serialized_end=4040
-  _globals['_ADMINSERVICE']._serialized_start=4043
-  _globals['_ADMINSERVICE']._serialized_end=4236
+  _globals['_RETIRESLEDRESPONSE']._serialized_end=1827
+  _globals['_MOVEFIRSTHOMEREQUEST']._serialized_start=1829
+  _globals['_MOVEFIRSTHOMEREQUEST']._serialized_end=1880
+  _globals['_MOVEFIRSTHOMERESPONSE']._serialized_start=1882
+  _globals['_MOVEFIRSTHOMERESPONSE']._serialized_end=1954
+  _globals['_DISMISSNOTICESREQUEST']._serialized_start=1956
+  _globals['_DISMISSNOTICESREQUEST']._serialized_end=1993
+  _globals['_DISMISSNOTICESRESPONSE']._serialized_start=1995
+  _globals['_DISMISSNOTICESRESPONSE']._serialized_end=2041
+  _globals['_BACKUPREQUEST']._serialized_start=2043
+  _globals['_BACKUPREQUEST']._serialized_end=2058
+  _globals['_BACKUPRESPONSE']._serialized_start=2060
+  _globals['_BACKUPRESPONSE']._serialized_end=2090
+  _globals['_TOKEN']._serialized_start=2093
+  _globals['_TOKEN']._serialized_end=2254
+  _globals['_CREATETOKENREQUEST']._serialized_start=2256
+  _globals['_CREATETOKENREQUEST']._serialized_end=2369
+  _globals['_CREATETOKENRESPONSE']._serialized_start=2371
+  _globals['_CREATETOKENRESPONSE']._serialized_end=2442
+  _globals['_LISTTOKENSREQUEST']._serialized_start=2444
+  _globals['_LISTTOKENSREQUEST']._serialized_end=2463
+  _globals['_LISTTOKENSRESPONSE']._serialized_start=2465
+  _globals['_LISTTOKENSRESPONSE']._serialized_end=2521
+  _globals['_REVOKETOKENREQUEST']._serialized_start=2523
+  _globals['_REVOKETOKENREQUEST']._serialized_end=2555
+  _globals['_REVOKETOKENRESPONSE']._serialized_start=2557
+  _globals['_REVOKETOKENRESPONSE']._serialized_end=2631
+  _globals['_CLUSTERSERVICE']._serialized_start=3076
+  _globals['_CLUSTERSERVICE']._serialized_end=4044
+  _globals['_ADMINSERVICE']._serialized_start=4047
+  _globals['_ADMINSERVICE']._serialized_end=4240
 # @@protoc_insertion_point(module_scope)

@@ -229,12 +229,12 @@ class RetireSledRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class RetireSledResponse(_message.Message):
-    __slots__ = ("sled", "open_invites")
+    __slots__ = ("sled", "reusable_invites")
     SLED_FIELD_NUMBER: _ClassVar[int]
-    OPEN_INVITES_FIELD_NUMBER: _ClassVar[int]
+    REUSABLE_INVITES_FIELD_NUMBER: _ClassVar[int]
     sled: Sled
-    open_invites: _containers.RepeatedCompositeFieldContainer[Invite]
-    def __init__(self, sled: _Optional[_Union[Sled, _Mapping]] = ..., open_invites: _Optional[_Iterable[_Union[Invite, _Mapping]]] = ...) -> None: ...
+    reusable_invites: _containers.RepeatedCompositeFieldContainer[Invite]
+    def __init__(self, sled: _Optional[_Union[Sled, _Mapping]] = ..., reusable_invites: _Optional[_Iterable[_Union[Invite, _Mapping]]] = ...) -> None: ...
 
 class MoveFirstHomeRequest(_message.Message):
     __slots__ = ("name", "force")
