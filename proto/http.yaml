@@ -140,3 +140,17 @@ http:
     - selector: sledmesh.v1.WorkService.UpdateBrief
       patch: /v1/brief
       body: "*"
+    - selector: sledmesh.v1.RetentionService.GetRetention
+      get: /v1/retention
+    - selector: sledmesh.v1.RetentionService.SetRetention
+      patch: /v1/retention
+      body: "*"
+    - selector: sledmesh.v1.RetentionService.ApplyRetention
+      post: /v1/retention:apply
+      body: "*"
+    - selector: sledmesh.v1.RetentionService.Redact
+      post: /v1/redactions
+      body: "*"
+    - selector: sledmesh.v1.RetentionService.DeleteSessions
+      post: /v1/sessions:delete
+      body: "*"

@@ -180,6 +180,7 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_Append
 	//	*ExchangeRequest_CatchUp
 	//	*ExchangeRequest_Agents
+	//	*ExchangeRequest_GetRemains
 	//	*ExchangeRequest_Liveness
 	//	*ExchangeRequest_GetLiveness_
 	//	*ExchangeRequest_SettleWith
@@ -333,6 +334,15 @@ func (x *ExchangeRequest) GetAgents() *Agents {
 	return nil
 }
 
+func (x *ExchangeRequest) GetGetRemains() *GetRemains {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_GetRemains); ok {
+			return x.GetRemains
+		}
+	}
+	return nil
+}
+
 func (x *ExchangeRequest) GetLiveness() *Liveness {
 	if x != nil {
 		if x, ok := x.Call.(*ExchangeRequest_Liveness); ok {
@@ -461,6 +471,10 @@ type ExchangeRequest_Agents struct {
 	Agents *Agents `protobuf:"bytes,14,opt,name=agents,proto3,oneof"`
 }
 
+type ExchangeRequest_GetRemains struct {
+	GetRemains *GetRemains `protobuf:"bytes,15,opt,name=get_remains,json=getRemains,proto3,oneof"`
+}
+
 type ExchangeRequest_Liveness struct {
 	// From a hub.
 	Liveness *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3,oneof"`
@@ -510,6 +524,8 @@ func (*ExchangeRequest_CatchUp) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_Agents) isExchangeRequest_Call() {}
 
+func (*ExchangeRequest_GetRemains) isExchangeRequest_Call() {}
+
 func (*ExchangeRequest_Liveness) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_GetLiveness_) isExchangeRequest_Call() {}
@@ -544,6 +560,8 @@ type ExchangeResponse struct {
 	UsesFeatures bool `protobuf:"varint,10,opt,name=uses_features,json=usesFeatures,proto3" json:"uses_features,omitempty"`
 	// For HandOver.
 	Kept Kept `protobuf:"varint,11,opt,name=kept,proto3,enum=sledmesh.peer.v1.Kept" json:"kept,omitempty"`
+	// Answers GetRemains.
+	Remains *Remains `protobuf:"bytes,12,opt,name=remains,proto3" json:"remains,omitempty"`
 	// Answers Snapshot.
 	Block         *Block    `protobuf:"bytes,30,opt,name=block,proto3" json:"block,omitempty"`
 	Liveness      *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3" json:"liveness,omitempty"`
@@ -658,6 +676,13 @@ func (x *ExchangeResponse) GetKept() Kept {
 	return Kept_KEPT_UNSPECIFIED
 }
 
+func (x *ExchangeResponse) GetRemains() *Remains {
+	if x != nil {
+		return x.Remains
+	}
+	return nil
+}
+
 func (x *ExchangeResponse) GetBlock() *Block {
 	if x != nil {
 		return x.Block
@@ -745,7 +770,9 @@ type Sighting struct {
 	// Two processes use its key.
 	Conflict bool `protobuf:"varint,11,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	// Set while it is loading the cluster's history.
-	CatchingUp    *Progress `protobuf:"bytes,12,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	CatchingUp *Progress `protobuf:"bytes,12,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	// As in its Status.
+	ErasedDigest  uint64 `protobuf:"fixed64,13,opt,name=erased_digest,json=erasedDigest,proto3" json:"erased_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -862,6 +889,13 @@ func (x *Sighting) GetCatchingUp() *Progress {
 		return x.CatchingUp
 	}
 	return nil
+}
+
+func (x *Sighting) GetErasedDigest() uint64 {
+	if x != nil {
+		return x.ErasedDigest
+	}
+	return 0
 }
 
 // Snapshot asks for a session's first block, on behalf of a caller that lacks most of the history.
@@ -1039,6 +1073,10 @@ type Status struct {
 	DiskFull bool `protobuf:"varint,12,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	// In a response: why the callee's own calls to the caller fail, if they do.
 	DialError string `protobuf:"bytes,13,opt,name=dial_error,json=dialError,proto3" json:"dial_error,omitempty"`
+	// A digest of the logs of forgotten sleds. A response leaves those logs out if the two are equal.
+	ForgottenDigest uint64 `protobuf:"fixed64,14,opt,name=forgotten_digest,json=forgottenDigest,proto3" json:"forgotten_digest,omitempty"`
+	// How many redactions the sender has erased from its disk, as a digest of their ids.
+	ErasedDigest uint64 `protobuf:"fixed64,15,opt,name=erased_digest,json=erasedDigest,proto3" json:"erased_digest,omitempty"`
 	// In a response: set while the callee is loading the cluster's history.
 	CatchingUp *Progress `protobuf:"bytes,30,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
 	// From an outbound-only member: it wants this hub to pass on what the other members write.
@@ -1147,6 +1185,20 @@ func (x *Status) GetDialError() string {
 	return ""
 }
 
+func (x *Status) GetForgottenDigest() uint64 {
+	if x != nil {
+		return x.ForgottenDigest
+	}
+	return 0
+}
+
+func (x *Status) GetErasedDigest() uint64 {
+	if x != nil {
+		return x.ErasedDigest
+	}
+	return 0
+}
+
 func (x *Status) GetCatchingUp() *Progress {
 	if x != nil {
 		return x.CatchingUp
@@ -1216,10 +1268,13 @@ func (x *Progress) GetTotalEvents() uint64 {
 
 // Heads is how much of one sled's log a member holds.
 type Heads struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sled          string                 `protobuf:"bytes,1,opt,name=sled,proto3" json:"sled,omitempty"`
-	Tips          []*Tip                 `protobuf:"bytes,2,rep,name=tips,proto3" json:"tips,omitempty"`
-	Events        uint64                 `protobuf:"varint,3,opt,name=events,proto3" json:"events,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Sled   string                 `protobuf:"bytes,1,opt,name=sled,proto3" json:"sled,omitempty"`
+	Tips   []*Tip                 `protobuf:"bytes,2,rep,name=tips,proto3" json:"tips,omitempty"`
+	Events uint64                 `protobuf:"varint,3,opt,name=events,proto3" json:"events,omitempty"`
+	// The last events that have expired, and those up to which the stories' state has too.
+	Floor         []*Tip `protobuf:"bytes,4,rep,name=floor,proto3" json:"floor,omitempty"`
+	StoryFloor    []*Tip `protobuf:"bytes,5,rep,name=story_floor,json=storyFloor,proto3" json:"story_floor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1275,6 +1330,122 @@ func (x *Heads) GetEvents() uint64 {
 	return 0
 }
 
+func (x *Heads) GetFloor() []*Tip {
+	if x != nil {
+		return x.Floor
+	}
+	return nil
+}
+
+func (x *Heads) GetStoryFloor() []*Tip {
+	if x != nil {
+		return x.StoryFloor
+	}
+	return nil
+}
+
+// GetRemains asks for a page of Remains.
+type GetRemains struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next of the page before.
+	From          []byte `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRemains) Reset() {
+	*x = GetRemains{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRemains) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRemains) ProtoMessage() {}
+
+func (x *GetRemains) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRemains.ProtoReflect.Descriptor instead.
+func (*GetRemains) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GetRemains) GetFrom() []byte {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+// Remains is expired events that a member still holds: those that say where a story stands, and
+// mail that has not been told.
+type Remains struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each holds one event.
+	Events []*Segment `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// Empty on the last page.
+	Next          []byte `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Remains) Reset() {
+	*x = Remains{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Remains) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Remains) ProtoMessage() {}
+
+func (x *Remains) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Remains.ProtoReflect.Descriptor instead.
+func (*Remains) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Remains) GetEvents() []*Segment {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *Remains) GetNext() []byte {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
 // Log names a sled's log, or a session's transcript.
 type Log struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1287,7 +1458,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1299,7 +1470,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1312,7 +1483,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Log) GetSled() string {
@@ -1344,14 +1515,16 @@ type Segment struct {
 	Parent *Tip                   `protobuf:"bytes,3,opt,name=parent,proto3" json:"parent,omitempty"`
 	First  uint64                 `protobuf:"varint,4,opt,name=first,proto3" json:"first,omitempty"`
 	// Each record, preceded by its length as a varint.
-	Records       []byte `protobuf:"bytes,5,opt,name=records,proto3" json:"records,omitempty"`
+	Records []byte `protobuf:"bytes,5,opt,name=records,proto3" json:"records,omitempty"`
+	// The records that were asked for have expired, so there are none.
+	Expired       bool `protobuf:"varint,6,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1536,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1549,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Segment) GetLog() *Log {
@@ -1414,6 +1587,13 @@ func (x *Segment) GetRecords() []byte {
 	return nil
 }
 
+func (x *Segment) GetExpired() bool {
+	if x != nil {
+		return x.Expired
+	}
+	return false
+}
+
 // Push carries the caller's own changes, or those that it passes on as a hub.
 type Push struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1429,7 +1609,7 @@ type Push struct {
 
 func (x *Push) Reset() {
 	*x = Push{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1621,7 @@ func (x *Push) String() string {
 func (*Push) ProtoMessage() {}
 
 func (x *Push) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1634,7 @@ func (x *Push) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Push.ProtoReflect.Descriptor instead.
 func (*Push) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Push) GetSegment() *Segment {
@@ -1495,7 +1675,7 @@ type Agents struct {
 
 func (x *Agents) Reset() {
 	*x = Agents{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1507,7 +1687,7 @@ func (x *Agents) String() string {
 func (*Agents) ProtoMessage() {}
 
 func (x *Agents) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1520,7 +1700,7 @@ func (x *Agents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agents.ProtoReflect.Descriptor instead.
 func (*Agents) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Agents) GetReports() []*Presence {
@@ -1543,7 +1723,7 @@ type Pushed struct {
 
 func (x *Pushed) Reset() {
 	*x = Pushed{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1555,7 +1735,7 @@ func (x *Pushed) String() string {
 func (*Pushed) ProtoMessage() {}
 
 func (x *Pushed) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1568,7 +1748,7 @@ func (x *Pushed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pushed.ProtoReflect.Descriptor instead.
 func (*Pushed) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Pushed) GetHead() uint64 {
@@ -1598,7 +1778,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1790,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1623,7 +1803,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Fetch) GetLog() *Log {
@@ -1665,7 +1845,7 @@ type Compare struct {
 
 func (x *Compare) Reset() {
 	*x = Compare{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1857,7 @@ func (x *Compare) String() string {
 func (*Compare) ProtoMessage() {}
 
 func (x *Compare) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1870,7 @@ func (x *Compare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compare.ProtoReflect.Descriptor instead.
 func (*Compare) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Compare) GetGroups() []uint64 {
@@ -1711,7 +1891,7 @@ type Bucket struct {
 
 func (x *Bucket) Reset() {
 	*x = Bucket{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1903,7 @@ func (x *Bucket) String() string {
 func (*Bucket) ProtoMessage() {}
 
 func (x *Bucket) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1916,7 @@ func (x *Bucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bucket.ProtoReflect.Descriptor instead.
 func (*Bucket) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Bucket) GetIndex() uint32 {
@@ -1763,7 +1943,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +1955,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +1968,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *List) GetBuckets() []uint32 {
@@ -1808,7 +1988,7 @@ type Get struct {
 
 func (x *Get) Reset() {
 	*x = Get{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +2000,7 @@ func (x *Get) String() string {
 func (*Get) ProtoMessage() {}
 
 func (x *Get) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +2013,7 @@ func (x *Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Get.ProtoReflect.Descriptor instead.
 func (*Get) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Get) GetKeys() []string {
@@ -1857,7 +2037,7 @@ type Entity struct {
 
 func (x *Entity) Reset() {
 	*x = Entity{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +2049,7 @@ func (x *Entity) String() string {
 func (*Entity) ProtoMessage() {}
 
 func (x *Entity) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +2062,7 @@ func (x *Entity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entity.ProtoReflect.Descriptor instead.
 func (*Entity) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Entity) GetKey() string {
@@ -1926,7 +2106,7 @@ type HandOver struct {
 
 func (x *HandOver) Reset() {
 	*x = HandOver{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2118,7 @@ func (x *HandOver) String() string {
 func (*HandOver) ProtoMessage() {}
 
 func (x *HandOver) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2131,7 @@ func (x *HandOver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandOver.ProtoReflect.Descriptor instead.
 func (*HandOver) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *HandOver) GetSession() *Entity {
@@ -1993,7 +2173,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2185,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2198,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AdoptRequest) GetSecret() []byte {
@@ -2102,7 +2282,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2114,7 +2294,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2127,7 +2307,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Generation) GetKey() string {
@@ -2156,7 +2336,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2168,7 +2348,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2181,7 +2361,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AdoptResponse) GetCluster() uint64 {
@@ -2213,7 +2393,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\rTunnelRequest\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"$\n" +
 	"\x0eTunnelResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\xe8\x06\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xa9\a\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -2226,7 +2406,9 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x06append\x18\t \x01(\fH\x00R\x06append\x12\x1b\n" +
 	"\bcatch_up\x18\n" +
 	" \x01(\bH\x00R\acatchUp\x122\n" +
-	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x128\n" +
+	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x12?\n" +
+	"\vget_remains\x18\x0f \x01(\v2\x1c.sledmesh.peer.v1.GetRemainsH\x00R\n" +
+	"getRemains\x128\n" +
 	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessH\x00R\bliveness\x12#\n" +
 	"\fget_liveness\x18) \x01(\bH\x00R\vgetLiveness\x12!\n" +
 	"\vsettle_with\x18* \x01(\tH\x00R\n" +
@@ -2238,7 +2420,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\ruses_features\x18\f \x01(\bR\fusesFeatures\x12\x0e\n" +
 	"\x02to\x18+ \x01(\tR\x02to\x12\x12\n" +
 	"\x04from\x18, \x01(\tR\x04fromB\x06\n" +
-	"\x04call\"\xb5\x04\n" +
+	"\x04call\"\xea\x04\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\fR\x05error\x12.\n" +
@@ -2251,12 +2433,13 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\bappended\x18\t \x01(\fR\bappended\x12#\n" +
 	"\ruses_features\x18\n" +
 	" \x01(\bR\fusesFeatures\x12*\n" +
-	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\x12-\n" +
+	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\x123\n" +
+	"\aremains\x18\f \x01(\v2\x19.sledmesh.peer.v1.RemainsR\aremains\x12-\n" +
 	"\x05block\x18\x1e \x01(\v2\x17.sledmesh.peer.v1.BlockR\x05block\x126\n" +
 	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessR\bliveness\"X\n" +
 	"\bLiveness\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x124\n" +
-	"\amembers\x18\x02 \x03(\v2\x1a.sledmesh.peer.v1.SightingR\amembers\"\xeb\x02\n" +
+	"\amembers\x18\x02 \x03(\v2\x1a.sledmesh.peer.v1.SightingR\amembers\"\x90\x03\n" +
 	"\bSighting\x12\x1a\n" +
 	"\badoption\x18\x01 \x01(\tR\badoption\x12\x0e\n" +
 	"\x02up\x18\x02 \x01(\bR\x02up\x12\x1f\n" +
@@ -2273,7 +2456,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	" \x01(\bR\bdiskFull\x12\x1a\n" +
 	"\bconflict\x18\v \x01(\bR\bconflict\x12;\n" +
 	"\vcatching_up\x18\f \x01(\v2\x1a.sledmesh.peer.v1.ProgressR\n" +
-	"catchingUp\"\x8c\x01\n" +
+	"catchingUp\x12#\n" +
+	"\rerased_digest\x18\r \x01(\x06R\ferasedDigest\"\x8c\x01\n" +
 	"\bSnapshot\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x18\n" +
 	"\asession\x18\x02 \x01(\tR\asession\x12\x14\n" +
@@ -2286,7 +2470,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x05lines\x18\x02 \x03(\tR\x05lines\x121\n" +
 	"\x06events\x18\x03 \x03(\v2\x19.sledmesh.peer.v1.SegmentR\x06events\x12\x18\n" +
 	"\aomitted\x18\x04 \x01(\x04R\aomitted\x12\x12\n" +
-	"\x04read\x18\x05 \x01(\fR\x04read\"\xa7\x03\n" +
+	"\x04read\x18\x05 \x01(\fR\x04read\"\xf7\x03\n" +
 	"\x06Status\x12\x1f\n" +
 	"\vlogs_digest\x18\x01 \x01(\x06R\n" +
 	"logsDigest\x12'\n" +
@@ -2301,30 +2485,42 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\bfeatures\x18\b \x03(\tR\bfeatures\x12\x1b\n" +
 	"\tdisk_full\x18\f \x01(\bR\bdiskFull\x12\x1d\n" +
 	"\n" +
-	"dial_error\x18\r \x01(\tR\tdialError\x12;\n" +
+	"dial_error\x18\r \x01(\tR\tdialError\x12)\n" +
+	"\x10forgotten_digest\x18\x0e \x01(\x06R\x0fforgottenDigest\x12#\n" +
+	"\rerased_digest\x18\x0f \x01(\x06R\ferasedDigest\x12;\n" +
 	"\vcatching_up\x18\x1e \x01(\v2\x1a.sledmesh.peer.v1.ProgressR\n" +
 	"catchingUp\x12\x1f\n" +
 	"\vwants_relay\x18( \x01(\bR\n" +
 	"wantsRelay\"E\n" +
 	"\bProgress\x12\x16\n" +
 	"\x06events\x18\x01 \x01(\x04R\x06events\x12!\n" +
-	"\ftotal_events\x18\x02 \x01(\x04R\vtotalEvents\"^\n" +
+	"\ftotal_events\x18\x02 \x01(\x04R\vtotalEvents\"\xc3\x01\n" +
 	"\x05Heads\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12)\n" +
 	"\x04tips\x18\x02 \x03(\v2\x15.sledmesh.peer.v1.TipR\x04tips\x12\x16\n" +
-	"\x06events\x18\x03 \x01(\x04R\x06events\"S\n" +
+	"\x06events\x18\x03 \x01(\x04R\x06events\x12+\n" +
+	"\x05floor\x18\x04 \x03(\v2\x15.sledmesh.peer.v1.TipR\x05floor\x126\n" +
+	"\vstory_floor\x18\x05 \x03(\v2\x15.sledmesh.peer.v1.TipR\n" +
+	"storyFloor\" \n" +
+	"\n" +
+	"GetRemains\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\fR\x04from\"P\n" +
+	"\aRemains\x121\n" +
+	"\x06events\x18\x01 \x03(\v2\x19.sledmesh.peer.v1.SegmentR\x06events\x12\x12\n" +
+	"\x04next\x18\x02 \x01(\fR\x04next\"S\n" +
 	"\x03Log\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12\x18\n" +
 	"\asession\x18\x02 \x01(\tR\asession\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
-	"generation\"\xa3\x01\n" +
+	"generation\"\xbd\x01\n" +
 	"\aSegment\x12'\n" +
 	"\x03log\x18\x01 \x01(\v2\x15.sledmesh.peer.v1.LogR\x03log\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12-\n" +
 	"\x06parent\x18\x03 \x01(\v2\x15.sledmesh.peer.v1.TipR\x06parent\x12\x14\n" +
 	"\x05first\x18\x04 \x01(\x04R\x05first\x12\x18\n" +
-	"\arecords\x18\x05 \x01(\fR\arecords\"\xc6\x01\n" +
+	"\arecords\x18\x05 \x01(\fR\arecords\x12\x18\n" +
+	"\aexpired\x18\x06 \x01(\bR\aexpired\"\xc6\x01\n" +
 	"\x04Push\x123\n" +
 	"\asegment\x18\x01 \x01(\v2\x19.sledmesh.peer.v1.SegmentR\asegment\x124\n" +
 	"\bentities\x18\x02 \x03(\v2\x18.sledmesh.peer.v1.EntityR\bentities\x123\n" +
@@ -2402,7 +2598,7 @@ func file_sledmesh_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(Kept)(0),                // 0: sledmesh.peer.v1.Kept
 	(*TunnelRequest)(nil),    // 1: sledmesh.peer.v1.TunnelRequest
@@ -2416,73 +2612,80 @@ var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(*Status)(nil),           // 9: sledmesh.peer.v1.Status
 	(*Progress)(nil),         // 10: sledmesh.peer.v1.Progress
 	(*Heads)(nil),            // 11: sledmesh.peer.v1.Heads
-	(*Log)(nil),              // 12: sledmesh.peer.v1.Log
-	(*Segment)(nil),          // 13: sledmesh.peer.v1.Segment
-	(*Push)(nil),             // 14: sledmesh.peer.v1.Push
-	(*Agents)(nil),           // 15: sledmesh.peer.v1.Agents
-	(*Pushed)(nil),           // 16: sledmesh.peer.v1.Pushed
-	(*Fetch)(nil),            // 17: sledmesh.peer.v1.Fetch
-	(*Compare)(nil),          // 18: sledmesh.peer.v1.Compare
-	(*Bucket)(nil),           // 19: sledmesh.peer.v1.Bucket
-	(*List)(nil),             // 20: sledmesh.peer.v1.List
-	(*Get)(nil),              // 21: sledmesh.peer.v1.Get
-	(*Entity)(nil),           // 22: sledmesh.peer.v1.Entity
-	(*HandOver)(nil),         // 23: sledmesh.peer.v1.HandOver
-	(*AdoptRequest)(nil),     // 24: sledmesh.peer.v1.AdoptRequest
-	(*Generation)(nil),       // 25: sledmesh.peer.v1.Generation
-	(*AdoptResponse)(nil),    // 26: sledmesh.peer.v1.AdoptResponse
-	(*Tip)(nil),              // 27: sledmesh.peer.v1.Tip
-	(*Presence)(nil),         // 28: sledmesh.peer.v1.Presence
-	(*SessionState)(nil),     // 29: sledmesh.peer.v1.SessionState
-	(*Address)(nil),          // 30: sledmesh.peer.v1.Address
+	(*GetRemains)(nil),       // 12: sledmesh.peer.v1.GetRemains
+	(*Remains)(nil),          // 13: sledmesh.peer.v1.Remains
+	(*Log)(nil),              // 14: sledmesh.peer.v1.Log
+	(*Segment)(nil),          // 15: sledmesh.peer.v1.Segment
+	(*Push)(nil),             // 16: sledmesh.peer.v1.Push
+	(*Agents)(nil),           // 17: sledmesh.peer.v1.Agents
+	(*Pushed)(nil),           // 18: sledmesh.peer.v1.Pushed
+	(*Fetch)(nil),            // 19: sledmesh.peer.v1.Fetch
+	(*Compare)(nil),          // 20: sledmesh.peer.v1.Compare
+	(*Bucket)(nil),           // 21: sledmesh.peer.v1.Bucket
+	(*List)(nil),             // 22: sledmesh.peer.v1.List
+	(*Get)(nil),              // 23: sledmesh.peer.v1.Get
+	(*Entity)(nil),           // 24: sledmesh.peer.v1.Entity
+	(*HandOver)(nil),         // 25: sledmesh.peer.v1.HandOver
+	(*AdoptRequest)(nil),     // 26: sledmesh.peer.v1.AdoptRequest
+	(*Generation)(nil),       // 27: sledmesh.peer.v1.Generation
+	(*AdoptResponse)(nil),    // 28: sledmesh.peer.v1.AdoptResponse
+	(*Tip)(nil),              // 29: sledmesh.peer.v1.Tip
+	(*Presence)(nil),         // 30: sledmesh.peer.v1.Presence
+	(*SessionState)(nil),     // 31: sledmesh.peer.v1.SessionState
+	(*Address)(nil),          // 32: sledmesh.peer.v1.Address
 }
 var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
 	9,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
-	14, // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
-	17, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
-	18, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
-	20, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
-	21, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
-	23, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
-	15, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
-	5,  // 8: sledmesh.peer.v1.ExchangeRequest.liveness:type_name -> sledmesh.peer.v1.Liveness
-	7,  // 9: sledmesh.peer.v1.ExchangeRequest.snapshot:type_name -> sledmesh.peer.v1.Snapshot
-	9,  // 10: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
-	16, // 11: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
-	13, // 12: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
-	19, // 13: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
-	22, // 14: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
-	0,  // 15: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
-	8,  // 16: sledmesh.peer.v1.ExchangeResponse.block:type_name -> sledmesh.peer.v1.Block
-	5,  // 17: sledmesh.peer.v1.ExchangeResponse.liveness:type_name -> sledmesh.peer.v1.Liveness
-	6,  // 18: sledmesh.peer.v1.Liveness.members:type_name -> sledmesh.peer.v1.Sighting
-	10, // 19: sledmesh.peer.v1.Sighting.catching_up:type_name -> sledmesh.peer.v1.Progress
-	13, // 20: sledmesh.peer.v1.Block.events:type_name -> sledmesh.peer.v1.Segment
-	11, // 21: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
-	10, // 22: sledmesh.peer.v1.Status.catching_up:type_name -> sledmesh.peer.v1.Progress
-	27, // 23: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
-	12, // 24: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
-	27, // 25: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
-	13, // 26: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
-	22, // 27: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
-	13, // 28: sledmesh.peer.v1.Push.relayed:type_name -> sledmesh.peer.v1.Segment
-	28, // 29: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
-	12, // 30: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
-	29, // 31: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
-	22, // 32: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
-	30, // 33: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
-	25, // 34: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
-	3,  // 35: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
-	24, // 36: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
-	1,  // 37: sledmesh.peer.v1.PeerService.Tunnel:input_type -> sledmesh.peer.v1.TunnelRequest
-	4,  // 38: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
-	26, // 39: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
-	2,  // 40: sledmesh.peer.v1.PeerService.Tunnel:output_type -> sledmesh.peer.v1.TunnelResponse
-	38, // [38:41] is the sub-list for method output_type
-	35, // [35:38] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	16, // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
+	19, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
+	20, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
+	22, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
+	23, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
+	25, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
+	17, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
+	12, // 8: sledmesh.peer.v1.ExchangeRequest.get_remains:type_name -> sledmesh.peer.v1.GetRemains
+	5,  // 9: sledmesh.peer.v1.ExchangeRequest.liveness:type_name -> sledmesh.peer.v1.Liveness
+	7,  // 10: sledmesh.peer.v1.ExchangeRequest.snapshot:type_name -> sledmesh.peer.v1.Snapshot
+	9,  // 11: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
+	18, // 12: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
+	15, // 13: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
+	21, // 14: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
+	24, // 15: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
+	0,  // 16: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
+	13, // 17: sledmesh.peer.v1.ExchangeResponse.remains:type_name -> sledmesh.peer.v1.Remains
+	8,  // 18: sledmesh.peer.v1.ExchangeResponse.block:type_name -> sledmesh.peer.v1.Block
+	5,  // 19: sledmesh.peer.v1.ExchangeResponse.liveness:type_name -> sledmesh.peer.v1.Liveness
+	6,  // 20: sledmesh.peer.v1.Liveness.members:type_name -> sledmesh.peer.v1.Sighting
+	10, // 21: sledmesh.peer.v1.Sighting.catching_up:type_name -> sledmesh.peer.v1.Progress
+	15, // 22: sledmesh.peer.v1.Block.events:type_name -> sledmesh.peer.v1.Segment
+	11, // 23: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
+	10, // 24: sledmesh.peer.v1.Status.catching_up:type_name -> sledmesh.peer.v1.Progress
+	29, // 25: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
+	29, // 26: sledmesh.peer.v1.Heads.floor:type_name -> sledmesh.peer.v1.Tip
+	29, // 27: sledmesh.peer.v1.Heads.story_floor:type_name -> sledmesh.peer.v1.Tip
+	15, // 28: sledmesh.peer.v1.Remains.events:type_name -> sledmesh.peer.v1.Segment
+	14, // 29: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
+	29, // 30: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
+	15, // 31: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
+	24, // 32: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
+	15, // 33: sledmesh.peer.v1.Push.relayed:type_name -> sledmesh.peer.v1.Segment
+	30, // 34: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
+	14, // 35: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
+	31, // 36: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
+	24, // 37: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
+	32, // 38: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
+	27, // 39: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
+	3,  // 40: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
+	26, // 41: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
+	1,  // 42: sledmesh.peer.v1.PeerService.Tunnel:input_type -> sledmesh.peer.v1.TunnelRequest
+	4,  // 43: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
+	28, // 44: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
+	2,  // 45: sledmesh.peer.v1.PeerService.Tunnel:output_type -> sledmesh.peer.v1.TunnelResponse
+	43, // [43:46] is the sub-list for method output_type
+	40, // [40:43] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_peer_proto_init() }
@@ -2502,6 +2705,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		(*ExchangeRequest_Append)(nil),
 		(*ExchangeRequest_CatchUp)(nil),
 		(*ExchangeRequest_Agents)(nil),
+		(*ExchangeRequest_GetRemains)(nil),
 		(*ExchangeRequest_Liveness)(nil),
 		(*ExchangeRequest_GetLiveness_)(nil),
 		(*ExchangeRequest_SettleWith)(nil),
@@ -2515,7 +2719,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_peer_proto_rawDesc), len(file_sledmesh_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

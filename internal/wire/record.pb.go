@@ -205,7 +205,9 @@ type SessionState struct {
 	// Only in a table of claims.
 	Claims *Claims `protobuf:"bytes,12,opt,name=claims,proto3" json:"claims,omitempty"`
 	// Only in a brief: crdt.Text, encoded.
-	Text          []byte `protobuf:"bytes,13,opt,name=text,proto3" json:"text,omitempty"`
+	Text []byte `protobuf:"bytes,13,opt,name=text,proto3" json:"text,omitempty"`
+	// It changes now and then while a session is called, so that one with no news does not count as idle.
+	UsedUnix      int64 `protobuf:"varint,14,opt,name=used_unix,json=usedUnix,proto3" json:"used_unix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -329,6 +331,13 @@ func (x *SessionState) GetText() []byte {
 		return x.Text
 	}
 	return nil
+}
+
+func (x *SessionState) GetUsedUnix() int64 {
+	if x != nil {
+		return x.UsedUnix
+	}
+	return 0
 }
 
 // Claims is the claims of one project or repository.
@@ -787,6 +796,7 @@ type Receipt struct {
 	Omitted       uint64 `protobuf:"varint,8,opt,name=omitted,proto3" json:"omitted,omitempty"`
 	MayRepeat     bool   `protobuf:"varint,9,opt,name=may_repeat,json=mayRepeat,proto3" json:"may_repeat,omitempty"`
 	Snapshot      bool   `protobuf:"varint,10,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Expired       uint64 `protobuf:"varint,11,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -889,6 +899,13 @@ func (x *Receipt) GetSnapshot() bool {
 		return x.Snapshot
 	}
 	return false
+}
+
+func (x *Receipt) GetExpired() uint64 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
 }
 
 // Span is consecutive events of one run.
@@ -1494,7 +1511,7 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x1dsledmesh/peer/v1/record.proto\x12\x10sledmesh.peer.v1\")\n" +
 	"\x03Tip\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xe5\x03\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\x82\x04\n" +
 	"\fSessionState\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1511,7 +1528,8 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	" \x03(\v2\x15.sledmesh.peer.v1.TipR\x0ftranscriptHeads\x12\x19\n" +
 	"\bdoc_hash\x18\v \x01(\x06R\adocHash\x120\n" +
 	"\x06claims\x18\f \x01(\v2\x18.sledmesh.peer.v1.ClaimsR\x06claims\x12\x12\n" +
-	"\x04text\x18\r \x01(\fR\x04text\"\x88\x01\n" +
+	"\x04text\x18\r \x01(\fR\x04text\x12\x1b\n" +
+	"\tused_unix\x18\x0e \x01(\x03R\busedUnix\"\x88\x01\n" +
 	"\x06Claims\x12/\n" +
 	"\x06claims\x18\x01 \x03(\v2\x17.sledmesh.peer.v1.ClaimR\x06claims\x127\n" +
 	"\awriters\x18\x02 \x03(\v2\x1d.sledmesh.peer.v1.ClaimWriterR\awriters\x12\x14\n" +
@@ -1559,7 +1577,7 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x04sled\x18\n" +
 	" \x01(\tR\x04sled\x12\x18\n" +
 	"\aprocess\x18\v \x01(\x06R\aprocess\x12\x16\n" +
-	"\x06number\x18\f \x01(\x04R\x06number\"\xb3\x02\n" +
+	"\x06number\x18\f \x01(\x04R\x06number\"\xcd\x02\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1d\n" +
 	"\n" +
@@ -1574,7 +1592,8 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"may_repeat\x18\t \x01(\bR\tmayRepeat\x12\x1a\n" +
 	"\bsnapshot\x18\n" +
-	" \x01(\bR\bsnapshot\"V\n" +
+	" \x01(\bR\bsnapshot\x12\x18\n" +
+	"\aexpired\x18\v \x01(\x04R\aexpired\"V\n" +
 	"\x04Span\x12\x12\n" +
 	"\x04sled\x18\x01 \x01(\tR\x04sled\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12\x14\n" +

@@ -827,7 +827,9 @@ type ListEventsResponse struct {
 	// Where the answer may be incomplete.
 	Coverage *Coverage `protobuf:"bytes,4,opt,name=coverage,proto3" json:"coverage,omitempty"`
 	// The token named a run that no known member holds, so some events may have been listed before.
-	MayRepeat     bool `protobuf:"varint,5,opt,name=may_repeat,json=mayRepeat,proto3" json:"may_repeat,omitempty"`
+	MayRepeat bool `protobuf:"varint,5,opt,name=may_repeat,json=mayRepeat,proto3" json:"may_repeat,omitempty"`
+	// How many events before this page have expired unread. Under a filter, at most this many.
+	Expired       uint32 `protobuf:"varint,6,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -895,6 +897,13 @@ func (x *ListEventsResponse) GetMayRepeat() bool {
 		return x.MayRepeat
 	}
 	return false
+}
+
+func (x *ListEventsResponse) GetExpired() uint32 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
 }
 
 // WatchEventsRequest opens a watch. By default it starts at the beginning of the log.
@@ -971,7 +980,9 @@ type WatchEventsResponse struct {
 	// Where the answer may be incomplete.
 	Coverage *Coverage `protobuf:"bytes,3,opt,name=coverage,proto3" json:"coverage,omitempty"`
 	// The cursor named a run that no known member holds, so some events may have been sent before.
-	MayRepeat     bool `protobuf:"varint,4,opt,name=may_repeat,json=mayRepeat,proto3" json:"may_repeat,omitempty"`
+	MayRepeat bool `protobuf:"varint,4,opt,name=may_repeat,json=mayRepeat,proto3" json:"may_repeat,omitempty"`
+	// How many events before these have expired unread. Under a filter, at most this many.
+	Expired       uint32 `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1032,6 +1043,13 @@ func (x *WatchEventsResponse) GetMayRepeat() bool {
 		return x.MayRepeat
 	}
 	return false
+}
+
+func (x *WatchEventsResponse) GetExpired() uint32 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
 }
 
 // ListStoriesRequest asks for one page of stories.
@@ -1261,25 +1279,27 @@ const file_sledmesh_v1_event_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\x120\n" +
 	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x16\n" +
 	"\x06search\x18\x05 \x01(\tR\x06search\x12\x12\n" +
-	"\x04tail\x18\x06 \x01(\rR\x04tail\"\xd2\x01\n" +
+	"\x04tail\x18\x06 \x01(\rR\x04tail\"\xec\x01\n" +
 	"\x12ListEventsResponse\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.sledmesh.v1.EventR\x06events\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
 	"\x06cursor\x18\x03 \x01(\tR\x06cursor\x121\n" +
 	"\bcoverage\x18\x04 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\x12\x1d\n" +
 	"\n" +
-	"may_repeat\x18\x05 \x01(\bR\tmayRepeat\"d\n" +
+	"may_repeat\x18\x05 \x01(\bR\tmayRepeat\x12\x18\n" +
+	"\aexpired\x18\x06 \x01(\rR\aexpired\"d\n" +
 	"\x12WatchEventsRequest\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12\x17\n" +
 	"\x04tail\x18\x03 \x01(\rH\x00R\x04tail\x88\x01\x01B\a\n" +
-	"\x05_tail\"\xab\x01\n" +
+	"\x05_tail\"\xc5\x01\n" +
 	"\x13WatchEventsResponse\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.sledmesh.v1.EventR\x06events\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x121\n" +
 	"\bcoverage\x18\x03 \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\x12\x1d\n" +
 	"\n" +
-	"may_repeat\x18\x04 \x01(\bR\tmayRepeat\"\xc3\x01\n" +
+	"may_repeat\x18\x04 \x01(\bR\tmayRepeat\x12\x18\n" +
+	"\aexpired\x18\x05 \x01(\rR\aexpired\"\xc3\x01\n" +
 	"\x12ListStoriesRequest\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +

@@ -248,7 +248,7 @@ type AssemblePromptContextResponse struct {
 	// "" if nothing is new; otherwise "<system-reminder>\n", the lines, each
 	// followed by "\n", and "</system-reminder>\n".
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// The lines without the wrapper: one an event, then a digest's count of what it left out.
+	// The lines without the wrapper: one an event, then the counts of what was left out or has expired.
 	Lines []string `protobuf:"bytes,2,rep,name=lines,proto3" json:"lines,omitempty"`
 	// The events of the lines, unescaped and uncut.
 	Events []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
@@ -265,7 +265,10 @@ type AssemblePromptContextResponse struct {
 	// The answer did not come from the session's home, so its cursor may lie before
 	// events that the session has been told of. A call with that cursor would repeat
 	// them without may_repeat: make the next call without a cursor too.
-	Provisional   bool `protobuf:"varint,9,opt,name=provisional,proto3" json:"provisional,omitempty"`
+	Provisional bool `protobuf:"varint,9,opt,name=provisional,proto3" json:"provisional,omitempty"`
+	// How many events expired before the session was told of them, which a line of the block says too.
+	// Under a filter, at most this many.
+	Expired       uint32 `protobuf:"varint,10,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -361,6 +364,13 @@ func (x *AssemblePromptContextResponse) GetProvisional() bool {
 		return x.Provisional
 	}
 	return false
+}
+
+func (x *AssemblePromptContextResponse) GetExpired() uint32 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
 }
 
 // StreamAssemblePromptContextRequest is a group of independent calls, committed together.
@@ -1323,7 +1333,7 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"\x05scope\x18\v \x01(\tR\x05scope\x12\x1b\n" +
 	"\ttext_only\x18\f \x01(\bR\btextOnly\x12\x1f\n" +
 	"\vnew_session\x18\r \x01(\bR\n" +
-	"newSession\"\xb9\x02\n" +
+	"newSession\"\xd3\x02\n" +
 	"\x1dAssemblePromptContextResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x14\n" +
 	"\x05lines\x18\x02 \x03(\tR\x05lines\x12*\n" +
@@ -1334,7 +1344,9 @@ const file_sledmesh_v1_session_proto_rawDesc = "" +
 	"may_repeat\x18\x06 \x01(\bR\tmayRepeat\x12\x18\n" +
 	"\aomitted\x18\a \x01(\rR\aomitted\x121\n" +
 	"\bcoverage\x18\b \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\x12 \n" +
-	"\vprovisional\x18\t \x01(\bR\vprovisional\"e\n" +
+	"\vprovisional\x18\t \x01(\bR\vprovisional\x12\x18\n" +
+	"\aexpired\x18\n" +
+	" \x01(\rR\aexpired\"e\n" +
 	"\"StreamAssemblePromptContextRequest\x12?\n" +
 	"\x05calls\x18\x01 \x03(\v2).sledmesh.v1.AssemblePromptContextRequestR\x05calls\"^\n" +
 	"#StreamAssemblePromptContextResponse\x127\n" +

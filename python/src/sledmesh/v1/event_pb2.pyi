@@ -147,18 +147,20 @@ class ListEventsRequest(_message.Message):
     def __init__(self, scope: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., search: _Optional[str] = ..., tail: _Optional[int] = ...) -> None: ...
 
 class ListEventsResponse(_message.Message):
-    __slots__ = ("events", "next_page_token", "cursor", "coverage", "may_repeat")
+    __slots__ = ("events", "next_page_token", "cursor", "coverage", "may_repeat", "expired")
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     COVERAGE_FIELD_NUMBER: _ClassVar[int]
     MAY_REPEAT_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_FIELD_NUMBER: _ClassVar[int]
     events: _containers.RepeatedCompositeFieldContainer[Event]
     next_page_token: str
     cursor: str
     coverage: Coverage
     may_repeat: bool
-    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., cursor: _Optional[str] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., may_repeat: bool = ...) -> None: ...
+    expired: int
+    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., cursor: _Optional[str] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., may_repeat: bool = ..., expired: _Optional[int] = ...) -> None: ...
 
 class WatchEventsRequest(_message.Message):
     __slots__ = ("scope", "cursor", "tail")
@@ -171,16 +173,18 @@ class WatchEventsRequest(_message.Message):
     def __init__(self, scope: _Optional[str] = ..., cursor: _Optional[str] = ..., tail: _Optional[int] = ...) -> None: ...
 
 class WatchEventsResponse(_message.Message):
-    __slots__ = ("events", "cursor", "coverage", "may_repeat")
+    __slots__ = ("events", "cursor", "coverage", "may_repeat", "expired")
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     COVERAGE_FIELD_NUMBER: _ClassVar[int]
     MAY_REPEAT_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_FIELD_NUMBER: _ClassVar[int]
     events: _containers.RepeatedCompositeFieldContainer[Event]
     cursor: str
     coverage: Coverage
     may_repeat: bool
-    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., cursor: _Optional[str] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., may_repeat: bool = ...) -> None: ...
+    expired: int
+    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., cursor: _Optional[str] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., may_repeat: bool = ..., expired: _Optional[int] = ...) -> None: ...
 
 class ListStoriesRequest(_message.Message):
     __slots__ = ("scope", "page_size", "page_token", "stage", "idle", "search")

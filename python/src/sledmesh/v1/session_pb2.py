@@ -28,7 +28,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from sledmesh.v1 import event_pb2 as sledmesh_dot_v1_dot_event__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sledmesh/v1/session.proto\x12\x0bsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sledmesh/v1/event.proto\"\xab\x02\n\x1c\x41ssemblePromptContextRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\x12\x0c\n\x04peek\x18\x04 \x01(\x08\x12\x11\n\tmax_bytes\x18\x05 \x01(\x05\x12\x12\n\nmax_events\x18\x06 \x01(\x05\x12\x0e\n\x06\x64igest\x18\x07 \x01(\x08\x12\x0e\n\x06strict\x18\x08 \x01(\x08\x12\'\n\x04wait\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12!\n\x05start\x18\n \x01(\x0e\x32\x12.sledmesh.v1.Start\x12\r\n\x05scope\x18\x0b \x01(\t\x12\x11\n\ttext_only\x18\x0c \x01(\x08\x12\x13\n\x0bnew_session\x18\r \x01(\x08\"\xe6\x01\n\x1d\x41ssemblePromptContextResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05lines\x18\x02 \x03(\t\x12\"\n\x06\x65vents\x18\x03 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x0e\n\x06\x63ursor\x18\x04 \x01(\t\x12\x11\n\tremaining\x18\x05 \x01(\r\x12\x12\n\nmay_repeat\x18\x06 \x01(\x08\x12\x0f\n\x07omitted\x18\x07 \x01(\r\x12\'\n\x08\x63overage\x18\x08 \x01(\x0b\x32\x15.sledmesh.v1.Coverage\x12\x13\n\x0bprovisional\x18\t \x01(\x08\"^\n\"StreamAssemblePromptContextRequest\x12\x38\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32).sledmesh.v1.AssemblePromptContextRequest\"T\n#StreamAssemblePromptContextResponse\x12-\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1b.sledmesh.v1.ContextOutcome\"\x87\x01\n\x0e\x43ontextOutcome\x12<\n\x08response\x18\x01 \x01(\x0b\x32*.sledmesh.v1.AssemblePromptContextResponse\x12%\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x16.sledmesh.v1.CallError\x12\x10\n\x08\x64\x65\x63lined\x18\x03 \x01(\x08\"0\n\rCommitRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\x10\n\x0e\x43ommitResponse\"b\n\x0fSessionSettings\x12\x0f\n\x07persona\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x1a\n\x12include_own_events\x18\x03 \x01(\x08\x12\x13\n\x0bhook_scopes\x18\x04 \x03(\t\"\xe7\x01\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.sledmesh.v1.SessionSettings\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x0c\n\x04home\x18\x04 \x01(\t\x12 \n\x05marks\x18\x05 \x03(\x0b\x32\x11.sledmesh.v1.Mark\x12\x0f\n\x07waiting\x18\x06 \x01(\r\x12\x32\n\x0elast_told_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0flast_told_lines\x18\x08 \x03(\t\".\n\x04Mark\x12\x0c\n\x04sled\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x04\"=\n\x11GetSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x17\n\x0finclude_waiting\x18\x02 \x01(\x08\"e\n\x12GetSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.sledmesh.v1.Session\x12\x15\n\rwaiting_lines\x18\x02 \x03(\t\x12\x11\n\tremaining\x18\x03 \x01(\r\"\x9d\x01\n\x14UpdateSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.sledmesh.v1.SessionSettings\x12/\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x13\n\x0bnew_session\x18\x04 \x01(\x08\"g\n\x15UpdateSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.sledmesh.v1.Session\x12\'\n\x08\x63overage\x18\x02 \x01(\x0b\x32\x15.sledmesh.v1.Coverage\"<\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x14ListSessionsResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.sledmesh.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\'\n\x14\x44\x65leteSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x17\n\x15\x44\x65leteSessionResponse*V\n\x05Start\x12\x15\n\x11START_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTART_BEGINNING\x10\x01\x12\r\n\tSTART_NOW\x10\x02\x12\x12\n\x0eSTART_SNAPSHOT\x10\x03\x32\x9e\x05\n\x0eSessionService\x12n\n\x15\x41ssemblePromptContext\x12).sledmesh.v1.AssemblePromptContextRequest\x1a*.sledmesh.v1.AssemblePromptContextResponse\x12\x84\x01\n\x1bStreamAssemblePromptContext\x12/.sledmesh.v1.StreamAssemblePromptContextRequest\x1a\x30.sledmesh.v1.StreamAssemblePromptContextResponse(\x01\x30\x01\x12\x41\n\x06\x43ommit\x12\x1a.sledmesh.v1.CommitRequest\x1a\x1b.sledmesh.v1.CommitResponse\x12M\n\nGetSession\x12\x1e.sledmesh.v1.GetSessionRequest\x1a\x1f.sledmesh.v1.GetSessionResponse\x12V\n\rUpdateSession\x12!.sledmesh.v1.UpdateSessionRequest\x1a\".sledmesh.v1.UpdateSessionResponse\x12S\n\x0cListSessions\x12 .sledmesh.v1.ListSessionsRequest\x1a!.sledmesh.v1.ListSessionsResponse\x12V\n\rDeleteSession\x12!.sledmesh.v1.DeleteSessionRequest\x1a\".sledmesh.v1.DeleteSessionResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sledmesh/v1/session.proto\x12\x0bsledmesh.v1\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sledmesh/v1/event.proto\"\xab\x02\n\x1c\x41ssemblePromptContextRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\x12\x0c\n\x04peek\x18\x04 \x01(\x08\x12\x11\n\tmax_bytes\x18\x05 \x01(\x05\x12\x12\n\nmax_events\x18\x06 \x01(\x05\x12\x0e\n\x06\x64igest\x18\x07 \x01(\x08\x12\x0e\n\x06strict\x18\x08 \x01(\x08\x12\'\n\x04wait\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12!\n\x05start\x18\n \x01(\x0e\x32\x12.sledmesh.v1.Start\x12\r\n\x05scope\x18\x0b \x01(\t\x12\x11\n\ttext_only\x18\x0c \x01(\x08\x12\x13\n\x0bnew_session\x18\r \x01(\x08\"\xf7\x01\n\x1d\x41ssemblePromptContextResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05lines\x18\x02 \x03(\t\x12\"\n\x06\x65vents\x18\x03 \x03(\x0b\x32\x12.sledmesh.v1.Event\x12\x0e\n\x06\x63ursor\x18\x04 \x01(\t\x12\x11\n\tremaining\x18\x05 \x01(\r\x12\x12\n\nmay_repeat\x18\x06 \x01(\x08\x12\x0f\n\x07omitted\x18\x07 \x01(\r\x12\'\n\x08\x63overage\x18\x08 \x01(\x0b\x32\x15.sledmesh.v1.Coverage\x12\x13\n\x0bprovisional\x18\t \x01(\x08\x12\x0f\n\x07\x65xpired\x18\n \x01(\r\"^\n\"StreamAssemblePromptContextRequest\x12\x38\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32).sledmesh.v1.AssemblePromptContextRequest\"T\n#StreamAssemblePromptContextResponse\x12-\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1b.sledmesh.v1.ContextOutcome\"\x87\x01\n\x0e\x43ontextOutcome\x12<\n\x08response\x18\x01 \x01(\x0b\x32*.sledmesh.v1.AssemblePromptContextResponse\x12%\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x16.sledmesh.v1.CallError\x12\x10\n\x08\x64\x65\x63lined\x18\x03 \x01(\x08\"0\n\rCommitRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\x10\n\x0e\x43ommitResponse\"b\n\x0fSessionSettings\x12\x0f\n\x07persona\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x1a\n\x12include_own_events\x18\x03 \x01(\x08\x12\x13\n\x0bhook_scopes\x18\x04 \x03(\t\"\xe7\x01\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.sledmesh.v1.SessionSettings\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x0c\n\x04home\x18\x04 \x01(\t\x12 \n\x05marks\x18\x05 \x03(\x0b\x32\x11.sledmesh.v1.Mark\x12\x0f\n\x07waiting\x18\x06 \x01(\r\x12\x32\n\x0elast_told_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0flast_told_lines\x18\x08 \x03(\t\".\n\x04Mark\x12\x0c\n\x04sled\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x04\"=\n\x11GetSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x17\n\x0finclude_waiting\x18\x02 \x01(\x08\"e\n\x12GetSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.sledmesh.v1.Session\x12\x15\n\rwaiting_lines\x18\x02 \x03(\t\x12\x11\n\tremaining\x18\x03 \x01(\r\"\x9d\x01\n\x14UpdateSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.sledmesh.v1.SessionSettings\x12/\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x13\n\x0bnew_session\x18\x04 \x01(\x08\"g\n\x15UpdateSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.sledmesh.v1.Session\x12\'\n\x08\x63overage\x18\x02 \x01(\x0b\x32\x15.sledmesh.v1.Coverage\"<\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x14ListSessionsResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.sledmesh.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\'\n\x14\x44\x65leteSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x17\n\x15\x44\x65leteSessionResponse*V\n\x05Start\x12\x15\n\x11START_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTART_BEGINNING\x10\x01\x12\r\n\tSTART_NOW\x10\x02\x12\x12\n\x0eSTART_SNAPSHOT\x10\x03\x32\x9e\x05\n\x0eSessionService\x12n\n\x15\x41ssemblePromptContext\x12).sledmesh.v1.AssemblePromptContextRequest\x1a*.sledmesh.v1.AssemblePromptContextResponse\x12\x84\x01\n\x1bStreamAssemblePromptContext\x12/.sledmesh.v1.StreamAssemblePromptContextRequest\x1a\x30.sledmesh.v1.StreamAssemblePromptContextResponse(\x01\x30\x01\x12\x41\n\x06\x43ommit\x12\x1a.sledmesh.v1.CommitRequest\x1a\x1b.sledmesh.v1.CommitResponse\x12M\n\nGetSession\x12\x1e.sledmesh.v1.GetSessionRequest\x1a\x1f.sledmesh.v1.GetSessionResponse\x12V\n\rUpdateSession\x12!.sledmesh.v1.UpdateSessionRequest\x1a\".sledmesh.v1.UpdateSessionResponse\x12S\n\x0cListSessions\x12 .sledmesh.v1.ListSessionsRequest\x1a!.sledmesh.v1.ListSessionsResponse\x12V\n\rDeleteSession\x12!.sledmesh.v1.DeleteSessionRequest\x1a\".sledmesh.v1.DeleteSessionResponseB;Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,44 +36,44 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sledmesh.v1.session_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z9github.com/sledmesh/sledmesh/proto/sledmesh/v1;sledmeshv1'
-  _globals['_START']._serialized_start=2119
-  _globals['_START']._serialized_end=2205
+  _globals['_START']._serialized_start=2136
+  _globals['_START']._serialized_end=2222
   _globals['_ASSEMBLEPROMPTCONTEXTREQUEST']._serialized_start=167
   _globals['_ASSEMBLEPROMPTCONTEXTREQUEST']._serialized_end=466
   _globals['_ASSEMBLEPROMPTCONTEXTRESPONSE']._serialized_start=469
-  _globals['_ASSEMBLEPROMPTCONTEXTRESPONSE']._serialized_end=699
-  _globals['_STREAMASSEMBLEPROMPTCONTEXTREQUEST']._serialized_start=701
-  _globals['_STREAMASSEMBLEPROMPTCONTEXTREQUEST']._serialized_end=795
-  _globals['_STREAMASSEMBLEPROMPTCONTEXTRESPONSE']._serialized_start=797
-  _globals['_STREAMASSEMBLEPROMPTCONTEXTRESPONSE']._serialized_end=881
-  _globals['_CONTEXTOUTCOME']._serialized_start=884
-  _globals['_CONTEXTOUTCOME']._serialized_end=1019
-  _globals['_COMMITREQUEST']._serialized_start=1021
-  _globals['_COMMITREQUEST']._serialized_end=1069
-  _globals['_COMMITRESPONSE']._serialized_start=1071
-  _globals['_COMMITRESPONSE']._serialized_end=1087
-  _globals['_SESSIONSETTINGS']._serialized_start=1089
-  _globals['_SESSIONSETTINGS']._serialized_end=1187
-  _globals['_SESSION']._serialized_start=1190
-  _globals['_SESSION']._serialized_end=1421
-  _globals['_MARK']._serialized_start=1423
-  _globals['_MARK']._serialized_end=1469
-  _globals['_GETSESSIONREQUEST']._serialized_start=1471
-  _globals['_GETSESSIONREQUEST']._serialized_end=1532
-  _globals['_GETSESSIONRESPONSE']._serialized_start=1534
-  _globals['_GETSESSIONRESPONSE']._serialized_end=1635
-  _globals['_UPDATESESSIONREQUEST']._serialized_start=1638
-  _globals['_UPDATESESSIONREQUEST']._serialized_end=1795
-  _globals['_UPDATESESSIONRESPONSE']._serialized_start=1797
-  _globals['_UPDATESESSIONRESPONSE']._serialized_end=1900
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=1902
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=1962
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1964
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=2051
-  _globals['_DELETESESSIONREQUEST']._serialized_start=2053
-  _globals['_DELETESESSIONREQUEST']._serialized_end=2092
-  _globals['_DELETESESSIONRESPONSE']._serialized_start=2094
-  _globals['_DELETESESSIONRESPONSE']._serialized_end=2117
-  _globals['_SESSIONSERVICE']._serialized_start=2208
-  _globals['_SESSIONSERVICE']._serialized_end=2878
+  _globals['_ASSEMBLEPROMPTCONTEXTRESPONSE']._serialized_end=716
+  _globals['_STREAMASSEMBLEPROMPTCONTEXTREQUEST']._serialized_start=718
+  _globals['_STREAMASSEMBLEPROMPTCONTEXTREQUEST']._serialized_end=812
+  _globals['_STREAMASSEMBLEPROMPTCONTEXTRESPONSE']._serialized_start=814
+  _globals['_STREAMASSEMBLEPROMPTCONTEXTRESPONSE']._serialized_end=898
+  _globals['_CONTEXTOUTCOME']._serialized_start=901
+  _globals['_CONTEXTOUTCOME']._serialized_end=1036
+  _globals['_COMMITREQUEST']._serialized_start=1038
+  _globals['_COMMITREQUEST']._serialized_end=1086
+  _globals['_COMMITRESPONSE']._serialized_start=1088
+  _globals['_COMMITRESPONSE']._serialized_end=1104
+  _globals['_SESSIONSETTINGS']._serialized_start=1106
+  _globals['_SESSIONSETTINGS']._serialized_end=1204
+  _globals['_SESSION']._serialized_start=1207
+  _globals['_SESSION']._serialized_end=1438
+  _globals['_MARK']._serialized_start=1440
+  _globals['_MARK']._serialized_end=1486
+  _globals['_GETSESSIONREQUEST']._serialized_start=1488
+  _globals['_GETSESSIONREQUEST']._serialized_end=1549
+  _globals['_GETSESSIONRESPONSE']._serialized_start=1551
+  _globals['_GETSESSIONRESPONSE']._serialized_end=1652
+  _globals['_UPDATESESSIONREQUEST']._serialized_start=1655
+  _globals['_UPDATESESSIONREQUEST']._serialized_end=1812
+  _globals['_UPDATESESSIONRESPONSE']._serialized_start=1814
+  _globals['_UPDATESESSIONRESPONSE']._serialized_end=1917
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=1919
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=1979
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1981
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=2068
+  _globals['_DELETESESSIONREQUEST']._serialized_start=2070
+  _globals['_DELETESESSIONREQUEST']._serialized_end=2109
+  _globals['_DELETESESSIONRESPONSE']._serialized_start=2111
+  _globals['_DELETESESSIONRESPONSE']._serialized_end=2134
+  _globals['_SESSIONSERVICE']._serialized_start=2225
+  _globals['_SESSIONSERVICE']._serialized_end=2895
 # @@protoc_insertion_point(module_scope)

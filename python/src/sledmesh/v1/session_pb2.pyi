@@ -52,7 +52,7 @@ class AssemblePromptContextRequest(_message.Message):
     def __init__(self, session: _Optional[str] = ..., request_id: _Optional[str] = ..., cursor: _Optional[str] = ..., peek: bool = ..., max_bytes: _Optional[int] = ..., max_events: _Optional[int] = ..., digest: bool = ..., strict: bool = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., start: _Optional[_Union[Start, str]] = ..., scope: _Optional[str] = ..., text_only: bool = ..., new_session: bool = ...) -> None: ...
 
 class AssemblePromptContextResponse(_message.Message):
-    __slots__ = ("text", "lines", "events", "cursor", "remaining", "may_repeat", "omitted", "coverage", "provisional")
+    __slots__ = ("text", "lines", "events", "cursor", "remaining", "may_repeat", "omitted", "coverage", "provisional", "expired")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     LINES_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
@@ -62,6 +62,7 @@ class AssemblePromptContextResponse(_message.Message):
     OMITTED_FIELD_NUMBER: _ClassVar[int]
     COVERAGE_FIELD_NUMBER: _ClassVar[int]
     PROVISIONAL_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_FIELD_NUMBER: _ClassVar[int]
     text: str
     lines: _containers.RepeatedScalarFieldContainer[str]
     events: _containers.RepeatedCompositeFieldContainer[_event_pb2.Event]
@@ -71,7 +72,8 @@ class AssemblePromptContextResponse(_message.Message):
     omitted: int
     coverage: _event_pb2.Coverage
     provisional: bool
-    def __init__(self, text: _Optional[str] = ..., lines: _Optional[_Iterable[str]] = ..., events: _Optional[_Iterable[_Union[_event_pb2.Event, _Mapping]]] = ..., cursor: _Optional[str] = ..., remaining: _Optional[int] = ..., may_repeat: bool = ..., omitted: _Optional[int] = ..., coverage: _Optional[_Union[_event_pb2.Coverage, _Mapping]] = ..., provisional: bool = ...) -> None: ...
+    expired: int
+    def __init__(self, text: _Optional[str] = ..., lines: _Optional[_Iterable[str]] = ..., events: _Optional[_Iterable[_Union[_event_pb2.Event, _Mapping]]] = ..., cursor: _Optional[str] = ..., remaining: _Optional[int] = ..., may_repeat: bool = ..., omitted: _Optional[int] = ..., coverage: _Optional[_Union[_event_pb2.Coverage, _Mapping]] = ..., provisional: bool = ..., expired: _Optional[int] = ...) -> None: ...
 
 class StreamAssemblePromptContextRequest(_message.Message):
     __slots__ = ("calls",)
