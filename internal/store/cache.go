@@ -23,7 +23,12 @@ type entities struct {
 	// digests holds the XOR of the hashes in each bucket, and digest that of all.
 	digests [Buckets]uint64
 	digest  uint64
-	onWrite atomic.Pointer[func(key entity.Key, docChanged bool)]
+	// These two leave the sessions out.
+	sharedDigests [Buckets]uint64
+	sharedDigest  uint64
+
+	onWrite  atomic.Pointer[func(key entity.Key, docChanged bool)]
+	onChange atomic.Pointer[func(key entity.Key, hash uint64, docChanged bool)]
 	// onClaims is told of each table of claims that is written, here or by a merge.
 	onClaims atomic.Pointer[func(entity.Key, *wire.Claims)]
 	edited   wake.Keyed[entity.Key]

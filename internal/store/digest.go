@@ -39,6 +39,10 @@ func (es *entities) rehash(key entity.Key, change uint64) {
 	defer es.mu.Unlock()
 	es.digests[bucketOf(key)] ^= change
 	es.digest ^= change
+	if !key.IsSession() {
+		es.sharedDigests[bucketOf(key)] ^= change
+		es.sharedDigest ^= change
+	}
 }
 
 // Digest is equal on replicas that hold the same entities.

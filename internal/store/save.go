@@ -151,6 +151,9 @@ func (c *change) publish() {
 	e.mu.Unlock()
 	x.store.entities.rehash(x.Key(), x.base.hash^c.next.hash)
 	x.base, x.fresh = c.next, chunk{}
+	if tell := x.store.entities.onChange.Load(); tell != nil {
+		(*tell)(x.Key(), c.next.hash, c.docChanged)
+	}
 	if tell := x.store.entities.onClaims.Load(); tell != nil && x.Claims != nil {
 		(*tell)(x.Key(), x.Claims)
 	}

@@ -28,6 +28,7 @@ func (r *Roster) Application(t Token) (*wire.AdoptRequest, error) {
 		FeaturesInUse: v.FeaturesInUse,
 		Address:       r.ownAddress(v, v.Self.PeerAddress, v.Self.GossipAddress),
 	}
+	req.FeaturesInUse = featuresNeeded(req) // which makes an inviter of the first release refuse
 	if t.Cluster != v.Cluster {
 		req.FormerClusters, req.FormerMembers = v.past()
 	}
@@ -42,11 +43,12 @@ func (r *Roster) CheckApplication(key ed25519.PublicKey, req *wire.AdoptRequest)
 
 // Adopt admits a key in return for an invite. replacing is empty, or the id of the member that
 // holds the name. That member is retired, so the caller must have found that it is not running.
+// Nobody can find that of an outbound-only member, so such a one is never replaced.
 func (r *Roster) Adopt(key ed25519.PublicKey, req *wire.AdoptRequest, replacing string) (*wire.AdoptResponse, error) {
 	var adoption string
 	err := r.Edit(func(v *View, edits Edits) (err error) {
 		holder, ok := v.Named(req.GetName())
-		if ok && holder.Active() && holder.ID != replacing && !holder.Key.Equal(key) {
+		if ok && holder.Active() && (holder.ID != replacing || holder.OutboundOnly()) && !holder.Key.Equal(key) {
 			return NameTaken(holder)
 		}
 		adoption, err = r.decideAdoption(v, edits, key, req, replacing)
@@ -61,6 +63,11 @@ func (r *Roster) Adopt(key ed25519.PublicKey, req *wire.AdoptRequest, replacing 
 
 // NameTaken is the error for a newcomer with the name of a running member.
 func NameTaken(holder Member) error {
+	if holder.OutboundOnly() {
+		return fault.New(codes.AlreadyExists, "the name %q belongs to an outbound-only member, which may be running "+
+			"even while it is away: start this node with another --name and a new data directory, "+
+			"or run `sledctl retire %[1]s` and get a new invite", holder.Name)
+	}
 	return fault.New(codes.AlreadyExists, "the name %q belongs to a running member, at %s: "+
 		"start this node with another --name and a new data directory, or stop that one",
 		holder.Name, holder.PeerAddress)
@@ -86,7 +93,7 @@ func (r *Roster) decideAdoption(
 	if err := v.checkNewcomer(key, req, invite); err != nil {
 		return "", err
 	}
-	if err := edits.useFeatures(v, req.GetFeaturesInUse(), nil); err != nil {
+	if err := edits.useFeatures(v, featuresNeeded(req), nil); err != nil {
 		return "", err
 	}
 

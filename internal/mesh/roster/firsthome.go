@@ -42,6 +42,8 @@ func (m Member) checkFirstHome() error {
 	switch {
 	case !m.Active():
 		why = "it is retired"
+	case m.OutboundOnly():
+		why = "it is outbound-only"
 	case m.Ephemeral:
 		why = "it is ephemeral"
 	default:

@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/sledmesh/sledmesh/internal/model/feature"
+	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
@@ -35,4 +37,42 @@ func (v *View) checkCanInvite() error {
 	}
 	return fault.New(codes.FailedPrecondition,
 		"sled %q is outbound-only, so no newcomer could dial it: %s", v.Self.Name, advice)
+}
+
+// CheckRole must succeed before a member starts with this address, which is empty if it is to be
+// outbound-only. If that is a change, it also records what the change needs.
+//
+// The first home must stay where it is. Members hear of a change at different times, and two of
+// them would otherwise give out the same new sessions.
+func (r *Roster) CheckRole(peer string) error {
+	return r.Edit(func(v *View, edits Edits) error {
+		if v.Self.OutboundOnly() == (peer == "") || len(v.Peers()) == 0 {
+			return nil
+		}
+		doc, err := Edits{fieldAddress + v.Self.ID: r.ownAddress(v, peer, "")}.apply(v.Doc, r.writer)
+		if err != nil {
+			return err
+		}
+		next := newView(r.id, doc)
+		switch first := v.FirstHome(); {
+		case peer == "" && first == v.Self.Name:
+			return fault.New(codes.FailedPrecondition, "sled %q is the first home, which others must be able to dial: "+
+				"start it without --outbound-only, and move that with `sledctl first-home NAME`", first)
+		case peer == "":
+			return edits.useFeatures(next, []feature.Name{feature.OutboundOnly}, nil)
+		case next.FirstHome() != first && len(v.Hubs()) > 0:
+			return fault.New(codes.FailedPrecondition, "as a hub, sled %q would take the place of the first home: "+
+				"start it with --outbound-only, and run `sledctl first-home %s` first", v.Self.Name, first)
+		}
+		return nil
+	})
+}
+
+// featuresNeeded returns the features that a cluster must use if it adopts the applicant.
+func featuresNeeded(req *wire.AdoptRequest) []feature.Name {
+	needed := req.GetFeaturesInUse()
+	if req.GetAddress().GetPeer() == "" && !slices.Contains(needed, feature.OutboundOnly) {
+		return append(slices.Clone(needed), feature.OutboundOnly)
+	}
+	return needed
 }

@@ -65,6 +65,9 @@ func ParseKey(text string) (Key, error) {
 // ID is the session's id, or the persona's name.
 func (k Key) ID() string { return string(k[1:]) }
 
+// IsSession reports whether k names a session.
+func (k Key) IsSession() bool { return strings.HasPrefix(string(k), kindSession) }
+
 // Kind says what the entity is, such as "session".
 func (k Key) Kind() string { return kindNames[string(k[:1])] }
 

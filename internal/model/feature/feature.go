@@ -30,9 +30,12 @@ const Rewind Name = "rewind"
 // FirstHome lets an operator choose the first home.
 const FirstHome Name = "first-home"
 
+// OutboundOnly lets a member take part without an address. Hubs then relay for it.
+const OutboundOnly Name = "outbound-only"
+
 // Supported is the features of this version. A cluster that uses none can include members
 // of the first release, and can go back to it.
-var Supported = []Name{FirstHome, Pruning, Rewind, Work}
+var Supported = []Name{FirstHome, OutboundOnly, Pruning, Rewind, Work}
 
 // Missing returns the features in needed that are not in supported.
 func Missing(needed, supported []Name) (missing []Name) {

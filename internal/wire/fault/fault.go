@@ -37,6 +37,8 @@ const (
 	Claimed Reason = "CLAIMED"
 	// HomeUnreachable says that a strict claim was refused, because its home did not answer.
 	HomeUnreachable Reason = "HOME_UNREACHABLE"
+	// NotPassedOn tells a member that a hub got no answer from the member that its call was for.
+	NotPassedOn Reason = "NOT_PASSED_ON"
 	// NoMemory says that the node's memory budget has no room for the call.
 	NoMemory Reason = "NO_MEMORY"
 	// RateLimited says that the call's token has used up its rate.
