@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/platform/secret"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -159,8 +160,12 @@ func caveats(reply proto.Message) (texts []string) {
 		for _, name := range r.GetCoverage().GetDown() {
 			texts = append(texts, fmt.Sprintf("sled %q is down: its latest events may be missing", name))
 		}
-		for _, name := range r.GetCoverage().GetAhead() {
-			texts = append(texts, fmt.Sprintf("sled %q has events that have not reached this node yet", name))
+		if r.GetCoverage().GetCatchingUp() {
+			texts = append(texts, agent.CatchingUp)
+		} else {
+			for _, name := range r.GetCoverage().GetAhead() {
+				texts = append(texts, fmt.Sprintf("sled %q has events that have not reached this node yet", name))
+			}
 		}
 		for _, name := range r.GetCoverage().GetUnknown() {
 			texts = append(texts,

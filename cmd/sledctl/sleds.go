@@ -86,7 +86,21 @@ func notesOn(s *pb.Sled) string {
 	if s.GetEphemeral() {
 		notes = append(notes, "ephemeral")
 	}
+	if s.GetCatchUp() != nil {
+		notes = append(notes, describeCatchUp(s.GetCatchUp()))
+	}
 	return strings.Join(notes, ", ")
+}
+
+func describeCatchUp(c *pb.CatchUp) string {
+	switch held, total := c.GetEvents(), c.GetTotalEvents(); {
+	case total == 0:
+		return "catching up"
+	case held < total:
+		return fmt.Sprintf("catching up: %d of %d events (%d%%)", held, total, 100*held/total)
+	default:
+		return "catching up: loading sessions"
+	}
 }
 
 // enumWord returns "up" for SLED_STATE_UP.

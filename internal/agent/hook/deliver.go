@@ -181,6 +181,8 @@ func (d *delivery) readAfter(ctx context.Context, cursor string, budget int) (*r
 	page, err := peek(cursor, false)
 	switch {
 	case cursor == snapshotCursor:
+	case page.GetCoverage().GetCatchingUp() && len(page.GetEvents()) == 0:
+		// What remains is held back, and the session may have read most of it.
 	case page.GetRemaining() > longestDigest:
 		return peek(snapshotCursor, false)
 	case page.GetRemaining() > 0:
@@ -204,7 +206,10 @@ func (d *delivery) commit(ctx context.Context) error {
 
 func (d *delivery) print(stages, news *reply) error {
 	b := newBlock(stages, news, d.printedByOthers(), d.budget(), d.Agent.MaxBytes)
-	if len(b.events) == 0 {
+	// Silence would mean that nothing is new, so a node that cannot know says so, once.
+	catchingUp := news.GetCoverage().GetCatchingUp()
+	if len(b.events) == 0 && (!catchingUp || d.memory.ToldCatchingUp) {
+		d.memory.ToldCatchingUp = catchingUp
 		return nil
 	}
 	b.nameAuthors(d.Agent.MaxBytes)
@@ -216,6 +221,7 @@ func (d *delivery) print(stages, news *reply) error {
 	}
 	d.memory.Warned = d.memory.Warned || warned
 	d.memory.Introduced = d.memory.Introduced || introduction != ""
+	d.memory.ToldCatchingUp = catchingUp
 	d.memory.rememberPrinted(b.events)
 	return nil
 }

@@ -38,6 +38,8 @@ type memory struct {
 	Introduced bool   `json:"introduced"`
 	// HistoryLost is when the conversation was cleared or compacted, if only starts have come since.
 	HistoryLost time.Time `json:"history_lost"`
+	// ToldCatchingUp says that the conversation has been told that the node is catching up, and that still holds.
+	ToldCatchingUp bool `json:"told_catching_up"`
 	// BornHere says that the conversation began on this machine, and has not been resumed since.
 	BornHere bool `json:"born_here"`
 	// Transcript is used only for Gemini CLI.

@@ -33,6 +33,7 @@ type report struct {
 	entities uint64 // the digest
 	skew     time.Duration
 	version  string
+	progress *wire.Progress // nil unless it is catching up
 }
 
 type heads struct {
@@ -77,6 +78,7 @@ func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 	ours.Features = r.Roster.Supported()
 	ours.DiskFull = r.Store.Full() != nil
 	ours.DialError = l.dialError()
+	ours.CatchingUp = r.CatchingUp()
 	l.noteFull(theirs)
 	l.noteDialBack(nil)
 	if ours.GetLogsDigest() != theirs.GetLogsDigest() {
@@ -173,6 +175,7 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 		logs:     held,
 		entities: theirs.GetEntitiesDigest(),
 		version:  theirs.GetVersion(),
+		progress: theirs.GetCatchingUp(),
 		skew:     time.Unix(0, theirs.GetUnixNanos()).Sub(halfway),
 	}
 	var missing []wanted

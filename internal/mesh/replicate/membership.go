@@ -50,6 +50,7 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 		return err
 	}
 	r.followRoster()
+	r.beginCatchUp()
 
 	// Until the first home has this node's sessions, it would take them for new ones.
 	ctx, cancel := context.WithTimeout(ctx, settleTimeout)

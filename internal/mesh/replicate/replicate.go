@@ -47,6 +47,7 @@ type Handlers struct {
 	HandOver func(ctx context.Context, asker string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error)
 	Append   func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error)
 	Agents   Agents
+	Snapshot func(ctx context.Context, ask *wire.Snapshot) (*wire.Block, error)
 	// PauseFirstHome keeps this node from acting as the first home until resume is called.
 	PauseFirstHome func(ctx context.Context) (resume func(), err error)
 }
@@ -71,6 +72,7 @@ type Replicator struct {
 	instance uint64
 	links    atomic.Pointer[map[string]*link] // by adoption id; never changed in place
 	changed  wake.Signal                      // what is known of the peers
+	catchUp  atomic.Pointer[catchUp]          // nil once this node has caught up
 	refused  prometheus.Counter
 	repairs  prometheus.Histogram
 
@@ -123,6 +125,7 @@ func (r *Replicator) Start(handlers Handlers) {
 			}
 		}
 	})
+	r.beginCatchUp()
 	r.spawn(r.seedLoop)
 	r.spawn(r.announceFull)
 	r.spawn(r.pruneLoop)

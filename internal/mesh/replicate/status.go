@@ -8,6 +8,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
 // PeerStatus is how a member looks from this node.
@@ -25,6 +26,8 @@ type PeerStatus struct {
 	DialError string
 	// Conflict says that two processes have used its key in the last minute.
 	Conflict bool
+	// CatchingUp is nil unless it is loading the history.
+	CatchingUp *wire.Progress
 }
 
 // Changed is closed at the next change in what is known of the members.
@@ -64,6 +67,9 @@ func (r *Replicator) Status(m roster.Member) PeerStatus {
 		DialError: l.dialBack.problem(),
 	}
 	l.mu.Unlock()
+	if status.Up {
+		status.CatchingUp = rep.progress
+	}
 	r.Store.View(func(logs map[string]*crdt.Log) {
 		for sled, h := range rep.logs {
 			status.Ahead += h.events - min(h.events, logs[sled].Len())

@@ -187,9 +187,12 @@ func visibleSleds(limit grant.Limit, sleds []*pb.Sled) []*pb.Sled {
 	}
 	sleds = slices.DeleteFunc(sleds, func(sled *pb.Sled) bool { return !limit.Has(sled.GetName()) })
 	for _, sled := range sleds {
-		// These two count the events of every sled's log.
+		// These count the events of every sled's log.
 		sled.Lag = 0
 		sled.Ahead = 0
+		if sled.GetCatchUp() != nil {
+			sled.CatchUp = &pb.CatchUp{}
+		}
 	}
 	return sleds
 }

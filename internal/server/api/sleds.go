@@ -13,6 +13,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
+	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
@@ -52,6 +53,7 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 		sled.Version = version.String()
 		sled.DiskFull = node.Store.Full() != nil
 		sled.Notices = node.Notices()
+		sled.CatchUp = describeCatchUp(node.Peers.CatchingUp())
 	default:
 		describeLink(sled, node.Peers.Status(m), v.Self)
 	}
@@ -75,6 +77,7 @@ func describeLink(sled *pb.Sled, status replicate.PeerStatus, self roster.Member
 	sled.Lag = status.Lag
 	sled.Ahead = status.Ahead
 	sled.Version = status.Version
+	sled.CatchUp = describeCatchUp(status.CatchingUp)
 	sled.DiskFull = status.DiskFull
 	sled.CannotDial = status.DialError != ""
 	if !status.Contact.IsZero() {
@@ -96,6 +99,13 @@ func describeLink(sled *pb.Sled, status replicate.PeerStatus, self roster.Member
 	if status.Conflict {
 		notice(sled, "conflict: two processes use this sled's identity; stop the one with the copied data directory")
 	}
+}
+
+func describeCatchUp(p *wire.Progress) *pb.CatchUp {
+	if p == nil {
+		return nil
+	}
+	return &pb.CatchUp{Events: p.GetEvents(), TotalEvents: p.GetTotalEvents()}
 }
 
 // describeKeys adds a notice for each other key that has, or had, the member's name.

@@ -147,7 +147,7 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 	}
 	e.Peers.Start(replicate.Handlers{
 		HandOver: e.Sessions.HandOver, Append: e.appendForPeer, Agents: e.Agents,
-		PauseFirstHome: e.Sessions.PauseFirstHome,
+		Snapshot: e.Sessions.LendSnapshot, PauseFirstHome: e.Sessions.PauseFirstHome,
 	})
 	e.Peers.Go(e.Events.Run)
 	e.Peers.Go(e.Conversations.Run)

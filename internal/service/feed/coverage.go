@@ -1,9 +1,14 @@
 package feed
 
 import (
+	"context"
 	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
 )
@@ -12,6 +17,7 @@ import (
 type gaps struct {
 	roster      *roster.View
 	down, ahead []string // sorted, and never changed
+	catchingUp  bool
 }
 
 // Coverage names the sleds in sc whose news an answer may lack. backlog may be nil.
@@ -21,6 +27,7 @@ func (f *Feed) Coverage(sc scope.Scope, backlog *Backlog) *pb.Coverage {
 
 func (f *Feed) gaps() gaps {
 	g := gaps{roster: f.roster.View(), down: f.peers.Down(), ahead: f.peers.Ahead()}
+	g.catchingUp = f.peers.CatchingUp() != nil
 	if !g.roster.Self.Active() { // a retired node hears from nobody
 		for _, m := range g.roster.Members {
 			if m.Active() {
@@ -39,7 +46,8 @@ func (f *Feed) noteGaps() gaps {
 	f.notedMu.Lock()
 	defer f.notedMu.Unlock()
 	g := f.gaps()
-	if g.roster != f.noted.roster || !slices.Equal(g.down, f.noted.down) || !slices.Equal(g.ahead, f.noted.ahead) {
+	if g.roster != f.noted.roster || g.catchingUp != f.noted.catchingUp ||
+		!slices.Equal(g.down, f.noted.down) || !slices.Equal(g.ahead, f.noted.ahead) {
 		f.noted = g
 		f.gapsChanged.Fire()
 	}
@@ -57,7 +65,7 @@ func (g gaps) coverage(sc scope.Scope, backlog *Backlog) *pb.Coverage {
 	})
 	// A sled outside the scope is held back only for its mail, to which no scope applies.
 	ahead := slices.Compact(slices.Sorted(slices.Values(append(inScope(sc, g.ahead), heldBack...))))
-	return &pb.Coverage{Down: inScope(sc, g.down), Ahead: ahead, Unknown: unknown}
+	return &pb.Coverage{Down: inScope(sc, g.down), Ahead: ahead, Unknown: unknown, CatchingUp: g.catchingUp}
 }
 
 // inScope returns the sleds of a list that are in sc, sorted and without repeats.
@@ -65,4 +73,26 @@ func inScope(sc scope.Scope, list []string) []string {
 	sleds := slices.DeleteFunc(slices.Clone(list), func(sled string) bool { return !sc.HasSled(sled) })
 	slices.Sort(sleds)
 	return slices.Compact(sleds)
+}
+
+// historyWait is how long a call waits for this node to catch up.
+const historyWait = 5 * time.Second
+
+// AwaitHistory is for calls that must not act on part of the history. It waits a while for
+// this node to catch up, and then fails with UNAVAILABLE.
+func (f *Feed) AwaitHistory(ctx context.Context) error {
+	if f.peers.CatchingUp() == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, historyWait)
+	defer cancel()
+	for changed := f.peers.Changed(); f.peers.CatchingUp() != nil; changed = f.peers.Changed() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return fault.New(codes.Unavailable, "sled %q is still catching up with the cluster's history, and does "+
+				"not know every story's stage yet: try again soon, or ask another member", f.logs.Name())
+		}
+	}
+	return nil
 }

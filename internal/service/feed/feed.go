@@ -12,6 +12,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -42,6 +43,7 @@ type Peers interface {
 	Down() []string
 	Full() []string
 	Ahead() []string
+	CatchingUp() *wire.Progress
 	Changed() <-chan struct{}
 }
 

@@ -66,6 +66,8 @@ type reading struct {
 	readPlan
 	backlog *feed.Backlog
 	block   assemble.Block
+	// forPeer says that another member has asked for the block, so that no third may be asked.
+	forPeer bool
 	// marks cover all that the session has read, including the block.
 	marks crdt.Marks
 }
@@ -94,11 +96,11 @@ func (s *Service) read(ctx context.Context, r *reading, limit int) (err error) {
 	switch r.start {
 	case pb.Start_START_NOW:
 		r.block, err = assemble.Page(nil, opts)
-		r.block.Read = s.store.MergeMarks(r.block.Read, s.store.Heads())
+		r.block.Read = s.store.MergeMarks(r.block.Read, s.heads())
 		return err
 	case pb.Start_START_SNAPSHOT:
 		// A story's state is news to a fresh conversation even if the session itself caused it.
-		r.block, err = s.events.Snapshot(ctx, r.filter.Scope, opts)
+		r.block, err = s.snapshot(ctx, r, opts)
 		return err
 	}
 	opts.Keep = r.filter.Keeps

@@ -65,6 +65,9 @@ type Roster interface{ View() *roster.View }
 type Peers interface {
 	HandOver(ctx context.Context, home string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error)
 	ExchangeRosters(ctx context.Context, name string) error
+	CatchingUp() *wire.Progress
+	Heads() crdt.Marks
+	Snapshot(context.Context, *wire.Snapshot) (*wire.Block, error)
 	PullTranscript(ctx context.Context, session, first string)
 }
 

@@ -38,6 +38,9 @@ func (s *Service) Next(ctx context.Context, req *pb.ClaimNextRequest) (*pb.Claim
 	if err != nil {
 		return nil, err
 	}
+	if err := s.opts.Events.AwaitHistory(ctx); err != nil { // or it could take a story that was finished long ago
+		return nil, err
+	}
 	granted, err := s.claimOldest(ctx, req, wish{
 		session: req.GetSession(), ttl: ttl, strict: req.GetStrict(), requestID: req.GetRequestId(),
 	})

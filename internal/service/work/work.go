@@ -52,6 +52,7 @@ type Events interface {
 	Resolve(context.Context, *pb.ResolveStoryRequest) (*pb.ResolveStoryResponse, error)
 	Story(context.Context, feed.StoryName) (*store.Story, error)
 	EachStory(ctx context.Context, sc scope.Scope, afterProject, afterStory string, visit func(*store.Story) bool) error
+	AwaitHistory(context.Context) error
 	Coverage(scope.Scope, *feed.Backlog) *pb.Coverage
 }
 
