@@ -1,50 +1,23 @@
 package agent
 
 import (
-	"regexp"
-	"strconv"
-	"strings"
-
+	"github.com/sledmesh/sledmesh/internal/model"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// shortID is how many characters of a session's id stand for it.
-const shortID = 8
-
-var (
-	plainWord  = regexp.MustCompile(`^[\pL\pM\pN._-]+$`)
-	escapeTags = strings.NewReplacer("<", "&lt;", ">", "&gt;")
-)
-
 // Quote returns a user's text for a model to read: in quotes, on one line, and unable to close a tag.
-func Quote(text string) string { return escapeTags.Replace(strconv.Quote(text)) }
+func Quote(text string) string { return model.Quote(text) }
 
 // Word is Quote, but leaves a plain name as it is.
-func Word(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return Quote(text)
-}
+func Word(text string) string { return model.Word(text) }
 
 // Author returns the name of the agent that caused an event, or else a short form of its session, or "".
-func Author(e *pb.Event) string {
-	if e.GetAgent() != "" {
-		return e.GetAgent()
-	}
-	id := []rune(e.GetSession())
-	// Some agents' ids start with the time, so it is their ends that differ.
-	if len(id) > 2*shortID {
-		id = id[len(id)-shortID:]
-	}
-	return string(id)
-}
+func Author(e *pb.Event) string { return model.Author(e.GetAgent(), e.GetSession()) }
 
-// WithAuthor adds "[by NAME]" after the time in an event's line. No sled's name starts with a bracket,
-// so an event's text cannot forge that. Mail has its sender there already.
+// WithAuthor says in an event's line who caused it. Mail has its sender there already.
 func WithAuthor(line string, e *pb.Event) string {
 	if Author(e) == "" || e.GetMailId() != "" {
 		return line
 	}
-	return strings.Replace(line, " ", " [by "+Word(Author(e))+"] ", 1)
+	return model.WithAuthor(line, Author(e))
 }

@@ -2,6 +2,7 @@ package entity
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/sledmesh/sledmesh/internal/model"
@@ -45,6 +46,22 @@ func PathClaimsKey(repository string) Key { return Key(ofRepository + repository
 // BriefKey names a story's brief.
 func BriefKey(project, story string) Key {
 	return Key(fmt.Sprintf("%s%d:%s/%s", kindBrief, len(project), project, story))
+}
+
+// Redacted returns the key that the entity has once its project, story or repository has been through
+// replace, which must keep a name within model.MaxField. Sessions and personas keep their keys.
+func (k Key) Redacted(replace func(string) string) Key {
+	for _, prefix := range []string{ofProject, ofRepository} {
+		if name, ok := strings.CutPrefix(string(k), prefix); ok {
+			return Key(prefix + replace(name))
+		}
+	}
+	rest, isBrief := strings.CutPrefix(string(k), kindBrief)
+	digits, names, _ := strings.Cut(rest, ":")
+	if length, err := strconv.Atoi(digits); isBrief && err == nil && length >= 0 && length < len(names) {
+		return BriefKey(replace(names[:length]), replace(names[length+1:]))
+	}
+	return k
 }
 
 // maxKey is the length of the longest key, which is a brief's.
