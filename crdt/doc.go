@@ -34,9 +34,15 @@ func (d Doc) Get(field string) (string, bool) { return d.fields[field].content()
 // Fields yields, in order, the fields that start with prefix, without the prefix.
 func (d Doc) Fields(prefix string) iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
-		for _, field := range slices.Sorted(maps.Keys(d.fields)) {
-			name, match := strings.CutPrefix(field, prefix)
-			if content, live := d.Get(field); match && live && !yield(name, content) {
+		var matching []string
+		for field := range d.fields {
+			if strings.HasPrefix(field, prefix) {
+				matching = append(matching, field)
+			}
+		}
+		slices.Sort(matching)
+		for _, field := range matching {
+			if content, live := d.Get(field); live && !yield(field[len(prefix):], content) {
 				return
 			}
 		}

@@ -24,12 +24,14 @@ func (r *Roster) Application(t Token) (*wire.AdoptRequest, error) {
 		Secret:        t.Secret,
 		Name:          v.Self.Name,
 		Gateway:       r.opts.Gateway,
+		Ephemeral:     r.opts.Ephemeral,
 		NeedsTokens:   v.NeedsTokens(),
 		FeaturesInUse: v.FeaturesInUse,
 		Address:       r.ownAddress(v, v.Self.PeerAddress, v.Self.GossipAddress),
 	}
 	req.FeaturesInUse = featuresNeeded(req) // which makes an inviter of the first release refuse
-	if t.Cluster != v.Cluster {
+	// A new ephemeral node has given out no cursor, and the roster would keep the id of its cluster for ever.
+	if hasPast := !r.opts.Ephemeral || len(v.Members) > 1; hasPast && t.Cluster != v.Cluster {
 		req.FormerClusters, req.FormerMembers = v.past()
 	}
 	return req, nil
@@ -106,6 +108,7 @@ func (r *Roster) decideAdoption(
 		Name:      req.GetName(),
 		Key:       key,
 		Gateway:   req.GetGateway(),
+		Ephemeral: req.GetEphemeral(),
 		Rank:      v.Members[len(v.Members)-1].Rank + 1,
 		Inviter:   v.Self.Name,
 		UnixNanos: now.UnixNano(),
@@ -136,7 +139,7 @@ func (v *View) checkNewcomer(key ed25519.PublicKey, req *wire.AdoptRequest, invi
 	}
 	for _, m := range v.Members {
 		sameSled := m.Key.Equal(key) || m.Name == name && !m.Retirement.GetReplaced()
-		if sameSled && m.Retirement.GetNumber() > invite.GetRetirements() {
+		if sameSled && !m.Ephemeral && m.Retirement.GetNumber() > invite.GetRetirements() {
 			return fault.New(codes.PermissionDenied,
 				"sled %q was retired after this invite was made: get a new one with `sledctl invite`", m.Name)
 		}

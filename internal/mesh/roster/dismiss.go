@@ -15,7 +15,7 @@ const fieldDismissed = "dismissed/"
 // were dismissed. A new key under an old name is either a replacement or a theft of the name.
 func (v *View) EarlierKeys(m Member) []Member {
 	return slices.DeleteFunc(slices.Clone(v.Members), func(other Member) bool {
-		if other.Name != m.Name || other.Active() || other.Key.Equal(m.Key) {
+		if other.Name != m.Name || other.Active() || other.Ephemeral || other.Key.Equal(m.Key) {
 			return true
 		}
 		_, dismissed := v.Doc.Get(fieldDismissed + other.ID)

@@ -22,8 +22,12 @@ func (v *View) Hubs() []Member {
 	return slices.DeleteFunc(slices.Clone(v.Members), func(m Member) bool { return !m.Hub() })
 }
 
-// checkCanInvite fails on an outbound-only node, which the holder of its invite could not dial.
+// checkCanInvite fails on a node that the holder of its invite could not dial.
 func (v *View) checkCanInvite() error {
+	if v.Self.Ephemeral {
+		return fault.New(codes.FailedPrecondition,
+			"sled %q is ephemeral, so its invites would not last: make the invite on %s", v.Self.Name, v.FirstHome())
+	}
 	if !v.Self.OutboundOnly() {
 		return nil
 	}
@@ -53,7 +57,7 @@ func (r *Roster) CheckRole(peer string) error {
 		if err != nil {
 			return err
 		}
-		next := newView(r.id, doc)
+		next := r.newView(r.id, doc)
 		switch first := v.FirstHome(); {
 		case peer == "" && first == v.Self.Name:
 			return fault.New(codes.FailedPrecondition, "sled %q is the first home, which others must be able to dial: "+
@@ -70,9 +74,13 @@ func (r *Roster) CheckRole(peer string) error {
 
 // featuresNeeded returns the features that a cluster must use if it adopts the applicant.
 func featuresNeeded(req *wire.AdoptRequest) []feature.Name {
-	needed := req.GetFeaturesInUse()
-	if req.GetAddress().GetPeer() == "" && !slices.Contains(needed, feature.OutboundOnly) {
-		return append(slices.Clone(needed), feature.OutboundOnly)
+	needed := slices.Clone(req.GetFeaturesInUse())
+	if req.GetAddress().GetPeer() == "" {
+		needed = append(needed, feature.OutboundOnly)
 	}
-	return needed
+	if req.GetEphemeral() {
+		needed = append(needed, feature.Ephemeral, feature.Pruning)
+	}
+	slices.Sort(needed)
+	return slices.Compact(needed)
 }

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/model/feature"
 	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -31,12 +32,15 @@ type Store interface {
 	Membership() (*wire.Identity, crdt.Doc, error)
 	SaveMembership(*wire.Identity, crdt.Doc) error
 	RaiseFormat() error
+	Peek(entity.Key) (entity.State, error)
 }
 
 // Options configures Open.
 type Options struct {
 	Store   Store
 	Gateway bool
+	// Ephemeral makes the node an ephemeral member of any cluster that it joins.
+	Ephemeral bool
 	// Features are those that this node supports.
 	Features []feature.Name
 	// Now is the wall clock, which dates adoptions and expires invites.
@@ -70,7 +74,7 @@ func Open(opts Options) (*Roster, error) {
 	r := &Roster{opts: opts, id: id, writer: newWriter()}
 	if id != nil {
 		r.key = ed25519.NewKeyFromSeed(id.GetSeed())
-		r.view.Store(newView(id, doc))
+		r.view.Store(r.newView(id, doc))
 		return r, r.View().CheckFeatures(id.GetName(), opts.Features)
 	}
 	id = &wire.Identity{
@@ -112,7 +116,7 @@ func (e Edits) apply(doc crdt.Doc, writer uint64) (crdt.Doc, error) {
 	permanent, prunable := map[string][]byte{}, map[string][]byte{}
 	for field, m := range e {
 		into := permanent
-		if pruning && canBeDeleted(field) {
+		if pruning && canBeDeleted(field) || e.isEphemeral(doc, field) {
 			into = prunable
 		}
 		into[field] = nil
@@ -167,7 +171,7 @@ func (r *Roster) Merge(encoded []byte) error {
 	if err != nil {
 		return err
 	}
-	v := newView(r.id, doc)
+	v := r.newView(r.id, doc)
 	if err := v.verify(r.View()); err != nil {
 		return fmt.Errorf("%w roster: %w; retire the member that sent it", wire.ErrMalformed, err)
 	}
@@ -196,7 +200,7 @@ func mergeEncoded(doc crdt.Doc, encoded []byte) (crdt.Doc, error) {
 
 // install saves a roster, and then makes it the current view.
 func (r *Roster) install(id *wire.Identity, doc crdt.Doc) error {
-	old, next := r.View(), newView(id, doc)
+	old, next := r.View(), r.newView(id, doc)
 	if old != nil && old.Hash == next.Hash && old.Self.ID == next.Self.ID {
 		return nil
 	}
@@ -230,7 +234,7 @@ func (r *Roster) logChanges(old, next *View) {
 		was, seen := known[m.ID]
 		holder, named := old.Named(m.Name)
 		switch {
-		case !seen && named && !holder.Key.Equal(m.Key):
+		case !seen && named && !holder.Ephemeral && !holder.Key.Equal(m.Key):
 			r.opts.Logger.Warn("a sled was adopted with a new key", "sled", m.Name, "inviter", m.Inviter,
 				"key", Fingerprint(m.Key), "was", Fingerprint(holder.Key))
 		case !seen:

@@ -31,7 +31,7 @@ func signedBy(key ed25519.PublicKey, name string, a *wire.Address) bool {
 func (v *View) verify(old *View) error {
 	deleted := slices.Collect(v.Doc.Deleted())
 	for field := range old.Doc.Fields("") {
-		if _, held := v.Doc.Get(field); !held { // a pruned field leaves no name behind
+		if _, held := v.Doc.Get(field); !held && !v.hasForgotten(old, field) { // a pruned field leaves no name behind
 			deleted = append(deleted, field)
 		}
 	}
@@ -58,7 +58,8 @@ func (v *View) verify(old *View) error {
 	}
 	for id, m := range members {
 		record, _ := v.Doc.Get(fieldAddress + id)
-		if before, ok := old.Doc.Get(fieldAddress + id); ok && before == record {
+		_, wasListed := old.Doc.Get(fieldMember + id)
+		if before, ok := old.Doc.Get(fieldAddress + id); ok && wasListed && before == record {
 			continue
 		}
 		if a := (&wire.Address{}); !v.read(fieldAddress+id, a) || !signedBy(m.Key, m.Name, a) {
@@ -66,7 +67,7 @@ func (v *View) verify(old *View) error {
 		}
 	}
 	for id := range v.Doc.Fields(fieldAddress) {
-		if _, known := members[id]; !known { // or it would count as checked when the adoption comes
+		if _, known := members[id]; !known && !v.forgets() {
 			return fmt.Errorf("it has an address for %s, which is no adoption", v.label(id))
 		}
 	}

@@ -82,23 +82,28 @@ type View struct {
 	retirements uint64
 	gossipKey   *wire.GossipKey
 	firstHome   string
+	// store knows the names of the ephemeral members that the roster has forgotten.
+	store Store
 }
 
 // ClusterName is a cluster's id as people see it.
 func ClusterName(id uint64) string { return fmt.Sprintf("%016x", id) }
 
-func newView(id *wire.Identity, doc crdt.Doc) *View {
+func (r *Roster) newView(id *wire.Identity, doc crdt.Doc) *View {
 	v := &View{
 		Cluster:   id.GetCluster(),
 		Doc:       doc,
 		Hash:      doc.Hash(),
 		byName:    map[string]Member{},
 		gossipKey: &wire.GossipKey{},
+		store:     r.opts.Store,
 	}
 	v.read(fieldGossipKey, v.gossipKey)
 	for name := range doc.Fields(fieldFeature) {
 		v.FeaturesInUse = append(v.FeaturesInUse, name)
 	}
+	v.retirements = v.forgottenRetirements()
+	var lastRetirement uint64
 	var ownKey ed25519.PublicKey
 	activeKeys := map[string]bool{}
 	for _, m := range v.readAdoptions() {
@@ -108,6 +113,7 @@ func newView(id *wire.Identity, doc crdt.Doc) *View {
 		switch {
 		case !m.Active():
 			v.retirements++
+			lastRetirement = max(lastRetirement, m.Retirement.GetNumber())
 		case activeKeys[string(m.Key)]:
 			v.duplicates = append(v.duplicates, m)
 			continue
@@ -119,6 +125,7 @@ func newView(id *wire.Identity, doc crdt.Doc) *View {
 			v.byName[m.Name] = m
 		}
 	}
+	v.retirements = max(v.retirements, lastRetirement) // two members that forget at once count too few
 	// If this node was adopted twice, go by the adoption that the other members go by.
 	v.Self, _ = v.WithKey(ownKey)
 	v.firstHome = v.findFirstHome()
@@ -208,7 +215,7 @@ func (v *View) Gone(name string) bool {
 		return !m.Active()
 	}
 	_, former := v.Doc.Get(fieldFormer + name)
-	return former
+	return former || v.hasLeft(name)
 }
 
 // Includes reports whether cluster is this one, or one that a member was in before.

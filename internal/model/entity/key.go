@@ -17,10 +17,12 @@ const (
 	kindPersona = "p"
 	kindClaims  = "c"
 	kindBrief   = "b"
+	kindLeft    = "l"
 )
 
 var kindNames = map[string]string{
 	kindSession: "session", kindPersona: "persona", kindClaims: "claim table", kindBrief: "brief",
+	kindLeft: "former member",
 }
 
 // SessionKey names a session.
@@ -28,6 +30,9 @@ func SessionKey(id string) Key { return Key(kindSession + id) }
 
 // PersonaKey names a persona.
 func PersonaKey(name string) Key { return Key(kindPersona + name) }
+
+// LeftKey names the entity that exists once the roster has forgotten an ephemeral member with this name.
+func LeftKey(sled string) Key { return Key(kindLeft + sled) }
 
 // AllClaims comes just before the key of every table of claims.
 const AllClaims = Key(kindClaims)

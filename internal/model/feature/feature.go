@@ -33,9 +33,12 @@ const FirstHome Name = "first-home"
 // OutboundOnly lets a member take part without an address. Hubs then relay for it.
 const OutboundOnly Name = "outbound-only"
 
+// Ephemeral is members that retire themselves, and that the roster then forgets.
+const Ephemeral Name = "ephemeral"
+
 // Supported is the features of this version. A cluster that uses none can include members
 // of the first release, and can go back to it.
-var Supported = []Name{FirstHome, OutboundOnly, Pruning, Rewind, Work}
+var Supported = []Name{Ephemeral, FirstHome, OutboundOnly, Pruning, Rewind, Work}
 
 // Missing returns the features in needed that are not in supported.
 func Missing(needed, supported []Name) (missing []Name) {

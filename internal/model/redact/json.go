@@ -26,7 +26,9 @@ func (s *Set) JSON(text string) string {
 	return s.value(value, 0)
 }
 
-func validJSON(text string) bool { return jsontext.Value(text).IsValid(jsontext.AllowInvalidUTF8(true)) }
+func validJSON(text string) bool {
+	return jsontext.Value(text).IsValid(jsontext.AllowInvalidUTF8(true))
+}
 
 // value returns the JSON of v, in which Find finds nothing.
 func (s *Set) value(v gjson.Result, depth int) string {

@@ -105,12 +105,15 @@ func (s *clusterService) RetireSled(ctx context.Context, req *pb.RetireSledReque
 	if err := s.opts.Peers.Retire(ctx, name); err != nil {
 		return nil, err
 	}
-	sleds := s.sleds()
-	i := slices.IndexFunc(sleds, func(sled *pb.Sled) bool { return sled.GetName() == name })
+	v := s.opts.Roster.View()
+	retired, listed := v.Named(name)
+	if !listed { // it was ephemeral and retired already, and has just been forgotten
+		return nil, v.NotFound(name)
+	}
 	reusable := slices.DeleteFunc(s.invites(), func(invite *pb.Invite) bool {
 		return invite.GetState() != pb.InviteState_INVITE_STATE_OPEN || invite.GetUses() == 1
 	})
-	return &pb.RetireSledResponse{Sled: sleds[i], ReusableInvites: reusable}, nil
+	return &pb.RetireSledResponse{Sled: s.describe(v, retired), ReusableInvites: reusable}, nil
 }
 
 func (s *clusterService) Backup(_ *pb.BackupRequest, stream pb.ClusterService_BackupServer) error {

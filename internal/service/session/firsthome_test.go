@@ -223,3 +223,34 @@ func TestTheFirstHomeStaysWhileAMemberCouldNotFollowIt(t *testing.T) {
 		wantError(t, err, codes.FailedPrecondition, "upgrade or retire old")
 	})
 }
+
+func TestNewSessionsWaitWhileTheNextFirstHomeCopiesTheLastOnes(t *testing.T) {
+	enginetest.Run(t, three, func(t *testing.T, c *enginetest.Cluster) {
+		c.Member("a").Log("x")
+		c.Settle()
+		var catchUps, events atomic.Int32
+		var wg sync.WaitGroup
+		c.SetFilter(func(_ context.Context, _, _ string, req *wire.ExchangeRequest) error {
+			if !req.GetCatchUp() || catchUps.Add(1) != 2 {
+				return nil
+			}
+			for _, name := range three {
+				wg.Go(func() {
+					resp := sure(c.Member(name).Sessions.Context(t.Context(), &request{Session: "s", Strict: true}))
+					events.Add(int32(len(resp.GetEvents())))
+				})
+			}
+			time.Sleep(time.Second)
+			framed := c.Member("a").Sessions.ContextAll(t.Context(), []*request{{Session: "framed"}})[0]
+			if events.Load() > 0 || framed.Err == nil {
+				t.Error("a new session was served during the copy")
+			}
+			return nil
+		})
+		sure(c.Member("a").Peers.MoveFirstHome(t.Context(), "b", false))
+		wg.Wait()
+		if events.Load() != 1 {
+			t.Errorf("the event was told %d times", events.Load())
+		}
+	})
+}
