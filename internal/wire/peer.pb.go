@@ -182,7 +182,7 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_Agents
 	//	*ExchangeRequest_GetRemains
 	//	*ExchangeRequest_Liveness
-	//	*ExchangeRequest_GetLiveness_
+	//	*ExchangeRequest_AskLiveness
 	//	*ExchangeRequest_SettleWith
 	//	*ExchangeRequest_MoveFirstHome
 	//	*ExchangeRequest_Leave
@@ -352,10 +352,10 @@ func (x *ExchangeRequest) GetLiveness() *Liveness {
 	return nil
 }
 
-func (x *ExchangeRequest) GetGetLiveness_() bool {
+func (x *ExchangeRequest) GetAskLiveness() bool {
 	if x != nil {
-		if x, ok := x.Call.(*ExchangeRequest_GetLiveness_); ok {
-			return x.GetLiveness_
+		if x, ok := x.Call.(*ExchangeRequest_AskLiveness); ok {
+			return x.AskLiveness
 		}
 	}
 	return false
@@ -480,9 +480,9 @@ type ExchangeRequest_Liveness struct {
 	Liveness *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3,oneof"`
 }
 
-type ExchangeRequest_GetLiveness_ struct {
+type ExchangeRequest_AskLiveness struct {
 	// Asks a hub for its Liveness.
-	GetLiveness_ bool `protobuf:"varint,41,opt,name=get_liveness,json=getLiveness,proto3,oneof"`
+	AskLiveness bool `protobuf:"varint,41,opt,name=ask_liveness,json=askLiveness,proto3,oneof"`
 }
 
 type ExchangeRequest_SettleWith struct {
@@ -528,7 +528,7 @@ func (*ExchangeRequest_GetRemains) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_Liveness) isExchangeRequest_Call() {}
 
-func (*ExchangeRequest_GetLiveness_) isExchangeRequest_Call() {}
+func (*ExchangeRequest_AskLiveness) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_SettleWith) isExchangeRequest_Call() {}
 
@@ -2410,7 +2410,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\vget_remains\x18\x0f \x01(\v2\x1c.sledmesh.peer.v1.GetRemainsH\x00R\n" +
 	"getRemains\x128\n" +
 	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessH\x00R\bliveness\x12#\n" +
-	"\fget_liveness\x18) \x01(\bH\x00R\vgetLiveness\x12!\n" +
+	"\fask_liveness\x18) \x01(\bH\x00R\vaskLiveness\x12!\n" +
 	"\vsettle_with\x18* \x01(\tH\x00R\n" +
 	"settleWith\x12(\n" +
 	"\x0fmove_first_home\x18\x1e \x01(\tH\x00R\rmoveFirstHome\x12\x16\n" +
@@ -2707,7 +2707,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		(*ExchangeRequest_Agents)(nil),
 		(*ExchangeRequest_GetRemains)(nil),
 		(*ExchangeRequest_Liveness)(nil),
-		(*ExchangeRequest_GetLiveness_)(nil),
+		(*ExchangeRequest_AskLiveness)(nil),
 		(*ExchangeRequest_SettleWith)(nil),
 		(*ExchangeRequest_MoveFirstHome)(nil),
 		(*ExchangeRequest_Leave)(nil),

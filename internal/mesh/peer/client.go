@@ -14,7 +14,9 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
+	grpcpeer "google.golang.org/grpc/peer"
 
+	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/dial"
@@ -24,9 +26,20 @@ import (
 // Client is the replicate.Transport of a real node.
 type Client struct {
 	cert tls.Certificate
+	// Bind sets these.
+	r            *replicate.Replicator
+	outboundOnly bool
+
+	// The tunnels end with ctx, and wg waits for the calls that they serve.
+	ctx  context.Context
+	stop context.CancelFunc
+	wg   sync.WaitGroup
 
 	mu    sync.Mutex
 	conns map[target]*conn
+	// opened has an outbound-only node's tunnels. accepted has a hub's, by key, the last used first.
+	opened   map[target]*opening
+	accepted map[string][]*tunnel
 }
 
 type target struct{ address, key string }
@@ -48,12 +61,24 @@ type stream struct {
 // NewClient returns a Client that proves itself with key.
 func NewClient(key ed25519.PrivateKey) (*Client, error) {
 	cert, err := certificate(key)
-	return &Client{cert: cert, conns: map[target]*conn{}}, err
+	c := &Client{cert: cert, conns: map[target]*conn{}, opened: map[target]*opening{}, accepted: map[string][]*tunnel{}}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	return c, err
 }
 
-// open returns a connection to the node at an address, which must prove that it holds key.
+// Bind names the Replicator that answers the calls which come through tunnels. Call it before r starts.
+// An outbound-only node makes all its calls through tunnels, and dials through HTTPS_PROXY if that is set.
+func (c *Client) Bind(r *replicate.Replicator, outboundOnly bool) {
+	c.r, c.outboundOnly = r, outboundOnly
+}
+
+// open returns a connection to the node at an address, which must prove that it holds key, unless key is nil.
 func (c *Client) open(address string, key ed25519.PublicKey) (*dial.Conn, error) {
-	return dial.Direct(address, credentials.NewTLS(tlsConfig(c.cert, key)),
+	open := dial.Direct
+	if c.outboundOnly {
+		open = dial.New
+	}
+	return open(address, credentials.NewTLS(tlsConfig(c.cert, key)),
 		grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(4*window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
 }
@@ -77,6 +102,26 @@ func (c *Client) connect(to roster.Member) (*conn, error) {
 
 // Call implements replicate.Transport.
 func (c *Client) Call(
+	ctx context.Context, to roster.Member, req *wire.ExchangeRequest,
+) (*wire.ExchangeResponse, error) {
+	var t *tunnel
+	var err error
+	switch {
+	case to.OutboundOnly():
+		t, err = c.tunnelFrom(to)
+	case c.outboundOnly:
+		t, err = c.tunnelTo(ctx, to)
+	default:
+		return c.callHub(ctx, to, req)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.call(ctx, req)
+}
+
+// callHub makes a call from one hub to another.
+func (c *Client) callHub(
 	ctx context.Context, to roster.Member, req *wire.ExchangeRequest,
 ) (*wire.ExchangeResponse, error) {
 	cn, err := c.connect(to)
@@ -148,6 +193,7 @@ func (cn *conn) cause(ctx context.Context, err error) error {
 
 // Reset implements replicate.Transport.
 func (c *Client) Reset(to roster.Member) {
+	c.closeTunnel(to)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	at := target{to.PeerAddress, string(to.Key)}
@@ -157,24 +203,32 @@ func (c *Client) Reset(to roster.Member) {
 	}
 }
 
-// Close drops every connection.
+// Close drops every connection, and waits for the calls that came through tunnels. Stop the server first.
 func (c *Client) Close() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.stop()
 	for _, cn := range c.conns {
 		_ = cn.Close()
 	}
 	clear(c.conns)
+	c.mu.Unlock()
+	c.wg.Wait()
 }
 
 // Identify implements replicate.Transport.
 func (c *Client) Identify(ctx context.Context, address string) (ed25519.PublicKey, error) {
-	nc, err := (&tls.Dialer{Config: tlsConfig(c.cert, nil)}).DialContext(ctx, "tcp", address)
+	cc, err := c.open(address, nil)
 	if err != nil {
 		return nil, err
 	}
-	defer nc.Close()
-	return keyOf(nc.(*tls.Conn).ConnectionState())
+	defer cc.Close()
+	// Opening a stream takes a handshake, which shows the key. Nothing is sent on it.
+	s, err := wire.NewPeerServiceClient(cc).Exchange(withProtocol(ctx, false))
+	if err != nil {
+		return nil, (&conn{Conn: cc}).cause(ctx, err)
+	}
+	far, _ := grpcpeer.FromContext(s.Context())
+	return keyOf(far.AuthInfo.(credentials.TLSInfo).State)
 }
 
 // Adopt implements replicate.Transport. The secret goes only to the invite's key.

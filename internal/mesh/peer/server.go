@@ -19,14 +19,10 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
-// NewServer returns the gRPC server for a node's peer port.
-func NewServer(key ed25519.PrivateKey, r *replicate.Replicator) (*grpc.Server, error) {
-	cert, err := certificate(key)
-	if err != nil {
-		return nil, err
-	}
+// NewServer returns the gRPC server for a hub's peer port. c must be bound, and gets the tunnels that it accepts.
+func NewServer(c *Client) *grpc.Server {
 	s := grpc.NewServer(
-		grpc.Creds(limitedTLS{credentials.NewTLS(tlsConfig(cert, nil)), r}),
+		grpc.Creds(limitedTLS{credentials.NewTLS(tlsConfig(c.cert, nil)), c.r}),
 		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(8<<10), grpc.InTapHandle(limitCalls),
 		grpc.ConnectionTimeout(5*time.Second),
 		// Frees the streams of a member that vanished without closing them.
@@ -34,13 +30,14 @@ func NewServer(key ed25519.PrivateKey, r *replicate.Replicator) (*grpc.Server, e
 		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(4*window),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.WaitForHandlers(true))
-	wire.RegisterPeerServiceServer(s, &server{r: r})
-	return s, nil
+	wire.RegisterPeerServiceServer(s, &server{r: c.r, client: c})
+	return s
 }
 
 type server struct {
 	wire.UnimplementedPeerServiceServer
-	r *replicate.Replicator
+	r      *replicate.Replicator
+	client *Client
 }
 
 // caller returns the caller's key, if it speaks this node's protocol.

@@ -18,34 +18,49 @@ const (
 
 // Agents is what this node knows of the cluster's agents. That lives in memory, so it needs no repair:
 // each member sends its own agents' reports, and sends them all again to a member that has restarted.
+// Hubs also relay reports from and to spokes.
 type Agents interface {
-	// Changed is closed when one of this node's own agents next reports.
+	// Changed is closed when a report next arrives.
 	Changed() <-chan struct{}
-	// Since returns up to most of their reports that came after a version, and the version of the last.
-	Since(version uint64, most int) ([]*wire.Presence, uint64)
-	// Merge takes in reports that were made to another member.
-	Merge(sled string, reports []*wire.Presence) error
+	// Since returns up to most of the reports that arrived after a version and that send accepts, and the
+	// version to go on from. relayed says that a report came through a hub.
+	Since(version uint64, most int, send func(sled string, relayed bool) bool) ([]*wire.Presence, uint64)
+	// Merge takes in reports from another member.
+	Merge(sender string, reports []*wire.Presence) error
 }
 
-// pushAgents keeps the member told of this node's agents.
+// sendsReport reports whether it is this node's job to tell the member of a sled's agents.
+func (l *link) sendsReport(sled string, relayed bool) bool {
+	switch {
+	case sled == l.r.Store.Name():
+		return true
+	case l.kind == hubToSpoke:
+		return sled != l.peer().Name
+	case l.kind == hubToHub && !relayed:
+		m, _ := l.r.Roster.View().Named(sled)
+		return m.Active() && m.ID != "" && m.OutboundOnly()
+	}
+	return false
+}
+
+// pushAgents keeps the member told of the agents.
 func (l *link) pushAgents(ctx context.Context) {
 	agents := l.r.handlers.Agents
 	var sent, sentTo uint64 // a version, and the process that has it
 	var retry backoff
 	for ctx.Err() == nil {
-		reported, peersChanged := agents.Changed(), l.r.Changed()
-		l.mu.Lock()
-		if l.instance != sentTo {
-			sent, sentTo = 0, l.instance
+		reported, linkChanged := agents.Changed(), l.changed.Next()
+		if instance := l.process(); instance != sentTo {
+			sent, sentTo = 0, instance
 		}
-		l.mu.Unlock()
-		reports, version := agents.Since(sent, agentsPerPush)
-		if len(reports) == 0 || !l.is(up) || !slices.Contains(l.features(), feature.Work) {
-			select {
-			case <-reported:
-			case <-peersChanged:
-			case <-ctx.Done():
-			}
+		if !l.is(up) || !slices.Contains(l.features(), feature.Work) || l.kind == hubToSpoke && !l.fed.Load() {
+			await(ctx, linkChanged, nil)
+			continue
+		}
+		reports, version := agents.Since(sent, agentsPerPush, l.sendsReport)
+		if len(reports) == 0 {
+			sent = version
+			await(ctx, linkChanged, reported)
 			continue
 		}
 		call := &wire.ExchangeRequest_Agents{Agents: &wire.Agents{Reports: reports}}
@@ -54,6 +69,10 @@ func (l *link) pushAgents(ctx context.Context) {
 			continue
 		}
 		sent, retry = version, 0
-		sleep(ctx, agentPace, nil)
+		rest := agentPace
+		if l.kind == hubToSpoke && len(reports) < agentsPerPush {
+			rest = l.restOr(rest)
+		}
+		sleep(ctx, rest, nil)
 	}
 }

@@ -27,12 +27,25 @@ func (e noAnswer) Error() string {
 
 func (e noAnswer) Unwrap() []error { return []error{errNoAnswer, e.cause} }
 
-// call makes one call to the member. If there is no answer it prompts a hello, and the hello
-// decides whether the member is down.
+// call makes one call to the member, through a hub if need be.
 func (l *link) call(
 	ctx context.Context, timeout time.Duration, req *wire.ExchangeRequest,
 ) (*wire.ExchangeResponse, error) {
-	isHello := req.GetHello() != nil
+	if l.kind != hubToHub && canPassOn(req) && l.is(down) {
+		return l.callThroughHub(ctx, timeout, req)
+	}
+	return l.callDirect(ctx, timeout, req)
+}
+
+// callDirect makes one call over this node's own connection to the member. If there is no answer it
+// prompts a hello, and the hello decides whether the member is down.
+func (l *link) callDirect(
+	ctx context.Context, timeout time.Duration, req *wire.ExchangeRequest,
+) (*wire.ExchangeResponse, error) {
+	if l.kind == spokeToSpoke {
+		return nil, errNotConnected
+	}
+	isHello := isOwnHello(req)
 	if !isHello {
 		if err := l.checkFeatures(); err != nil {
 			return nil, err
@@ -45,12 +58,16 @@ func (l *link) call(
 	}
 	req.Instance = l.r.instance
 	req.UsesFeatures = !isHello && l.r.Store.FormatRaised() // a hello carries no data
+	start := time.Now()
 	resp, err := l.r.Transport.Call(callCtx, l.peer(), req)
 	if err != nil {
 		if ctx.Err() == nil && !isHello && !l.is(down) {
 			l.helloSoon()
 		}
 		return nil, noAnswer{err}
+	}
+	if isHello {
+		l.noteRoundTrip(time.Since(start))
 	}
 	l.answers.Add(1)
 	l.noteContact(resp.GetInstance())
@@ -63,6 +80,11 @@ func (l *link) call(
 	return resp, nil
 }
 
+// isOwnHello reports whether a call is a hello between the two ends of its connection.
+func isOwnHello(req *wire.ExchangeRequest) bool {
+	return req.GetHello() != nil && req.GetTo() == "" && req.GetFrom() == ""
+}
+
 // readRefusal returns the error that the member answered with. A member that does not admit this
 // node is of no more use than one that is down, so that refusal counts as no answer.
 func (l *link) readRefusal(encoded []byte) error {
@@ -71,6 +93,9 @@ func (l *link) readRefusal(encoded []byte) error {
 		return err
 	}
 	refusal := fault.FromProto(&sent)
+	if refusal.Reason == fault.NotPassedOn {
+		return noAnswer{errors.New(refusal.Message)}
+	}
 	if refusal.Code != codes.Unauthenticated {
 		return refusal
 	}
@@ -87,8 +112,11 @@ func (l *link) callData(ctx context.Context, req *wire.ExchangeRequest) (*wire.E
 	resp, err := l.call(ctx, dataTimeout, req)
 	size := l.batch.Load()
 	carried := len(req.GetPush().GetSegment().GetRecords()) + len(resp.GetSegment().GetRecords())
+	for _, seg := range req.GetPush().GetRelayed() {
+		carried += len(seg.GetRecords())
+	}
 	switch {
-	case err != nil || time.Since(start) > slowCall/2:
+	case err != nil || time.Since(start) > max(slowCall, l.homeWait())/2:
 		l.batch.Store(max(size/2, minBatch))
 	case size < maxBatch && int64(carried) >= size:
 		l.batch.Store(2 * size)

@@ -45,7 +45,7 @@ func (r *Replicator) CatchingUp() *wire.Progress {
 // sources returns the links from which the history can come: those that are up and give no errors.
 // If none is up it returns the others, since this node still lacks what they last reported.
 func (r *Replicator) sources() (links []*link, anyUp bool) {
-	links = r.allLinks()
+	links = slices.Clone(r.hubs())
 	if !slices.ContainsFunc(links, func(l *link) bool { return l.is(up) }) {
 		return links, false
 	}
@@ -91,7 +91,7 @@ func (r *Replicator) beginCatchUp() {
 	r.spawn(func() {
 		defer r.changed.Fire()
 		defer r.catchUp.CompareAndSwap(c, nil)
-		for changed := r.Changed(); r.catchUp.Load() == c && len(r.allLinks()) > 0; changed = r.Changed() {
+		for changed := r.Changed(); r.catchUp.Load() == c && len(r.hubs()) > 0; changed = r.Changed() {
 			if links, anyUp := r.sources(); anyUp && r.finishCatchUp(c, links) {
 				return
 			}
@@ -119,7 +119,7 @@ func (r *Replicator) finishCatchUp(c *catchUp, links []*link) bool {
 	// The first member to answer may be new itself.
 	mayHearMore := func() bool {
 		return time.Since(began) < helloTimeout &&
-			slices.ContainsFunc(r.allLinks(), func(l *link) bool { return l.is(untried) })
+			slices.ContainsFunc(r.hubs(), func(l *link) bool { return l.is(untried) })
 	}
 	for (r.CatchingUp() != nil || mayHearMore()) && r.Store.Full() == nil {
 		if _, anyUp := r.sources(); !anyUp || !sleep(r.ctx, catchUpPoll, nil) {
@@ -152,7 +152,7 @@ func (r *Replicator) Heads() crdt.Marks {
 func (r *Replicator) Snapshot(ctx context.Context, ask *wire.Snapshot) (*wire.Block, error) {
 	var best *link
 	var most uint64
-	for _, l := range r.allLinks() {
+	for _, l := range r.hubs() {
 		var events uint64
 		for _, h := range l.reportedLogs() {
 			events += h.events

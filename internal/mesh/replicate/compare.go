@@ -23,7 +23,11 @@ func groupDigests(buckets *[store.Buckets]uint64) []uint64 {
 
 // pullEntities narrows the difference down from groups to buckets to keys, and merges those.
 func (l *link) pullEntities(ctx context.Context) error {
-	unlock, err := l.r.lockPull(ctx, "")
+	what := ""
+	if l.kind == hubToSpoke { // its line may be slow, and it has little that another member could give
+		what = "/" + l.peer().Name
+	}
+	unlock, err := l.r.lockPull(ctx, what)
 	if err != nil {
 		return err
 	}
@@ -31,7 +35,7 @@ func (l *link) pullEntities(ctx context.Context) error {
 	if l.is(down) {
 		return errNoAnswer
 	}
-	ours := l.r.Store.Digests()
+	ours := l.digests()
 	compare := &wire.Compare{Groups: groupDigests(ours)}
 	resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Compare{Compare: compare}})
 	if err != nil {
@@ -71,6 +75,9 @@ func answered(resp *wire.ExchangeResponse, asked int) int {
 
 // differing returns the keys of the member's entities whose hashes differ from this replica's.
 func (l *link) differing(buckets []uint32, theirs []*wire.Entity) ([]string, error) {
+	if err := l.noteHeld(theirs); err != nil {
+		return nil, err
+	}
 	hashes := make(map[string]uint64, len(theirs))
 	for _, e := range theirs {
 		hashes[e.GetKey()] = e.GetHash()
@@ -90,8 +97,8 @@ func (l *link) differing(buckets []uint32, theirs []*wire.Entity) ([]string, err
 }
 
 // serveCompare returns the buckets that are not empty, in the groups that differ.
-func (r *Replicator) serveCompare(theirs []uint64) (differing []*wire.Bucket) {
-	buckets := r.Store.Digests()
+func (l *link) serveCompare(theirs []uint64) (differing []*wire.Bucket) {
+	buckets := l.digests()
 	groups := groupDigests(buckets)
 	for i, digest := range buckets {
 		if g := i / groupSize; digest != 0 && (g >= len(theirs) || theirs[g] != groups[g]) {

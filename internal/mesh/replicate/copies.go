@@ -2,39 +2,32 @@ package replicate
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
 // WaitCopies waits until n members, this node included, hold its log up to each of tips, or until
 // ctx ends. It returns how many do. Only the progress of a member that lacks the events wakes it.
 func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int {
-	progress := make(chan struct{}, 1)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	w := &copyWait{r: r, tips: tips, progress: make(chan struct{}, 1)}
 	defer func() {
-		for _, l := range *r.links.Load() {
-			l.setCopyWaiter(progress, false)
+		for _, l := range r.hubs() {
+			l.setCopyWaiter(w.progress, false)
 		}
 	}()
 	for asked := false; ; asked = true {
-		linksChanged, copies := r.changed.Next(), 1
-		for _, l := range *r.links.Load() {
-			l.setCopyWaiter(progress, true)
-			switch {
-			case l.holds(tips):
-				l.setCopyWaiter(progress, false)
-				copies++
-			case asked:
-			case l.willPush(tips):
-				signal(l.hurry)
-			default:
-				l.helloSoon()
-			}
-		}
+		linksChanged := r.changed.Next()
+		copies, coming := w.count(!asked)
 		if copies >= n {
 			return copies
 		}
+		w.pollOthers(ctx, n-copies-coming)
 		select {
-		case <-progress:
+		case <-w.progress:
 		case <-linksChanged:
 		case <-ctx.Done():
 			return copies
@@ -42,6 +35,89 @@ func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int
 			return copies
 		}
 	}
+}
+
+// copyWait is one call of WaitCopies.
+type copyWait struct {
+	r        *Replicator
+	tips     []crdt.Pos
+	progress chan struct{}
+	// polled has the members that this node does not push to and has begun to ask, and whether they have the events.
+	polled map[*link]*atomic.Bool
+}
+
+// count returns how many members hold the events, and how many more should soon. With prompt it hurries the hubs.
+func (w *copyWait) count(prompt bool) (copies, coming int) {
+	copies = 1
+	for _, l := range w.r.hubs() {
+		if w.polled[l] != nil {
+			continue
+		}
+		l.setCopyWaiter(w.progress, true)
+		if l.holds(w.tips) {
+			l.setCopyWaiter(w.progress, false)
+			copies++
+			continue
+		}
+		if l.takesData() {
+			coming++
+		}
+		if prompt && l.willPush(w.tips) {
+			signal(l.hurry)
+		} else if prompt {
+			l.helloSoon()
+		}
+	}
+	for l, holds := range w.polled {
+		if holds.Load() {
+			copies++
+		} else if l.mayGetRelay() {
+			coming++
+		}
+	}
+	return copies, coming
+}
+
+// pollOthers begins to ask up to wanted more members, of those that get the events through a relay.
+func (w *copyWait) pollOthers(ctx context.Context, wanted int) {
+	for _, l := range *w.r.links.Load() {
+		if wanted <= 0 {
+			return
+		}
+		pushedTo := l.kind == hubToHub || l.kind == spokeToHub && (!l.is(down) || l.holds(w.tips))
+		if pushedTo || w.polled[l] != nil || !l.mayGetRelay() {
+			continue
+		}
+		if w.polled == nil {
+			w.polled = map[*link]*atomic.Bool{}
+		}
+		holds := &atomic.Bool{}
+		w.polled[l] = holds
+		wanted--
+		w.r.spawn(func() {
+			holds.Store(l.poll(ctx, w.tips))
+			signal(w.progress)
+		})
+	}
+}
+
+func (l *link) mayGetRelay() bool {
+	status := l.withHearsay(l.connectionStatus())
+	return status.Up && !status.DiskFull
+}
+
+// poll asks the member for events of this node's log until it has them all, and reports false if ctx ends first.
+func (l *link) poll(ctx context.Context, events []crdt.Pos) bool {
+	var retry backoff
+	for len(events) > 0 {
+		seg, _ := l.fetch(ctx, &wire.Log{Sled: l.r.Store.Name()}, events[0].Run, events[0].Seq)
+		if len(seg.GetRecords()) > 0 {
+			events = events[1:]
+		} else if !sleep(ctx, retry.next(), nil) {
+			return false
+		}
+	}
+	return true
 }
 
 func (l *link) setCopyWaiter(progress chan struct{}, waits bool) {

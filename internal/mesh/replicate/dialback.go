@@ -35,7 +35,7 @@ func (d dialBack) problem() string {
 func (l *link) dialError() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.health != down {
+	if l.health != down || l.kind != hubToHub {
 		return ""
 	}
 	return strings.ToValidUTF8(cmp.Or(l.problem, "no answer"), "?")

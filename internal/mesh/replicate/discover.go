@@ -24,7 +24,7 @@ func (r *Replicator) introduce(ctx context.Context, address string) {
 	}
 	m.PeerAddress = address
 	defer r.Transport.Reset(m)
-	if _, err := (&link{r: r, member: m, health: up}).hello(ctx); err != nil {
+	if _, err := (&link{r: r, kind: r.kindOf(m), member: m, health: up}).hello(ctx); err != nil {
 		r.Logger.Debug("introduction failed", "address", address, "error", err)
 	}
 }
@@ -36,18 +36,28 @@ func (r *Replicator) AddSeed(address string) {
 	r.seeds = append(r.seeds[:len(r.seeds):len(r.seeds)], address)
 }
 
-// seedLoop tries the seeds once a second while any member is down.
+// seedLoop tries the seeds once a second while any hub is down.
 func (r *Replicator) seedLoop() {
-	for sleep(r.ctx, busyInterval, nil) {
+	for r.ctx.Err() == nil {
+		if changed := r.Changed(); !r.needsSeeds() {
+			await(r.ctx, changed, nil)
+			continue
+		}
+		if !sleep(r.ctx, busyInterval, nil) || !r.needsSeeds() {
+			continue
+		}
 		r.mu.Lock()
 		seeds := r.seeds
 		r.mu.Unlock()
-		if len(seeds) > 0 && len(r.Down()) > 0 {
-			for _, address := range seeds {
-				r.introduce(r.ctx, address)
-			}
+		for _, address := range seeds {
+			r.introduce(r.ctx, address)
 		}
 	}
+}
+
+// needsSeeds reports whether a hub may have moved. A spoke hears of that from any hub that it reaches.
+func (r *Replicator) needsSeeds() bool {
+	return r.Away() || !r.spoke && len(r.Down()) > 0
 }
 
 // Beacon returns this node's digests, for gossip to spread.
@@ -69,7 +79,8 @@ func (r *Replicator) Heard(name string, beacon []byte) {
 	}
 }
 
-// Lost is called by gossip when a member has left or died. Only a hello can mark it as down.
+// Lost is called by gossip when a member has left or died, and by the transport when its tunnel
+// has ended. Only a hello can mark it as down.
 func (r *Replicator) Lost(name string) {
 	if l := r.linkNamed(name); l != nil {
 		l.helloSoon()

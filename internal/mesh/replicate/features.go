@@ -44,7 +44,10 @@ func (l *link) noteFeatures(hello *wire.Status) {
 	supported := hello.GetFeatures()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.helloFeatures = &supported
+	if l.helloFeatures == nil || !slices.Equal(*l.helloFeatures, supported) {
+		l.helloFeatures = &supported
+		l.changed.Fire()
+	}
 }
 
 // checkFeatures fails if the member lacks a feature that is in use. That happens when a member is

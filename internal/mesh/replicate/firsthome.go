@@ -25,11 +25,11 @@ func (r *Replicator) MoveFirstHome(ctx context.Context, to string, force bool) (
 	if err := v.CheckFirstHome(to); err != nil || former == to {
 		return former, err
 	}
-	if l := r.linkNamed(to); l != nil && !l.is(up) {
+	if l := r.linkNamed(to); l != nil && !l.isUp() {
 		return former, fault.New(codes.Unavailable, "sled %q is down, so it cannot become the first home", to)
 	}
 	l := r.linkNamed(former)
-	isDown := l != nil && !l.is(up)
+	isDown := l != nil && !l.isUp()
 	if isDown && !force {
 		return former, fault.New(codes.Unavailable, "the first home, %q, is down, and may hold sessions that %q lacks: "+
 			"start it and try again, or use --force and risk repeating their events", former, to)
@@ -88,6 +88,5 @@ func (r *Replicator) ExchangeRosters(ctx context.Context, name string) error {
 	if l == nil {
 		return nil
 	}
-	_, err := l.hello(ctx)
-	return err
+	return l.greet(ctx)
 }

@@ -18,7 +18,7 @@ import (
 func (r *Replicator) Forward(
 	ctx context.Context, sled string, req *pb.AppendEventsRequest,
 ) (*pb.AppendEventsResponse, error) {
-	l := r.linkNamed(sled)
+	l := r.linkToCallee(ctx, sled)
 	if v := r.Roster.View(); l == nil && v.Gone(sled) {
 		return nil, fault.New(codes.FailedPrecondition, "sled %q is retired (active: %s)", sled, v.ActiveNames())
 	} else if l == nil {

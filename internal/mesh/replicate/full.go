@@ -43,6 +43,8 @@ func (l *link) noteFull(theirs *wire.Status) {
 	if was == theirs.GetDiskFull() {
 		return
 	}
+	l.changed.Fire()
+	l.r.sighted()
 	l.r.changed.Fire()
 	if was {
 		l.r.Logger.Info("a sled's disk has room again", "sled", name)

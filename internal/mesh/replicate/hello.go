@@ -2,13 +2,10 @@ package replicate
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
@@ -41,21 +38,17 @@ type heads struct {
 	events uint64
 }
 
-// status returns this node's digests, and the logs that they stand for.
+// status returns this node's digests, and the logs that they stand for. The caller must not change those.
 func (r *Replicator) status() (*wire.Status, map[string]heads) {
-	status := &wire.Status{EntitiesDigest: r.Store.Digest(), RosterHash: r.Roster.View().Hash}
-	held := map[string]heads{}
-	r.Store.View(func(logs map[string]*crdt.Log) {
-		for sled, log := range logs {
-			held[sled] = heads{log.Heads(), log.Len()}
-		}
-	})
-	for sled, h := range held {
-		for _, tip := range h.tips {
-			head := binary.BigEndian.AppendUint64([]byte(sled), tip.Run)
-			status.LogsDigest ^= xxhash.Sum64(binary.BigEndian.AppendUint64(head, tip.Seq))
-		}
-	}
+	logs := r.heads()
+	status := &wire.Status{LogsDigest: logs.digest, EntitiesDigest: r.Store.Digest(), RosterHash: r.Roster.View().Hash}
+	return status, logs.bySled
+}
+
+// status is Replicator.status as the member is to see it.
+func (l *link) status() (*wire.Status, map[string]heads) {
+	status, held := l.r.status()
+	status.EntitiesDigest, status.WantsRelay = l.digest(), l.wantsRelay()
 	return status, held
 }
 
@@ -67,7 +60,7 @@ func agree(a, b *wire.Status) bool {
 
 func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 	r := l.r
-	ours, held := r.status()
+	ours, held := l.status()
 	l.mu.Lock()
 	if !agree(ours, theirs) && time.Since(l.lastHello) > busyInterval {
 		l.helloSoon() // it may be this side that is behind
@@ -80,6 +73,7 @@ func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 	ours.DialError = l.dialError()
 	ours.CatchingUp = r.CatchingUp()
 	l.noteFull(theirs)
+	l.noteWantsRelay(theirs)
 	l.noteDialBack(nil)
 	if ours.GetLogsDigest() != theirs.GetLogsDigest() {
 		for sled, h := range held {
@@ -96,8 +90,8 @@ func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 func (l *link) helloLoop(ctx context.Context) {
 	var retry backoff
 	failures := 0
-	for {
-		compared, _ := l.r.status()
+	for l.awaitNeed(ctx) {
+		compared, _ := l.status()
 		answers := l.answers.Load()
 		same, err := l.hello(ctx)
 		pause := idleInterval - rand.N(idleInterval/4)
@@ -107,12 +101,18 @@ func (l *link) helloLoop(ctx context.Context) {
 		case errors.Is(err, context.DeadlineExceeded) && l.answers.Load() != answers:
 			pause = 0 // it is busy or the line is slow, so ask again
 		case errors.Is(err, errNoAnswer):
-			l.r.Transport.Reset(l.peer()) // TCP would otherwise wait out its back-off after a partition heals
+			if !errors.Is(err, ErrNotConnected) {
+				l.r.Transport.Reset(l.peer()) // TCP would otherwise wait out its back-off after a partition heals
+			}
 			failures++
 			if failures == 1 && l.is(up) && !errors.Is(err, context.DeadlineExceeded) {
 				continue // the connection may only have been stale
 			}
 			l.setHealth(down, fault.From(err).Message)
+			if l.kind == hubToSpoke { // only its own next call can bring it back
+				l.awaitPrompt(ctx)
+				continue
+			}
 			pause = retry.next()
 			if failures%8 == 7 { // now and then, see whether another member has taken its address
 				address := l.peer().PeerAddress
@@ -121,7 +121,7 @@ func (l *link) helloLoop(ctx context.Context) {
 		default:
 			failures, retry = 0, 0
 			if !same || l.doubtsDialBack() {
-				pause = busyInterval
+				pause = l.pace()
 			}
 		}
 		if !sleep(ctx, 10*time.Millisecond, nil) || !l.waitForNextHello(ctx, pause, compared) {
@@ -135,8 +135,8 @@ func (l *link) helloLoop(ctx context.Context) {
 func (l *link) waitForNextHello(ctx context.Context, pause time.Duration, compared *wire.Status) bool {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for ; pause > 0; pause -= busyInterval {
-		timer.Reset(min(pause, busyInterval))
+	for pace := l.pace(); pause > 0; pause -= pace {
+		timer.Reset(min(pause, pace))
 		select {
 		case <-timer.C:
 		case <-l.helloDue:
@@ -144,7 +144,7 @@ func (l *link) waitForNextHello(ctx context.Context, pause time.Duration, compar
 		case <-ctx.Done():
 			return false
 		}
-		if now, _ := l.r.status(); !agree(now, compared) {
+		if now, _ := l.status(); !agree(now, compared) {
 			break
 		}
 	}
@@ -154,11 +154,11 @@ func (l *link) waitForNextHello(ctx context.Context, pause time.Duration, compar
 // hello learns what the member holds, exchanges rosters with it, and starts a repair if one is due.
 // It reports whether the two hold the same.
 func (l *link) hello(ctx context.Context) (same bool, err error) {
-	ours, held := l.r.status()
+	ours, held := l.status()
 	ours.Features = l.r.Roster.Supported()
 	ours.DiskFull = l.r.Store.Full() != nil
 	sent := l.r.Now()
-	resp, err := l.call(ctx, helloTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Hello{Hello: ours}})
+	resp, err := l.call(ctx, l.helloTimeout(), &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Hello{Hello: ours}})
 	if err != nil {
 		return false, err
 	}
@@ -168,6 +168,7 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 		return false, noAnswer{err}
 	}
 	l.noteFull(theirs)
+	l.noteWantsRelay(theirs)
 	l.noteDialBack(theirs)
 
 	halfway := sent.Add(l.r.Now().Sub(sent) / 2)
@@ -187,6 +188,9 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 	}
 	l.mu.Lock()
 	lagChanged := rep.lag != l.report.lag
+	if (rep.progress == nil) != (l.report.progress == nil) {
+		defer l.r.sighted()
+	}
 	l.report = rep
 	l.wanted = missing
 	l.lastHello = time.Now()
@@ -237,7 +241,7 @@ func (l *link) exchangeRosters(ctx context.Context, theirs *wire.Status) error {
 		return nil
 	}
 	push := &wire.Push{Entities: []*wire.Entity{{Key: rosterKey, Doc: v.Doc.Encode()}}}
-	_, err = l.call(ctx, helloTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: push}})
+	_, err = l.call(ctx, l.helloTimeout(), &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Push{Push: push}})
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/model/feature"
+	"github.com/sledmesh/sledmesh/internal/platform/wake"
 )
 
 const (
@@ -27,8 +28,12 @@ const (
 
 	// maxKeys bounds each of a link's sets. Repair finds what did not fit.
 	maxKeys = 1 << 14
+
+	// conflictTime is how long a sign of two processes with one key is reported.
+	conflictTime = time.Minute
 )
 
+// health is the state of this node's own connection to a member.
 type health int
 
 const (
@@ -40,7 +45,13 @@ const (
 // link is all that this node knows of one member, and the goroutines that talk to it.
 type link struct {
 	r    *Replicator
+	kind kind
 	stop context.CancelFunc
+	// changed is fired when the member, its process or its health changes, or what it asks of this node.
+	changed wake.Signal
+	// fed says that the member is a spoke which wants this node to relay to it.
+	fed  atomic.Bool
+	held held
 	// Each of these wakes one of the link's goroutines. hurry ends the pause between two pushes of events.
 	helloDue, repairDue, pushDue, hurry chan struct{}
 	// batch is how many bytes a call carries. It grows while calls are quick, so
@@ -69,9 +80,13 @@ type link struct {
 	earlierInstances []uint64
 	lastConflict     time.Time
 
-	report report
-	wanted []wanted
-	acked  crdt.Pos // how far the member holds this process's run
+	// roundTrips are the last few, oldest first.
+	roundTrips []time.Duration
+
+	report    report
+	sightings sightings
+	wanted    []wanted
+	acked     crdt.Pos // how far the member holds this process's run
 	// copyWaiters are signalled when the member may hold more of this node's log.
 	copyWaiters map[chan struct{}]bool
 	dirty       map[entity.Key]bool // to push; true if its document changed too
@@ -82,6 +97,7 @@ type link struct {
 func (r *Replicator) openLink(m roster.Member) *link {
 	l := &link{
 		r:         r,
+		kind:      r.kindOf(m),
 		member:    m,
 		helloDue:  make(chan struct{}, 1),
 		repairDue: make(chan struct{}, 1),
@@ -93,14 +109,26 @@ func (r *Replicator) openLink(m roster.Member) *link {
 	l.batch.Store(minBatch)
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(r.ctx)
+	loops := []func(context.Context){l.helloLoop, l.repairLoop, l.pushEntities, l.pushAgents}
+	switch l.kind {
+	case hubToHub:
+		loops = append(loops, l.pushEvents, l.relayEvents, l.pushLiveness)
+	case hubToSpoke:
+		loops = append(loops, l.relayEvents, l.pushLiveness)
+	case spokeToHub:
+		loops = append(loops, l.pushEvents)
+	case spokeToSpoke:
+		l.health = down
+		return l
+	}
 	r.wg.Go(func() {
 		var wg sync.WaitGroup
-		loops := []func(context.Context){l.helloLoop, l.repairLoop, l.pushEvents, l.pushEntities, l.pushAgents}
 		for _, loop := range loops {
 			wg.Go(func() { loop(ctx) })
 		}
 		wg.Wait()
 		r.Transport.Reset(l.peer())
+		l.dropHoldings()
 	})
 	return l
 }
@@ -119,6 +147,13 @@ func (l *link) setMember(m roster.Member) {
 	if old.PeerAddress != m.PeerAddress {
 		l.r.Transport.Reset(old)
 	}
+}
+
+// process identifies the member's process that was last heard from.
+func (l *link) process() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.instance
 }
 
 func (l *link) is(h health) bool {
@@ -140,20 +175,36 @@ func (l *link) setHealth(h health, problem string) {
 	if h == down {
 		l.dialBack = dialBack{}
 	}
+	if h == down && was != down {
+		l.roundTrips = nil // it may come back on another line
+	}
+	if h == down && l.kind == hubToSpoke { // being away is no fault, and leaves nothing to wait for
+		l.problem, l.wanted = "", nil
+	}
 	l.mu.Unlock()
 	if h == was {
 		return
 	}
+	l.changed.Fire()
+	l.r.sighted()
 	l.r.changed.Fire()
+	// A member that is gone may have reached only some members with its last writes.
+	var prompted []*link
 	switch {
 	case h == up:
 		l.r.Logger.Info("sled is up", "sled", name)
-	case h == down && was == up:
+	case was == up && l.kind == hubToSpoke:
+		l.r.Logger.Info("sled is away", "sled", name, "cause", problem)
+		prompted = l.r.hubs()
+	case was == up:
 		l.r.Logger.Warn("sled is down", "sled", name, "cause", problem)
-		// It may have reached only some members with its last writes.
-		for _, other := range *l.r.links.Load() {
-			other.helloSoon()
-		}
+		prompted = l.r.allLinks()
+	}
+	if l.r.spoke {
+		prompted = l.r.hubs() // it may need other hubs now, or another to relay
+	}
+	for _, other := range prompted {
+		other.helloSoon()
 	}
 }
 
@@ -171,14 +222,16 @@ func (l *link) noteContact(instance uint64) {
 				"stop the copy, and give it a new name and data directory", "sled", l.member.Name)
 		}
 		l.lastConflict = time.Now()
+		l.r.sighted()
 	} else if l.instance != 0 {
 		signal(l.helloDue)
-		l.r.changed.Fire() // the new process knows nothing of this node's agents
+		l.r.changed.Fire()
 	}
+	l.changed.Fire() // the new process knows nothing of this node's agents
 	l.earlierInstances = append(l.earlierInstances[max(0, len(l.earlierInstances)-3):], l.instance)
 	l.instance = instance
 }
 
 func (l *link) conflicted() bool {
-	return !l.lastConflict.IsZero() && time.Since(l.lastConflict) < time.Minute
+	return !l.lastConflict.IsZero() && time.Since(l.lastConflict) < conflictTime
 }

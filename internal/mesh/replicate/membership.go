@@ -55,15 +55,22 @@ func (r *Replicator) Join(ctx context.Context, t roster.Token) error {
 	// Until the first home has this node's sessions, it would take them for new ones.
 	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
-	v := r.Roster.View()
+	first := r.linkNamed(r.Roster.View().FirstHome())
 	r.eachLink(func(l *link) {
-		if m := l.peer(); m.Name == v.FirstHome() || m.Key.Equal(t.Key) {
+		source := l.peer().Key.Equal(t.Key)
+		if r.spoke {
+			source = !l.is(down) // its inviter need not be one of its hubs
+		}
+		if source || l == first && !r.spoke {
 			r.leaveToRepair(l, l.askToCatchUp(ctx))
 		}
-		if m := l.peer(); m.Key.Equal(t.Key) {
+		if source {
 			r.leaveToRepair(l, l.catchUp(ctx))
 		}
 	})
+	if r.spoke && first != nil && first.is(down) {
+		r.leaveToRepair(first, first.settleThroughHub(ctx))
+	}
 	return nil
 }
 
@@ -93,21 +100,25 @@ func (r *Replicator) Adopt(
 	}
 	v, replacing := r.Roster.View(), ""
 	if holder, ok := v.Named(req.GetName()); ok && holder.Active() && !holder.Key.Equal(key) {
-		if r.reach(ctx, holder.PeerAddress, holder.Key) == nil {
+		if holder.OutboundOnly() || r.reach(ctx, holder.PeerAddress, holder.Key) == nil {
 			return nil, roster.NameTaken(holder)
 		}
 		replacing = holder.ID
 	}
-	if err := r.reach(ctx, req.GetAddress().GetPeer(), key); err != nil {
-		return nil, fault.New(codes.FailedPrecondition, "%q cannot reach this node at %s (%v): "+
-			"set --cluster-host and --advertise to an address that the other members can reach",
-			v.Self.Name, req.GetAddress().GetPeer(), err)
+	if address := req.GetAddress().GetPeer(); address != "" {
+		if err := r.reach(ctx, address, key); err != nil {
+			return nil, fault.New(codes.FailedPrecondition, "%q cannot reach this node at %s (%v): "+
+				"start it with --outbound-only if it is behind NAT or a firewall, "+
+				"or set --cluster-host and --advertise to an address that the other members can reach",
+				v.Self.Name, address, err)
+		}
 	}
 	resp, err := r.Roster.Adopt(key, req, replacing)
 	if err != nil {
 		return nil, err
 	}
-	r.spreadRoster(ctx, resp.GetAdoption())
+	// If each join went to every spoke at once, many joins would cost the square of their number.
+	r.spreadRoster(ctx, func(l *link) bool { return l.peer().ID != resp.GetAdoption() && !l.crowded() })
 	return resp, nil
 }
 
@@ -124,17 +135,17 @@ func (r *Replicator) reach(ctx context.Context, address string, key ed25519.Publ
 
 // SpreadRoster gives the roster to the members that are up, and names those that it did not reach.
 func (r *Replicator) SpreadRoster(ctx context.Context) (unreached []string) {
-	return r.spreadRoster(ctx, "")
+	return r.spreadRoster(ctx, func(*link) bool { return true })
 }
 
-// spreadRoster gives the roster to the members that are up, except the one with this id.
-func (r *Replicator) spreadRoster(ctx context.Context, except string) (unreached []string) {
+// spreadRoster is SpreadRoster for some of the members.
+func (r *Replicator) spreadRoster(ctx context.Context, includes func(*link) bool) (unreached []string) {
 	r.followRoster()
 	var mu sync.Mutex
 	r.eachLink(func(l *link) {
 		err := errNoAnswer
-		if l.peer().ID != except && !l.is(down) {
-			_, err = l.hello(ctx)
+		if includes(l) && l.mayAnswer() {
+			err = l.greet(ctx)
 			r.leaveToRepair(l, err)
 		}
 		if err != nil {
@@ -150,12 +161,12 @@ func (r *Replicator) spreadRoster(ctx context.Context, except string) (unreached
 // Retire cuts a member off. If it is running, what only it holds is fetched first.
 func (r *Replicator) Retire(ctx context.Context, name string) error {
 	l := r.linkNamed(name)
-	if l != nil && !l.is(down) {
+	if l != nil && l.mayAnswer() {
 		settle, cancel := context.WithTimeout(ctx, settleTimeout)
-		err := l.catchUp(settle)
+		err := l.copyToHub(settle)
 		cancel()
 		if err != nil {
-			if _, helloErr := l.hello(ctx); helloErr == nil {
+			if l.greet(ctx) == nil {
 				return fault.New(codes.Unavailable,
 					"sled %q is not retired, since %q has not yet copied all that it holds (%v): "+
 						"try again, or stop it first to give the rest up", name, r.Store.Name(), err)
@@ -165,7 +176,7 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 	if err := r.Roster.Retire(name); err != nil {
 		return err
 	}
-	r.spreadRoster(ctx, "")
+	r.SpreadRoster(ctx)
 	if l != nil && !l.is(down) {
 		// This makes it call back, and so learn that it is retired.
 		_, err := l.call(ctx, HomeTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_CatchUp{CatchUp: true}})
@@ -178,7 +189,7 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 // Drain has the members that are up fetch what they lack, before this node stops.
 func (r *Replicator) Drain(ctx context.Context) {
 	r.eachLink(func(l *link) {
-		if l.is(up) {
+		if l.is(up) && (l.kind != hubToSpoke || !l.crowded()) {
 			r.leaveToRepair(l, l.askToCatchUp(ctx))
 		}
 	})

@@ -39,7 +39,7 @@ func (l *link) pushEvents(ctx context.Context) {
 			}
 			continue
 		}
-		healthChanged, start := l.r.Changed(), time.Now()
+		healthChanged, start := l.changed.Next(), time.Now()
 		pushed, first, err := l.pushSegment(ctx, log, head.Run, next)
 		if err == nil {
 			l.noteAcked(crdt.Pos{Run: head.Run, Seq: pushed.GetHead()})
@@ -48,7 +48,7 @@ func (l *link) pushEvents(ctx context.Context) {
 		if err == nil && next > first { // the member took the events
 			retry = 0
 			if next > head.Seq {
-				rest := min(restPerMember*time.Duration(len(*l.r.links.Load())), longestRest)
+				rest := min(restPerMember*time.Duration(len(l.r.hubs())), longestRest)
 				sleep(ctx, rest-time.Since(start), l.hurry)
 			}
 			continue
@@ -81,7 +81,7 @@ func (l *link) push(ctx context.Context, push *wire.Push) (*wire.Pushed, error) 
 	return resp.GetPushed(), err
 }
 
-// offer queues an entity that this node has written.
+// offer queues an entity that this node has written, or relays.
 func (l *link) offer(key entity.Key, docChanged bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -107,7 +107,11 @@ func (l *link) pushEntities(ctx context.Context) {
 		if err := l.pushDirty(ctx); err != nil && ctx.Err() == nil {
 			l.r.Logger.Debug("push failed", "sled", l.peer().Name, "error", err)
 		}
-		sleep(ctx, entityPace-time.Since(start), nil)
+		rest := entityPace
+		if l.kind == hubToSpoke {
+			rest = max(rest, l.relayRest())
+		}
+		sleep(ctx, rest-time.Since(start), nil)
 	}
 }
 
@@ -124,10 +128,13 @@ func (l *link) pushDirty(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		push.Entities = append(push.Entities, exported)
-		size += proto.Size(exported)
 		left--
-		if size < 4*minBatch && left > 0 {
+		// A spoke has most likely just sent the session that it serves. If not, repair brings it the change.
+		if l.kind != hubToSpoke || exported.GetSession().GetHome() != l.peer().Name {
+			push.Entities = append(push.Entities, exported)
+			size += proto.Size(exported)
+		}
+		if size == 0 || size < 4*minBatch && left > 0 {
 			continue
 		}
 		if _, err := l.push(ctx, push); err != nil {

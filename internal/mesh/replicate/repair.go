@@ -66,7 +66,7 @@ func (l *link) pull(ctx context.Context) error {
 			logsErr = errors.Join(logsErr, l.pullSled(ctx, w.sled, w.tip))
 		}
 	})
-	if digest != 0 && digest != l.r.Store.Digest() && l.comparisonDue() {
+	if digest != 0 && digest != l.digest() && l.comparisonDue() {
 		entitiesErr = l.pullEntities(ctx)
 	}
 	l.mu.Lock()
@@ -131,7 +131,7 @@ func (l *link) pullLog(ctx context.Context, log *wire.Log, tip crdt.Pos) error {
 }
 
 func (l *link) fetch(ctx context.Context, log *wire.Log, run, first uint64) (*wire.Segment, error) {
-	if l.is(down) {
+	if l.cutOff() {
 		return nil, errNoAnswer
 	}
 	if err := l.r.Store.Full(); err != nil {
@@ -183,16 +183,16 @@ func (l *link) pullTranscript(ctx context.Context, key entity.Key) error {
 	return l.pullKeys(ctx, []string{string(key)})
 }
 
-// PullTranscript fetches a session's transcript from the members that are up,
+// PullTranscript fetches a session's transcript from the hubs that are up,
 // starting with the one named, until this replica holds its longest known branch.
 func (r *Replicator) PullTranscript(ctx context.Context, session, first string) {
 	key := entity.SessionKey(session)
-	for _, l := range append([]*link{r.linkNamed(first)}, r.allLinks()...) {
+	for _, l := range append([]*link{r.linkNamed(first)}, r.hubs()...) {
 		st, err := r.Store.Peek(key)
 		if err != nil || r.holdsTranscript(key, st.Generation, st.TranscriptTip) {
 			return
 		}
-		if l == nil || l.is(down) {
+		if l == nil || l.cutOff() {
 			continue
 		}
 		if err := l.pullTranscript(ctx, key); err != nil {

@@ -5,6 +5,8 @@
 // whoever wrote it. Pushes are only for speed; repair alone converges. A link
 // keeps no queue, only a position and a bounded set of keys, so a slow or dead
 // peer costs the others nothing.
+//
+// Members that cannot be dialled take part through hubs: see spoke.go.
 package replicate
 
 import (
@@ -32,7 +34,8 @@ import (
 
 // Transport reaches other nodes. The far side hands each call to its Replicator.
 type Transport interface {
-	// Call runs Serve on the node at to's address, if that has to's key.
+	// Call runs Serve on the node at to's address, if that has to's key. If to is outbound-only,
+	// it uses a connection which that member has opened.
 	Call(ctx context.Context, to roster.Member, req *wire.ExchangeRequest) (*wire.ExchangeResponse, error)
 	// Reset drops the connection to a member, and fails the calls on it.
 	Reset(to roster.Member)
@@ -76,12 +79,20 @@ type Replicator struct {
 	refused  prometheus.Counter
 	repairs  prometheus.Histogram
 
+	// spoke says that this node is outbound-only. Start sets it.
+	spoke     bool
+	hubLinks  atomic.Pointer[[]*link]
+	lastHeads atomic.Pointer[logHeads]
+	liveness  liveness
+	holdings  holdings
+	borrowed  borrowed
+
 	ctx  context.Context
 	stop context.CancelFunc
 	wg   sync.WaitGroup
 
 	mu       sync.Mutex
-	pulls    map[string]chan struct{} // by sled, or "" for entities: full while some link pulls it
+	pulls    map[string]chan struct{} // by sled, or "" for hubs' entities and "/NAME" for a spoke's: full while some link pulls it
 	searches searches
 	seeds    []string
 }
@@ -91,6 +102,9 @@ func New(opts Options) *Replicator {
 	r := &Replicator{Options: opts, instance: rand.Uint64() | 1, pulls: map[string]chan struct{}{}, seeds: opts.Seeds}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.links.Store(&map[string]*link{})
+	r.hubLinks.Store(&[]*link{})
+	r.holdings.byKey = map[entity.Key]*holding{}
+	r.borrowed = borrowed{keys: map[entity.Key]bool{}, due: make(chan struct{}, 1)}
 	r.refused = promauto.With(opts.Metrics).NewCounter(prometheus.CounterOpts{
 		Name: "sledmesh_peer_records_refused_total", Help: "Malformed records and documents that peers sent.",
 	})
@@ -105,11 +119,13 @@ func New(opts Options) *Replicator {
 // Start opens a link to each member, and keeps doing so as the roster changes.
 func (r *Replicator) Start(handlers Handlers) {
 	r.handlers = handlers
+	r.spoke = r.Roster.View().Self.OutboundOnly()
 	r.Store.OnWrite(func(key entity.Key, docChanged bool) {
-		for _, l := range *r.links.Load() {
+		for _, l := range r.hubs() {
 			l.offer(key, docChanged)
 		}
 	})
+	r.Store.OnChange(r.entityChanged)
 	changed := r.Roster.Changed()
 	r.followRoster()
 	r.spawn(func() {
@@ -121,7 +137,9 @@ func (r *Replicator) Start(handlers Handlers) {
 			}
 			changed = r.Roster.Changed()
 			for _, l := range r.followRoster() {
-				l.helloSoon() // which spreads the roster
+				if !l.crowded() {
+					l.helloSoon() // which spreads the roster
+				}
 			}
 		}
 	})
@@ -129,6 +147,9 @@ func (r *Replicator) Start(handlers Handlers) {
 	r.spawn(r.seedLoop)
 	r.spawn(r.announceFull)
 	r.spawn(r.pruneLoop)
+	if r.spoke {
+		r.spawn(r.returnClaims)
+	}
 }
 
 // Close stops every link, and waits for them.
@@ -155,19 +176,28 @@ func (r *Replicator) followRoster() map[string]*link {
 	if r.ctx.Err() != nil {
 		return old
 	}
-	for _, m := range r.Roster.View().Peers() {
+	v := r.Roster.View()
+	for _, m := range v.Peers() {
 		links[m.ID] = old[m.ID]
-		if links[m.ID] == nil {
+		if links[m.ID] == nil || links[m.ID].kind != r.kindOf(m) {
 			links[m.ID] = r.openLink(m)
 		}
 		links[m.ID].setMember(m)
 	}
 	for id, l := range old {
-		if links[id] == nil {
+		if links[id] != l {
 			l.stop()
 		}
 	}
+	oldHubs, hubs := r.hubs(), rankHubs(v.Self, links)
 	r.links.Store(&links)
+	r.hubLinks.Store(&hubs)
+	for _, l := range hubs {
+		l.changed.Fire() // it may have spokes to relay for now
+		if r.spoke && !slices.Equal(hubs, oldHubs) {
+			l.helloSoon()
+		}
+	}
 	r.changed.Fire()
 	return links
 }

@@ -24,8 +24,8 @@ const (
 	maxLost     = 4096
 )
 
-// RunLost reports whether every active member has said that it lacks a run. If that is not known
-// yet, it starts a search and waits for it until ctx ends. The search then goes on in the background.
+// RunLost reports whether every hub, and the sled that logged a run, has said that it lacks the run. If that
+// is not known yet, it starts a search and waits for it until ctx ends. The search then goes on in the background.
 func (r *Replicator) RunLost(ctx context.Context, sled string, run uint64) bool {
 	key := sledRun{sled, run}
 	s := &r.searches
@@ -57,18 +57,22 @@ func (r *Replicator) RunLost(ctx context.Context, sled string, run uint64) bool 
 	return s.lost[key]
 }
 
-// search asks every member for a run, and repairs from any that has it.
+// search asks for a run, and repairs from any member that has it. It does not ask the spokes of other
+// sleds, since one of those is nearly always away.
 func (r *Replicator) search(key sledRun, rosterHash uint64, done chan struct{}) {
 	var mayExist atomic.Bool
 	log := &wire.Log{Sled: key.sled}
 	r.followRoster()
 	r.eachLink(func(l *link) {
+		if m := l.peer(); m.OutboundOnly() && m.Name != key.sled {
+			return
+		}
 		seg, err := l.fetch(r.ctx, log, key.run, 0)
 		if seg != nil {
 			l.helloSoon()
 		}
 		if seg == nil && err == nil {
-			_, err = l.hello(r.ctx) // it may know of a member that this node does not
+			err = l.greet(r.ctx) // it may know of a member that this node does not
 		}
 		if seg != nil || err != nil {
 			mayExist.Store(true)

@@ -58,20 +58,20 @@ func (r *Replicator) Serve(
 		return r.Refusal(err)
 	}
 	l.noteContact(req.GetInstance())
-	if req.GetHello() != nil {
+	if isOwnHello(req) {
 		l.noteFeatures(req.GetHello())
 	}
 	if err := l.checkFeatures(); err != nil {
 		// With this code even the first release counts the link as down, and shows the message.
 		return r.Refusal(fault.New(codes.Unauthenticated, "%v", err))
 	}
-	if l.is(down) {
+	if l.is(down) || l.kind == hubToSpoke && l.is(untried) {
 		l.helloSoon()
 	}
 	if err := r.followFormat(req.GetUsesFeatures()); err != nil {
 		return r.Refusal(err)
 	}
-	resp, err := l.serve(ctx, req)
+	resp, err := l.dispatch(ctx, req)
 	if err != nil {
 		return r.Refusal(err)
 	}
@@ -93,9 +93,9 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 		size := min(max(f.GetMaxBytes(), minBatch), maxBatch)
 		resp.Segment, err = r.Store.Fetch(f.GetLog(), f.GetRun(), f.GetFirst(), int(size))
 	case *wire.ExchangeRequest_Compare:
-		resp.Buckets = r.serveCompare(call.Compare.GetGroups())
+		resp.Buckets = l.serveCompare(call.Compare.GetGroups())
 	case *wire.ExchangeRequest_List:
-		err = answer(resp, call.List.GetBuckets(), r.Store.Hashes)
+		err = answer(resp, call.List.GetBuckets(), l.hashes)
 	case *wire.ExchangeRequest_Get:
 		err = answer(resp, call.Get.GetKeys(), r.export)
 	case *wire.ExchangeRequest_HandOver:
@@ -114,6 +114,12 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 		err = r.giveFirstHome(ctx, call.MoveFirstHome)
 	case *wire.ExchangeRequest_Snapshot:
 		resp.Block, err = r.handlers.Snapshot(ctx, call.Snapshot)
+	case *wire.ExchangeRequest_Liveness:
+		l.noteLiveness(req.GetInstance(), call.Liveness)
+	case *wire.ExchangeRequest_AskLiveness:
+		resp.Liveness = l.livenessReport()
+	case *wire.ExchangeRequest_SettleWith:
+		err = l.serveSettle(ctx, call.SettleWith)
 	default:
 		err = fault.New(codes.Unimplemented, "%q does not know this call: upgrade it", r.Store.Name())
 	}
@@ -135,9 +141,13 @@ func (l *link) servePush(ctx context.Context, push *wire.Push) (*wire.Pushed, er
 			pushed.Repairing = len(r.pullLock(seg.GetLog().GetSled())) > 0
 		}
 	}
-	if len(push.GetEntities()) == 0 {
-		return pushed, nil
+	if err := l.takeRelayed(ctx, push); err != nil || len(push.GetEntities()) == 0 {
+		return pushed, err
 	}
+	if err := l.noteHeld(push.GetEntities()); err != nil {
+		return nil, err
+	}
+	defer l.relayToHubs(push.GetEntities())
 	err := r.merge(ctx, push.GetEntities())
 	if fault.Is(err, fault.DiskFull) {
 		return pushed, nil // an error would make the member drop its next pushes, which may hold deletions

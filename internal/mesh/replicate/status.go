@@ -33,15 +33,16 @@ type PeerStatus struct {
 // Changed is closed at the next change in what is known of the members.
 func (r *Replicator) Changed() <-chan struct{} { return r.changed.Next() }
 
-// Refresh says hello to the members that may be up, so that Status is current.
+// Refresh says hello to the members that may be up, so that Status is current. A hub with
+// many spokes goes by their last hellos.
 func (r *Replicator) Refresh(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 2*HomeTimeout)
-	defer cancel()
 	r.eachLink(func(l *link) {
-		if l.is(down) {
+		if l.is(down) || l.kind == hubToSpoke && l.crowded() {
 			return
 		}
-		if _, err := l.hello(ctx); err != nil {
+		ctx, cancel := context.WithTimeout(ctx, 2*l.homeWait())
+		defer cancel()
+		if _, err := l.hello(ctx); err != nil || l.askLiveness(ctx) != nil {
 			l.helloSoon()
 		}
 	})
@@ -53,8 +54,13 @@ func (r *Replicator) Status(m roster.Member) PeerStatus {
 	if l == nil {
 		return PeerStatus{}
 	}
+	return l.withHearsay(l.connectionStatus())
+}
+
+// connectionStatus is what this node knows of the member from its own connection.
+func (l *link) connectionStatus() PeerStatus {
 	l.mu.Lock()
-	rep := l.report
+	rep, mayBeAhead := l.report, len(l.wanted) > 0
 	status := PeerStatus{
 		Up:        l.health == up,
 		Contact:   l.contact,
@@ -70,7 +76,10 @@ func (r *Replicator) Status(m roster.Member) PeerStatus {
 	if status.Up {
 		status.CatchingUp = rep.progress
 	}
-	r.Store.View(func(logs map[string]*crdt.Log) {
+	if !mayBeAhead {
+		return status
+	}
+	l.r.Store.View(func(logs map[string]*crdt.Log) {
 		for sled, h := range rep.logs {
 			status.Ahead += h.events - min(h.events, logs[sled].Len())
 		}
@@ -78,10 +87,10 @@ func (r *Replicator) Status(m roster.Member) PeerStatus {
 	return status
 }
 
-// Down names the members that are not known to be up.
+// Down names the hubs that are not known to be up.
 func (r *Replicator) Down() (names []string) {
-	for _, l := range *r.links.Load() {
-		if !l.is(up) {
+	for _, l := range r.hubs() {
+		if !l.isUp() {
 			names = append(names, l.peer().Name)
 		}
 	}

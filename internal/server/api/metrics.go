@@ -145,7 +145,10 @@ func (peerMetrics) Describe(to chan<- *prometheus.Desc) {
 	for _, desc := range peerGauges {
 		to <- desc
 	}
+	to <- peersAway
 }
+
+var peersAway = prometheus.NewDesc("sledmesh_peers_away", "Outbound-only members that are offline.", nil, nil)
 
 func (p peerMetrics) Collect(to chan<- prometheus.Metric) {
 	v := p.opts.Roster.View()
@@ -155,11 +158,16 @@ func (p peerMetrics) Collect(to chan<- prometheus.Metric) {
 			activeKeys[m.Name]++
 		}
 	}
+	away := 0.0
 	for _, m := range v.Peers() {
 		if holder, _ := v.Named(m.Name); holder.ID != m.ID {
 			continue
 		}
 		st := p.opts.Peers.Status(m)
+		if !st.Up && m.OutboundOnly() {
+			away++ // which is no fault, so it gets no series that an alert could fire on
+			continue
+		}
 		conflict := st.Conflict || activeKeys[m.Name] > 1
 		values := [len(peerGauges)]float64{
 			oneIf(st.Up), float64(st.Lag), float64(st.Ahead), st.Skew.Seconds(), oneIf(conflict), oneIf(st.DiskFull),
@@ -168,4 +176,5 @@ func (p peerMetrics) Collect(to chan<- prometheus.Metric) {
 			to <- prometheus.MustNewConstMetric(peerGauges[i], prometheus.GaugeValue, value, m.Name)
 		}
 	}
+	to <- prometheus.MustNewConstMetric(peersAway, prometheus.GaugeValue, away)
 }

@@ -45,6 +45,7 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 		PeerAddress: m.PeerAddress, AdoptTime: timestamppb.New(m.Adopted), Fingerprint: roster.Fingerprint(m.Key),
 		FirstHome: m.Name == v.FirstHome(), Ephemeral: m.Ephemeral,
 	}
+	sled.OutboundOnly = m.OutboundOnly()
 	switch {
 	case !m.Active():
 		sled.State = pb.SledState_SLED_STATE_RETIRED
@@ -86,6 +87,9 @@ func describeLink(sled *pb.Sled, status replicate.PeerStatus, self roster.Member
 	}
 	if !status.Up {
 		sled.State = pb.SledState_SLED_STATE_DOWN
+	}
+	if !status.Up && sled.GetOutboundOnly() {
+		sled.State = pb.SledState_SLED_STATE_AWAY
 	}
 	if status.Problem != "" {
 		notice(sled, "%s", status.Problem)

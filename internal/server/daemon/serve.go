@@ -30,6 +30,8 @@ type serveCommand struct {
 	ClusterHost string `group:"Network" help:"Address that the peer and gossip ports listen on." default:"127.0.0.1"`
 	Advertise   string `group:"Network" help:"Address at which other members reach this one; with :PORT if they see another --port. Default: --cluster-host, or the host's name if that is 0.0.0.0." placeholder:"HOST[:PORT]"`
 
+	OutboundOnly *bool `group:"Network" negatable:"" help:"Listen on no cluster port, and dial two of the other members, through HTTPS_PROXY if it is set. For laptops and runners behind NAT. A member remembers this."`
+
 	accessFlags
 
 	Join       string   `group:"Cluster" xor:"join" help:"Join the cluster that made this invite. A member of it ignores the flag." placeholder:"TOKEN"`
@@ -90,13 +92,14 @@ func (c *serveCommand) config(in *invocation) (config node.Config, err error) {
 			Seeds:       c.Seed,
 			Logger:      c.logger(),
 		},
-		Port:        c.Port,
-		APIHost:     c.APIHost,
-		ClusterHost: c.ClusterHost,
-		Advertise:   c.Advertise,
-		Join:        c.Join,
-		JoinFile:    c.JoinFile,
-		InviteFile:  c.InviteFile,
+		Port:         c.Port,
+		APIHost:      c.APIHost,
+		ClusterHost:  c.ClusterHost,
+		Advertise:    c.Advertise,
+		OutboundOnly: c.OutboundOnly,
+		Join:         c.Join,
+		JoinFile:     c.JoinFile,
+		InviteFile:   c.InviteFile,
 	}
 	config.Memory, err = c.applyMemory(config.Logger)
 	if err != nil {

@@ -140,8 +140,12 @@ func (e *Engine) openServices(c EngineConfig) (err error) {
 	return err
 }
 
-// Start advertises the node's addresses and begins to replicate. Nothing may call Peers.Serve before it.
+// Start advertises the node's addresses and begins to replicate. With no addresses the node is
+// outbound-only. Nothing may call Peers.Serve before it.
 func (e *Engine) Start(peerAddress, gossipAddress string) error {
+	if err := e.Roster.CheckRole(peerAddress); err != nil {
+		return err
+	}
 	if err := e.Roster.SetAddress(peerAddress, gossipAddress); err != nil {
 		return err
 	}
@@ -204,7 +208,7 @@ func (e *Engine) keepAddress(stop <-chan struct{}, peerAddress, gossipAddress st
 
 // Notices returns what an operator should know about this node.
 func (e *Engine) Notices() (notices []string) {
-	if at := e.contested.Load(); at != 0 && time.Since(time.Unix(0, at)) < time.Minute {
+	if at := e.contested.Load(); at != 0 && time.Since(time.Unix(0, at)) < time.Minute || e.Peers.Conflicted() {
 		notices = append(notices,
 			"conflict: another process uses this sled's identity; stop the one with the copied data directory")
 	}

@@ -56,7 +56,7 @@ func (n *Node) tendGossip(ctx context.Context) {
 		case <-tick.C:
 		}
 		missing := slices.DeleteFunc(n.Roster.View().Peers(), func(m roster.Member) bool {
-			return n.mesh == nil || n.mesh.Alive(m.Name) || !n.Peers.Status(m).Up
+			return n.mesh == nil || m.OutboundOnly() || n.mesh.Alive(m.Name) || !n.Peers.Status(m).Up
 		})
 		if len(missing) > 0 {
 			m := missing[rand.N(len(missing))]

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -23,13 +24,42 @@ const (
 
 type listeners struct{ grpc, http, peer net.Listener }
 
-// listen opens the node's four ports, and returns the two that it advertises.
+// listen opens the node's ports, and returns the two that it advertises. Those are empty if it is outbound-only.
 func (n *Node) listen(ctx context.Context) (peerAddress, gossipAddress string, err error) {
 	c := &n.config
 	if c.Port < 0 || c.Port+gossipPort > 65535 {
 		return "", "", fmt.Errorf("--port %d is out of range: use 0 to %d", c.Port, 65535-gossipPort)
 	}
-	apiHost := BareHost(c.APIHost)
+	switch {
+	case !n.outboundOnly():
+		peerAddress, gossipAddress, err = n.listenForCluster(ctx)
+	case c.Advertise != "":
+		err = errors.New("--advertise is for a node that others dial, and this one is outbound-only: " +
+			"drop it, or make the node a hub with --no-outbound-only")
+	}
+	if err != nil {
+		return "", "", err
+	}
+	if err := n.bind("gRPC", grpcPort, "", listenTCP(ctx, &n.listeners.grpc, BareHost(c.APIHost))); err != nil {
+		return "", "", err
+	}
+	err = n.bind("HTTP", httpPort, "", listenTCP(ctx, &n.listeners.http, BareHost(c.APIHost)))
+	return peerAddress, gossipAddress, err
+}
+
+// outboundOnly reads Config.OutboundOnly. A laptop that is started without the flag must not become a hub
+// that nobody can dial.
+func (n *Node) outboundOnly() bool {
+	if wanted := n.config.OutboundOnly; wanted != nil {
+		return *wanted
+	}
+	v := n.Roster.View()
+	return len(v.Members) > 1 && v.Self.OutboundOnly()
+}
+
+// listenForCluster opens the peer and gossip ports, and returns their advertised addresses.
+func (n *Node) listenForCluster(ctx context.Context) (peerAddress, gossipAddress string, err error) {
+	c := &n.config
 	clusterHost := BareHost(c.ClusterHost)
 	host, base, err := advertised(c.Advertise, clusterHost)
 	if err != nil {
@@ -49,12 +79,6 @@ func (n *Node) listen(ctx context.Context) (peerAddress, gossipAddress string, e
 		n.meshAt.port = port
 		return n.followCluster(ctx)
 	}); err != nil {
-		return "", "", err
-	}
-	if err := n.bind("gRPC", grpcPort, "", listenTCP(ctx, &n.listeners.grpc, apiHost)); err != nil {
-		return "", "", err
-	}
-	if err := n.bind("HTTP", httpPort, "", listenTCP(ctx, &n.listeners.http, apiHost)); err != nil {
 		return "", "", err
 	}
 	port := portOf(n.listeners.peer.Addr().String())

@@ -30,6 +30,9 @@ type Config struct {
 	// Advertise is HOST, or HOST:PORT with the Port that others see. It defaults
 	// to ClusterHost, or to the host's name if that is every interface.
 	Advertise string
+	// OutboundOnly says whether the node listens on no cluster port, and only dials hubs. If it is nil, a
+	// member of a cluster stays as it was, and any other node is a hub.
+	OutboundOnly *bool
 	// Join is an invite, and JoinFile a file that holds one or soon will. A member ignores both.
 	Join, JoinFile string
 	// InviteFile is where to keep a reusable invite.
@@ -112,13 +115,11 @@ func (n *Node) servePeers(ctx context.Context) error {
 	if err := n.checkTLS(); err != nil {
 		return err
 	}
-	if err := n.Start(peerAddress, gossipAddress); err != nil {
+	n.peerClient.Bind(n.Peers, peerAddress == "")
+	if err := n.Start(peerAddress, gossipAddress); err != nil || peerAddress == "" {
 		return err
 	}
-	n.peerServer, err = peer.NewServer(n.Roster.Key(), n.Peers)
-	if err != nil {
-		return err
-	}
+	n.peerServer = peer.NewServer(n.peerClient)
 	n.listeners.peer = connlimit.Listen(n.listeners.peer, peer.MaxConnections, "peer", n.Metrics)
 	n.wg.Go(func() {
 		if err := n.peerServer.Serve(n.listeners.peer); err != nil && running.Err() == nil {

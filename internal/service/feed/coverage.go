@@ -18,6 +18,9 @@ type gaps struct {
 	roster      *roster.View
 	down, ahead []string // sorted, and never changed
 	catchingUp  bool
+	isAway      func(sled string) bool
+	// away is set only in noted gaps, since it takes a look at every member.
+	away []string
 }
 
 // Coverage names the sleds in sc whose news an answer may lack. backlog may be nil.
@@ -26,7 +29,7 @@ func (f *Feed) Coverage(sc scope.Scope, backlog *Backlog) *pb.Coverage {
 }
 
 func (f *Feed) gaps() gaps {
-	g := gaps{roster: f.roster.View(), down: f.peers.Down(), ahead: f.peers.Ahead()}
+	g := gaps{roster: f.roster.View(), down: f.peers.Down(), ahead: f.peers.Ahead(), isAway: f.peers.IsAway}
 	g.catchingUp = f.peers.CatchingUp() != nil
 	if !g.roster.Self.Active() { // a retired node hears from nobody
 		for _, m := range g.roster.Members {
@@ -46,7 +49,12 @@ func (f *Feed) noteGaps() gaps {
 	f.notedMu.Lock()
 	defer f.notedMu.Unlock()
 	g := f.gaps()
-	if g.roster != f.noted.roster || g.catchingUp != f.noted.catchingUp ||
+	for _, m := range g.roster.Members {
+		if m.OutboundOnly() && g.isAway(m.Name) {
+			g.away = append(g.away, m.Name)
+		}
+	}
+	if g.roster != f.noted.roster || !slices.Equal(g.away, f.noted.away) || g.catchingUp != f.noted.catchingUp ||
 		!slices.Equal(g.down, f.noted.down) || !slices.Equal(g.ahead, f.noted.ahead) {
 		f.noted = g
 		f.gapsChanged.Fire()
@@ -65,7 +73,11 @@ func (g gaps) coverage(sc scope.Scope, backlog *Backlog) *pb.Coverage {
 	})
 	// A sled outside the scope is held back only for its mail, to which no scope applies.
 	ahead := slices.Compact(slices.Sorted(slices.Values(append(inScope(sc, g.ahead), heldBack...))))
-	return &pb.Coverage{Down: inScope(sc, g.down), Ahead: ahead, Unknown: unknown, CatchingUp: g.catchingUp}
+	// Some laptop is always away, so only a reader that asks for one by name is told.
+	away := slices.DeleteFunc(sc.Sleds(), func(sled string) bool { return !g.isAway(sled) })
+	return &pb.Coverage{
+		Down: inScope(sc, g.down), Ahead: ahead, Unknown: unknown, Away: away, CatchingUp: g.catchingUp,
+	}
 }
 
 // inScope returns the sleds of a list that are in sc, sorted and without repeats.

@@ -41,6 +41,7 @@ type Peers interface {
 	WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int
 	RunLost(ctx context.Context, sled string, run uint64) bool
 	Down() []string
+	IsAway(sled string) bool
 	Full() []string
 	Ahead() []string
 	CatchingUp() *wire.Progress

@@ -1,14 +1,15 @@
 // Package presence knows which agents are working, idle or gone, on every sled.
 //
-// Reports live in memory. Each node sends those of its own agents to the other members. It writes
-// one to disk only if the agent is new, has changed or has gone, and otherwise every ten minutes.
-// That is enough to know the agents' names after a restart.
+// Reports live in memory. Each node sends those of its own agents to the other members, through a
+// hub if it is not connected to them. It writes one to disk only if the agent is new, has changed or has
+// gone, and otherwise every ten minutes. That is enough to know the agents' names after a restart.
 package presence
 
 import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+	"github.com/sledmesh/sledmesh/scope"
 )
 
 const (
@@ -45,9 +47,14 @@ type Agent struct {
 
 	state pb.AgentState
 	ttl   time.Duration
-	// version and saved are set only in this node's own agents.
+	// process names the process that took the report, and number orders the reports which that one took.
+	process, number uint64
+	// relayed says that the report came through a hub.
+	relayed bool
+	// version orders the reports as they arrived here.
 	version uint64
-	saved   time.Time
+	// saved is set only in this node's own agents.
+	saved time.Time
 }
 
 // State returns what the agent is doing now.
@@ -73,6 +80,7 @@ func fromWire(sled string, p *wire.Presence, age time.Duration) *Agent {
 		Identity: Identity{p.GetSession(), p.GetName(), p.GetTool(), p.GetRepository(), p.GetBranch()},
 		Sled:     sled, Reported: time.Now().Add(-min(max(age, 0), keepFor)),
 		state: pb.AgentState(p.GetState()), ttl: time.Duration(p.GetTtlNanos()),
+		process: p.GetProcess(), number: p.GetNumber(),
 	}
 }
 
@@ -80,17 +88,20 @@ func fromWire(sled string, p *wire.Presence, age time.Duration) *Agent {
 type Registry struct {
 	store   Store
 	now     func() time.Time
+	process uint64
 	changed wake.Signal
 
 	mu        sync.RWMutex
 	bySession map[string]*Agent
 	own       []*Agent // by version
-	version   uint64
+	// arrivals has the reports by version. Some are no longer in bySession.
+	arrivals []*Agent
+	version  uint64
 }
 
 // Open loads this node's own agents. now is the wall clock.
 func Open(store Store, now func() time.Time) (*Registry, error) {
-	r := &Registry{store: store, now: now, bySession: map[string]*Agent{}}
+	r := &Registry{store: store, now: now, process: rand.Uint64(), bySession: map[string]*Agent{}}
 	saved, err := store.Agents()
 	slices.SortFunc(saved, func(a, b *wire.Presence) int { return cmp.Compare(a.GetUnixNanos(), b.GetUnixNanos()) })
 	for _, p := range saved {
@@ -140,10 +151,19 @@ func (r *Registry) Report(id Identity, state pb.AgentState, ttl time.Duration) *
 
 func (r *Registry) putOwn(a *Agent) {
 	r.own = slices.DeleteFunc(r.own, func(old *Agent) bool { return old.Session == a.Session })
+	r.own = append(r.own, a)
+	r.put(a)
+	a.process, a.number = r.process, a.version
+}
+
+func (r *Registry) put(a *Agent) {
 	r.version++
 	a.version = r.version
-	r.own = append(r.own, a)
 	r.bySession[a.Session] = a
+	r.arrivals = append(r.arrivals, a)
+	if len(r.arrivals) > 2*len(r.bySession) {
+		r.arrivals = slices.DeleteFunc(r.arrivals, func(old *Agent) bool { return r.bySession[old.Session] != old })
+	}
 }
 
 // forgetOwn makes room for one more of this node's agents, and returns the sessions that it has dropped.
@@ -159,56 +179,93 @@ func (r *Registry) forgetOwn() (sessions []string) {
 	return sessions
 }
 
-// Changed is closed when one of this node's own agents next reports.
+// Changed is closed when a report next arrives.
 func (r *Registry) Changed() <-chan struct{} { return r.changed.Next() }
 
-// Since returns up to most reports of this node's own agents that came after a version, and the version of the last.
-func (r *Registry) Since(version uint64, most int) (reports []*wire.Presence, last uint64) {
+// Since returns up to most of the reports that arrived after a version and that send accepts, and the
+// version to go on from. relayed says that a report came through a hub.
+func (r *Registry) Since(
+	version uint64, most int, send func(sled string, relayed bool) bool,
+) (reports []*wire.Presence, last uint64) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	first, _ := slices.BinarySearchFunc(r.own, version+1, func(a *Agent, v uint64) int {
+	first, _ := slices.BinarySearchFunc(r.arrivals, version+1, func(a *Agent, v uint64) int {
 		return cmp.Compare(a.version, v)
 	})
-	for _, a := range r.own[first:min(first+most, len(r.own))] {
-		reports, version = append(reports, a.toWire()), a.version
+	for _, a := range r.arrivals[first:] {
+		if len(reports) == most {
+			break
+		}
+		version = a.version
+		if r.bySession[a.Session] != a || !send(a.Sled, a.relayed) {
+			continue
+		}
+		report := a.toWire()
+		report.Process, report.Number = a.process, a.number
+		if a.Sled != r.store.Name() {
+			report.Sled = a.Sled
+		}
+		reports = append(reports, report)
 	}
 	return reports, version
 }
 
-// Merge takes in reports that were made to another sled. Of two reports of a session, the later wins.
-func (r *Registry) Merge(sled string, reports []*wire.Presence) error {
+// Merge takes in reports that were made to another sled. That is the sender, unless a report names one.
+func (r *Registry) Merge(sender string, reports []*wire.Presence) error {
+	defer r.changed.Fire()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	known := len(r.bySession)
+	grown := map[string][]*Agent{}
+	defer r.forgetOthers(grown)
 	for _, p := range reports {
-		a := fromWire(sled, p, time.Duration(p.GetAgeNanos()))
-		if err := a.Check(); err != nil {
+		a := fromWire(cmp.Or(p.GetSled(), sender), p, time.Duration(p.GetAgeNanos()))
+		a.relayed = a.Sled != sender
+		_, nameErr := scope.SledName(a.Sled)
+		if err := cmp.Or(a.Check(), nameErr); err != nil {
 			return fmt.Errorf("%w report of an agent: %w", wire.ErrMalformed, err)
 		}
-		if last := r.bySession[a.Session]; last == nil || last.Sled == sled || a.Reported.After(last.Reported) {
-			r.bySession[a.Session] = a
+		last := r.bySession[a.Session]
+		if last == nil {
+			grown[a.Sled] = nil
 		}
-	}
-	if len(r.bySession) > known {
-		r.forgetOthers(sled)
+		if a.Sled != r.store.Name() && (last == nil || a.replaces(last)) {
+			r.put(a)
+		}
 	}
 	return nil
 }
 
-// forgetOthers drops the other sleds' old agents, and those past one sled's share.
-func (r *Registry) forgetOthers(sled string) {
-	var ofSled []*Agent
+// replaces reports whether a is later than another report of its session.
+func (a *Agent) replaces(last *Agent) bool {
+	switch {
+	case a.Sled != last.Sled:
+		return a.Reported.After(last.Reported)
+	case a.process != last.process:
+		return true
+	}
+	// Reports that take different ways can overtake each other.
+	return a.number > last.number || a.number == last.number && !a.relayed
+}
+
+// forgetOthers drops the other sleds' old agents, and those past one sled's share. grown has a
+// key for each sled that has new agents.
+func (r *Registry) forgetOthers(grown map[string][]*Agent) {
+	if len(grown) == 0 {
+		return
+	}
 	for session, a := range r.bySession {
 		if time.Since(a.Reported) >= keepFor {
 			delete(r.bySession, session)
-		} else if a.Sled == sled {
-			ofSled = append(ofSled, a)
+		} else if ofSled, ok := grown[a.Sled]; ok {
+			grown[a.Sled] = append(ofSled, a)
 		}
 	}
-	if len(ofSled) > maxPerSled {
-		slices.SortFunc(ofSled, latestFirst)
-		for _, a := range ofSled[maxPerSled:] {
-			delete(r.bySession, a.Session)
+	for _, ofSled := range grown {
+		if len(ofSled) > maxPerSled {
+			slices.SortFunc(ofSled, latestFirst)
+			for _, a := range ofSled[maxPerSled:] {
+				delete(r.bySession, a.Session)
+			}
 		}
 	}
 }

@@ -30,10 +30,14 @@ type Member struct {
 	*node.Engine
 	Name   string
 	Config node.EngineConfig
+	// OutboundOnly gives it no address at its next Start.
+	OutboundOnly bool
 
 	cluster *Cluster
 	running bool           // guarded by cluster.mu
 	serving sync.WaitGroup // the calls from other members
+	// tunnels names the hubs that can call it while it is outbound-only. cluster.mu guards it.
+	tunnels map[string]bool
 }
 
 // Run runs test with a settled cluster of these members. The first is the first home.
@@ -52,9 +56,19 @@ func Run(t *testing.T, names []string, test func(*testing.T, *Cluster)) {
 // Add starts a member, which the first member adopts.
 func (c *Cluster) Add(name string, configure ...func(*node.EngineConfig)) *Member {
 	c.t.Helper()
-	m := c.Alone(name, configure...)
+	return c.adopt(c.Alone(name, configure...))
+}
+
+// AddOutboundOnly is Add for a member that cannot be dialled.
+func (c *Cluster) AddOutboundOnly(name string, configure ...func(*node.EngineConfig)) *Member {
+	c.t.Helper()
+	return c.adopt(c.start(&Member{Name: name, OutboundOnly: true}, configure))
+}
+
+func (c *Cluster) adopt(m *Member) *Member {
+	c.t.Helper()
 	if err := m.Join(c.members[0]); err != nil {
-		c.t.Fatalf("join %s: %v", name, err)
+		c.t.Fatalf("join %s: %v", m.Name, err)
 	}
 	return m
 }
@@ -62,12 +76,17 @@ func (c *Cluster) Add(name string, configure ...func(*node.EngineConfig)) *Membe
 // Alone starts a member in a cluster of its own.
 func (c *Cluster) Alone(name string, configure ...func(*node.EngineConfig)) *Member {
 	c.t.Helper()
-	m := &Member{Name: name, cluster: c, Config: node.EngineConfig{Dir: "/data", Name: name, FS: vfs.NewMem()}}
+	return c.start(&Member{Name: name}, configure)
+}
+
+func (c *Cluster) start(m *Member, configure []func(*node.EngineConfig)) *Member {
+	c.t.Helper()
+	m.cluster, m.Config = c, node.EngineConfig{Dir: "/data", Name: m.Name, FS: vfs.NewMem()}
 	for _, f := range configure {
 		f(&m.Config)
 	}
 	if err := m.Start(); err != nil {
-		c.t.Fatalf("start %s: %v", name, err)
+		c.t.Fatalf("start %s: %v", m.Name, err)
 	}
 	c.t.Cleanup(m.Stop)
 	c.mu.Lock()
@@ -102,7 +121,9 @@ func (m *Member) Start() error {
 	if err != nil {
 		return err
 	}
-	m.Engine = engine
+	m.cluster.mu.Lock()
+	m.Engine, m.tunnels = engine, map[string]bool{}
+	m.cluster.mu.Unlock()
 	err = engine.Start(m.address(), "")
 	m.cluster.mu.Lock()
 	defer m.cluster.mu.Unlock()
@@ -110,7 +131,12 @@ func (m *Member) Start() error {
 	return err
 }
 
-func (m *Member) address() string { return m.Name + ":1" }
+func (m *Member) address() string {
+	if m.OutboundOnly {
+		return ""
+	}
+	return m.Name + ":1"
+}
 
 // Stop closes the member, if it is running. It hands nothing over first.
 func (m *Member) Stop() {

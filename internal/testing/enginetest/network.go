@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
@@ -54,10 +55,32 @@ type transport struct {
 
 // enter finds the running member at an address. The caller must end with its serving.Done.
 func (c *Cluster) enter(address string) (*Member, error) {
+	return c.enterFirst(func(m *Member) bool { return address != "" && m.address() == address })
+}
+
+// reach is enter for a call to a member, which must have a tunnel to the caller if it is outbound-only.
+func (t transport) reach(to roster.Member) (*Member, error) {
+	c := t.from.cluster
+	if !to.OutboundOnly() {
+		c.mu.Lock()
+		t.from.tunnels[to.Name] = true
+		c.mu.Unlock()
+		return c.enter(to.PeerAddress)
+	}
+	m, err := c.enterFirst(func(m *Member) bool {
+		return m.tunnels[t.from.Name] && m.Roster.View().Self.Key.Equal(to.Key)
+	})
+	if err != nil {
+		return nil, replicate.ErrNotConnected
+	}
+	return m, nil
+}
+
+func (c *Cluster) enterFirst(matches func(*Member) bool) (*Member, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, m := range c.members {
-		if m.running && m.address() == address {
+		if m.running && matches(m) {
 			m.serving.Add(1)
 			return m, nil
 		}
@@ -78,7 +101,7 @@ func (t transport) Call(
 			return nil, err
 		}
 	}
-	far, err := c.enter(to.PeerAddress)
+	far, err := t.reach(to)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +113,11 @@ func (t transport) Call(
 	return proto.CloneOf(resp), nil
 }
 
-func (t transport) Reset(roster.Member) {}
+func (t transport) Reset(to roster.Member) {
+	t.from.cluster.mu.Lock()
+	defer t.from.cluster.mu.Unlock()
+	delete(t.from.tunnels, to.Name)
+}
 
 func (t transport) Identify(_ context.Context, address string) (ed25519.PublicKey, error) {
 	far, err := t.from.cluster.enter(address)

@@ -17,6 +17,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/server/node"
+	"github.com/sledmesh/sledmesh/internal/testing/enginetest"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -68,6 +69,9 @@ func (c *Cluster) Add(name string, configure ...func(*node.Config)) *Node {
 		}
 	}}, configure...)...)
 }
+
+// OutboundOnly configures a node that listens on no cluster port.
+func OutboundOnly(config *node.Config) { config.OutboundOnly = new(true) }
 
 // Alone starts a node in a cluster of its own.
 func (c *Cluster) Alone(name string, configure ...func(*node.Config)) *Node {
@@ -170,7 +174,7 @@ func (c *Cluster) Converge() {
 				if a == b || va.Cluster != vb.Cluster {
 					continue
 				}
-				if string(a.Peers.Beacon()) != string(b.Peers.Beacon()) || !a.Peers.Status(vb.Self).Up {
+				if !enginetest.Agree(a.Engine, b.Engine) || !a.Peers.Status(vb.Self).Up {
 					return false
 				}
 			}

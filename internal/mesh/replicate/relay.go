@@ -1,0 +1,141 @@
+package replicate
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/wire"
+)
+
+// A sled pushes its events to the members that it is connected to. Hubs relay them to the rest:
+// every log to the spokes that ask for that, and a spoke's log to the hubs that it is not
+// connected to. Like a push, a relay is only for speed.
+
+// longestRelayRest bounds the pause between two relays on a link. Each relay costs its receiver
+// a sync, so with many spokes a hub sends each of them several events at once.
+const longestRelayRest = 200 * time.Millisecond
+
+func (l *link) relayRest() time.Duration {
+	return min(restPerMember*time.Duration(len(*l.r.links.Load())), longestRelayRest)
+}
+
+// noteWantsRelay records what the member's hello, or its answer to one, asks for.
+func (l *link) noteWantsRelay(theirs *wire.Status) {
+	if l.fed.Swap(theirs.GetWantsRelay()) != theirs.GetWantsRelay() {
+		l.changed.Fire()
+	}
+}
+
+// relays reports whether this node passes others' writes on to the member.
+func (l *link) relays() bool {
+	return (l.kind == hubToSpoke && l.fed.Load() || l.kind == hubToHub && l.r.hasSpokes()) && l.takesData()
+}
+
+// relaysFrom reports whether the member depends on this node for what a sled writes.
+func (l *link) relaysFrom(sled string) bool {
+	if l.kind == hubToSpoke {
+		return sled != l.peer().Name
+	}
+	m, _ := l.r.Roster.View().Named(sled)
+	writer := (*l.r.links.Load())[m.ID]
+	return writer != nil && writer.kind == hubToSpoke && writer.is(up) && !l.sightingOf(m.ID).GetUp()
+}
+
+// relayEvents sends the member what arrives in the logs.
+func (l *link) relayEvents(ctx context.Context) {
+	var sent *logHeads // nil if it is not known what the member lacks
+	var retry backoff
+	for ctx.Err() == nil {
+		linkChanged := l.changed.Next()
+		if !l.relays() {
+			sent = nil
+			await(ctx, linkChanged, nil)
+			continue
+		}
+		now, start := l.r.heads(), time.Now()
+		push := l.eventsBetween(sent, now)
+		sent = now
+		if len(push.GetRelayed()) > 0 || push.GetIncomplete() {
+			if _, err := l.push(ctx, push); err != nil {
+				sent = nil
+				sleep(ctx, retry.next(), nil)
+				continue
+			}
+			retry = 0
+			sleep(ctx, l.relayRest()-time.Since(start), l.hurry)
+		}
+		await(ctx, linkChanged, now.outdated)
+	}
+}
+
+// eventsBetween returns one batch of the events that the logs have gained. It leaves the rest to repair.
+func (l *link) eventsBetween(before, now *logHeads) *wire.Push {
+	push, room := &wire.Push{Incomplete: true}, int(l.batch.Load())
+	if before == nil {
+		return push
+	}
+	for sled, h := range now.bySled {
+		old := before.bySled[sled].tips
+		if slices.Equal(h.tips, old) || !l.relaysFrom(sled) {
+			continue
+		}
+		var spans []crdt.Span
+		l.r.Store.View(func(logs map[string]*crdt.Log) { spans = logs[sled].After(old, 0) })
+		for _, span := range spans {
+			seg, err := l.r.Store.Fetch(&wire.Log{Sled: sled}, span.Run, span.First, room)
+			if err != nil || len(seg.GetRecords()) == 0 {
+				return push
+			}
+			push.Relayed = append(push.Relayed, seg)
+			room -= len(seg.GetRecords())
+			if room <= 0 {
+				return push
+			}
+		}
+	}
+	push.Incomplete = false
+	return push
+}
+
+// takeRelayed stores relayed events. It stores the logs side by side, so that they share syncs.
+func (l *link) takeRelayed(ctx context.Context, push *wire.Push) error {
+	if push.GetIncomplete() {
+		l.helloSoon()
+	}
+	bySled := map[string][]*wire.Segment{}
+	for _, seg := range push.GetRelayed() {
+		bySled[seg.GetLog().GetSled()] = append(bySled[seg.GetLog().GetSled()], seg)
+	}
+	var workers errgroup.Group
+	workers.SetLimit(mergeWorkers)
+	for _, segments := range bySled {
+		workers.Go(func() error {
+			for _, seg := range segments {
+				head, err := l.r.Store.Put(ctx, seg)
+				if errors.Is(err, crdt.ErrNoParent) || err == nil && head < seg.GetFirst() {
+					l.helloSoon()
+					return nil
+				}
+				if err != nil {
+					return l.r.countRefused(err)
+				}
+			}
+			return nil
+		})
+	}
+	return workers.Wait()
+}
+
+// await waits until one of two channels is closed, or ctx ends.
+func await(ctx context.Context, a, b <-chan struct{}) {
+	select {
+	case <-a:
+	case <-b:
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,30 @@
+package enginetest
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/server/node"
+	"github.com/sledmesh/sledmesh/internal/wire"
+)
+
+// Agree reports whether two members hold the same. An outbound-only one may lack any session.
+func Agree(a, b *node.Engine) bool {
+	var ofA, ofB wire.Status
+	if proto.Unmarshal(a.Peers.Beacon(), &ofA) != nil || proto.Unmarshal(b.Peers.Beacon(), &ofB) != nil {
+		return false
+	}
+	return ofA.GetLogsDigest() == ofB.GetLogsDigest() && ofA.GetRosterHash() == ofB.GetRosterHash() &&
+		(ofA.GetEntitiesDigest() == ofB.GetEntitiesDigest() || holdsEntitiesOf(a, b) && holdsEntitiesOf(b, a))
+}
+
+// holdsEntitiesOf reports whether holder has the same copy of each entity of other's that it should have.
+func holdsEntitiesOf(holder, other *node.Engine) bool {
+	same, partial := true, holder.Roster.View().Self.OutboundOnly()
+	err := other.Store.EachRecord(func(key entity.Key, _ *wire.SessionState) {
+		ours, ourErr := holder.Store.Hash(key)
+		theirs, theirErr := other.Store.Hash(key)
+		same = same && ourErr == nil && theirErr == nil && (ours == theirs || ours == 0 && partial && key.IsSession())
+	})
+	return same && err == nil
+}
