@@ -55,7 +55,7 @@ func (r *Replicator) returnClaims() {
 	}
 }
 
-// giveBack makes a hub the home of a table, if this node is its home. The push of that change tells the hub.
+// giveBack makes a hub the home of a table or session, if this node is its home. The push of that change tells the hub.
 func (r *Replicator) giveBack(key entity.Key, hub string) error {
 	x, err := r.Store.LockForPeer(r.ctx, key)
 	if err != nil {

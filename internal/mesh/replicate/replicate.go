@@ -147,6 +147,7 @@ func (r *Replicator) Start(handlers Handlers) {
 	r.spawn(r.seedLoop)
 	r.spawn(r.announceFull)
 	r.spawn(r.pruneLoop)
+	r.spawn(r.tidyLoop)
 	if r.spoke {
 		r.spawn(r.returnClaims)
 	}

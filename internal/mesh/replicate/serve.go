@@ -112,6 +112,8 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 		err = l.catchUp(ctx)
 	case *wire.ExchangeRequest_MoveFirstHome:
 		err = r.giveFirstHome(ctx, call.MoveFirstHome)
+	case *wire.ExchangeRequest_Leave:
+		err = l.serveLeave(ctx)
 	case *wire.ExchangeRequest_Snapshot:
 		resp.Block, err = r.handlers.Snapshot(ctx, call.Snapshot)
 	case *wire.ExchangeRequest_Liveness:

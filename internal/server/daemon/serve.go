@@ -39,6 +39,8 @@ type serveCommand struct {
 	InviteFile string   `group:"Cluster" help:"Keep a reusable invite in this file." placeholder:"FILE"`
 	Seed       []string `group:"Cluster" help:"A member's peer address, to try when the remembered ones do not answer." placeholder:"HOST:PORT"`
 
+	Ephemeral bool `group:"Cluster" help:"For CI runners: join under a new name, with a temporary data directory. On SIGTERM, hand everything over to the cluster and retire."`
+
 	promptFlags
 
 	gitHubFlags
@@ -52,6 +54,14 @@ func (c *serveCommand) Run(in *invocation) error {
 	if err != nil {
 		return err
 	}
+	if c.Ephemeral {
+		return serveEphemeral(in, config)
+	}
+	return serve(in, config)
+}
+
+// serve runs a node until it is told to stop, or its disk fails.
+func serve(in *invocation, config node.Config) error {
 	// The HTTP routes would otherwise write a line of plain text for each watcher that hangs up.
 	grpcErrors := slog.NewLogLogger(config.Logger.Handler(), slog.LevelDebug).Writer()
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, grpcErrors))
@@ -60,7 +70,7 @@ func (c *serveCommand) Run(in *invocation) error {
 	ballast := make([]byte, 24<<20)
 	defer runtime.KeepAlive(ballast)
 	n, err := node.Start(in.ctx, config)
-	if errors.Is(err, context.Canceled) {
+	if errors.Is(err, context.Canceled) && !errors.Is(err, node.ErrNotHandedOver) {
 		return nil
 	}
 	if err != nil {
@@ -76,7 +86,7 @@ func (c *serveCommand) Run(in *invocation) error {
 	}
 	config.Logger.Info("stopping")
 	closeErr := n.Close()
-	if err := n.Store.Err(); err != nil {
+	if err := n.Store.Err(); err != nil && !errors.Is(closeErr, node.ErrNotHandedOver) {
 		return err
 	}
 	return closeErr

@@ -35,6 +35,8 @@ type EngineConfig struct {
 	// used if neither gives one.
 	Name, DefaultName string
 	Gateway           bool
+	// Ephemeral makes the node an ephemeral member of the cluster that it joins: see Replicator.Leave.
+	Ephemeral bool
 	// MinFree is the free disk space, in bytes, below which writes are refused.
 	MinFree uint64
 	// Seeds are peer addresses to try while members are down.
@@ -103,7 +105,8 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 			c.Dir, e.Store.Name(), c.Name)
 	}
 	e.Roster, err = roster.Open(roster.Options{
-		Store: e.Store, Gateway: c.Gateway, Features: c.Features, Now: e.Now, Logger: e.logger,
+		Store: e.Store, Gateway: c.Gateway, Ephemeral: c.Ephemeral, Features: c.Features,
+		Now: e.Now, Logger: e.logger,
 	})
 	if err != nil {
 		return nil, err

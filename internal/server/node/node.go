@@ -89,8 +89,11 @@ func Start(ctx context.Context, c Config) (*Node, error) {
 	if err := n.joinAtStart(ctx, invite); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
-	if err := n.serveAPI(ctx); err != nil {
+	if err := n.checkEphemeral(); err != nil {
 		return nil, errors.Join(err, n.Close())
+	}
+	if err := n.serveAPI(ctx); err != nil {
+		return nil, errors.Join(err, n.leave(), n.Close())
 	}
 	return n, nil
 }
@@ -154,7 +157,7 @@ func (n *Node) serveAPI(ctx context.Context) (err error) {
 const drainTime = time.Second
 
 // Close finishes the calls in flight, hands its last writes to the members that
-// are up, and stops. No goroutine of the node outlives it.
+// are up, and stops. An ephemeral node also has itself retired. No goroutine of the node outlives it.
 func (n *Node) Close() (err error) {
 	n.closing.Do(func() {
 		if n.api != nil {
@@ -162,6 +165,7 @@ func (n *Node) Close() (err error) {
 			ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 			n.Peers.Drain(ctx)
 			cancel()
+			err = n.leave()
 		}
 		n.stop()
 		n.Peers.Close()
@@ -170,7 +174,7 @@ func (n *Node) Close() (err error) {
 		}
 		n.wg.Wait()
 		if n.mesh != nil {
-			err = n.mesh.Close()
+			err = errors.Join(err, n.mesh.Close())
 		}
 		n.peerClient.Close()
 		for _, l := range []net.Listener{n.listeners.grpc, n.listeners.http, n.listeners.peer} {

@@ -58,6 +58,26 @@ func (o outcome) String() string {
 
 // call runs f on m's process, as its API server would.
 func (w *world) call(m *machine, timeout time.Duration, f func(context.Context, *process) error) outcome {
+	closed := false
+	out := w.run(m, timeout, func(ctx context.Context, p *process) error {
+		w.locked(func() {
+			closed = p.leaving
+			if !closed {
+				p.apiCalls.Add(1)
+			}
+		})
+		if closed {
+			return errDown
+		}
+		defer p.apiCalls.Done()
+		return f(ctx, p)
+	})
+	out.crashed = out.crashed || closed
+	return out
+}
+
+// run runs f on m's process, for a caller or for another member.
+func (w *world) run(m *machine, timeout time.Duration, f func(context.Context, *process) error) outcome {
 	w.mu.Lock()
 	p := m.process
 	out := outcome{start: w.history.tick(), phase: w.phase, disk: m.disk, diskFull: m.disk.full.Load()}

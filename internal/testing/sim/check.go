@@ -14,31 +14,32 @@ import (
 
 // The names of the checks. Those that look at disks, frames and convergence are made as the simulation goes.
 const (
-	checkOnce       = "exactly-once"  // in the calm, nothing is told twice, or flagged
-	checkRetry      = "same-block"    // in the calm, a retry gets the block that was lost
-	checkCursor     = "cursor"        // a caller with a cursor gets each event once, under any fault
-	checkFlagged    = "flagged"       // of two replies with one event, one says may_repeat
-	checkSkipped    = "never-skipped" // every event is in some reply
-	checkOrder      = "parent-first"  // no event is told before the one that it follows
-	checkWaits      = "waits"         // a reply is empty only if nothing is new, and a call waits only as asked
-	checkAvailable  = "calls-work"    // a call fails only for a cause that the docs name
-	checkDurable    = "durable"       // a disk keeps all that its node has served or acknowledged
-	checkCopies     = "copies"        // an append has its copies when it is acknowledged
-	checkIdentity   = "identity"      // a sled, run and seq name one submitted event, for ever
-	checkAppends    = "append-once"   // a batch is logged whole and once, or not at all
-	checkEdits      = "edits"         // deletions and settings last
-	checkTranscript = "transcript"    // messages are stored whole, once and in order, and never move
-	checkDiverges   = "may-diverge"   // a conversation branches only with may_diverge, which only a fault sets
-	checkReminders  = "reminders"     // the transcript tells of every event, once and in order
-	checkConverges  = "converges"     // a healed cluster agrees, soon
-	checkStories    = "stories"       // a story's current event is none that a later one had seen
-	checkMailFirst  = "mail-first"    // mail heads the next block, and nothing folds or skips it
-	checkMailOwner  = "mail-owner"    // mail is in no other session's block, and in no list or watch of events
-	checkOneHolder  = "one-holder"    // at most one holder is not provisional, and in the calm none is
-	checkFences     = "fences"        // a later holder has a higher fencing number
-	checkLosers     = "losers"        // a claim holds for its time, or its session gets mail
-	checkFrees      = "frees"         // a claim that was released or has lapsed keeps nobody out
-	checkBriefs     = "briefs"        // a brief has each acknowledged edit, whole and once
+	checkOnce        = "exactly-once"  // in the calm, nothing is told twice, or flagged
+	checkRetry       = "same-block"    // in the calm, a retry gets the block that was lost
+	checkCursor      = "cursor"        // a caller with a cursor gets each event once, under any fault
+	checkFlagged     = "flagged"       // of two replies with one event, one says may_repeat
+	checkSkipped     = "never-skipped" // every event is in some reply
+	checkOrder       = "parent-first"  // no event is told before the one that it follows
+	checkWaits       = "waits"         // a reply is empty only if nothing is new, and a call waits only as asked
+	checkStartsAlone = "starts-alone"  // a session that is rightly said to be new needs no other member
+	checkAvailable   = "calls-work"    // a call fails only for a cause that the docs name
+	checkDurable     = "durable"       // a disk keeps all that its node has served or acknowledged
+	checkCopies      = "copies"        // an append has its copies when it is acknowledged
+	checkIdentity    = "identity"      // a sled, run and seq name one submitted event, for ever
+	checkAppends     = "append-once"   // a batch is logged whole and once, or not at all
+	checkEdits       = "edits"         // deletions and settings last
+	checkTranscript  = "transcript"    // messages are stored whole, once and in order, and never move
+	checkDiverges    = "may-diverge"   // a conversation branches only with may_diverge, which only a fault sets
+	checkReminders   = "reminders"     // the transcript tells of every event, once and in order
+	checkConverges   = "converges"     // a healed cluster agrees, soon
+	checkStories     = "stories"       // a story's current event is none that a later one had seen
+	checkMailFirst   = "mail-first"    // mail heads the next block, and nothing folds or skips it
+	checkMailOwner   = "mail-owner"    // mail is in no other session's block, and in no list or watch of events
+	checkOneHolder   = "one-holder"    // at most one holder is not provisional, and in the calm none is
+	checkFences      = "fences"        // a later holder has a higher fencing number
+	checkLosers      = "losers"        // a claim holds for its time, or its session gets mail
+	checkFrees       = "frees"         // a claim that was released or has lapsed keeps nobody out
+	checkBriefs      = "briefs"        // a brief has each acknowledged edit, whole and once
 )
 
 type checker struct {

@@ -15,6 +15,7 @@ const receiptsKept = 8
 
 func (c *checker) checkSession(s session, reads []*read) {
 	for _, r := range reads {
+		c.checkNewSession(r)
 		if r.answered() {
 			c.checkEvents(r)
 			c.checkFlag(r)
@@ -360,8 +361,10 @@ func (c *checker) checkSkips(s session, reads []*read) {
 			}
 		}
 	}
-	c.checkAllShown(s, c.events, d.shown, d.notShown)
-	c.checkAllShown(s, c.mail, d.shown, d.mailNotShown)
+	if !s.brief {
+		c.checkAllShown(s, c.events, d.shown, d.notShown)
+		c.checkAllShown(s, c.mail, d.shown, d.mailNotShown)
+	}
 }
 
 func (c *checker) checkAllShown(s session, all []*pb.Event, shown map[eventID]bool, explained int) {

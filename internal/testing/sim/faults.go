@@ -57,7 +57,9 @@ func (w *world) apply(s step) {
 
 // trustedMember returns a running member other than m that an operator can trust to change the roster.
 func (w *world) trustedMember(n int, m *machine) *machine {
-	return w.pick(n, func(e *machine) bool { return e != m && e.serving() && !e.everRetired && e.twin == nil })
+	return w.pick(n, func(e *machine) bool {
+		return e != m && e.serving() && !e.everRetired && e.twin == nil && !e.ephemeral
+	})
 }
 
 func (s step) cut() cut { return []cut{silent, refused}[s.strength%2] }
@@ -149,7 +151,7 @@ func (w *world) restart(s step) string {
 		w.start(m, nil)
 	}
 	for _, m := range w.machines {
-		if m.retired && s.strength%4 == 1 {
+		if m.retired && !m.gone && s.strength%4 == 1 {
 			w.rosterChanges++
 			w.locked(func() { m.retired, m.joined = false, false })
 		}

@@ -96,7 +96,9 @@ func (w *world) stopCopy() (problem string) {
 // repairRoster does what docs/guarantees.md tells an operator to do. It retires
 // each member that is listed and should not be, and has the other sleds join again.
 func (w *world) repairRoster(round int) {
-	via := w.pick(round, func(m *machine) bool { return m.serving() && m.process.Roster.View().Self.Active() })
+	via := w.pick(round, func(m *machine) bool {
+		return m.serving() && !m.ephemeral && m.process.Roster.View().Self.Active()
+	})
 	if via == nil {
 		return
 	}

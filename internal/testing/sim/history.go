@@ -224,6 +224,8 @@ type read struct {
 	// request is the same number for a call and its retries.
 	request       int
 	retry, framed bool
+	// mustBeExact says that the call starts a session, says so, and has it to itself.
+	mustBeExact bool
 
 	resp *contextResponse
 	took time.Duration

@@ -37,6 +37,9 @@ type machine struct {
 	// twin is set on a machine whose disk was copied, and on the machine that runs the copy. Each names the other.
 	twin   *machine
 	isCopy bool
+	// An ephemeral machine is stopping from shortly before it leaves, so that no new write counts on it.
+	// After that it is gone, and never starts again.
+	ephemeral, stopping, gone bool
 }
 
 func (m *machine) String() string {
@@ -88,6 +91,7 @@ type process struct {
 	ctx       context.Context
 	cancel    context.CancelFunc
 	calls     sync.WaitGroup
+	apiCalls  sync.WaitGroup // those of the calls that are not from members
 	diskFault atomic.Pointer[diskFault]
 
 	contextFrames frames[*pb.AssemblePromptContextRequest, *pb.AssemblePromptContextResponse]
@@ -95,6 +99,7 @@ type process struct {
 
 	// world.mu guards these.
 	ready, dead bool
+	leaving     bool // it answers members, and no callers
 	lostRuns    map[runID]lossRecord
 }
 
@@ -102,9 +107,9 @@ type process struct {
 func (w *world) start(m *machine, f *diskFault) bool {
 	p := &process{machine: m, disk: m.disk, address: m.address(), lostRuns: map[runID]lossRecord{}}
 	w.mu.Lock()
-	if m.running() {
+	if m.running() || m.gone {
 		w.mu.Unlock()
-		return true
+		return !m.gone
 	}
 	m.process = p
 	config := w.configOf(p)
@@ -140,7 +145,7 @@ func (w *world) start(m *machine, f *diskFault) bool {
 func (w *world) configOf(p *process) node.EngineConfig {
 	m := p.machine
 	config := node.EngineConfig{
-		Dir: dataDir, Name: m.name, MinFree: 1 << 20, FS: w.filesOf(p), Logger: w.logger(m),
+		Dir: dataDir, Name: m.name, MinFree: 1 << 20, FS: w.filesOf(p), Logger: w.logger(m), Ephemeral: m.ephemeral,
 		Now: func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) },
 	}
 	for _, other := range w.machines {

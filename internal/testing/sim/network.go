@@ -216,7 +216,7 @@ func (t *transport) exchange(c *conn, host int, serve func(context.Context, *pro
 	}
 	var m *machine
 	w.locked(func() { m = w.machines[host] })
-	out := w.call(m, time.Hour, serve)
+	out := w.run(m, time.Hour, serve)
 	if err := w.travel(c, host, t.from.machine.host); err != nil || out.crashed {
 		return errReset
 	}

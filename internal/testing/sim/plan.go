@@ -22,6 +22,8 @@ type plan struct {
 	largeEvents bool
 	// These add the callers that claim, send mail and edit briefs. With none, the cluster stays on the first format.
 	claims, mail, briefs bool
+	// fleet adds moves of the first home, ephemeral members, and callers that keep starting sessions.
+	fleet bool
 }
 
 // step is one fault.
@@ -53,6 +55,8 @@ type session struct {
 	filtered bool
 	// digests says that some calls ask for a digest, and deleted that a caller keeps deleting the session.
 	digests, deleted bool
+	// brief sessions get a few calls, and are never read to the end.
+	brief bool
 }
 
 func newPlan(seed uint64) plan {
@@ -70,6 +74,7 @@ func newPlan(seed uint64) plan {
 	if !p.largeEvents && !p.claims {
 		p.agents = oneOf(rng, 0, 0, 1, 2)
 	}
+	p.addFleet()
 	return p
 }
 
@@ -101,7 +106,7 @@ func (p *plan) chooseFaults(rng *rand.Rand) {
 func (p *plan) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%d members, %d agents, sessions %+v\n", p.members, p.agents, p.sessions)
-	fmt.Fprintf(&b, "claims %v, mail %v, briefs %v\n", p.claims, p.mail, p.briefs)
+	fmt.Fprintf(&b, "claims %v, mail %v, briefs %v, fleet %v\n", p.claims, p.mail, p.briefs, p.fleet)
 	for ph, steps := range p.steps {
 		fmt.Fprintf(&b, "%v:", phase(ph))
 		for _, s := range steps {

@@ -226,6 +226,9 @@ func (w *world) callers() []func(*rand.Rand) {
 	if w.plan.mail {
 		all = append(all, w.sendMail, w.startAfresh)
 	}
+	if w.plan.fleet {
+		all = append(all, w.readNewSession, w.readNewSession, w.readNewSession, w.startOwnSession)
+	}
 	if w.plan.briefs {
 		all = append(all, w.editBrief, w.editBrief)
 	}

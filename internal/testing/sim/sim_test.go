@@ -30,7 +30,9 @@ var rareCases = []string{
 	"may_diverge", "the conversation branched", "messages were sent again",
 	"mail was told", "mail was flagged", "a claim was granted", "a claim was provisional", "a claim was refused",
 	"ClaimNext gave a story", "a claim was contested", "a claim lapsed", "edits of a brief were merged",
-	"the cluster kept the first format",
+	"the cluster kept the first format", "a new session started while members were down",
+	"the first home moved in the calm", "the first home moved in the storm", "force-first-home",
+	"a runner left in the calm", "a runner left in the calm again", "a runner left in the storm",
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {

@@ -27,6 +27,9 @@ const (
 // writeAnywhere appends a few events to some sled's log. It may go through another node, or wait for copies.
 func (w *world) writeAnywhere(rng *rand.Rand) {
 	sled := w.anyNode(rng)
+	if w.pick(0, func(m *machine) bool { return m == sled && m.stopping }) != nil {
+		return
+	}
 	sub := w.newSubmission(rng, sled, 1+rng.IntN(3))
 	if chance(rng, 25) {
 		sub.req.Copies = uint32(1 + rng.IntN(max(w.countMembers(), 1)))
@@ -49,7 +52,7 @@ func (w *world) countMembers() (n int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, m := range w.machines {
-		if m.joined && !m.retired && !m.isCopy {
+		if m.joined && !m.retired && !m.isCopy && !m.stopping {
 			n++
 		}
 	}
