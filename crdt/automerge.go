@@ -116,8 +116,7 @@ func newAutomerge() *automerge.Doc {
 // loadAutomerge checks the chunk's checksum before Automerge parses it: on
 // damaged bytes Automerge can abort the process.
 func loadAutomerge(saved []byte) (*automerge.Doc, error) {
-	const magic = "\x85\x6f\x4a\x83"
-	if len(saved) < 10 || string(saved[:4]) != magic {
+	if len(saved) < 10 || string(saved[:4]) != chunkMagic {
 		return nil, errDoc
 	}
 	if sum := sha256.Sum256(saved[8:]); !bytes.Equal(sum[:4], saved[4:8]) {

@@ -10,6 +10,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/sledmesh/sledmesh/internal/model/redact"
 )
 
 // Doc is an Automerge document of named fields. Concurrent edits of different
@@ -26,6 +28,8 @@ type Doc struct {
 	epoch  uint64
 	fields map[string]value
 	saved  []byte
+	// cleanFor is the last Redactor that was applied, which has nothing more to do.
+	cleanFor Redactor
 }
 
 // Get returns a field's content.
@@ -122,7 +126,7 @@ func (d Doc) Merge(other Doc) (Doc, error) {
 	fields := make(map[string]value, max(len(d.fields), len(other.fields)))
 	for _, side := range [][2]Doc{{d, other}, {other, d}} {
 		for field, v := range side[0].fields {
-			if !side[1].hasDropped(field, v) {
+			if !side[1].hasDropped(field, v) || side[1].hasRenamed(side[0], field, v) {
 				fields[field] = winner(fields[field], v)
 			}
 		}
@@ -147,7 +151,20 @@ func (d Doc) Merge(other Doc) (Doc, error) {
 
 // hasDropped reports whether d has seen a prunable value, and has since deleted or replaced it.
 func (d Doc) hasDropped(field string, v value) bool {
-	return v.is(prunable) && d.fields[field] != v && d.fields[clockField(v.author())].counter() >= v.counter()
+	return v.is(prunable) && d.fields[field].stamp() != v.stamp() &&
+		d.fields[clockField(v.author())].counter() >= v.counter()
+}
+
+// hasRenamed reports whether d holds a value of other's under the name that it had before a redaction.
+func (d Doc) hasRenamed(other Doc, field string, v value) bool {
+	if strings.Contains(field, redact.Mark) {
+		for name, own := range d.fields {
+			if own.stamp() == v.stamp() && other.fields[name] == "" {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Hash is equal for documents that hold the same edits, and 0 for an empty one.
@@ -155,7 +172,7 @@ func (d Doc) Hash() (sum uint64) {
 	for field, v := range d.fields {
 		h := fnv.New64a()
 		h.Write([]byte(field))
-		h.Write([]byte(v[:stampSize]))
+		h.Write([]byte(v.stamp()))
 		sum += h.Sum64()
 	}
 	return sum

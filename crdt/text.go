@@ -26,6 +26,8 @@ type Text struct {
 	encoded []byte
 	saved   []byte
 	info    TextInfo
+	// cleanFor is the last Redactor that was applied, which has nothing more to do.
+	cleanFor Redactor
 }
 
 // TextInfo is what a Text says.
@@ -38,11 +40,13 @@ type TextInfo struct {
 	UnixNano int64
 	// History is about how many bytes were ever written to it. Each edit or merge costs that much.
 	History int64
+	// Masked says that a redaction has changed its history.
+	Masked bool `json:",omitempty"`
 }
 
 // TextEdit is one change to a Text.
 type TextEdit struct {
-	// Text is the whole new text. With Append it is added at the end instead.
+	// Text is the whole new text. With Append it is added at the end instead. NUL is stored as U+FFFD.
 	Text   string
 	Append bool
 	// Base is the Version that Text was made from, or "" for the present one.
@@ -94,6 +98,7 @@ func DecodeText(b []byte) (t Text, err error) {
 
 // Edit returns t with a change. Whatever was changed since the edit's base is kept.
 func (t Text) Edit(edit TextEdit) (Text, error) {
+	edit.Text, edit.Author = withoutMasks(edit.Text), withoutMasks(edit.Author)
 	doc, err := t.load()
 	if err != nil {
 		return t, err
@@ -114,7 +119,7 @@ func (t Text) Edit(edit TextEdit) (Text, error) {
 			return t, fmt.Errorf("merge text: %w", err)
 		}
 	}
-	return textOf(doc, doc.Save())
+	return textOf(doc, doc.Save(), t.info.Masked)
 }
 
 // Merge returns the text with the edits of both t and other. It checks other, which may come from the network.
@@ -124,7 +129,7 @@ func (t Text) Merge(other Text) (Text, error) {
 	}
 	doc, err := other.load()
 	if err == nil {
-		other, err = textOf(doc, other.saved)
+		other, err = textOf(doc, other.saved, other.info.Masked)
 	}
 	if err != nil {
 		return t, err
@@ -133,8 +138,13 @@ func (t Text) Merge(other Text) (Text, error) {
 	if t.saved == nil || t.info.Version == other.info.Version && bytes.Compare(other.saved, t.saved) < 0 {
 		return other, nil
 	}
+	masked := t.info.Masked || other.info.Masked
 	own, err := t.load()
-	if err == nil {
+	switch {
+	case err != nil:
+	case masked:
+		doc, err = mergeMasked(doc, own)
+	default:
 		_, err = doc.Merge(own)
 	}
 	if err != nil {
@@ -146,7 +156,7 @@ func (t Text) Merge(other Text) (Text, error) {
 	case other.info.Version:
 		return other, nil
 	}
-	return textOf(doc, doc.Save())
+	return textOf(doc, doc.Save(), masked)
 }
 
 // load returns t's document, under a new actor.
@@ -195,17 +205,18 @@ func forkAt(doc *automerge.Doc, version string) (*automerge.Doc, error) {
 // applyEdit commits an edit to doc, unless it would change nothing.
 func applyEdit(doc *automerge.Doc, edit TextEdit) (changed bool, err error) {
 	text := doc.Path(textKey).Text()
-	old, err := text.Get()
+	held, err := text.Get()
 	if err != nil {
 		return false, fmt.Errorf("read text: %w", err)
 	}
+	old := shown(held)
 	splices := []udiff.Edit{{Start: len(old), End: len(old), New: edit.Text}}
 	if !edit.Append {
 		splices = udiff.Lines(old, edit.Text)
 	}
-	written := 0
+	written, positions := 0, linePositions(held)
 	for _, s := range slices.Backward(splices) {
-		at, length := utf8.RuneCountInString(old[:s.Start]), utf8.RuneCountInString(old[s.Start:s.End])
+		at, length := positions[s.Start], positions[s.End]-positions[s.Start]
 		err = errors.Join(err, text.Splice(at, length, s.New))
 		changed = changed || length > 0 || s.New != ""
 		written += len(s.New)
@@ -221,23 +232,34 @@ func applyEdit(doc *automerge.Doc, edit TextEdit) (changed bool, err error) {
 	return true, err
 }
 
+// linePositions maps the start of each line of shown(held), and its end, to Automerge's position in held.
+func linePositions(held string) map[int]int {
+	positions := map[int]int{0: 0}
+	offset, position := 0, 0
+	for line := range strings.Lines(held) {
+		offset, position = offset+len(shown(line)), position+utf8.RuneCountInString(line)
+		positions[offset] = position
+	}
+	return positions
+}
+
 // textOf reads a document, of which saved is the saved form.
-func textOf(doc *automerge.Doc, saved []byte) (Text, error) {
+func textOf(doc *automerge.Doc, saved []byte, masked bool) (Text, error) {
 	values, err := doc.RootMap().Values()
 	if err != nil || values[textKey] == nil || values[textKey].Kind() != automerge.KindText {
 		return Text{}, errDoc
 	}
-	info := TextInfo{Version: versionOf(doc)}
+	info := TextInfo{Version: versionOf(doc), Masked: masked}
 	text, textErr := values[textKey].Text().Get()
 	history, historyErr := doc.Path(historyKey).Counter().Get()
 	if textErr != nil || historyErr != nil {
 		return Text{}, errDoc
 	}
-	info.Text, info.History = text, history
+	info.Text, info.History = shown(text), history
 	edited := map[string]int64{}
 	for key, value := range values {
 		if author, ok := strings.CutPrefix(key, authorPrefix); ok && value.Kind() == automerge.KindInt64 {
-			edited[author] = value.Int64()
+			edited[shown(author)] = max(edited[shown(author)], value.Int64())
 			info.UnixNano = max(info.UnixNano, value.Int64())
 		}
 	}

@@ -41,7 +41,7 @@ func TestTextsKeepEveryLineThatNobodyRemovedAndEndWithTheSameBytes(t *testing.T)
 		var written []string
 		removed := map[string]bool{}
 		for step := range 25 {
-			i, line := r.IntN(3), fmt.Sprintf("é🛷\x00 line %d\n", step)
+			i, line := r.IntN(3), fmt.Sprintf("é🛷\x01 line %d\n", step)
 			lines := slices.Collect(strings.Lines(replicas[i].Info().Text))
 			at := r.IntN(len(lines) + 1)
 			switch r.IntN(4) {

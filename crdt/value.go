@@ -32,6 +32,9 @@ func newValue(counter, author uint64, k kind, content []byte) value {
 
 func (v value) is(k kind) bool { return len(v) >= stampSize && kind(v[stampSize-1]) == k }
 
+// stamp is the same in all copies of a value, redacted or not.
+func (v value) stamp() value { return v[:min(len(v), stampSize)] }
+
 func (v value) counter() uint64 {
 	if v == "" {
 		return 0
