@@ -172,6 +172,10 @@ func Build(ctx context.Context, w *transcript.Window, r Request) (*Built, error)
 	if err != nil {
 		return nil, err
 	}
+	redacted, err := w.NoteStubs(r.Profile.BindsThinking)
+	if err != nil {
+		return nil, err
+	}
 	if err := budget.Take(ctx, renderCopies*w.Bytes()); err != nil {
 		return nil, err
 	}
@@ -182,17 +186,25 @@ func Build(ctx context.Context, w *transcript.Window, r Request) (*Built, error)
 			"the request has %d bytes that cannot be summarised, and providers may refuse more than %d; "+
 				"use smaller images and files, or give their URLs", len(built.Body), maxBody))
 	}
-	fingerprint, changed := built.Fingerprint(w.Model(t.Key()))
-	built.Difference = fingerprint.Difference
+	return built, built.record(w, t, r.Cursor, redacted && !built.Compacted)
+}
+
+// record compares the request with the last one to its model, and adds its fingerprint to a fork.
+func (b *Built) record(w *transcript.Window, t Target, cursor string, redacted bool) error {
+	fingerprint, changed := b.Fingerprint(w.Model(t.Key()))
+	if redacted && fingerprint.Difference != "" {
+		fingerprint.Difference += ", because text was redacted"
+	}
+	b.Difference = fingerprint.Difference
 	fingerprint.Tokens = t.counted(w)
 	fingerprint.Window = t.Window
 	fingerprint.Reserve = t.OutputReserve
-	if r.Cursor != w.Cursor {
-		fingerprint.Cursor = r.Cursor
+	if cursor != w.Cursor {
+		fingerprint.Cursor = cursor
 	}
 	// Building the same request twice stores nothing, unless the cursor moved or a response was reported.
 	if changed || fingerprint.Cursor != "" || w.Sent != w.Messages || !w.Model(t.Key()).AwaitsUsage {
-		err = w.Stage(transcript.Record{Request: &fingerprint})
+		return w.Stage(transcript.Record{Request: &fingerprint})
 	}
-	return built, err
+	return nil
 }

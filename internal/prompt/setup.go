@@ -16,6 +16,7 @@ import (
 const (
 	MaxBlocks     = 256
 	MaxBlockBytes = 1 << 20
+	MaxBlockName  = 128
 )
 
 // Block is a named piece of text.
@@ -49,8 +50,8 @@ func CheckBlocks(field string, blocks []Block) error {
 	size := 0
 	seen := map[string]bool{}
 	for i, b := range blocks {
-		if strings.TrimSpace(b.Name) == "" || len(b.Name) > 128 {
-			return fmt.Errorf("%s[%d] needs a name of at most 128 bytes", field, i)
+		if strings.TrimSpace(b.Name) == "" || len(b.Name) > MaxBlockName {
+			return fmt.Errorf("%s[%d] needs a name of at most %d bytes", field, i, MaxBlockName)
 		}
 		if seen[b.Name] {
 			return fmt.Errorf("%s[%d]: there are two blocks named %q", field, i, b.Name)
@@ -114,7 +115,7 @@ func (s *Setup) head(w *transcript.Window) (transcript.Head, error) {
 		return b.Source != transcript.Context
 	})
 	before := textBytes(context)
-	context = transcript.Updated(context, withSource(transcript.Context, s.Context))
+	context = transcript.Updated(context, w.RedactBlocks(withSource(transcript.Context, s.Context)))
 	if len(context) > MaxBlocks {
 		return transcript.Head{}, &InvalidError{fmt.Errorf(
 			"the session would have %d context blocks; the limit is %d, and blank text withdraws one",
@@ -126,10 +127,10 @@ func (s *Setup) head(w *transcript.Window) (transcript.Head, error) {
 			"the session's context blocks would have %d bytes of text; the limit is %d, and blank text withdraws one",
 			size, MaxBlockBytes)}
 	}
-	persona := withSource(transcript.Persona, s.Persona.Blocks)
-	blocks := slices.Concat(persona, withSource(transcript.Memory, s.Memory), context)
+	persona := w.RedactBlocks(withSource(transcript.Persona, s.Persona.Blocks))
+	blocks := slices.Concat(persona, w.RedactBlocks(withSource(transcript.Memory, s.Memory)), context)
 	stable := persona[:min(s.Persona.Stable, len(persona))]
-	tools := mergeTools(s.Persona.Tools, w.Tools)
+	tools := mergeTools(w.RedactTools(s.Persona.Tools), w.Tools)
 	if s.Recall && !slices.ContainsFunc(tools, func(t message.Tool) bool { return t.Name() == recall.Name }) {
 		tools = append(tools, recall.Tool)
 	}

@@ -27,6 +27,7 @@ func Report(
 	if err := cfg.Check(); err != nil {
 		return v, false, &InvalidError{err}
 	}
+	r.ID, r.Run, r.Key.Model = w.Redact(r.ID), w.Redact(r.Run), w.Redact(r.Key.Model)
 	if slices.Contains(w.Responses, r.ID) {
 		return v, true, nil
 	}

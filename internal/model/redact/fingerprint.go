@@ -6,6 +6,7 @@
 package redact
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -45,6 +46,7 @@ type fingerprint struct {
 func Fingerprint(text string) ([]byte, error) {
 	trimmed := strings.TrimSpace(text)
 	folded, _ := fold(nil, trimmed, true)
+	folded = bytes.TrimSpace(folded)
 	switch {
 	case text == "":
 		return nil, errors.New("the text is empty")
@@ -58,7 +60,7 @@ func Fingerprint(text string) ([]byte, error) {
 		return nil, fmt.Errorf("the text is %d bytes; it needs at least %d, or it would match too much",
 			len(trimmed), MinText)
 	case len(folded) < MinText:
-		return nil, fmt.Errorf("the text is %d bytes without its escapes; it needs at least %d, or it would match too much",
+		return nil, fmt.Errorf("without its escapes and repeated spaces the text is %d bytes; it needs at least %d",
 			len(folded), MinText)
 	case strings.Contains(Mark, string(folded)) || strings.Contains(string(folded), Mark):
 		return nil, fmt.Errorf("the text holds %s or is part of it, and that is what replaces a text", Mark)
@@ -71,6 +73,7 @@ func Fingerprint(text string) ([]byte, error) {
 func FingerprintAfter(lead, text string) []byte {
 	kept, _ := fold(nil, lead, true)
 	folded, _ := fold(nil, lead+text, true)
+	folded = bytes.TrimRight(folded, " ")
 	if len(folded) < MinText || len(folded) <= len(kept) || string(folded[len(kept):]) == Mark {
 		return nil
 	}

@@ -8,40 +8,51 @@ import (
 
 // A text is compared in its folded form, which is the same however often it has been escaped, as JSON,
 // as a Go string or in a block's line:
-//   - Backslashes and carriage returns are dropped.
-//   - A control character becomes the letter of its escape, so a line break is the same as \n.
-//   - \uXXXX, \UXXXXXXXX and \xXX become their character.
+//   - \n, \r, \t, \uXXXX, \UXXXXXXXX and \xXX become their character. Other backslashes are dropped.
+//   - Any other control character that has a letter for an escape becomes that letter.
+//   - A run of spaces, tabs and line breaks becomes one space, as it does in a summary.
 //   - < and > become &lt; and &gt;.
 //
 // Fingerprints are stored, so these rules can never change.
 var folds = map[byte]string{
-	'\\': "", '\r': "", '<': "&lt;", '>': "&gt;",
-	'\a': "a", '\b': "b", '\f': "f", '\n': "n", '\t': "t", '\v': "v",
+	'\\': "", '<': "&lt;", '>': "&gt;", ' ': " ", '\n': " ", '\r': " ", '\t': " ",
+	'\a': "a", '\b': "b", '\f': "f", '\v': "v",
 }
 
-// changes and foldsTo are folds as arrays.
-var changes, foldsTo = func() (changes [256]bool, foldsTo [256]string) {
+// changes and foldsTo are folds as arrays. A space changes only after another.
+var changes, foldsTo = func() (changes [256]uint8, foldsTo [256]string) {
 	for c, folded := range folds {
-		changes[c], foldsTo[c] = true, folded
+		changes[c], foldsTo[c] = 2, folded
 	}
+	changes[' '] = 1
 	return changes, foldsTo
 }()
 
-// plainRun counts the first bytes of text that folding leaves as they are.
-func plainRun(text string) int {
+// plainRun counts the first bytes of text that folding leaves as they are. last is the folded byte before them.
+func plainRun(text string, last byte) int {
+	before := changes[last]
 	for i := range len(text) {
-		if changes[text[i]] {
+		this := changes[text[i]]
+		if before+this > 1 {
 			return i
 		}
+		before = this
 	}
 	return len(text)
+}
+
+func lastOf(b []byte) byte {
+	if len(b) == 0 {
+		return 0
+	}
+	return b[len(b)-1]
 }
 
 // fold appends text's folded form to b. With escapes false, a backslash never joins what follows it.
 // joined reports whether one did.
 func fold(b []byte, text string, escapes bool) (folded []byte, joined bool) {
 	for {
-		plain := plainRun(text)
+		plain := plainRun(text, lastOf(b))
 		b, text = append(b, text[:plain]...), text[plain:]
 		if text == "" {
 			return b, joined
@@ -53,46 +64,53 @@ func fold(b []byte, text string, escapes bool) (folded []byte, joined bool) {
 }
 
 // foldOne appends the folded form of the byte or escape that starts text, and returns its size in text.
-// plainRun(text) must be 0.
+// The text must not start with a plain run.
 func foldOne(b []byte, text string, escapes bool) (folded []byte, size int) {
-	if text[0] != '\\' || !escapes {
-		return append(b, foldsTo[text[0]]...), 1
+	r, size := rune(text[0]), 1
+	if r == '\\' && escapes {
+		r, size = readEscape(text)
 	}
-	r, size := unescape(text[1:])
-	for size > 0 && r == '\\' { // this backslash may start an escape in its turn
-		inner, more := unescape(text[1+size:])
+	switch {
+	case r >= utf8.RuneSelf || changes[r] == 0:
+		return utf8.AppendRune(b, r), size
+	case foldsTo[r] == " " && lastOf(b) == ' ':
+		return b, size
+	}
+	return append(b, foldsTo[r]...), size
+}
+
+// readEscape reads the escape that starts text, or else its lone backslash.
+func readEscape(text string) (r rune, size int) {
+	// A backslash that is written by its number may start an escape in its turn.
+	for r, size = '\\', 1; r == '\\'; {
+		inner, more := unescape(text[size:])
 		if more == 0 {
 			break
 		}
 		r, size = inner, size+more
 	}
-	if utf16.IsSurrogate(r) {
-		rest := text[1+size:]
-		for strings.HasPrefix(rest, `\`) {
-			rest = strings.TrimPrefix(strings.TrimPrefix(rest[1:], "u005c"), "u005C")
-		}
-		low, more := unescape(rest)
-		if pair := utf16.DecodeRune(r, low); pair != utf8.RuneError {
-			r, size = pair, len(text)-len(rest)+more-1
-		}
+	if !utf16.IsSurrogate(r) {
+		return r, size
 	}
-	switch {
-	case size == 0:
-		return b, 1
-	case r < utf8.RuneSelf && changes[r]:
-		return append(b, foldsTo[r]...), 1 + size
+	rest := text[size:]
+	for strings.HasPrefix(rest, `\`) {
+		rest = strings.TrimPrefix(strings.TrimPrefix(rest[1:], "u005c"), "u005C")
 	}
-	return utf8.AppendRune(b, r), 1 + size
+	low, more := unescape(rest)
+	if pair := utf16.DecodeRune(r, low); pair != utf8.RuneError {
+		return pair, len(text) - len(rest) + more
+	}
+	return r, size
 }
 
-// unescape reads what follows a backslash, if that is r or a character's number. Otherwise size is 0.
+// unescape reads what follows a backslash, if that is n, r, t or a character's number. Otherwise size is 0.
 func unescape(text string) (r rune, size int) {
 	if text == "" {
 		return 0, 0
 	}
 	switch text[0] {
-	case 'r':
-		return '\r', 1
+	case 'n', 'r', 't':
+		return ' ', 1
 	case 'x':
 		size = len("xXX")
 	case 'u':
@@ -115,22 +133,24 @@ func unescape(text string) (r rune, size int) {
 
 // unfold turns spans of text's folded form, which are in order and apart, into spans of text.
 func unfold(spans []Span, text string, escapes bool) {
-	var buffer [utf8.UTFMax]byte
-	at, folded := 0, 0 // the same place in the two forms
+	var buffer [1 + utf8.UTFMax]byte // the last folded byte, and room for the next
+	at, folded := 0, 0               // the same place in the two forms
 	// locate returns the bytes of text that the folded byte i comes from.
 	locate := func(i int) Span {
 		for {
-			plain := plainRun(text[at:min(len(text), at+i-folded+1)])
-			if folded+plain > i {
-				at, folded = at+i-folded, i
+			plain := plainRun(text[at:min(len(text), at+i-folded+1)], buffer[0])
+			if skip := min(plain, i-folded); skip > 0 {
+				at, folded, buffer[0] = at+skip, folded+skip, text[at+skip-1]
+				continue
+			}
+			if plain > 0 {
 				return Span{at, at + 1}
 			}
-			at, folded = at+plain, folded+plain
-			out, size := foldOne(buffer[:0], text[at:], escapes)
-			if folded+len(out) > i {
+			out, size := foldOne(buffer[:1], text[at:], escapes)
+			if folded+len(out)-1 > i {
 				return Span{at, at + size}
 			}
-			at, folded = at+size, folded+len(out)
+			at, folded, buffer[0] = at+size, folded+len(out)-1, lastOf(out)
 		}
 	}
 	floor := 0

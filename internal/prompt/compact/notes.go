@@ -143,7 +143,7 @@ func (n *notes) addMessage(e *transcript.Entry) {
 	case e.Provenance == transcript.FromReminder:
 		for event := range strings.Lines(text) {
 			if !strings.HasSuffix(strings.TrimSpace(event), "system-reminder>") {
-				n.Events = appendRecent(n.Events, oneLine(event, 200))
+				n.Events = appendRecent(n.Events, EventLine(event))
 			}
 		}
 	case e.Provenance == transcript.FromScaffolding:
@@ -155,6 +155,9 @@ func (n *notes) addMessage(e *transcript.Entry) {
 		}
 	}
 }
+
+// EventLine returns an event's line as a summary has it.
+func EventLine(line string) string { return oneLine(line, 200) }
 
 // answer is the result of a call, and the number of its message.
 type answer struct {

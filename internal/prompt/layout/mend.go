@@ -270,13 +270,10 @@ func (m *mender) references(e *transcript.Entry, result string) string {
 	return splice(result, found, message.List(kept))
 }
 
-// signedFields are where gateways keep Claude's signed thinking in a Chat message.
-var signedFields = []string{"reasoning_details", "thinking_blocks"}
-
 func (m *mender) withoutRefusedFields(e *transcript.Entry, body *message.Message) *message.Message {
 	refused, why := m.rules.RefusedFields, "the provider refuses it"
-	if m.Format == message.Chat && m.Profile.BindsThinking && e.Number < m.w.ThinkingFrom {
-		refused, why = signedFields, "what came before this thinking has since been compacted or replaced"
+	if m.Format == message.Chat && m.Profile.BindsThinking && e.Number < m.w.FirstThinking() {
+		refused, why = message.SignedFields, "what came before this thinking has since been compacted or replaced"
 	}
 	if len(refused) == 0 || !body.HasOtherFields() {
 		return body

@@ -48,11 +48,18 @@ const maxBatchParts = 200_000
 // messages, and has passed CheckLabel; without one they are the user's own. It takes from the
 // budget of ctx the memory that the messages need.
 func Prepare(ctx context.Context, f message.Format, text string, label Provenance) (*Batch, error) {
+	return (*Redactor)(nil).Prepare(ctx, f, text, label)
+}
+
+// Prepare is the function of that name, but redacts the messages before it counts them.
+func (x *Redactor) Prepare(ctx context.Context, f message.Format, text string, label Provenance) (*Batch, error) {
 	doc, err := splitDocument(ctx, f, text)
 	if err != nil {
 		return nil, err
 	}
-	b := &Batch{tools: doc.Tools, digest: digestOf(f, label, doc), isRequest: doc.Requests > 0}
+	digest := digestOf(f, label, doc) // a retry is the same batch, whatever was redacted meanwhile
+	doc = x.document(f, doc)
+	b := &Batch{tools: doc.Tools, digest: digest, isRequest: doc.Requests > 0}
 	counter := tokens.NewCounter(ctx)
 	if doc.System != "" {
 		d, err := newDraft(f, doc.System, "")
@@ -182,6 +189,7 @@ var ErrKeyReused = errors.New("the idempotency key was already used for differen
 // and returns the first receipt.
 func (w *Window) Append(b *Batch, opts AppendOptions) (r Receipt, duplicate bool, err error) {
 	drafts := b.drafts
+	opts.Key = w.Redact(opts.Key)
 	if i := slices.IndexFunc(w.Receipts, func(r Receipt) bool { return r.Key == opts.Key }); i >= 0 {
 		r = w.Receipts[i]
 		if !bytes.Equal(r.Digest, b.digest) {

@@ -140,6 +140,19 @@ func (c *Cache) Expire(before time.Time) {
 	}
 }
 
+// DropUnlessRedactedBy drops the windows that were loaded with another Redactor.
+func (c *Cache) DropUnlessRedactedBy(r *Redactor) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range []*shelf{&c.full, &c.trimmed, &c.reserve} {
+		for _, session := range s.Keys() {
+			if e, _ := s.Peek(session); !e.Window.RedactedBy(r) {
+				s.Remove(session)
+			}
+		}
+	}
+}
+
 // Size returns how many sessions have a window in the cache, and the bytes of all the windows.
 func (c *Cache) Size() (sessions, bytes int) {
 	c.mu.Lock()

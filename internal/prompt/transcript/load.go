@@ -72,6 +72,8 @@ type LoadOptions struct {
 	// TakeNotes is required with MaxBytes. It returns the notes for an Overflow that will also
 	// stand for the given entries, which are the first of w.Live.
 	TakeNotes func(w *Window, entries []*Entry) json.RawMessage
+	// Redactor is applied to all that is added to the window. The log must already be redacted by it.
+	Redactor *Redactor
 }
 
 // ErrTooLarge refuses a window that is too large for memory, and that no compaction can shrink.
@@ -89,7 +91,10 @@ func Load(ctx context.Context, log Log, cached *Window, opts LoadOptions) (*Wind
 	l := loader{LoadOptions: opts, log: log, memory: meter{ctx: ctx}}
 	end := log.Len()
 	if end == 0 {
-		return &Window{trimmed: opts.Trimmed}, nil
+		return &Window{trimmed: opts.Trimmed, redactor: opts.Redactor}, nil
+	}
+	if !cached.RedactedBy(opts.Redactor) {
+		cached = nil
 	}
 	last, err := lastRecord(log)
 	if err != nil {
@@ -101,17 +106,17 @@ func Load(ctx context.Context, log Log, cached *Window, opts LoadOptions) (*Wind
 	}
 	if cached != nil && cached.Position < end && last.checkpoint <= cached.Position {
 		l.use(cached.Fork())
-		if w, err := l.readRest(); !errors.Is(err, errOtherBranch) {
+		if w, err := l.readRest(true); !errors.Is(err, errOtherBranch) {
 			return w, err
 		}
 	}
-	l.use(&Window{trimmed: opts.Trimmed})
+	l.use(&Window{trimmed: opts.Trimmed, redactor: opts.Redactor})
 	if last.checkpoint != 0 {
 		if err := l.restore(last.checkpoint); err != nil {
 			return nil, err
 		}
 	}
-	return l.readRest()
+	return l.readRest(false)
 }
 
 // loader applies a log's records to a window, one at a time.
@@ -129,17 +134,19 @@ func (l *loader) use(w *Window) {
 	l.headBytes = w.headBytes()
 }
 
-// readRest applies the records after the window's position.
-func (l *loader) readRest() (*Window, error) {
+// readRest applies the records after the window's position. unsure says that the window may be another branch's.
+func (l *loader) readRest(unsure bool) (*Window, error) {
 	w := l.w
 	err := l.log.Read(w.Position+1, l.log.Len(), func(position uint64, data []byte) error {
 		r, err := l.decode(data)
 		if err != nil {
 			return err
 		}
-		if r.sum != chainSum(w.sum, data) {
+		// A stub's sum cannot be checked, so it does not show which record it follows.
+		if r.Stub && unsure || !r.Stub && r.sum != chainSum(w.sum, data) {
 			return fmt.Errorf("%w: at %d, %w", ErrDamaged, position, errOtherBranch)
 		}
+		unsure = false
 		return l.apply(position, r)
 	})
 	if err == nil && w.Position != l.log.Len() {
@@ -302,7 +309,7 @@ func (l *loader) restoreSummary(r *Record) error {
 		return nil
 	}
 	w.Compaction = r.Compaction
-	w.Summary = r.Body
+	w.Summary, w.summaryStub = r.Body, r.stubHash
 	return l.restoreTask(r.Compaction.Task)
 }
 
@@ -322,7 +329,7 @@ func (l *loader) restoreTask(position uint64) error {
 	if err != nil {
 		return err
 	}
-	l.w.Task = &Entry{Stored: *r.Message, Body: body, Position: position, Sum: r.sum, standIn: standIn}
+	l.w.Task = &Entry{Stored: *r.Message, Body: body, Position: position, Sum: r.sum, standIn: standIn, stubHash: r.stubHash}
 	l.headBytes = l.w.headBytes()
 	return nil
 }

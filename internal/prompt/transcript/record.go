@@ -13,6 +13,7 @@
 //   - An update is a message that tells the model of changes to the system prompt's blocks.
 //   - A trimmed window holds no messages. It is enough for an append or a usage report.
 //   - A sync stores a caller's whole history. It rewinds the conversation to where that differs.
+//   - A stub is a record from which a redaction has removed text.
 //   - The task is the user's latest request, until the model gives a final answer.
 package transcript
 
@@ -57,12 +58,18 @@ type Record struct {
 	// These two are written only once the cluster uses feature.Rewind.
 	Rewind       *Rewind       `json:"rewind,omitempty"`
 	DropThinking *DropThinking `json:"drop_thinking,omitempty"`
+	// Redacted is written only once the cluster has a redaction.
+	Redacted *Redacted `json:"redacted,omitempty"`
+
+	// Stub says that a redaction has changed the record since it was written. It keeps its old sum.
+	Stub bool `json:"stub,omitempty"`
 
 	// Body is the JSON of a Message or a Cut, or the text of a Compaction.
 	Body string `json:"-"`
 
 	checkpoint uint64 // position of the newest compaction or rewind up to and including this record, or 0
 	sum        uint64 // digest of this record and all before it
+	stubHash   uint64 // digest of a stub as it is now, or 0
 }
 
 // Stored is what is kept beside a message's JSON.
@@ -188,14 +195,23 @@ func (r *Record) encode(previous uint64) ([]byte, error) {
 		return nil, fmt.Errorf("encode record: %w", err)
 	}
 	header := bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
-	data := make([]byte, prefixLength, prefixLength+2*binary.MaxVarintLen64+len(header)+len(r.Body))
-	data[0] = version
+	return r.chain(previous, r.join(header, r.Body)), nil
+}
+
+// join reverses split.
+func (r *Record) join(header []byte, body string) []byte {
+	data := make([]byte, 0, prefixLength+2*binary.MaxVarintLen64+len(header)+len(body))
+	data = binary.BigEndian.AppendUint64(append(data, version), r.sum)
 	data = binary.AppendUvarint(data, r.checkpoint)
 	data = binary.AppendUvarint(data, uint64(len(header)))
-	data = append(append(data, header...), r.Body...)
+	return append(append(data, header...), body...)
+}
+
+// chain sets the sum of r and of its bytes, and returns them.
+func (r *Record) chain(previous uint64, data []byte) []byte {
 	r.sum = chainSum(previous, data)
 	binary.BigEndian.PutUint64(data[1:], r.sum)
-	return data, nil
+	return data
 }
 
 // chainSum hashes an encoded record together with the sum of the record before it.
@@ -214,6 +230,9 @@ func Decode(data []byte) (r *Record, body []byte, err error) {
 	}
 	if err := json.Unmarshal(header, r); err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	if r.Stub {
+		r.stubHash = chainSum(0, data)
 	}
 	return r, body, nil
 }

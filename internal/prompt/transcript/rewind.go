@@ -173,6 +173,7 @@ func (w *Window) rewind(
 	if err != nil {
 		return err
 	}
+	opts.Redactor = w.redactor
 	rewound, err := Load(ctx, extended{log, data}, nil, opts)
 	if err != nil {
 		return err

@@ -111,6 +111,7 @@ func (w *Window) Sync(ctx context.Context, log Log, opts LoadOptions, h *History
 			return Synced{}, err
 		}
 	}
+	h = &History{format: h.format, doc: w.redactor.document(h.format, h.doc), leading: h.leading}
 	conversation := h.doc.Messages[h.leading:]
 	keep := 0
 	for keep < min(len(w.history), len(conversation)) && w.history[keep].is(conversation[keep]) {

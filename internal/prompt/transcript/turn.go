@@ -136,9 +136,12 @@ func taskAfter(task *Entry, entries []*Entry) *Entry {
 	return task
 }
 
+// FirstThinking returns the first message whose signed thinking is still sent.
+func (w *Window) FirstThinking() uint64 { return max(w.ThinkingFrom, w.Redacted.ThinkingFrom) }
+
 // SendsThinking reports whether the entry's thinking is still part of the conversation.
 func (w *Window) SendsThinking(e *Entry) bool {
-	return e.Format != message.Anthropic || e.Number >= w.ThinkingFrom
+	return e.Format != message.Anthropic || e.Number >= w.FirstThinking()
 }
 
 // Size returns the tokens that the entry adds to a request.

@@ -24,8 +24,9 @@ type Entry struct {
 	// Position is the position of its record. Sum is the hash of the log up to that record.
 	Position, Sum uint64
 
-	standIn bool   // Body only says that the message was left out
-	uncut   *Entry // the entry before it was cut, if that is small enough to hold
+	standIn  bool   // Body only says that the message was left out
+	uncut    *Entry // the entry before it was cut, if that is small enough to hold
+	stubHash uint64 // that of the record that Body came from
 }
 
 // maxUncutBytes is the size of the largest message that is held whole beside its cut form.
@@ -46,6 +47,8 @@ type State struct {
 	Sealed uint64 `json:"sealed,omitempty"`
 	// ThinkingFrom is the first message whose Anthropic thinking blocks are still sent.
 	ThinkingFrom uint64 `json:"thinking_from,omitempty"`
+	// Redacted is the last such record.
+	Redacted Redacted `json:"redacted,omitzero"`
 	// Opening is the newest message of the first request after a compaction. User messages up to it
 	// may join the summary's message. It is 0 after a compaction by the first release, which joined none.
 	Opening uint64 `json:"opening,omitempty"`
@@ -92,6 +95,9 @@ type Window struct {
 
 	trimmed bool
 	outline outline
+	// redactor is applied to each record that is added. headStub and summaryStub are as Entry.stubHash.
+	redactor              *Redactor
+	headStub, summaryStub uint64
 	// history has every message that a sync compares, summarised or not. It is nil until the first sync.
 	history []listed
 	// systemBytes and liveBytes are the memory that System and Live hold. logBytes is about how much
@@ -122,7 +128,7 @@ func (w *Window) Trim() *Window {
 	return &Window{
 		State: w.State, Position: w.Position, Tools: w.Tools, trimmed: true, outline: w.outline.fork(),
 		logBytes: w.logBytes, sum: w.sum, checkpoint: w.checkpoint, headAt: w.headAt, toolsAt: w.toolsAt,
-		compactionAt: w.compactionAt,
+		compactionAt: w.compactionAt, redactor: w.redactor,
 	}
 }
 
@@ -156,6 +162,14 @@ func (w *Window) stage(r *Record, parsed *message.Message) error {
 	if err != nil {
 		return err
 	}
+	if clean := w.redactor.rewrite(data, false); clean != nil {
+		var body []byte
+		r, body, err = Decode(clean)
+		if err != nil {
+			return err
+		}
+		r.Body, parsed, data = string(body), nil, r.chain(w.sum, clean)
+	}
 	w.staged = append(w.staged, data)
 	w.logBytes += len(data)
 	return w.apply(w.Position+1, r, parsed)
@@ -178,7 +192,7 @@ func (w *Window) apply(position uint64, r *Record, parsed *message.Message) erro
 		if !w.trimmed {
 			w.Head = r.Head
 		}
-		w.headAt = position
+		w.headAt, w.headStub = position, r.stubHash
 		w.Blocks = r.Head.Blocks
 		if r.Head.ThinkingFrom != 0 {
 			w.ThinkingFrom = max(w.ThinkingFrom, r.Head.ThinkingFrom)
@@ -195,6 +209,8 @@ func (w *Window) apply(position uint64, r *Record, parsed *message.Message) erro
 	case r.DropThinking != nil:
 		w.ThinkingFrom = r.DropThinking.Before
 		w.Rewritten = position
+	case r.Redacted != nil:
+		w.Redacted = *r.Redacted
 	default:
 		return fmt.Errorf("%w: record %d is of a kind that this node does not know; upgrade it",
 			ErrDamaged, position)
@@ -232,7 +248,7 @@ func (w *Window) applyMessage(r *Record, parsed *message.Message) error {
 	if w.history != nil && m.inHistory() {
 		w.history = append(w.history, newListed(w.Position, r))
 	}
-	e := &Entry{Stored: *m, Body: parsed, Position: w.Position, Sum: w.sum, standIn: unreadable}
+	e := &Entry{Stored: *m, Body: parsed, Position: w.Position, Sum: w.sum, standIn: unreadable, stubHash: r.stubHash}
 	if e.Leading {
 		w.System = append(w.System, e)
 		w.systemBytes += e.bytes()
@@ -293,6 +309,7 @@ func (w *Window) applyCut(r *Record) error {
 	e.Body = body
 	e.Tokens = r.Cut.Tokens
 	e.Cut = true
+	e.stubHash = r.stubHash
 	w.liveBytes += e.bytes() - w.Live[i].bytes()
 	w.Live[i] = &e
 	return nil
@@ -310,7 +327,7 @@ func (w *Window) applyCompaction(r *Record) {
 	w.Live = slices.Clone(w.Live[tail:])
 	w.Compaction = c
 	w.compactionAt = w.Position
-	w.Summary = r.Body
+	w.Summary, w.summaryStub = r.Body, r.stubHash
 	w.State = c.State
 	w.Overflow = nil
 	w.outline = outline{}

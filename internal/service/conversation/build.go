@@ -111,7 +111,7 @@ func (s *Service) buildWithSummaries(
 		switch {
 		case err == nil:
 			if why := cmp.Or(summaryErr, postponed); why != nil && !resp.GetCompacted() {
-				resp.CompactionError = why.Error()
+				resp.CompactionError = s.redactions.Rules().Text(why.Error()) // a provider may quote the prompt
 			}
 			return resp, nil
 		case !needed:

@@ -59,7 +59,7 @@ func (s *Service) summarize(
 	s.pauses.note(pauseKey{id, by.Name}, s.now(), err)
 	if err != nil {
 		s.metrics.compactions.WithLabelValues("failed").Inc()
-		s.logger.Warn("no summary was stored", "session", id, "error", err)
+		s.logger.Warn("no summary was stored", "session", id, "error", s.redactions.Rules().Text(err.Error()))
 		// The code is not UNAVAILABLE, because clients retry that, and each try costs money.
 		return nil, fault.New(codes.Aborted,
 			"%v; no summary was stored: try again, or use the summarizer %q", err, compact.Extractive)

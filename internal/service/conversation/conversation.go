@@ -26,6 +26,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/prompt/profile"
 	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/service/redaction"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -83,7 +84,7 @@ type Features interface {
 	UseFeature(context.Context, feature.Name) error
 }
 
-// Options configures New. Only Metrics and Memory may be nil.
+// Options configures New. Only Metrics, Memory and Redactions may be nil.
 type Options struct {
 	Config
 	Store    Store
@@ -96,6 +97,8 @@ type Options struct {
 	Metrics  prometheus.Registerer
 	// Memory is the node's budget, which the cache of windows takes its room from.
 	Memory *budget.Budget
+	// Redactions must give no rule before the Store applies it to what it reads.
+	Redactions redaction.Source
 }
 
 // Service serves the calls of PromptService. It is safe for concurrent use.
@@ -114,6 +117,7 @@ type Service struct {
 	// windowBytes is transcript.LoadOptions.MaxBytes.
 	windowBytes int
 	reads       chan struct{} // see branch
+	redactions  redaction.Source
 }
 
 // New returns a Service.
@@ -139,10 +143,11 @@ func New(opts Options) *Service {
 		// A build holds its window four times over, and one call may have three quarters of the budget.
 		windowBytes: min(maxWindowBytes, memory.Stats().Limit/6),
 		reads:       make(chan struct{}, maxReads),
+		redactions:  opts.Redactions,
 	}
 }
 
-// Run drops idle sessions from memory until stop is closed.
+// Run drops idle sessions from memory, and those from before a redaction, until stop is closed.
 func (s *Service) Run(stop <-chan struct{}) {
 	tick := time.NewTicker(idleTime / 10)
 	defer tick.Stop()
@@ -150,6 +155,7 @@ func (s *Service) Run(stop <-chan struct{}) {
 		select {
 		case <-tick.C:
 			s.windows.Expire(time.Now().Add(-idleTime))
+			s.windows.DropUnlessRedactedBy(s.redactions.Rules().Transcripts())
 		case <-stop:
 			return
 		}
@@ -246,14 +252,15 @@ func (s *Service) load(ctx context.Context, x *store.Entity, need extent) (*tran
 	id := x.Key().ID()
 	log := s.longestBranch(ctx, x)
 	cached := s.windows.Get(id, need == trimmed)
-	if cached.Window != nil && log.Len() > 0 && cached.Tip == log.cacheTip() {
+	opts := s.loadOptions(need)
+	if cached.Window.RedactedBy(opts.Redactor) && log.Len() > 0 && cached.Tip == log.cacheTip() {
 		s.windows.Put(id, cached, time.Now())
 		if need == trimmed {
 			return cached.Window, nil // the call copies next to nothing of it
 		}
 		return cached.Window, budget.Take(ctx, cached.Window.Bytes())
 	}
-	w, err := transcript.Load(ctx, log, cached.Window, s.loadOptions(need))
+	w, err := transcript.Load(ctx, log, cached.Window, opts)
 	switch {
 	case w == nil || w.Position == 0:
 	case err == nil:
@@ -265,7 +272,10 @@ func (s *Service) load(ctx context.Context, x *store.Entity, need extent) (*tran
 }
 
 func (s *Service) loadOptions(need extent) transcript.LoadOptions {
-	return transcript.LoadOptions{Trimmed: need == trimmed, MaxBytes: s.windowBytes, TakeNotes: compact.TakeNotes}
+	return transcript.LoadOptions{
+		Trimmed: need == trimmed, MaxBytes: s.windowBytes, TakeNotes: compact.TakeNotes,
+		Redactor: s.redactions.Rules().Transcripts(),
+	}
 }
 
 // checkSledsAllowed refuses a transcript that holds events of sleds outside the caller's limit.

@@ -34,6 +34,14 @@ func fromBlocks(in []*pb.Block) []prompt.Block {
 	return out
 }
 
+// redactBlocks changes a request's blocks as the store would, so that each edit reaches the field of that name.
+func (s *Service) redactBlocks(blocks []*pb.Block) {
+	rules := s.redactions.Rules()
+	for _, b := range blocks {
+		b.Name, b.Text = rules.BlockName(b.GetName()), rules.Text(b.GetText())
+	}
+}
+
 func toBlocks(in []prompt.Block) []*pb.Block {
 	out := make([]*pb.Block, len(in))
 	for i, b := range in {
@@ -62,6 +70,7 @@ func (s *Service) UpdateMemory(ctx context.Context, req *pb.UpdateMemoryRequest)
 	if err := prompt.CheckBlocks("blocks", fromBlocks(req.GetBlocks())); err != nil {
 		return nil, fault.New(codes.InvalidArgument, "%v", err)
 	}
+	s.redactBlocks(req.GetBlocks())
 	edits := map[string][]byte{}
 	adds := false
 	for _, b := range req.GetBlocks() {

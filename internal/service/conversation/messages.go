@@ -34,7 +34,7 @@ func (s *Service) Append(ctx context.Context, req *pb.AppendMessagesRequest) (*p
 	if err := label.CheckLabel(); err != nil {
 		return nil, fault.Invalid("provenance", "%v", err)
 	}
-	batch, err := transcript.Prepare(ctx, format, req.GetMessages(), label)
+	batch, err := s.redactions.Rules().Transcripts().Prepare(ctx, format, req.GetMessages(), label)
 	if err != nil {
 		return nil, prepareStatus(ctx, err)
 	}

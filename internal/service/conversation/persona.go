@@ -149,6 +149,7 @@ func (s *Service) UpdatePersona(ctx context.Context, req *pb.UpdatePersonaReques
 	if err != nil {
 		return nil, err
 	}
+	s.redactBlocks(req.GetPersona().GetBlocks())
 	p, err := applyUpdate(before, req)
 	if err != nil {
 		return nil, err

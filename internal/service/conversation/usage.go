@@ -114,7 +114,8 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportUsageRequest) (*pb.R
 	if w := v.Warning; w != nil {
 		s.metrics.warnings.WithLabelValues(string(w.Cause)).Inc()
 		s.logger.Warn("prompt cache missed",
-			"session", req.GetSession(), "model", req.GetModel(), "cause", string(w.Cause), "detail", w.Text)
+			"session", req.GetSession(), "model", t.window.Redact(req.GetModel()),
+			"cause", string(w.Cause), "detail", w.Text)
 		if req.GetFailOnWarning() {
 			return nil, fault.New(codes.FailedPrecondition, "%s", w.Text)
 		}

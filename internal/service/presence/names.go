@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/sledmesh/sledmesh/internal/model"
+	"github.com/sledmesh/sledmesh/internal/model/redact"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
@@ -43,7 +44,7 @@ func (id Identity) Check() error {
 	if id.Session == "" {
 		return fault.Invalid("session", "is empty; every call needs a session's id")
 	}
-	if !validName.MatchString(id.Name) {
+	if !validName.MatchString(strings.ReplaceAll(id.Name, redact.Mark, ".")) {
 		return fault.Invalid("name", "%.80q is not an agent's name: use 1 to 64 letters, digits and . _ -", id.Name)
 	}
 	return cmp.Or(

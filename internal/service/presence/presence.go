@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sledmesh/sledmesh/internal/platform/wake"
+	"github.com/sledmesh/sledmesh/internal/service/redaction"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
@@ -86,6 +87,9 @@ func fromWire(sled string, p *wire.Presence, age time.Duration) *Agent {
 
 // Registry holds the cluster's agents. It is safe for concurrent use.
 type Registry struct {
+	// Redactions may be set before the first use.
+	Redactions redaction.Source
+
 	store   Store
 	now     func() time.Time
 	process uint64
@@ -97,6 +101,8 @@ type Registry struct {
 	// arrivals has the reports by version. Some are no longer in bySession.
 	arrivals []*Agent
 	version  uint64
+	// redactedBy has been applied to all the reports.
+	redactedBy *redaction.Rules
 }
 
 // Open loads this node's own agents. now is the wall clock.
@@ -116,8 +122,9 @@ func Open(store Store, now func() time.Time) (*Registry, error) {
 
 // Report records a report that has been checked. An identity without a tool keeps what was reported last.
 func (r *Registry) Report(id Identity, state pb.AgentState, ttl time.Duration) *Agent {
-	a := &Agent{Identity: id, Sled: r.store.Name(), Reported: time.Now(), state: state, ttl: ttl}
 	r.mu.Lock()
+	id = id.redacted(r.applyRedactions())
+	a := &Agent{Identity: id, Sled: r.store.Name(), Reported: time.Now(), state: state, ttl: ttl}
 	last := r.bySession[id.Session]
 	if last != nil && id.Tool == "" {
 		a.Identity = last.Identity
@@ -187,7 +194,7 @@ func (r *Registry) Changed() <-chan struct{} { return r.changed.Next() }
 func (r *Registry) Since(
 	version uint64, most int, send func(sled string, relayed bool) bool,
 ) (reports []*wire.Presence, last uint64) {
-	r.mu.RLock()
+	r.lockToRead()
 	defer r.mu.RUnlock()
 	first, _ := slices.BinarySearchFunc(r.arrivals, version+1, func(a *Agent, v uint64) int {
 		return cmp.Compare(a.version, v)
@@ -215,6 +222,7 @@ func (r *Registry) Merge(sender string, reports []*wire.Presence) error {
 	defer r.changed.Fire()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	rules := r.applyRedactions()
 	grown := map[string][]*Agent{}
 	defer r.forgetOthers(grown)
 	for _, p := range reports {
@@ -224,6 +232,7 @@ func (r *Registry) Merge(sender string, reports []*wire.Presence) error {
 		if err := cmp.Or(a.Check(), nameErr); err != nil {
 			return fmt.Errorf("%w report of an agent: %w", wire.ErrMalformed, err)
 		}
+		a.Identity = a.redacted(rules)
 		last := r.bySession[a.Session]
 		if last == nil {
 			grown[a.Sled] = nil
@@ -274,7 +283,7 @@ func latestFirst(a, b *Agent) int { return b.Reported.Compare(a.Reported) }
 
 // OfSession returns a session's agent, or nil.
 func (r *Registry) OfSession(session string) *Agent {
-	r.mu.RLock()
+	r.lockToRead()
 	defer r.mu.RUnlock()
 	return r.bySession[session]
 }
@@ -289,7 +298,7 @@ func (r *Registry) NameOf(session string) string {
 
 // All returns the agents, in no order.
 func (r *Registry) All() []*Agent {
-	r.mu.RLock()
+	r.lockToRead()
 	defer r.mu.RUnlock()
 	return slices.DeleteFunc(slices.Collect(maps.Values(r.bySession)), func(a *Agent) bool {
 		return time.Since(a.Reported) >= keepFor

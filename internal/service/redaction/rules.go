@@ -6,21 +6,38 @@
 package redaction
 
 import (
+	"math"
+	"regexp"
 	"strings"
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/redact"
+	"github.com/sledmesh/sledmesh/internal/prompt/compact"
+	"github.com/sledmesh/sledmesh/internal/prompt/transcript"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
 // Rules is a set of redactions. It is immutable, and nil redacts nothing.
 type Rules struct {
-	// texts are replaced everywhere. transcripts adds the lines of redacted events, and summaries their notes too.
-	texts, transcripts, summaries *redact.Set
+	// texts are replaced everywhere. transcripts adds the lines of redacted events, and in summaries their
+	// notes and the long words of texts.
+	texts       *redact.Set
+	transcripts *transcript.Redactor
 	// events has the events whose notes are replaced, by run.
 	events map[uint64][]*wire.Span
+}
+
+// Source gives the rules in force: the same pointer, until there is a new redaction. A nil Source has none.
+type Source func() *Rules
+
+// Rules returns the rules in force.
+func (s Source) Rules() *Rules {
+	if s == nil {
+		return nil
+	}
+	return s()
 }
 
 // New returns the rules of some redactions, or nil if there are none. Making them takes about a
@@ -45,38 +62,70 @@ func New(redactions []*wire.Redaction) *Rules {
 		}
 	}
 	transcripts = append(transcripts, texts...)
-	r.texts, r.transcripts = redact.NewSet(texts), redact.NewSet(transcripts)
-	r.summaries = redact.NewSet(append(summaries, transcripts...))
+	r.texts = redact.NewSet(texts)
+	r.transcripts = &transcript.Redactor{
+		Texts: redact.NewSet(transcripts), Summaries: redact.NewSet(append(summaries, transcripts...)),
+	}
 	return r
 }
 
-// ForText returns a rule that replaces text everywhere. An error says why it cannot, and does not quote the text.
+// ForText returns a rule that replaces text everywhere, and its long words in summaries. An error says why
+// it cannot, and does not quote the text.
 func ForText(text string) (*wire.Redaction, error) {
 	fingerprint, err := redact.Fingerprint(text)
 	if err != nil {
 		return nil, err
 	}
-	return &wire.Redaction{Text: fingerprint}, nil
+	return &wire.Redaction{Text: fingerprint, Copies: longWordsOf(text)}, nil
+}
+
+// longWord matches what may be a key by itself. A summary lists such values apart from the text around them.
+var longWord = regexp.MustCompile(`[\w+/-]{20,}`)
+
+// maxLongWords is enough for the lines of a private key of 8,192 bits.
+const maxLongWords = 128
+
+// longWordsOf returns the fingerprints of the long words of a text that has more than one word.
+func longWordsOf(text string) (fingerprints [][]byte) {
+	for _, word := range longWord.FindAllString(text, maxLongWords) {
+		if word != strings.TrimSpace(text) {
+			fingerprints = append(fingerprints, redact.FingerprintAfter("", word))
+		}
+	}
+	return fingerprints
 }
 
 // ForEvent returns a rule that replaces the note of an event, or the text of mail. It also replaces it
 // in summaries, and wherever a transcript has the event's line.
 func ForEvent(e *crdt.Event) *wire.Redaction {
 	rule := &wire.Redaction{Event: &wire.Span{Sled: e.Sled, Run: e.Pos.Run, First: e.Pos.Seq, Last: e.Pos.Seq}}
-	// The line of the same event with a note of one byte shows where the note starts.
-	short := *e
-	short.Note = "."
-	lead := strings.TrimSuffix(assemble.Render([]crdt.Event{short}, 0, false, 1<<20).Lines[0], short.Note)
-	leads := []string{lead, ""}
-	if author := model.Author(e.Agent, e.Session); author != "" && e.Mail == nil {
-		leads = append(leads, model.WithAuthor(lead, author))
+	if strings.TrimSpace(e.Note) == "" || e.Note == redact.Mark {
+		return rule
 	}
-	for _, lead := range leads {
-		if fingerprint := redact.FingerprintAfter(lead, strings.TrimRight(e.Note, " \t\r\n")); fingerprint != nil {
+	short := *e
+	short.Note = "." // its line shows where the note starts
+	lead, line := strings.TrimSuffix(lineOf(&short), short.Note), lineOf(e)
+	copies := [][2]string{{lead, e.Note}, {"", strings.TrimSpace(e.Note)}}
+	if author := model.Author(e.Agent, e.Session); author != "" && e.Mail == nil {
+		copies = append(copies, [2]string{model.WithAuthor(lead, author), e.Note})
+	}
+	if clipped := compact.EventLine(line); clipped != line {
+		kept := 0
+		for kept < min(len(lead), len(clipped)) && lead[kept] == clipped[kept] {
+			kept++
+		}
+		copies = append(copies, [2]string{clipped[:kept], clipped[kept:]})
+	}
+	for _, c := range copies {
+		if fingerprint := redact.FingerprintAfter(c[0], c[1]); fingerprint != nil {
 			rule.Copies = append(rule.Copies, fingerprint)
 		}
 	}
 	return rule
+}
+
+func lineOf(e *crdt.Event) string {
+	return assemble.Render([]crdt.Event{*e}, 0, false, math.MaxInt32).Lines[0]
 }
 
 // Holds reports whether text, which may be any bytes, holds a text that is redacted everywhere.
@@ -139,6 +188,11 @@ func (r *Rules) Event(e *crdt.Event) (changed bool) {
 	return changed
 }
 
+// Presence redacts an agent's report in place.
+func (r *Rules) Presence(p *wire.Presence) (changed bool) {
+	return r.replaceNames(&p.Name, &p.Tool, &p.Repository, &p.Branch)
+}
+
 func (r *Rules) namesEvent(e *crdt.Event) bool {
 	for _, span := range r.events[e.Pos.Run] {
 		if span.GetFirst() <= e.Pos.Seq && e.Pos.Seq <= span.GetLast() && span.GetSled() == e.Sled {
@@ -150,5 +204,13 @@ func (r *Rules) namesEvent(e *crdt.Event) bool {
 
 // Record redacts a transcript's record. If nothing changes, it returns record itself.
 func (r *Rules) Record(record []byte) (redacted []byte, changed bool) {
-	return record, false
+	return r.Transcripts().Record(record)
+}
+
+// Transcripts returns what Record applies. It is nil if r is.
+func (r *Rules) Transcripts() *transcript.Redactor {
+	if r == nil {
+		return nil
+	}
+	return r.transcripts
 }

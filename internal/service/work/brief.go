@@ -107,6 +107,7 @@ func (s *Service) UpdateBrief(ctx context.Context, req *pb.UpdateBriefRequest) (
 func (s *Service) editBrief(brief crdt.Text, req *pb.UpdateBriefRequest) (crdt.Text, error) {
 	// Every line ends in a line break, so that lines from two nodes never run together.
 	text := strings.ReplaceAll(strings.TrimPrefix(req.GetText(), "\ufeff"), "\r\n", "\n")
+	text = s.opts.Redactions.Rules().Text(text) // or the store would, and the reply's version would not last
 	if text != "" && !strings.HasSuffix(text, "\n") {
 		text += "\n"
 	}

@@ -51,9 +51,12 @@ func (s *Service) Claim(ctx context.Context, req *pb.CreateClaimRequest) (*pb.Cr
 	if err := cmp.Or(session.CheckID(w.session), ttlErr, err, s.checkSession(ctx, w.session)); err != nil {
 		return nil, err
 	}
-	w.ttl, w.globs = ttl, globs
+	for i, glob := range globs {
+		globs[i] = s.name(glob)
+	}
+	w.ttl, w.globs = ttl, slices.Compact(slices.Sorted(slices.Values(globs)))
 	if globs != nil {
-		w.repository = req.GetRepository()
+		w.repository = s.name(req.GetRepository())
 	}
 	if req.GetStory() == "" && globs == nil {
 		return nil, fault.Invalid("story", "is empty, and there are no paths: claim a story, some paths, or both")

@@ -217,7 +217,7 @@ func (s *Service) CheckPaths(ctx context.Context, req *pb.CheckPathsRequest) (*p
 	if err := s.checkSession(ctx, req.GetSession()); err != nil {
 		return nil, err
 	}
-	t := s.tables.get(entity.PathClaimsKey(req.GetRepository()))
+	t := s.tables.get(entity.PathClaimsKey(s.name(req.GetRepository())))
 	holds := t.holding(time.Now())
 	resp := &pb.CheckPathsResponse{}
 	for _, text := range req.GetPaths() {

@@ -21,6 +21,7 @@ func (s *Service) resolve(ctx context.Context, field, project, name string) (_ f
 	if err := feed.CheckStoryName(field, project, name); err != nil {
 		return feed.StoryName{}, false, err
 	}
+	project, name = s.name(project), s.opts.Redactions.Rules().Text(name)
 	if project == "" { // Which project's story a bare name means depends on all of them.
 		if err := s.opts.Events.AwaitHistory(ctx); err != nil {
 			return feed.StoryName{}, false, err

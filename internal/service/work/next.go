@@ -38,6 +38,7 @@ func (s *Service) Next(ctx context.Context, req *pb.ClaimNextRequest) (*pb.Claim
 	if err != nil {
 		return nil, err
 	}
+	req.Project, req.Stage, req.RequestId = s.name(req.GetProject()), s.name(req.GetStage()), s.name(req.GetRequestId())
 	if err := s.opts.Events.AwaitHistory(ctx); err != nil { // or it could take a story that was finished long ago
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/claim"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/service/redaction"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
@@ -83,7 +84,7 @@ func (t *table) with(claims []*wire.Claim, now time.Time) *table {
 		for len(old) > 0 && claim.CompareVersions(old[0].Claim, c) < 0 {
 			removed[old[0]], old = true, old[1:]
 		}
-		if len(old) > 0 && claim.CompareVersions(old[0].Claim, c) == 0 {
+		if len(old) > 0 && claim.CompareVersions(old[0].Claim, c) == 0 && sameText(old[0].Claim, c) {
 			next.entries[i], old = old[0], old[1:]
 			continue
 		}
@@ -99,6 +100,13 @@ func (t *table) with(claims []*wire.Claim, now time.Time) *table {
 	})
 	next.findRivals(added)
 	return next
+}
+
+// sameText is false for two copies of one version of which one has been redacted.
+func sameText(a, b *wire.Claim) bool {
+	return a == b || a.GetStory() == b.GetStory() && a.GetProject() == b.GetProject() && a.GetAgent() == b.GetAgent() &&
+		a.GetRepository() == b.GetRepository() && a.GetRequestId() == b.GetRequestId() &&
+		slices.Equal(a.GetPaths(), b.GetPaths())
 }
 
 // keepDeadlines gives a new version its claim's old deadline, unless the version is a renewal.
@@ -171,11 +179,50 @@ type tables struct {
 	byKey map[entity.Key]*table
 	// sweepDue wakes Run.
 	sweepDue chan struct{}
+	// redactedBy has been applied to all the tables.
+	redactedBy *redaction.Rules
+	redactions redaction.Source
+}
+
+// lockToRead takes the read lock, once the tables are redacted by the rules in force.
+func (ts *tables) lockToRead() {
+	ts.mu.RLock()
+	if ts.redactedBy == ts.redactions.Rules() {
+		return
+	}
+	ts.mu.RUnlock()
+	ts.mu.Lock()
+	ts.redactedBy = ts.redactions.Rules()
+	for _, t := range ts.byKey {
+		ts.put(t)
+	}
+	ts.mu.Unlock()
+	ts.mu.RLock()
+}
+
+// put keeps a table, as redacted. It drops one that is empty, or whose key holds a redacted text, as the
+// store does. The caller holds ts.mu.
+func (ts *tables) put(t *table) {
+	if rules := ts.redactedBy; rules != nil {
+		claims := &wire.Claims{}
+		for _, e := range t.entries {
+			claims.Claims = append(claims.Claims, e.Claim)
+		}
+		if t.key.Redacted(rules.Name) != t.key {
+			t = &table{key: t.key}
+		} else if redacted := rules.Claims(claims); redacted != claims {
+			t = t.with(redacted.GetClaims(), time.Now())
+		}
+	}
+	ts.byKey[t.key] = t
+	if len(t.entries) == 0 {
+		delete(ts.byKey, t.key)
+	}
 }
 
 // get returns an empty table for an unknown key.
 func (ts *tables) get(key entity.Key) *table {
-	ts.mu.RLock()
+	ts.lockToRead()
 	defer ts.mu.RUnlock()
 	if t := ts.byKey[key]; t != nil {
 		return t
@@ -184,7 +231,7 @@ func (ts *tables) get(key entity.Key) *table {
 }
 
 func (ts *tables) all() []*table {
-	ts.mu.RLock()
+	ts.lockToRead()
 	defer ts.mu.RUnlock()
 	return slices.Collect(maps.Values(ts.byKey))
 }
@@ -194,10 +241,7 @@ func (ts *tables) update(key entity.Key, claims *wire.Claims) {
 	t := ts.get(key).with(claims.GetClaims(), time.Now())
 	ts.mu.Lock()
 	first := len(ts.byKey) == 0
-	ts.byKey[key] = t
-	if len(t.entries) == 0 {
-		delete(ts.byKey, key)
-	}
+	ts.put(t)
 	ts.mu.Unlock()
 	if first || len(t.rivals) > 0 {
 		select {

@@ -21,6 +21,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/service/presence"
+	"github.com/sledmesh/sledmesh/internal/service/redaction"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -71,14 +72,15 @@ type Features interface {
 	UseFeature(context.Context, feature.Name) error
 }
 
-// Options configures New. Only Metrics may be nil.
+// Options configures New. Only Metrics and Redactions may be nil.
 type Options struct {
-	Store    Store
-	Events   Events
-	Homes    Homes
-	Agents   *presence.Registry
-	Roster   Roster
-	Features Features
+	Store      Store
+	Events     Events
+	Homes      Homes
+	Agents     *presence.Registry
+	Roster     Roster
+	Features   Features
+	Redactions redaction.Source
 	// Now is the wall clock. It dates things, and never ends a claim.
 	Now     func() time.Time
 	Logger  *slog.Logger
@@ -98,6 +100,7 @@ type Service struct {
 func New(opts Options) (*Service, error) {
 	s := &Service{opts: opts, writer: rand.Uint64()}
 	s.tables.byKey = map[entity.Key]*table{}
+	s.tables.redactions = opts.Redactions
 	s.tables.sweepDue = make(chan struct{}, 1)
 	s.instrument()
 	opts.Store.OnClaims(s.tables.update)
@@ -106,6 +109,9 @@ func New(opts Options) (*Service, error) {
 		return true
 	})
 }
+
+// name returns a name from a request as the store would keep it, so that it finds what is kept under it.
+func (s *Service) name(text string) string { return s.opts.Redactions.Rules().Name(text) }
 
 // checkSled refuses a caller whose token is limited to other sleds. What it writes would count as this sled's.
 func (s *Service) checkSled(ctx context.Context) error {
