@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 // JetStream, whose server takes a minute to compile.
 func runTiny(t *testing.T, args ...string) []byte {
 	t.Helper()
-	args = append(args, "-dir", t.TempDir(), "-rounds", "1", "-round", "20ms", "-shrink", "1000", "-nodes", "4")
+	args = append(args, "-dir", t.TempDir(), "-rounds", "1", "-round", "20ms", "-shrink", "1000", "-nodes", "4", "-sleds", "3")
 	if testing.Short() {
 		args = append(args, "-peers", "redis")
 	}

@@ -31,6 +31,8 @@ type config struct {
 	shrink int
 	// nodes is the size of the large cluster.
 	nodes int
+	// sleds is how many outbound-only sleds the fleet has.
+	sleds int
 	log   io.Writer
 }
 
@@ -65,6 +67,7 @@ var rows = []row{
 	{"proxy", (*lab).proxyRow},
 	{"churn", (*lab).churnRow},
 	{"idle", (*lab).idleRow},
+	{"fleet", (*lab).fleetRow},
 	{"greedy", (*lab).greedyRow},
 }
 
@@ -137,6 +140,7 @@ func parse(args []string, log io.Writer) (c config, asJSON bool, err error) {
 	flags.DurationVar(&c.round, "round", time.Second, "the length of a round")
 	flags.IntVar(&c.shrink, "shrink", 1, "divide the counts of events, sessions and changes by this")
 	flags.IntVar(&c.nodes, "nodes", 16, "the size of the large cluster")
+	flags.IntVar(&c.sleds, "sleds", 200, "the outbound-only sleds of the fleet")
 	if err := flags.Parse(args); err != nil {
 		return c, false, err
 	}
@@ -150,8 +154,8 @@ func parse(args []string, log io.Writer) (c config, asJSON bool, err error) {
 	if flags.NArg() > 0 {
 		return c, false, fmt.Errorf("unexpected argument %q: name rows with -rows", flags.Arg(0))
 	}
-	if c.rounds < 1 || c.round <= 0 || c.shrink < 1 || c.nodes < 2 {
-		return c, false, errors.New("-rounds, -round and -shrink must be above 0, and -nodes above 1")
+	if c.rounds < 1 || c.round <= 0 || c.shrink < 1 || min(c.nodes, c.sleds) < 2 {
+		return c, false, errors.New("-rounds, -round and -shrink must be above 0, and -nodes and -sleds above 1")
 	}
 	return c, asJSON, errors.Join(
 		known("-rows", c.rows, rowNames()),
