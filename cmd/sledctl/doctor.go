@@ -94,13 +94,18 @@ func checkCluster(ctx context.Context, cl *client.Client) (doctor.Report, error)
 type memberCheck struct {
 	self              string
 	peers, lag, clock doctor.Report
-	up                int
-	mostLag           uint64
+	up, away          int
+	// selfAway says that the node is outbound-only, and reaches no hub.
+	selfAway bool
+	mostLag  uint64
 }
 
 // checkSleds judges the members. ownSkew is how far this machine's clock is ahead of the node's.
 func checkSleds(self string, ownSkew time.Duration, list *pb.ListSledsResponse) doctor.Report {
 	c := memberCheck{self: self}
+	c.selfAway = slices.ContainsFunc(list.GetSleds(), func(s *pb.Sled) bool {
+		return s.GetLocal() && s.GetState() == pb.SledState_SLED_STATE_AWAY
+	})
 	c.checkClock("this machine", ownSkew)
 	for _, s := range list.GetSleds() {
 		c.checkMember(s)
@@ -110,9 +115,13 @@ func checkSleds(self string, ownSkew time.Duration, list *pb.ListSledsResponse) 
 			"the token is limited to some sleds, so other members and lag were not checked")
 		return slices.Concat(c.peers, c.clock)
 	}
-	if len(c.peers) == 0 && c.up == 1 {
+	switch {
+	case len(c.peers) > 0:
+	case c.away > 0:
+		c.peers.Add(doctor.OK, "peers", "", "%d up, and %s away", c.up, count(c.away, "outbound-only member"))
+	case c.up == 1:
 		c.peers.Add(doctor.OK, "peers", "", `%s is alone; "sledctl invite" admits another machine`, self)
-	} else if len(c.peers) == 0 {
+	default:
 		c.peers.Add(doctor.OK, "peers", "", "all %d members are up", c.up)
 	}
 	if len(c.lag) == 0 {
@@ -134,7 +143,21 @@ func (c *memberCheck) checkMember(s *pb.Sled) {
 				"%s was retired, and hears of nothing", name)
 		}
 		return
+	case pb.SledState_SLED_STATE_AWAY:
+		c.away++
+		if notices == "" {
+			return
+		}
+		status, remedy := c.judgeNotices(s)
+		c.peers.Add(status, "peers", remedy, "%s: %s", name, notices)
+		return
 	case pb.SledState_SLED_STATE_DOWN:
+		if c.selfAway {
+			remedy := fmt.Sprintf("if this machine is online, check that %s runs, and HTTPS_PROXY", s.GetPeerAddress())
+			c.peers.Add(doctor.Warn, "peers", remedy, "%s is away, and works alone until it reaches %s%s",
+				c.self, name, strings.TrimSuffix(": "+notices, ": "))
+			return
+		}
 		remedy := fmt.Sprintf(`start it and open %s to %s; if it is gone for good, run "sledctl retire %s"`,
 			s.GetPeerAddress(), c.self, name)
 		c.peers.Add(doctor.Fail, "peers", remedy, "%s is down (last contact: %s)%s",

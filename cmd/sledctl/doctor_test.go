@@ -98,3 +98,15 @@ warn clock: this machine is 1m0s ahead of gw
 warn clock: slow is 1h0m0s behind gw
 `)
 }
+
+func TestDoctorPassesWhileAnOutboundOnlyMemberIsAway(t *testing.T) {
+	hub := &pb.Sled{Name: "hub", State: pb.SledState_SLED_STATE_UP, PeerAddress: "hub:7402", Local: true}
+	laptop := &pb.Sled{Name: "laptop", State: pb.SledState_SLED_STATE_AWAY, OutboundOnly: true}
+	list := &pb.ListSledsResponse{Sleds: []*pb.Sled{hub, laptop}}
+	equal(t, checkSleds("hub", 0, list)[0].Detail, "1 up, and 1 outbound-only member away")
+
+	hub.Local, hub.State, laptop.Local = false, pb.SledState_SLED_STATE_DOWN, true
+	onLaptop := checkSleds("laptop", 0, list)
+	equal(t, onLaptop.Failed(), false)
+	equal(t, onLaptop[0].Detail, "laptop is away, and works alone until it reaches hub")
+}

@@ -43,7 +43,7 @@ func (*inviteCreateCmd) Run(ctx context.Context, a *app, c *inviteCmd) error {
 		if err != nil {
 			return err
 		}
-		a.hint(`this secret admits %s until %s: run "sledd --join TOKEN" there`,
+		a.hint(`this secret admits %s until %s: run "sledd --join TOKEN" there, with --outbound-only on a laptop`,
 			count(c.Uses, "sled"), formatTime(resp.GetExpireTime()))
 		return a.reply(resp, "%s", resp.GetToken())
 	})

@@ -160,6 +160,9 @@ func caveats(reply proto.Message) (texts []string) {
 		for _, name := range r.GetCoverage().GetDown() {
 			texts = append(texts, fmt.Sprintf("sled %q is down: its latest events may be missing", name))
 		}
+		for _, name := range r.GetCoverage().GetAway() {
+			texts = append(texts, fmt.Sprintf("sled %q is away: what it logs meanwhile comes when it returns", name))
+		}
 		if r.GetCoverage().GetCatchingUp() {
 			texts = append(texts, agent.CatchingUp)
 		} else {

@@ -83,6 +83,9 @@ func notesOn(s *pb.Sled) string {
 	if s.GetFirstHome() {
 		notes = append(notes, "first home")
 	}
+	if s.GetOutboundOnly() {
+		notes = append(notes, "outbound-only")
+	}
 	if s.GetEphemeral() {
 		notes = append(notes, "ephemeral")
 	}

@@ -1,5 +1,6 @@
 // Package partition cuts real links between real processes. Each node runs in a network namespace
-// of its own, with a virtual cable to a switch in another. SLEDMESH_TEST_NAMESPACES=1 switches it on.
+// of its own, with a virtual cable to a switch in another. Laptops have a router that does NAT in between.
+// SLEDMESH_TEST_NAMESPACES=1 switches it on.
 package partition
 
 import (
@@ -24,6 +25,8 @@ type network struct {
 	t        *testing.T
 	switchNS *harness.Namespace
 	hosts    []*host
+	// routers counts the addresses that routers have had.
+	routers int
 }
 
 // host is a node on a machine of its own.

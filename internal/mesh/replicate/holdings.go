@@ -1,7 +1,6 @@
 package replicate
 
 import (
-	"context"
 	"slices"
 	"sync"
 
@@ -172,19 +171,4 @@ func (l *link) hashes(bucket uint32) ([]*wire.Entity, error) {
 		h := hs.byKey[key]
 		return key.IsSession() && (h == nil || !slices.Contains(h.holders, l))
 	}), err
-}
-
-// CopyFromHub returns a hub's copy of a session, if this node is a spoke and a hub answers. Otherwise it returns nil.
-func (r *Replicator) CopyFromHub(ctx context.Context, key entity.Key) *wire.Entity {
-	for _, hub := range r.hubs() {
-		if !r.spoke || hub.is(down) {
-			continue
-		}
-		get := &wire.ExchangeRequest_Get{Get: &wire.Get{Keys: []string{string(key)}}}
-		resp, err := hub.callUntilSilent(ctx, &wire.ExchangeRequest{Call: get})
-		if err == nil && len(resp.GetEntities()) == 1 {
-			return resp.GetEntities()[0]
-		}
-	}
-	return nil
 }

@@ -54,6 +54,9 @@ func (s *Server) describe(v *roster.View, m roster.Member) *pb.Sled {
 		sled.Version = version.String()
 		sled.DiskFull = node.Store.Full() != nil
 		sled.Notices = node.Notices()
+		if node.Peers.Away() {
+			sled.State = pb.SledState_SLED_STATE_AWAY
+		}
 		sled.CatchUp = describeCatchUp(node.Peers.CatchingUp())
 	default:
 		describeLink(sled, node.Peers.Status(m), v.Self)

@@ -129,15 +129,16 @@ func (e *Engine) openServices(c EngineConfig) (err error) {
 	}
 	e.Events = feed.New(e.Store, e.Roster, e.Peers, e.Now)
 	e.Events.AgentName = e.Agents.NameOf
+	replica := e.Peers.Replica()
 	e.Sessions = session.New(session.Options{
-		Store: e.Store, Events: e.Events, Roster: e.Roster, Peers: e.Peers, Now: e.Now, Metrics: e.Metrics,
+		Store: replica, Events: e.Events, Roster: e.Roster, Peers: e.Peers, Now: e.Now, Metrics: e.Metrics,
 	})
 	e.Conversations = conversation.New(conversation.Options{
-		Config: c.Prompts, Store: e.Store, Sessions: e.Sessions, Roster: e.Roster, Editor: e.Peers,
+		Config: c.Prompts, Store: replica, Sessions: e.Sessions, Roster: e.Roster, Editor: e.Peers,
 		Features: e.Peers, Now: e.Now, Logger: e.logger, Metrics: e.Metrics, Memory: c.Memory,
 	})
 	e.Work, err = work.New(work.Options{
-		Store: e.Store, Events: e.Events, Homes: e.Sessions, Agents: e.Agents, Roster: e.Roster, Features: e.Peers,
+		Store: replica, Events: e.Events, Homes: e.Sessions, Agents: e.Agents, Roster: e.Roster, Features: e.Peers,
 		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
 	})
 	return err

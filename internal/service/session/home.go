@@ -44,6 +44,16 @@ func (t *Turn) comeHome(ctx context.Context) error {
 	if t.HomeErr == nil {
 		t.HomeErr = t.fetchFromHome(ctx)
 	}
+	if t.HomeErr != nil && t.onlyAtHubs() {
+		home := t.service.homeOf(&t.State)
+		// A hub's marks are better than none. It may also know of a home that answers.
+		if err := t.copyFromHub(); err != nil {
+			return err
+		}
+		if t.service.homeOf(&t.State) != home {
+			t.HomeErr = t.fetchFromHome(ctx)
+		}
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -52,6 +62,20 @@ func (t *Turn) comeHome(ctx context.Context) error {
 		return errors.Join(t.CommitHome(), err)
 	}
 	return nil
+}
+
+// onlyAtHubs reports whether this node is outbound-only, and knows nothing of the session.
+func (t *Turn) onlyAtHubs() bool {
+	return t.service.roster.View().Self.OutboundOnly() && t.Key().IsSession() && t.Blank()
+}
+
+// copyFromHub merges a hub's copy of such a session, if one answers. The store's Peek asks for it.
+func (t *Turn) copyFromHub() error {
+	theirs, err := t.service.store.Peek(t.Key())
+	if err != nil {
+		return err
+	}
+	return t.Merge(theirs, t.service.store.MergeMarks)
 }
 
 // fetchFromHome asks the home for the session. A former home names its successor, which is asked next.

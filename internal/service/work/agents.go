@@ -93,6 +93,12 @@ func (s *Service) ListAgents(ctx context.Context, req *pb.ListAgentsRequest) (*p
 
 // countMail returns how many messages wait for a session.
 func (s *Service) countMail(ctx context.Context, session string) (uint32, error) {
+	var ever feed.Backlog
+	if s.opts.Roster.View().Self.OutboundOnly() { // it would have to ask a hub for most sessions
+		if err := s.opts.Events.AddMail(ctx, &ever, session, nil); err != nil || ever.Count == 0 {
+			return 0, err
+		}
+	}
 	st, err := s.opts.Store.Peek(entity.SessionKey(session))
 	if err != nil {
 		return 0, err

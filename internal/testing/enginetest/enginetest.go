@@ -4,6 +4,7 @@ package enginetest
 
 import (
 	"crypto/ed25519"
+	"errors"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -124,11 +125,13 @@ func (m *Member) Start() error {
 	m.cluster.mu.Lock()
 	m.Engine, m.tunnels = engine, map[string]bool{}
 	m.cluster.mu.Unlock()
-	err = engine.Start(m.address(), "")
+	if err := engine.Start(m.address(), ""); err != nil {
+		return errors.Join(err, engine.Close())
+	}
 	m.cluster.mu.Lock()
 	defer m.cluster.mu.Unlock()
 	m.running = true
-	return err
+	return nil
 }
 
 func (m *Member) address() string {

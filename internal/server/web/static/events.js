@@ -36,8 +36,8 @@ export function eventRow(e, withStory) {
     text(e.note, ".note"));
 }
 
-export function gaps({ down, ahead, unknown }) {
-  const sentences = [[down, "Down"], [ahead, "Still arriving from"], [unknown, "Not in this cluster"]]
+export function gaps({ down, away, ahead, unknown }) {
+  const sentences = [[down, "Down"], [away, "Away"], [ahead, "Still arriving from"], [unknown, "Not in this cluster"]]
     .filter(([names]) => names.length > 0)
     .map(([names, why]) => ` ${why}: ${names.join(", ")}.`);
   return sentences.length > 0 && h("p.gaps", { id: "coverage" }, "May be incomplete.", sentences.join(""));

@@ -22,25 +22,27 @@ function sledCard(sled, limited, params) {
   const sync = [lag > 0 && `${number(lag)} behind`, ahead > 0 && `${number(ahead)} ahead`].filter(Boolean).join(", ");
   const chosen = params.sleds === sled.name;
   return h("li", { "data-key": sled.name },
-    h("a.sled.panel", { href: link("/", { ...params, sleds: chosen ? "" : sled.name }), "aria-current": chosen && "true", title: [sled.peer_address, sled.version].join(" ") },
-      h("div.row", {}, h("strong.cut", {}, sled.name), sled.role === "ROLE_GATEWAY" && h("span.tag", {}, "gateway"), h(`span.state.${state}.end`, {}, state)),
+    h("a.sled.panel", { href: link("/", { ...params, sleds: chosen ? "" : sled.name }), "aria-current": chosen && "true", title: [sled.outbound_only ? "outbound-only" : sled.peer_address, sled.version].join(" ") },
+      h("div.row", {}, h("strong.cut", {}, sled.name), sled.role === "ROLE_GATEWAY" && h("span.tag", {}, "gateway"),
+        h(`span.state.${state}.end`, {}, state)),
       h("div.row.quiet", {},
         h("span", {}, count(sled.events, "event")),
         sync ? h("span.end.lag", {}, sync) : h("span.end", {}, sled.local ? "this node" : state === "up" && !limited && "in sync")),
-      state === "down" && h("p.quiet", {}, sled.last_contact_time ? ["Last heard ", ago(sled.last_contact_time)] : "Not heard from yet"),
+      ["down", "away"].includes(state) && !sled.local && h("p.quiet", {}, sled.last_contact_time ? ["Last heard ", ago(sled.last_contact_time)] : "Not heard from yet"),
       sled.notices.map((notice) => h("p.trouble", { title: notice }, notice))));
 }
 
 function sleds({ sleds, limited }, params) {
   const members = sleds.filter((sled) => sled.state !== "SLED_STATE_RETIRED");
   const up = members.filter((sled) => sled.state === "SLED_STATE_UP");
+  const away = members.filter((sled) => sled.state === "SLED_STATE_AWAY");
   return h("section", { id: "sleds" },
-    heading("Sleds", `${up.length} of ${members.length} up`),
+    heading("Sleds", `${up.length} of ${members.length} up${away.length > 0 ? `, ${away.length} away` : ""}`),
     h("ul.sleds", {},
       [...members, ...sleds.filter((sled) => !members.includes(sled))].map((sled) => sledCard(sled, limited, params)),
       sleds.length === 1 && !limited && h("li.hint.quiet", {},
         h("p", {}, "To add a sled, run ", h("code", {}, "sledctl invite"), ", then ", h("code", {}, "sledd --join TOKEN"),
-          ". Across machines, both nodes need ", h("code", {}, "--cluster-host"), "."))));
+          ". Across machines, this node needs ", h("code", {}, "--cluster-host"), ", and the other that or ", h("code", {}, "--outbound-only"), "."))));
 }
 
 const card = (e, holder) =>

@@ -1,0 +1,37 @@
+package replicate
+
+import (
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire"
+)
+
+// Replica is the store as the services see it. On a spoke it makes up for the sessions that are not there.
+type Replica struct {
+	*store.Store
+	r *Replicator
+}
+
+// Replica returns the store for the services.
+func (r *Replicator) Replica() Replica { return Replica{r.Store, r} }
+
+// Peek is Store.Peek. For a session that a spoke does not hold, it returns a hub's copy if a hub
+// answers. The spoke does not keep that.
+func (p Replica) Peek(key entity.Key) (entity.State, error) {
+	st, err := p.Store.Peek(key)
+	if err != nil || !p.r.spoke || !key.IsSession() || !st.Blank() {
+		return st, err
+	}
+	for _, hub := range p.r.hubs() {
+		if hub.is(down) {
+			continue
+		}
+		get := &wire.ExchangeRequest_Get{Get: &wire.Get{Keys: []string{string(key)}}}
+		resp, err := hub.callUntilSilent(p.r.ctx, &wire.ExchangeRequest{Call: get})
+		if err == nil && len(resp.GetEntities()) == 1 {
+			err = p.r.countRefused(st.MergeCopy(resp.GetEntities()[0], p.MergeMarks))
+			return st, err
+		}
+	}
+	return st, nil
+}
