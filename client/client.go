@@ -157,6 +157,9 @@ func (c *Client) Work() pb.WorkServiceClient { return pb.NewWorkServiceClient(c.
 // Cluster returns the ClusterService stub over [Client.Conn].
 func (c *Client) Cluster() pb.ClusterServiceClient { return pb.NewClusterServiceClient(c.Conn()) }
 
+// Retention returns the RetentionService stub over [Client.Conn].
+func (c *Client) Retention() pb.RetentionServiceClient { return pb.NewRetentionServiceClient(c.Conn()) }
+
 type bearer string
 
 func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {

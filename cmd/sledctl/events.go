@@ -69,6 +69,7 @@ func (c *eventsCmd) follow(ctx context.Context, a *app, req *pb.ListEventsReques
 	rows := [][]string{l.header}
 	show := func(resp *pb.WatchEventsResponse) error {
 		a.noticeCaveats(resp)
+		a.noticeExpired(resp)
 		resp.Events = slices.DeleteFunc(resp.Events, unwanted(req))
 		if a.JSON {
 			return a.printJSON(resp)
@@ -87,6 +88,7 @@ func (c *eventsCmd) follow(ctx context.Context, a *app, req *pb.ListEventsReques
 			watch.Cursor = p.GetCursor()
 			return show(&pb.WatchEventsResponse{
 				Events: p.GetEvents(), Cursor: p.GetCursor(), Coverage: p.GetCoverage(), MayRepeat: p.GetMayRepeat(),
+				Expired: p.GetExpired(),
 			})
 		})
 		if err != nil && ctx.Err() == nil {

@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"io"
+	"math"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/sledmesh/sledmesh/internal/agent"
 )
 
 // page is the reply of a List call. Its first field holds the items.
@@ -35,8 +38,16 @@ func (l listing[P, T]) each(ctx context.Context, a *app, visit func(p P, last bo
 	}
 	return l.pages(ctx, a, func(p P, last bool) error {
 		a.noticeCaveats(p)
+		a.noticeExpired(p)
 		return visit(p, last)
 	})
+}
+
+// noticeExpired says how many events a list or a watch has passed over. A block has a line for that instead.
+func (a *app) noticeExpired(reply proto.Message) {
+	if r, ok := reply.(interface{ GetExpired() uint32 }); ok && r.GetExpired() > 0 {
+		a.notice("%s", agent.Expired(r.GetExpired()))
+	}
 }
 
 // pages fetches and visits pages until the last one, or until the limit is reached.
@@ -90,6 +101,7 @@ func (l listing[P, T]) print(ctx context.Context, a *app) error {
 // page with its items removed, and writes the items between the brackets of that empty list.
 func (l listing[P, T]) printJSON(ctx context.Context, a *app) error {
 	var opened, mayRepeat bool
+	var expired uint64
 	separator := ""
 	return l.each(ctx, a, func(p P, last bool) error {
 		items := l.items(p)
@@ -98,6 +110,10 @@ func (l listing[P, T]) printJSON(ctx context.Context, a *app) error {
 		if flag := fields.ByName("may_repeat"); flag != nil {
 			mayRepeat = mayRepeat || m.Get(flag).Bool()
 			m.Set(flag, protoreflect.ValueOfBool(mayRepeat))
+		}
+		if field := fields.ByName("expired"); field != nil {
+			expired += m.Get(field).Uint()
+			m.Set(field, protoreflect.ValueOfUint32(uint32(min(expired, math.MaxUint32))))
 		}
 		m.Clear(fields.Get(0))
 		rest, err := marshal(p)

@@ -76,6 +76,8 @@ type commands struct {
 	FirstHome firstHomeCmd `cmd:"" group:"Cluster" help:"Choose the member that new sessions and claims depend on."`
 	Dismiss   dismissCmd   `cmd:"" group:"Cluster" help:"End the notices about a member's earlier keys."`
 	Backup    backupCmd    `cmd:"" group:"Cluster" help:"Copy a running node's data to a file."`
+	Retention retentionCmd `cmd:"" group:"Cluster" help:"Set how long data is kept, and show what takes the disk."`
+	Redact    redactCmd    `cmd:"" group:"Cluster" help:"Remove a secret from everything that every member stores."`
 }
 
 func main() {

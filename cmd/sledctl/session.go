@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/internal/platform/bytesize"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -17,7 +19,7 @@ type sessionCmd struct {
 	Set    sessionSetCmd    `cmd:"" help:"Change a session's settings, and keep its marks."`
 	Show   sessionShowCmd   `cmd:"" help:"Show a session's settings, its marks and what it was last told."`
 	List   sessionListCmd   `cmd:"" help:"List the sessions."`
-	Delete sessionDeleteCmd `cmd:"" help:"Delete a session's marks, settings and transcript."`
+	Delete sessionDeleteCmd `cmd:"" help:"Delete the marks, settings and transcript of one session, or of many."`
 }
 
 type sessionSetCmd struct {
@@ -131,15 +133,63 @@ func (c *sessionListCmd) Run(ctx context.Context, a *app) error {
 }
 
 type sessionDeleteCmd struct {
-	Session string `arg:"" help:"The session's id."`
+	Session *string   `arg:"" optional:"" help:"The session's id."`
+	Prefix  *string   `placeholder:"TEXT" help:"In place of an id: every session whose id starts with this."`
+	Idle    *duration `placeholder:"AGE" help:"In place of an id: every session that has not changed for this long, such as 14d."`
+	DryRun  bool      `help:"With --prefix or --idle: delete nothing, and only list the sessions."`
+}
+
+func (c *sessionDeleteCmd) Validate() error {
+	several := c.Prefix != nil || c.Idle != nil
+	switch {
+	case several == (c.Session != nil):
+		return errors.New("give either a session's id, or --prefix, --idle or both")
+	case c.DryRun && !several:
+		return errors.New("--dry-run needs --prefix or --idle")
+	case c.Prefix != nil && *c.Prefix == "": // as from a variable that is not set
+		return errors.New("--prefix is empty, and would match every session")
+	case c.Idle != nil && *c.Idle == 0:
+		return errors.New("--idle is 0, and would match every session")
+	}
+	return nil
 }
 
 func (c *sessionDeleteCmd) Run(ctx context.Context, a *app) error {
+	if c.Session == nil {
+		return c.deleteMatching(ctx, a)
+	}
 	return a.call(ctx, func(ctx context.Context, cl *client.Client) error {
-		resp, err := cl.Sessions().DeleteSession(ctx, &pb.DeleteSessionRequest{Session: c.Session})
+		resp, err := cl.Sessions().DeleteSession(ctx, &pb.DeleteSessionRequest{Session: *c.Session})
 		if err != nil {
 			return err
 		}
-		return a.reply(resp, "Deleted session %q.", c.Session)
+		return a.reply(resp, "Deleted session %q.", *c.Session)
+	})
+}
+
+func (c *sessionDeleteCmd) deleteMatching(ctx context.Context, a *app) error {
+	req := &pb.DeleteSessionsRequest{Prefix: *cmp.Or(c.Prefix, new("")), Idle: c.Idle.proto(), DryRun: c.DryRun}
+	return a.callToScan(ctx, func(ctx context.Context, cl pb.RetentionServiceClient) error {
+		resp, err := cl.DeleteSessions(ctx, req)
+		if err != nil {
+			return err
+		}
+		a.noticeAll(resp.GetNotices())
+		if a.JSON {
+			return a.printJSON(resp)
+		}
+		var rows [][]string
+		for _, id := range resp.GetSessions() {
+			rows = append(rows, []string{id})
+		}
+		if more := resp.GetDeleted() - uint64(len(rows)); more > 0 {
+			rows = append(rows, []string{fmt.Sprintf("(and %d more)", more)})
+		}
+		verb := "Deleted"
+		if c.DryRun {
+			verb = "Would delete"
+		}
+		summary := fmt.Sprintf("%s %s (about %v).", verb, count(resp.GetDeleted(), "session"), bytesize.Size(resp.GetBytes()))
+		return a.table(append(rows, []string{summary})...)
 	})
 }

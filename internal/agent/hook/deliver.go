@@ -68,8 +68,14 @@ func (d *delivery) deliver(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if news.GetExpired() > 0 && news.GetExpired() == own.ToldExpired {
+		news.Expired, news.Lines = 0, news.GetLines()[:len(news.GetLines())-1] // the count is the last line
+	}
 	if err := d.print(stages, news); err != nil {
 		return fmt.Errorf("write the answer: %w", err)
+	}
+	for _, other := range d.memory.Readers {
+		other.ToldExpired += news.GetExpired()
 	}
 
 	// An empty block is committed too, because its cursor is past all that was filtered out or skipped.
@@ -184,7 +190,11 @@ func (d *delivery) readAfter(ctx context.Context, cursor string, budget int) (*r
 	case page.GetCoverage().GetCatchingUp() && len(page.GetEvents()) == 0:
 		// What remains is held back, and the session may have read most of it.
 	case page.GetRemaining() > longestDigest:
-		return peek(snapshotCursor, false)
+		snapshot, err := peek(snapshotCursor, false)
+		if err == nil && page.GetExpired() > 0 && snapshot.GetExpired() == 0 {
+			snapshot.Expired, snapshot.Lines = page.GetExpired(), append(snapshot.Lines, page.Lines[len(page.Lines)-1])
+		}
+		return snapshot, err
 	case page.GetRemaining() > 0:
 		return peek(cursor, true)
 	}
@@ -208,7 +218,7 @@ func (d *delivery) print(stages, news *reply) error {
 	b := newBlock(stages, news, d.printedByOthers(), d.budget(), d.Agent.MaxBytes)
 	// Silence would mean that nothing is new, so a node that cannot know says so, once.
 	catchingUp := news.GetCoverage().GetCatchingUp()
-	if len(b.events) == 0 && (!catchingUp || d.memory.ToldCatchingUp) {
+	if len(b.events) == 0 && news.GetExpired() == 0 && (!catchingUp || d.memory.ToldCatchingUp) {
 		d.memory.ToldCatchingUp = catchingUp
 		return nil
 	}

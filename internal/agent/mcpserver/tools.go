@@ -115,11 +115,17 @@ func (s *server) storyStatus(ctx context.Context, c call, q storyQuery) ([]strin
 }
 
 func (s *server) storyHistory(ctx context.Context, c call, q storyQuery) ([]string, error) {
+	var expired uint32
 	// An older node ignores the tail, and gives every event.
 	return s.latest(q.Limit, listing{tail: historyTail, fetch: func(token string) (page, error) {
 		req := &pb.ListEventsRequest{Scope: q.scope(), PageSize: pageSize, PageToken: token, Tail: historyTail}
 		resp, err := c.client.Events().ListEvents(ctx, req)
-		return page{resp.GetEvents(), resp.GetNextPageToken(), s.Caveats(resp)}, err
+		expired += resp.GetExpired()
+		caveats := s.Caveats(resp)
+		if expired > 0 {
+			caveats = append(caveats, "in the whole log, "+agent.Expired(expired))
+		}
+		return page{resp.GetEvents(), resp.GetNextPageToken(), caveats}, err
 	}})
 }
 

@@ -6,14 +6,12 @@ import (
 	"log/slog"
 	"math"
 	"os"
-	"regexp"
 	"runtime/debug"
-	"strconv"
-	"strings"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
 	"github.com/sledmesh/sledmesh/internal/platform/budget"
+	"github.com/sledmesh/sledmesh/internal/platform/bytesize"
 )
 
 const (
@@ -28,7 +26,7 @@ const (
 )
 
 type memoryFlags struct {
-	MaxMemory byteSize `help:"The most memory to use, such as 512MiB or 2GiB. Default: the cgroup's limit, or half of the machine's memory." placeholder:"SIZE"`
+	MaxMemory bytesize.Size `help:"The most memory to use, such as 512MiB or 2GiB. Default: the cgroup's limit, or half of the machine's memory." placeholder:"SIZE"`
 }
 
 // applyMemory sets Go's soft limit, and returns the budget for calls and caches.
@@ -70,30 +68,4 @@ func chooseMemory(flag, cgroup, machine uint64) (int, error) {
 		most = machine / 2
 	}
 	return int(min(max(most, leastMemory), math.MaxInt)), nil
-}
-
-// byteSize is a flag's value, as Go, Docker, systemd or Kubernetes would write it.
-type byteSize uint64
-
-var sizeSyntax = regexp.MustCompile(`^(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])i?)?b?$`)
-
-// UnmarshalText takes every unit as a power of 1024, and a plain number as bytes.
-func (s *byteSize) UnmarshalText(text []byte) error {
-	clean := strings.ToLower(strings.TrimSpace(string(text)))
-	if clean == "" {
-		return nil // an unset variable
-	}
-	match := sizeSyntax.FindStringSubmatch(clean)
-	if match == nil {
-		return fmt.Errorf("%q is not a size, such as 512MiB or 2GiB", text)
-	}
-	size, _ := strconv.ParseFloat(match[1], 64) // the syntax allows only numbers
-	if unit := match[2]; unit != "" {
-		size *= math.Pow(1024, float64(1+strings.Index("kmgt", unit)))
-	}
-	if size < 1<<20 || size > 1<<50 {
-		return fmt.Errorf("%q is out of range: give a size with its unit, such as 512MiB or 2GiB", text)
-	}
-	*s = byteSize(size)
-	return nil
 }

@@ -22,16 +22,3 @@ func TestTheMemoryLimitRespectsTheCgroup(t *testing.T) {
 		}
 	}
 }
-
-func TestASizeIsReadAsPeopleWriteIt(t *testing.T) {
-	for text, want := range map[string]byteSize{
-		"1GiB": 1024 * mib, "1g": 1024 * mib, "1 GB": 1024 * mib, "1Gi": 1024 * mib, " 1.5G\r": 1536 * mib,
-		"512m": 512 * mib, "524288KiB": 512 * mib, "536870912": 512 * mib,
-		"512": 0, "0": 0, "-1G": 0, "1,5G": 0, "lots": 0, "50%": 0, "1e9": 0, "9999999T": 0,
-	} {
-		var got byteSize
-		if err := got.UnmarshalText([]byte(text)); got != want || (err != nil) != (want == 0) {
-			t.Errorf("%q: got %d, %v", text, got, err)
-		}
-	}
-}

@@ -36,6 +36,7 @@ func (s *Service) addReminder(
 	r.Cursor = news.GetCursor()
 	resp.NewEvents = uint32(len(news.GetEvents()))
 	resp.RemainingEvents = news.GetRemaining()
+	resp.ExpiredEvents = news.GetExpired()
 	resp.Coverage = news.GetCoverage()
 	resp.MayDiverge = resp.GetMayDiverge() || news.GetMayRepeat()
 	return nil

@@ -982,7 +982,9 @@ type BuildPromptResponse struct {
 	// so the conversation may have branched and its events may repeat.
 	MayDiverge bool `protobuf:"varint,13,opt,name=may_diverge,json=mayDiverge,proto3" json:"may_diverge,omitempty"`
 	// Where the events may be incomplete.
-	Coverage      *Coverage `protobuf:"bytes,14,opt,name=coverage,proto3" json:"coverage,omitempty"`
+	Coverage *Coverage `protobuf:"bytes,14,opt,name=coverage,proto3" json:"coverage,omitempty"`
+	// How many events expired before the conversation was told of them, which the reminder says too.
+	ExpiredEvents uint32 `protobuf:"varint,15,opt,name=expired_events,json=expiredEvents,proto3" json:"expired_events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1113,6 +1115,13 @@ func (x *BuildPromptResponse) GetCoverage() *Coverage {
 		return x.Coverage
 	}
 	return nil
+}
+
+func (x *BuildPromptResponse) GetExpiredEvents() uint32 {
+	if x != nil {
+		return x.ExpiredEvents
+	}
+	return 0
 }
 
 // CompactRequest asks for a compaction now.
@@ -2650,7 +2659,7 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\x06strict\x18\r \x01(\bR\x06strict\x12\x1a\n" +
 	"\bposition\x18\x0e \x01(\x04R\bposition\x12(\n" +
 	"\x05start\x18\x0f \x01(\x0e2\x12.sledmesh.v1.StartR\x05start\x12\x16\n" +
-	"\x06recall\x18\x10 \x01(\bR\x06recall\"\xe3\x03\n" +
+	"\x06recall\x18\x10 \x01(\bR\x06recall\"\x8a\x04\n" +
 	"\x13BuildPromptResponse\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\tR\x04body\x12\x16\n" +
 	"\x06tokens\x18\x02 \x01(\rR\x06tokens\x12\x1f\n" +
@@ -2672,7 +2681,8 @@ const file_sledmesh_v1_prompt_proto_rawDesc = "" +
 	"\x10remaining_events\x18\f \x01(\rR\x0fremainingEvents\x12\x1f\n" +
 	"\vmay_diverge\x18\r \x01(\bR\n" +
 	"mayDiverge\x121\n" +
-	"\bcoverage\x18\x0e \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\"\x84\x02\n" +
+	"\bcoverage\x18\x0e \x01(\v2\x15.sledmesh.v1.CoverageR\bcoverage\x12%\n" +
+	"\x0eexpired_events\x18\x0f \x01(\rR\rexpiredEvents\"\x84\x02\n" +
 	"\x0eCompactRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12+\n" +

@@ -1,6 +1,6 @@
 """The client for asyncio. It defines every call, and the blocking client runs the same code."""
 
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any, Self
 
@@ -146,11 +146,17 @@ class AsyncClient:
         since: datetime | None = None,
         search: str = "",
         tail: int = 0,
+        on_expired: Callable[[int], object] | None = None,
         timeout: Seconds | None = None,
     ) -> AsyncGenerator[pb.Event, None]:
-        """Yield the events in a scope, oldest first. `tail` keeps only the last so many."""
+        """Yield the events in a scope, oldest first.
+
+        Args:
+            tail: Keep only the last so many.
+            on_expired: Called with the number of events, wherever the list passes over some that have expired.
+        """
         request = pb.ListEventsRequest(scope=scope, since=timestamp(since), search=search, tail=tail)
-        return self._cluster.pages(request, "events", timeout)
+        return self._cluster.pages(request, "events", timeout, on_expired)
 
     def watch(
         self, scope: str = "", *, cursor: str = "", tail: int | None = None
@@ -158,6 +164,7 @@ class AsyncClient:
         """Yield batches of events as they arrive, each with its `cursor`. The first comes at once, even if empty.
 
         When its node goes away it resumes on another, with no gap and no repeat. It has no timeout.
+        A batch's `expired` counts the events before it that the retention policy removed before they were read.
 
         Args:
             cursor: Resume after an earlier batch.

@@ -299,10 +299,14 @@ class Cluster:
         """Make a call that is safe to repeat on any node."""
         return await self.retry(lambda target: target.call(request, strict=strict), deadline)
 
-    async def pages(self, request: Any, field: str, timeout: Seconds | None) -> AsyncGenerator[Any, None]:
+    async def pages(
+        self, request: Any, field: str, timeout: Seconds | None, on_expired: Callable[[int], object] | None = None
+    ) -> AsyncGenerator[Any, None]:
         """Yield the items in one field of every page of a list. The timeout is for each page."""
         while True:
             page = await self.repeat(request, self.deadline(timeout))
+            if on_expired and page.expired:
+                on_expired(page.expired)
             for item in getattr(page, field):
                 yield item
             if not page.next_page_token:

@@ -171,7 +171,7 @@ class BuildPromptRequest(_message.Message):
     def __init__(self, session: _Optional[str] = ..., format: _Optional[str] = ..., model: _Optional[str] = ..., sizing: _Optional[_Union[Sizing, _Mapping]] = ..., context: _Optional[_Iterable[_Union[Block, _Mapping]]] = ..., params: _Optional[str] = ..., routing: _Optional[_Union[Routing, _Mapping]] = ..., summarizer: _Optional[str] = ..., preview: bool = ..., skip_events: bool = ..., digest: bool = ..., refresh: bool = ..., strict: bool = ..., position: _Optional[int] = ..., start: _Optional[_Union[_session_pb2.Start, str]] = ..., recall: bool = ...) -> None: ...
 
 class BuildPromptResponse(_message.Message):
-    __slots__ = ("body", "tokens", "token_limit", "layout", "routing_key", "compacted", "compaction_error", "difference", "notes", "awaiting_results", "new_events", "remaining_events", "may_diverge", "coverage")
+    __slots__ = ("body", "tokens", "token_limit", "layout", "routing_key", "compacted", "compaction_error", "difference", "notes", "awaiting_results", "new_events", "remaining_events", "may_diverge", "coverage", "expired_events")
     BODY_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_LIMIT_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +186,7 @@ class BuildPromptResponse(_message.Message):
     REMAINING_EVENTS_FIELD_NUMBER: _ClassVar[int]
     MAY_DIVERGE_FIELD_NUMBER: _ClassVar[int]
     COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_EVENTS_FIELD_NUMBER: _ClassVar[int]
     body: str
     tokens: int
     token_limit: int
@@ -200,7 +201,8 @@ class BuildPromptResponse(_message.Message):
     remaining_events: int
     may_diverge: bool
     coverage: _event_pb2.Coverage
-    def __init__(self, body: _Optional[str] = ..., tokens: _Optional[int] = ..., token_limit: _Optional[int] = ..., layout: _Optional[str] = ..., routing_key: _Optional[str] = ..., compacted: bool = ..., compaction_error: _Optional[str] = ..., difference: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., awaiting_results: bool = ..., new_events: _Optional[int] = ..., remaining_events: _Optional[int] = ..., may_diverge: bool = ..., coverage: _Optional[_Union[_event_pb2.Coverage, _Mapping]] = ...) -> None: ...
+    expired_events: int
+    def __init__(self, body: _Optional[str] = ..., tokens: _Optional[int] = ..., token_limit: _Optional[int] = ..., layout: _Optional[str] = ..., routing_key: _Optional[str] = ..., compacted: bool = ..., compaction_error: _Optional[str] = ..., difference: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., awaiting_results: bool = ..., new_events: _Optional[int] = ..., remaining_events: _Optional[int] = ..., may_diverge: bool = ..., coverage: _Optional[_Union[_event_pb2.Coverage, _Mapping]] = ..., expired_events: _Optional[int] = ...) -> None: ...
 
 class CompactRequest(_message.Message):
     __slots__ = ("session", "model", "sizing", "summarizer", "summary", "through", "preview", "strict")
