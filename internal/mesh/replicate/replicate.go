@@ -205,7 +205,7 @@ func (r *Replicator) followRoster() map[string]*link {
 
 // linkTo returns the link to an active member other than this node, or nil.
 func (r *Replicator) linkTo(m roster.Member) *link {
-	if l := (*r.links.Load())[m.ID]; l != nil || !m.Active() {
+	if l := (*r.links.Load())[m.ID]; l != nil || !m.Active() || m.ID == r.Roster.View().Self.ID {
 		return l
 	}
 	return r.followRoster()[m.ID]
