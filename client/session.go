@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -72,6 +73,9 @@ func (s *Session) Next(
 		}
 		if call.Strict && status.Code(err) == codes.Unavailable {
 			return !t.answers(ctx), err
+		}
+		if err != nil && fault.From(err).Reason == fault.CatchingUp {
+			return !endsWithin(ctx, time.Second), err // a further try would end with a less useful error
 		}
 		return interrupted(err), err
 	})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/tidwall/gjson"
@@ -93,17 +94,18 @@ func TestRetireNamesTheInvitesThatWouldLetTheMachineBack(t *testing.T) {
 	equal(t, gjson.Get(c.ok("--json", "retire", "gamma"), "reusable_invites.#.id").Raw, `["`+reusable+`"]`)
 }
 
-// slowLoad lets only the start of each run through, until loaded is closed.
+// slowLoad lets only the start of each run through, and no snapshot for the session "late", until loaded is closed.
 type slowLoad struct {
 	replicate.Transport
 	loaded chan struct{}
 }
 
 func (s slowLoad) Call(ctx context.Context, to roster.Member, req *wire.ExchangeRequest) (*wire.ExchangeResponse, error) {
-	if req.GetFetch().GetFirst() > 1 || req.GetPush().GetSegment().GetFirst() > 1 {
+	if req.GetFetch().GetFirst() > 1 || req.GetPush().GetSegment().GetFirst() > 1 || req.GetSnapshot().GetSession() == "late" {
 		select {
 		case <-s.loaded:
 		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
 	return s.Transport.Call(ctx, to, req)
@@ -120,8 +122,10 @@ func TestANewMemberSaysThatItIsCatchingUpAndServesHooks(t *testing.T) {
 	hub.ok("log", "x", "--to", "done")
 	hub.ok("context", "old", "--start", "now")
 
+	finishLoad := sync.OnceFunc(func() { close(loaded) })
+	defer finishLoad()
 	var progress syncBuffer
-	joined := make(chan int)
+	joined := make(chan int, 1)
 	args := []string{"--addr", beta.addr, "join", strings.TrimSpace(hub.ok("invite"))}
 	go func() { joined <- execute(t.Context(), args, nil, &progress, &progress) }()
 	progress.await(t, "of 5000 events")
@@ -131,10 +135,15 @@ func TestANewMemberSaysThatItIsCatchingUpAndServesHooks(t *testing.T) {
 	resumed := strings.Replace(prompt, `"s"`, `"old"`, 1)
 	has(t, beta.told(resumed), "still catching up")
 	equal(t, beta.told(resumed), "")
+	late := strings.Replace(prompt, `"s"`, `"late"`, 1)
+	notice := beta.told(late, "--time-limit", "2s")
+	has(t, notice, "still catching up")
+	lacks(t, notice, "hub x")
 
-	close(loaded)
+	finishLoad()
 	equal(t, <-joined, 0)
 	has(t, progress.String(), "beta joined cluster", "caught up")
 	lacks(t, beta.ok("sleds"), "catching up")
 	equal(t, beta.told(prompt), "")
+	has(t, beta.told(late), "-> done")
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -60,7 +61,11 @@ func (d *delivery) deliver(ctx context.Context) error {
 
 	own := d.memory.Readers[d.Scope]
 	stages, news, err := d.read(ctx, own)
-	if status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded) {
+	if err != nil && fault.From(err).Reason == fault.CatchingUp { // The stages come with a later prompt.
+		return d.print(nil, &reply{Coverage: &pb.Coverage{CatchingUp: true}})
+	}
+	timedOut := status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded)
+	if timedOut && !d.memory.isNew() { // A new session has no backlog.
 		// A backlog that the scope filters out is read again by each peek, and only grows.
 		// If it is the snapshot that overran, the backlog gets another try.
 		own.Overran = !own.Overran

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -102,9 +103,15 @@ func (f *Feed) AwaitHistory(ctx context.Context) error {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return fault.New(codes.Unavailable, "sled %q is still catching up with the cluster's history, and does "+
-				"not know every story's stage yet: try again soon, or ask another member", f.logs.Name())
+			return StillCatchingUp(f.logs.Name())
 		}
 	}
 	return nil
+}
+
+// StillCatchingUp is the error of a call that needs history which a sled has yet to load.
+func StillCatchingUp(sled string) error {
+	message := fmt.Sprintf("sled %q is still catching up with the cluster's history, and does not know every "+
+		"story's stage yet: try again soon, or ask another member", sled)
+	return &fault.Error{Code: codes.Unavailable, Reason: fault.CatchingUp, Message: message}
 }

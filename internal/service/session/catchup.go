@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sledmesh/sledmesh/assemble"
@@ -18,19 +19,29 @@ import (
 // the end of that part would take old stages for current ones, and the rest of the history for news.
 // So it starts where the other members' logs end, and one of them makes its snapshot.
 
+// lacksHistory reports whether this node is catching up, and has yet to load some of the events.
+func (s *Service) lacksHistory() bool {
+	p := s.peers.CatchingUp()
+	return p.GetEvents() < p.GetTotalEvents()
+}
+
 // heads returns the marks of a session that starts with the next event.
 func (s *Service) heads() crdt.Marks {
-	if s.peers.CatchingUp() != nil {
+	if s.lacksHistory() {
 		return s.peers.Heads()
 	}
 	return s.store.Heads()
 }
 
-// snapshot makes the block of r. While this node is catching up it asks another member, and uses what
-// it holds itself only if that fails.
+// snapshot makes the block of r. A node that lacks history asks another member. It uses the part that
+// it holds only if no member can help, and not if one is merely slow.
 func (s *Service) snapshot(ctx context.Context, r *reading, opts assemble.Options) (assemble.Block, error) {
-	if !r.forPeer && s.peers.CatchingUp() != nil {
-		if block, err := s.borrowSnapshot(ctx, r); err == nil {
+	if !r.forPeer && s.lacksHistory() {
+		block, err := s.borrowSnapshot(ctx, r)
+		if errors.Is(err, context.DeadlineExceeded) {
+			return block, feed.StillCatchingUp(s.self())
+		}
+		if err == nil {
 			return block, nil
 		}
 	}
@@ -38,7 +49,7 @@ func (s *Service) snapshot(ctx context.Context, r *reading, opts assemble.Option
 }
 
 func (s *Service) borrowSnapshot(ctx context.Context, r *reading) (assemble.Block, error) {
-	if deadline, ok := ctx.Deadline(); ok { // leave time for a snapshot of this node's own
+	if deadline, ok := ctx.Deadline(); ok { // leave time to say why there is no answer
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*2/3)
 		defer cancel()

@@ -39,6 +39,8 @@ const (
 	HomeUnreachable Reason = "HOME_UNREACHABLE"
 	// NotPassedOn tells a member that a hub got no answer from the member that its call was for.
 	NotPassedOn Reason = "NOT_PASSED_ON"
+	// CatchingUp says that the call needs history which the node is still loading.
+	CatchingUp Reason = "CATCHING_UP"
 	// NoMemory says that the node's memory budget has no room for the call.
 	NoMemory Reason = "NO_MEMORY"
 	// RateLimited says that the call's token has used up its rate.
