@@ -28,8 +28,6 @@ type Doc struct {
 	epoch  uint64
 	fields map[string]value
 	saved  []byte
-	// cleanFor is the last Redactor that was applied, which has nothing more to do.
-	cleanFor Redactor
 }
 
 // Get returns a field's content.

@@ -49,7 +49,7 @@ func shown(text string) string { return maskRun.ReplaceAllLiteralString(text, re
 // Redact returns t with "[redacted]" for each text that r finds, in this version or an earlier one.
 // An author whose name holds one loses the whole name. If anything changes, so does the Version.
 func (t Text) Redact(r Redactor) (_ Text, changed bool, err error) {
-	if t.cleanFor == r || t.saved == nil {
+	if t.saved == nil {
 		return t, false, nil
 	}
 	doc, err := t.load()
@@ -73,18 +73,14 @@ func (t Text) Redact(r Redactor) (_ Text, changed bool, err error) {
 			changed = true
 		}
 	}
-	next := t
-	if changed {
-		doc, err = automerge.Load(relink(changes))
+	if !changed {
+		return t, false, nil
 	}
-	if changed && err == nil {
-		next, err = textOf(doc, doc.Save(), true)
+	doc, err = loadChanges(changes)
+	if err == nil {
+		t, err = textOf(doc, doc.Save(), true)
 	}
-	if err != nil {
-		return t, false, err
-	}
-	next.cleanFor = r
-	return next, changed, nil
+	return t, err == nil, err
 }
 
 // maskVersions masks what r finds in the text as it was after each change, and reports whether that was anything.
@@ -156,6 +152,11 @@ func mergeMasked(a, b *automerge.Doc) (*automerge.Doc, error) {
 			clear(author)
 		}
 	}
+	return loadChanges(changes)
+}
+
+// loadChanges returns the document of some changes that have been masked.
+func loadChanges(changes []*change) (*automerge.Doc, error) {
 	saved := relink(changes)
 	noteGarbage(8 * len(saved))
 	return automerge.Load(saved)

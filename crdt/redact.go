@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Redactor says what to remove from documents. It must be comparable, and always give the same answers.
+// Redactor says what to remove from documents.
 type Redactor interface {
 	// Find returns the start and end of each text to remove.
 	Find(text string) [][2]int
@@ -16,7 +16,7 @@ type Redactor interface {
 // Redact returns d with its fields as r changes them, and with no history that holds a text of r's.
 // Values keep their stamps, so Hash changes only if a name does, and a copy that is not redacted still merges.
 func (d Doc) Redact(r Redactor) (_ Doc, changed bool, err error) {
-	if d.cleanFor == r || len(d.fields) == 0 {
+	if len(d.fields) == 0 {
 		return d, false, nil
 	}
 	fields := make(map[string]value, len(d.fields))
@@ -34,15 +34,11 @@ func (d Doc) Redact(r Redactor) (_ Doc, changed bool, err error) {
 	if !changed {
 		changed, err = d.historyHolds(r)
 	}
-	next := d
-	if changed {
-		next, err = Doc{epoch: d.epoch + 1}.apply(nil, fields)
-	}
-	if err != nil {
+	if err != nil || !changed {
 		return d, false, err
 	}
-	next.cleanFor = r
-	return next, changed, nil
+	d, err = Doc{epoch: d.epoch + 1}.apply(nil, fields)
+	return d, err == nil, err
 }
 
 // historyHolds reports whether d has more history than its present fields, and a text of r's is in it.

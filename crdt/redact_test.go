@@ -54,7 +54,7 @@ func redacted[T redactable[T]](t *testing.T, v T, text string) T {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, again, err := v.Redact(new(literal(text))); again || err != nil {
+	if _, again, err := v.Redact(literal(text)); again || err != nil {
 		t.Fatalf("redacting again: changed %v, error %v", again, err)
 	}
 	return v

@@ -26,8 +26,6 @@ type Text struct {
 	encoded []byte
 	saved   []byte
 	info    TextInfo
-	// cleanFor is the last Redactor that was applied, which has nothing more to do.
-	cleanFor Redactor
 }
 
 // TextInfo is what a Text says.

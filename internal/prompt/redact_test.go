@@ -209,3 +209,34 @@ func TestAHistoryThatIsSyncedAgainNeitherRewindsNorBringsTheTextBack(t *testing.
 		}
 	}
 }
+
+func FuzzRedactedMessage(f *testing.F) {
+	for format, messages := range leaks {
+		for _, raw := range messages {
+			f.Add(string(format), raw)
+		}
+	}
+	fingerprint, _ := redact.Fingerprint(secret)
+	texts := redact.NewSet([][]byte{fingerprint})
+	f.Fuzz(func(t *testing.T, format, raw string) {
+		if once := texts.Replace(raw); texts.Holds(once) {
+			t.Fatalf("the text is left in %q", once)
+		}
+		values, _, err := message.Values(raw)
+		if err != nil || len(values) != 1 {
+			return
+		}
+		before, err := message.ParseNew(message.Format(format), values[0])
+		if err != nil {
+			return
+		}
+		redacted := message.Redact(texts, before.Format, values[0])
+		after, err := message.Parse(before.Format, redacted)
+		if err != nil || !gjson.Valid(redacted) || after.Role != before.Role || after.Has(message.Call) != before.Has(message.Call) {
+			t.Fatalf("%s became %s: %v", values[0], redacted, err)
+		}
+		if again := message.Redact(texts, before.Format, redacted); again != redacted {
+			t.Fatalf("%s became %s", redacted, again)
+		}
+	})
+}
