@@ -2,6 +2,7 @@ package assemble
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -54,6 +55,21 @@ func (b *Block) setText(text, omittedLine []byte, maxBytes int) {
 	}
 	b.Text = string(append(append(text, omittedLine...), closing...))
 	b.Lines = strings.Split(b.Text[len(opening):len(b.Text)-len(closing)-1], "\n")
+}
+
+// WithExpired returns b with one more line, which says that n events expired before the reader was
+// told of them. The line makes Text at most 64 bytes longer, and alone it fits in MinBytes.
+func (b Block) WithExpired(n uint64) Block {
+	if n == 0 {
+		return b
+	}
+	line := "(" + strconv.FormatUint(n, 10) + " older events expired unread)"
+	if n == 1 {
+		line = "(1 older event expired unread)"
+	}
+	b.Text = cmp.Or(strings.TrimSuffix(b.Text, closing), opening) + line + "\n" + closing
+	b.Lines = append(slices.Clip(b.Lines), line)
+	return b
 }
 
 // appendOmitted appends the last line of a digest or snapshot, which counts what it left out.

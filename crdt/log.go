@@ -47,12 +47,15 @@ type Log struct {
 	runs map[uint64]*run
 	ends []*run // the runs whose last record nothing follows, by ID
 	size uint64
+	// floor is never changed in place.
+	floor []Pos
 }
 
 type run struct {
 	Run
 	parent *run
 	depth  int
+	floor  uint64 // the last seq that has expired, or 0
 }
 
 // ErrNoParent says that a run cannot be added before the record that it follows.

@@ -22,6 +22,17 @@ type Append struct {
 
 	Results []Result
 	Err     error
+
+	// asGiven is Events before they were redacted, if they were.
+	asGiven []crdt.Event
+}
+
+// given returns an event as its caller gave it. A retry is compared with that, since it may come after a redaction.
+func (a *Append) given(i int) *crdt.Event {
+	if a.asGiven != nil {
+		return &a.asGiven[i]
+	}
+	return &a.Events[i]
 }
 
 // Result is where an event is.
@@ -39,8 +50,10 @@ func (r Result) after(n uint64) Result {
 
 // Append logs each batch, whole or not at all, and sets its Results or Err.
 func (s *Store) Append(batches ...*Append) {
+	defer s.Hold().Release()
 	room := 0
 	for _, a := range batches {
+		s.redactions().batch(a)
 		for i := range a.Events {
 			room += recordRoom(&a.Events[i])
 		}
@@ -90,7 +103,11 @@ func (s *Store) lookUp(g *group, key []byte) ([]byte, error) {
 	if value, ok := g.appends.staged[string(key)]; ok {
 		return value, nil
 	}
-	return s.get(key)
+	value, err := s.get(key)
+	if value != nil && s.requestExpired(key[0], value) {
+		return nil, nil
+	}
+	return value, err
 }
 
 func (g *group) remember(key, value []byte) {
@@ -118,7 +135,7 @@ func (s *Store) stageAppend(g *group, a *Append, full error) ([]Result, error) {
 		s.mu.RUnlock()
 		s.own = crdt.Run{ID: newRunID(), Parent: parent, Head: parent.Seq}
 	}
-	results, stories, err := s.place(g, a.Events)
+	results, stories, err := s.place(g, a)
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +160,7 @@ func (s *Store) stageAppend(g *group, a *Append, full error) ([]Result, error) {
 		ag.count++
 		s.own.Head++
 		if e.Key != "" {
-			g.remember(textKey(keyEvent, e.Key), keyedEvent(results[i].Pos, e))
+			g.remember(textKey(keyEvent, e.Key), keyedEvent(results[i].Pos, a.given(i)))
 		}
 	}
 	if requestKey != nil && full == nil {
@@ -154,7 +171,8 @@ func (s *Store) stageAppend(g *group, a *Append, full error) ([]Result, error) {
 
 // place finds each event's position and story. An event whose idempotency key is already
 // in the log gets the position of the earlier event. Such an event has no story, and nor has mail.
-func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error) {
+func (s *Store) place(g *group, a *Append) ([]Result, []*story, error) {
+	events := a.Events
 	results := make([]Result, len(events))
 	stories := make([]*story, len(events))
 	var inBatch map[string][]byte
@@ -170,7 +188,7 @@ func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error)
 					return nil, nil, err
 				}
 			}
-			if earlier != nil && number(earlier, 2) != moveHash(e) {
+			if earlier != nil && number(earlier, 2) != moveHash(a.given(i)) {
 				return nil, nil, fault.New(codes.AlreadyExists,
 					"events[%d].idempotency_key: sled %q has logged another event under the key %q", i, s.name, e.Key)
 			}
@@ -181,7 +199,7 @@ func (s *Store) place(g *group, events []crdt.Event) ([]Result, []*story, error)
 			if inBatch == nil {
 				inBatch = map[string][]byte{}
 			}
-			inBatch[e.Key] = keyedEvent(next, e)
+			inBatch[e.Key] = keyedEvent(next, a.given(i))
 		}
 		if e.Mail == nil {
 			stories[i], err = s.stories.withRevision(s, e)
@@ -236,7 +254,7 @@ func moveHash(e *crdt.Event) uint64 {
 
 func batchHash(a *Append) (sum uint64) {
 	for i := range a.Events {
-		sum = 31*sum + moveHash(&a.Events[i])
+		sum = 31*sum + moveHash(a.given(i))
 	}
 	return sum
 }

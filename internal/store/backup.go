@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"compress/gzip"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -20,18 +21,21 @@ import (
 // Pebble's own formats, and gzip's checksum covers all of it.
 const backupHeader = "sledmesh backup %d\n"
 
-// Backup writes a consistent copy of everything on disk, while writes go on.
+// Backup writes a consistent copy of everything on disk, while writes go on. It first waits until
+// the text of every redaction is gone.
 func (s *Store) Backup(w io.Writer) error {
-	var snapshot *pebble.Snapshot
-	err := s.commit(&write{
-		essential: true,
-		stage:     func(*group) {},
-		publish:   func() { snapshot = s.db.NewSnapshot() },
-	})
-	if err != nil {
+	if s.unerased() != nil {
+		if err := s.Tidy(context.Background()); err != nil {
+			return err
+		}
+	}
+	var all *pebble.Iterator
+	opening := &write{essential: true, stage: func(*group) {}}
+	opening.publish = func() { all, opening.err = s.db.NewIter(nil) }
+	if err := s.commit(opening); err != nil {
 		return err
 	}
-	defer snapshot.Close()
+	defer all.Close()
 	zw, err := gzip.NewWriterLevel(w, gzip.BestSpeed)
 	if err != nil {
 		return err
@@ -40,7 +44,10 @@ func (s *Store) Backup(w io.Writer) error {
 		return err
 	}
 	var pair []byte
-	err = scan(snapshot, nil, []byte{0}, func(key, value []byte) (bool, error) {
+	err = scanWith(all, []byte{0}, func(key, value []byte) (bool, error) {
+		if key[0] == keyGarbage { // it is about this directory's files, and names what was deleted
+			return true, nil
+		}
 		pair = appendRecord(appendRecord(pair[:0], key), value)
 		_, err := zw.Write(pair)
 		return true, err

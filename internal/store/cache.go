@@ -61,6 +61,10 @@ type version struct {
 	wire               *wire.SessionState
 	hash               uint64 // 0 if the entity was never written
 	stateSize, docSize int    // as encoded
+	// checked is the digest of the last redactions that are known not to change it. stale says that
+	// they did change what is on disk.
+	checked uint64
+	stale   bool
 }
 
 func (v *version) size() int { return v.stateSize + v.docSize }
@@ -104,13 +108,29 @@ func (s *Store) unpin(e *entry) {
 
 // load returns a pinned entry's durable version. A writer always loads the entity first, so
 // the read from Pebble here cannot see a write that is not synced yet.
-func (s *Store) load(e *entry) (*version, error) {
+func (s *Store) load(e *entry) (v *version, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.durable != nil {
-		return e.durable, nil
+	r := s.rules.Load()
+	v = e.durable
+	if v == nil {
+		v, err = s.readVersion(e.key)
+		if err != nil {
+			return nil, err
+		}
+		v.checked = r.erased
 	}
-	raw, err := s.get(textKey(keyState, string(e.key)))
+	if r.digest != 0 {
+		v, err = r.version(v)
+	}
+	if err == nil {
+		e.durable = v
+	}
+	return v, err
+}
+
+func (s *Store) readVersion(key entity.Key) (*version, error) {
+	raw, err := s.get(textKey(keyState, string(key)))
 	if err != nil {
 		return nil, err
 	}
@@ -119,12 +139,12 @@ func (s *Store) load(e *entry) (*version, error) {
 	if err != nil {
 		return nil, readError(err)
 	}
-	v.hash, v.stateSize = stateHash(e.key, encoded), len(encoded)
+	v.hash, v.stateSize = stateHash(key, encoded), len(encoded)
 	var doc []byte
 	if v.wire.GetDocHash() != 0 {
 		s.entities.docReads <- struct{}{}
 		defer func() { <-s.entities.docReads }()
-		doc, err = s.get(textKey(keyDoc, string(e.key)))
+		doc, err = s.get(textKey(keyDoc, string(key)))
 		if err != nil {
 			return nil, err
 		}
@@ -134,7 +154,6 @@ func (s *Store) load(e *entry) (*version, error) {
 	if err != nil {
 		return nil, damaged(err)
 	}
-	e.durable = v
 	return v, nil
 }
 

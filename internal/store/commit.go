@@ -37,6 +37,8 @@ type write struct {
 	// essential writes are made even on a full disk. So are those with handOver, until the
 	// reserve is nearly gone.
 	essential, handOver bool
+	// early writes are staged before all else in their group, so what they read from Pebble is current.
+	early bool
 	// room is the bytes of events that it may add to this node's run, and size its other bytes.
 	room, size int
 
@@ -51,6 +53,9 @@ type group struct {
 	appends appendGroup
 	room    int // the sum of the writes' room
 	events  []sledChunks
+	// garbage is the bounds of the ranges that eraseOld was given.
+	garbage    []byte
+	hasArrival bool
 }
 
 func (g *group) set(key, value []byte) { g.check(g.batch.Set(key, value, nil)) }
@@ -118,6 +123,11 @@ func (s *Store) stop(cause error) error {
 func (s *Store) commitGroup(writes []*write) error {
 	g := &group{batch: s.db.NewBatch()}
 	s.admit(writes)
+	for _, w := range writes {
+		if w.early && w.err == nil {
+			w.stage(g)
+		}
+	}
 	if s.stories.due() {
 		s.stories.flush(g)
 	}
@@ -126,13 +136,15 @@ func (s *Store) commitGroup(writes []*write) error {
 		g.room += w.room
 	}
 	for _, w := range writes {
-		if w.err == nil {
+		if w.err == nil && !w.early {
 			w.stage(g)
-		} else if w.refused != nil {
+		} else if w.err != nil && w.refused != nil {
 			w.refused(g)
 		}
 	}
 	publishAppends := s.finishAppends(g)
+	s.stageArrival(g)
+	s.stageGarbage(g)
 	if g.err != nil {
 		return g.err
 	}
@@ -143,6 +155,12 @@ func (s *Store) commitGroup(writes []*write) error {
 			return err
 		}
 		s.syncSeconds.Observe(time.Since(start).Seconds())
+	}
+	if g.hasArrival {
+		s.publishArrival()
+	}
+	if g.garbage != nil {
+		s.tidying.garbage.Store(true)
 	}
 	publishAppends()
 	for _, w := range writes {

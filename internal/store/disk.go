@@ -1,6 +1,8 @@
 package store
 
 import (
+	"errors"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,6 +27,9 @@ type disk struct {
 	memory          *vfs.MemFS
 	// unlisted holds the paths of the tables made since the last write to a manifest.
 	unlisted sync.Map
+
+	// spoiled holds the paths of the logs that must not be used again, because they hold deleted data.
+	spoiled sync.Map
 
 	flushes, compactions job
 	// reclaiming says that compactions are freeing the space of deleted data.
@@ -98,14 +103,35 @@ func (d *disk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, er
 // ReuseForWrite is how Pebble recycles a log.
 func (d *disk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	return d.openVital(name, func() (vfs.File, error) {
-		if !isLargeLog(d.FS, old) {
+		if _, spoiled := d.spoiled.LoadAndDelete(old); !spoiled && !isLargeLog(d.FS, old) {
 			return d.spending(0).ReuseForWrite(old, name, category)
 		}
-		if err := d.FS.Remove(old); err != nil {
+		if err := d.removeLogs([]string{old}); err != nil {
 			return nil, err
 		}
 		return d.spending(0).Create(name, category)
 	}), nil
+}
+
+// spoilLogs keeps some logs from being recycled, and returns them.
+func (d *disk) spoilLogs(paths []string) []string {
+	for _, path := range paths {
+		d.spoiled.Store(path, nil)
+	}
+	return paths
+}
+
+// removeLogs removes logs that Pebble no longer needs, if it has not itself.
+func (d *disk) removeLogs(paths []string) error {
+	for _, path := range paths {
+		if d.err() != nil {
+			return d.err()
+		}
+		if err := d.FS.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (d *disk) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
@@ -122,6 +148,7 @@ func (d *disk) Remove(name string) error {
 		return nil
 	}
 	d.unlisted.Delete(name)
+	d.spoiled.Delete(name)
 	return d.FS.Remove(name)
 }
 

@@ -19,6 +19,8 @@ type Entity struct {
 	base  *version // what is on disk
 	// account holds what Charge took.
 	account *budget.Account
+	// redacted says that a redaction has changed the document, which its hash may not show.
+	redacted bool
 
 	// fresh is the transcript's records that wait for Commit, and run the run that they extend.
 	fresh chunk

@@ -25,7 +25,14 @@ const (
 
 	keyState = 'M' // entity -> wire.SessionState, as state.go stores it
 	keyDoc   = 'D' // entity -> crdt.Doc
-	keyHash  = 'H' // bucket, entity -> hash of its state
+	keyHash  = 'H' // bucket, entity -> hash of its state, and when it last changed here; 0 if it is deleted
+
+	keyUpgraded = 'N' // -> when this release last took the directory over from the first
+	keyArrival  = 'G' // a rising number -> Arrival
+	keyFloor    = 'F' // sled -> floors
+	keyErased   = 'Y' // -> the digest of the redactions whose text has left the files
+	keyGarbage  = 'Z' // a random number -> ranges of keys whose old bytes are still in the files
+	keyFiller   = 'z' // only ever deleted
 )
 
 // A log's part of a key starts with one of these.

@@ -3,11 +3,13 @@ package store
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 )
 
 // chunkSize is about how many bytes of records share a key. A key for each
@@ -25,17 +27,35 @@ func (g *group) stageRecords(log logKey, run crdt.Run, first uint64, records []b
 	var chunks []chunk
 	for len(records) > 0 {
 		head, rest, n := cutRecords(records, math.MaxUint64, chunkSize)
-		chunks = append(chunks, chunk{crdt.Span{Run: run.ID, First: first, Last: first + n - 1}, head})
-		key := log.key(keyChunk, run.ID, first+n-1)
-		count := binary.AppendUvarint(nil, n)
-		op := g.batch.SetDeferred(len(key), len(count)+len(head))
-		copy(op.Key, key)
-		copy(op.Value[copy(op.Value, count):], head)
-		g.check(op.Finish())
-		records, first = rest, first+n
+		c := chunk{crdt.Span{Run: run.ID, First: first, Last: first + n - 1}, head}
+		g.stageChunk(log, c)
+		chunks, records, first = append(chunks, c), rest, first+n
 	}
-	g.set(log.key(keyRun, run.ID), appendNumbers(nil, run.Parent.Run, run.Parent.Seq, run.Head))
+	g.stageRun(log, run)
 	return chunks
+}
+
+func (g *group) stageRun(log logKey, run crdt.Run) {
+	g.set(log.key(keyRun, run.ID), appendNumbers(nil, run.Parent.Run, run.Parent.Seq, run.Head))
+}
+
+func (g *group) stageChunk(log logKey, c chunk) {
+	key := log.key(keyChunk, c.Run, c.Last)
+	count := binary.AppendUvarint(nil, c.Last-c.First+1)
+	op := g.batch.SetDeferred(len(key), len(count)+len(c.records))
+	copy(op.Key, key)
+	copy(op.Value[copy(op.Value, count):], c.records)
+	g.check(op.Finish())
+}
+
+// parseChunk reads what stageChunk wrote. The result points into value.
+func parseChunk(key, value []byte) (chunk, error) {
+	n, width := binary.Uvarint(value)
+	last := number(key[len(key)-8:], 0)
+	if width <= 0 || n == 0 || n > last {
+		return chunk{}, errDamaged
+	}
+	return chunk{crdt.Span{Run: number(key[len(key)-16:], 0), First: last - n + 1, Last: last}, value[width:]}, nil
 }
 
 // stageEvents is stageRecords for a sled's log, whose stories the group then indexes.
@@ -55,13 +75,12 @@ type sledChunks struct {
 func (s *Store) readRecords(log logKey, span crdt.Span, size int) (records []byte, count uint64, err error) {
 	prefix := log.key(keyChunk, span.Run)
 	err = scan(s.db, prefix, log.key(keyChunk, span.Run, span.First), func(key, value []byte) (bool, error) {
-		n, width := binary.Uvarint(value)
-		last := number(key[len(key)-8:], 0)
+		c, err := parseChunk(key, value)
 		next := span.First + count
-		if width <= 0 || last-n >= next {
-			return false, errDamaged
+		if err != nil || c.First > next {
+			return false, err // the records before a gap are still good
 		}
-		part, n := chunk{crdt.Span{First: last - n + 1}, value[width:]}.cut(next, span.Last, size-len(records))
+		part, n := c.cut(next, span.Last, size-len(records))
 		if records == nil && next+n <= span.Last && len(part) < size {
 			// Guess that the remaining records are as large as these, so that a long read is copied once.
 			wanted := min(span.Last-next+1, uint64(size))
@@ -120,8 +139,14 @@ func (s *Store) loadLogs() error {
 		if err != nil {
 			return err
 		}
-		for _, run := range runs {
-			if err := s.reindex(sled, run); err != nil {
+	}
+	if err := s.loadFloors(); err != nil {
+		return err
+	}
+	s.sortLogs()
+	for sled, log := range s.logs {
+		for _, span := range log.After(log.Floor(), 0) {
+			if err := s.reindex(sled, span); err != nil {
 				return err
 			}
 		}
@@ -129,17 +154,25 @@ func (s *Store) loadLogs() error {
 	return nil
 }
 
+// logOf returns a sled's log, which it starts if need be. It is called with s.mu held.
+func (s *Store) logOf(sled string) *crdt.Log {
+	if s.logs[sled] == nil {
+		s.logs[sled] = &crdt.Log{}
+	}
+	return s.logs[sled]
+}
+
 // publishEvents makes a run's new chunks, which are on disk, visible.
 func (s *Store) publishEvents(sled string, run crdt.Run, chunks []chunk, own bool) {
 	s.mu.Lock()
-	log := s.logs[sled]
-	if log == nil {
-		log = &crdt.Log{}
-		s.logs[sled] = log
-	}
+	log := s.logOf(sled)
 	before := len(log.Heads())
 	_ = log.Add(run) // it was checked before it was staged
 	branched := before > 0 && len(log.Heads()) > before
+	if s.inUse[sled] == nil {
+		s.sortLogs()
+	}
+	s.arrivals.note(sled, s.opts.Now())
 	s.tails.add(sled, chunks)
 	if own {
 		s.ownHead = crdt.Pos{Run: run.ID, Seq: run.Head}
@@ -153,20 +186,29 @@ func (s *Store) publishEvents(sled string, run crdt.Run, chunks []chunk, own boo
 	}
 }
 
-// View calls read with every sled's log. It must not keep or change them, nor call the store.
+// View calls read with the log of every sled that is not forgotten. It must not keep or change
+// them, nor call the store.
 func (s *Store) View(read func(logs map[string]*crdt.Log)) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	read(s.logs)
+	read(s.inUse)
 }
 
 // Heads returns marks that cover every event.
-func (s *Store) Heads() crdt.Marks {
+func (s *Store) Heads() crdt.Marks { return s.marksAt((*crdt.Log).Heads) }
+
+// marksAt returns marks that cover the forgotten sleds, and the other logs up to some tips.
+func (s *Store) marksAt(tipsOf func(*crdt.Log) []crdt.Pos) crdt.Marks {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	heads := make(crdt.Marks, len(s.logs))
-	for sled, log := range s.logs {
-		heads[sled] = log.Heads()
+	heads := make(crdt.Marks, len(s.inUse)+1)
+	for sled, log := range s.inUse {
+		if tips := tipsOf(log); len(tips) > 0 {
+			heads[sled] = tips
+		}
+	}
+	if s.past.through != nil {
+		heads[forgotten.Key] = s.past.through
 	}
 	return heads
 }
@@ -182,25 +224,49 @@ func (s *Store) Holds(sled string, at crdt.Pos) bool {
 func (s *Store) MergeMarks(a, b crdt.Marks) crdt.Marks {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return a.Merge(b, s.logs)
+	return s.past.list.Shorten(a.Merge(b, s.logs), s.logs)
 }
 
 // readEvents is readRecords for a sled's log, from memory if they are recent.
-func (s *Store) readEvents(sled string, span crdt.Span, size int) ([]byte, uint64, error) {
+func (s *Store) readEvents(sled string, span crdt.Span, size int) (records []byte, count uint64, err error) {
+	rules := s.unerased()
 	s.mu.RLock()
-	records, count := s.tails.bySled[sled].read(span, size)
+	records, count = s.tails.bySled[sled].read(span, size)
 	s.mu.RUnlock()
-	if count > 0 {
-		return records, count, nil
+	switch {
+	case count > 0:
+	case size <= pageBytes && rules == nil:
+		records, count, err = s.readPaged(sled, span, size)
+	default:
+		records, count, err = s.readRecords(sledLog(sled), span, size)
 	}
-	if size <= pageBytes {
-		return s.readPaged(sled, span, size)
+	if err != nil {
+		return nil, 0, s.explainGap(sled, span, err)
 	}
-	return s.readRecords(sledLog(sled), span, size)
+	return rules.events(sled, chunk{span, records}).records, count, nil
+}
+
+// emptyCaches drops the events that are held in memory.
+func (s *Store) emptyCaches() {
+	s.mu.Lock()
+	s.tails = tails{}
+	s.mu.Unlock()
+	for i := range s.pages {
+		s.pages[i].Store(nil)
+	}
+}
+
+// explainGap tells events that have expired from those that are damaged.
+func (s *Store) explainGap(sled string, span crdt.Span, err error) error {
+	if s.Expired(sled, crdt.Pos{Run: span.Run, Seq: span.First}) {
+		return ErrExpired
+	}
+	return err
 }
 
 // Events returns a function that yields the events of spans, which this replica
 // holds, and then nil. Each call overwrites the event before, but not its text.
+// After ErrExpired it goes on with the next span.
 func (s *Store) Events(sled string, spans []crdt.Span) func() (*crdt.Event, error) {
 	var (
 		records []byte
@@ -218,6 +284,9 @@ func (s *Store) Events(sled string, spans []crdt.Span) func() (*crdt.Event, erro
 		if len(records) == 0 {
 			var err error
 			records, _, err = s.readEvents(sled, span, size)
+			if errors.Is(err, ErrExpired) {
+				span.First = span.Last + 1
+			}
 			if err != nil {
 				return nil, err
 			}

@@ -29,6 +29,14 @@ func mailTimeKey(e *crdt.Event) []byte {
 	return append(appendNumbers([]byte{keyMailTime}, latestFirst, e.Pos.Run, ^e.Pos.Seq), e.Sled...)
 }
 
+func parseMailTimeKey(key []byte) (sled string, at crdt.Pos) {
+	return string(key[25:]), crdt.Pos{Run: number(key[1:], 1), Seq: ^number(key[1:], 2)}
+}
+
+func mailToKey(e *crdt.Event) []byte {
+	return appendNumbers(appendText(mailboxKey(e.Mail.To), e.Sled), e.Pos.Run, e.Pos.Seq)
+}
+
 func (s *Store) loadMail() error {
 	return scan(s.db, []byte{keyMailTo}, []byte{keyMailTo}, func(_, _ []byte) (bool, error) {
 		s.mail.any.Store(true)
@@ -42,7 +50,7 @@ func (s *Store) stageMail(g *group, sled string, chunks []chunk) (recipients []s
 	for _, c := range chunks {
 		c.each(sled, func(e *crdt.Event, _ []byte) {
 			if e.Mail != nil {
-				g.set(appendNumbers(appendText(mailboxKey(e.Mail.To), sled), e.Pos.Run, e.Pos.Seq), nil)
+				g.set(mailToKey(e), nil)
 				g.set(mailTimeKey(e), nil)
 				recipients = append(recipients, e.Mail.To)
 			}
@@ -101,16 +109,19 @@ func (s *Store) UnreadMail(
 func (s *Store) EachMail(ctx context.Context, after string, visit func(e *crdt.Event, position string) bool) error {
 	start := append(textKey(keyMailTime, after), 0)
 	return scan(s.db, []byte{keyMailTime}, start, func(key, _ []byte) (bool, error) {
-		sled, at := string(key[25:]), crdt.Pos{Run: number(key[1:], 1), Seq: ^number(key[1:], 2)}
+		sled, at := parseMailTimeKey(key)
 		if !s.Holds(sled, at) { // it is not on disk yet
 			return true, nil
 		}
 		e, err := s.Event(sled, at)
+		if errors.Is(err, ErrExpired) {
+			return true, nil
+		}
 		return err == nil && visit(e, string(key[1:])), errors.Join(err, ctx.Err())
 	})
 }
 
-// Event returns one event, which this replica must hold.
+// Event returns one event, which this replica must hold. It fails with ErrExpired if that is gone.
 func (s *Store) Event(sled string, at crdt.Pos) (*crdt.Event, error) {
 	return s.Events(sled, []crdt.Span{{Run: at.Run, First: at.Seq, Last: at.Seq}})()
 }

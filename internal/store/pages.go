@@ -7,7 +7,7 @@ import (
 )
 
 // pages caches older events for sessions that work through a backlog, a few events at each call.
-// Records never change, so a page is never stale. A new page replaces the one in its slot.
+// Whatever changes or deletes records empties the pages. A new page replaces the one in its slot.
 type pages [256]atomic.Pointer[page]
 
 // page is records that lie between two multiples of pageEvents.
@@ -23,6 +23,7 @@ const (
 
 // readPaged is readRecords through the pages.
 func (s *Store) readPaged(sled string, span crdt.Span, size int) ([]byte, uint64, error) {
+	defer s.Hold().Release()
 	slot := &s.pages[(span.Run+span.First/pageEvents)%uint64(len(s.pages))]
 	p := slot.Load()
 	if p == nil || p.Run != span.Run || p.sled != sled || span.First < p.First || span.First > p.Last {

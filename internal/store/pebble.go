@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,6 +26,7 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 		CacheSize:             48 << 20, // the memtables count against it
 		MemTableSize:          memTableSize,
 		L0StopWritesThreshold: 64,
+		MaxManifestFileSize:   maxManifest,
 		Merger:                storyMerger,
 		Logger:                pebbleLogger{logger},
 		EventListener:         listenTo(fs, logger),
@@ -89,6 +91,12 @@ func scan(r pebble.Reader, prefix, start []byte, visit func(key, value []byte) (
 	if err != nil {
 		return readError(err)
 	}
+	return cmp.Or(scanWith(it, start, visit), readError(it.Close()))
+}
+
+// scanWith is scan through an open iterator. The store uses those in place of snapshots, which would
+// let Pebble carry deleted values into its lowest level.
+func scanWith(it *pebble.Iterator, start []byte, visit func(key, value []byte) (bool, error)) error {
 	for ok := it.SeekGE(start); ok; ok = it.Next() {
 		value, err := it.ValueAndErr()
 		more := false
@@ -96,10 +104,10 @@ func scan(r pebble.Reader, prefix, start []byte, visit func(key, value []byte) (
 			more, err = visit(it.Key(), value)
 		}
 		if err != nil || !more {
-			return readError(errors.Join(err, it.Close()))
+			return readError(err)
 		}
 	}
-	return readError(it.Close())
+	return readError(it.Error())
 }
 
 const rebuildAdvice = "move this node's data directory away and join it again with a new invite, or restore a backup"

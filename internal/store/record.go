@@ -11,7 +11,7 @@ import (
 
 // Records are packed one after another, each behind its length as a varint.
 // They keep that form on disk, in memory and between peers. Once packed they
-// are never changed, which is what lets decoded text point into them.
+// are never changed in place, which is what lets decoded text point into them.
 
 // nextRecord splits the first record off packed.
 func nextRecord(packed []byte) (record, rest []byte, ok bool) {

@@ -21,10 +21,17 @@ func (s *Store) lastOpening() string {
 // of the move before it. previous is the lastOpening before this one.
 func (s *Store) recoverMoves(previous string) error {
 	kept, err := s.get([]byte{keyMovesKept})
-	if err != nil || kept != nil && s.FormatRaised() { // the first release refuses a raised format
+	upgraded, upgradedErr := s.get([]byte{keyUpgraded})
+	if err := cmp.Or(err, upgradedErr); err != nil {
 		return err
 	}
-	if kept == nil || string(kept) != previous {
+	s.upgraded = s.opts.Now().UnixNano()
+	if len(upgraded) == 8 && (s.FormatRaised() || string(kept) == previous) {
+		s.upgraded = int64(number(upgraded, 0))
+		if s.FormatRaised() { // the first release refuses a raised format
+			return nil
+		}
+	} else {
 		err = s.indexAll()
 	}
 	if err != nil && s.damaged.Load() {
@@ -33,13 +40,16 @@ func (s *Store) recoverMoves(previous string) error {
 		return err
 	}
 	opening := s.lastOpening()
-	return s.commit(&write{essential: true, stage: func(g *group) { g.set([]byte{keyMovesKept}, []byte(opening)) }})
+	return s.commit(&write{essential: true, stage: func(g *group) {
+		g.set([]byte{keyMovesKept}, []byte(opening))
+		g.set([]byte{keyUpgraded}, appendNumbers(nil, uint64(s.upgraded)))
+	}})
 }
 
 func (s *Store) indexAll() error {
 	flush := func() error { return s.commit(&write{essential: true, stage: s.stories.flush}) }
 	for sled, log := range s.logs {
-		for _, span := range log.After(nil, 0) {
+		for _, span := range log.After(log.Floor(), 0) {
 			err := s.eachChunk(sled, span, func(c chunk) error {
 				s.stories.index([]sledChunks{{sled, []chunk{c}}})
 				if s.stories.due() {

@@ -1,7 +1,7 @@
 package store
 
 import (
-	"github.com/cockroachdb/pebble/v2"
+	"time"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -19,7 +19,7 @@ func (x *Entity) CommitHome() error { return x.store.commitAll(&write{handOver: 
 func (s *Store) CommitAll(xs ...*Entity) error { return s.commitAll(&write{}, xs) }
 
 func (s *Store) commitAll(w *write, xs []*Entity) error {
-	changes, err := s.saveAll(w, xs)
+	changes, err := s.saveAll(w, xs, false)
 	if tell := s.entities.onWrite.Load(); tell != nil {
 		for i := range changes {
 			(*tell)(changes[i].x.Key(), changes[i].docChanged)
@@ -31,27 +31,40 @@ func (s *Store) commitAll(w *write, xs []*Entity) error {
 // Save is CommitAll for changes that came from a peer. It does not call the OnWrite function,
 // so they are not pushed back out.
 func (s *Store) Save(xs ...*Entity) error {
-	_, err := s.saveAll(&write{}, xs)
+	_, err := s.saveAll(&write{}, xs, false)
 	return err
 }
 
-// saveAll completes w and commits it. It returns the changes that it has written.
-func (s *Store) saveAll(w *write, xs []*Entity) ([]change, error) {
+// saveAll completes w and commits it. It returns the changes that it has written. With quiet
+// they do not count as a use of the entities.
+func (s *Store) saveAll(w *write, xs []*Entity, quiet bool) ([]change, error) {
+	defer s.Hold().Release()
+	rules, now := s.redactions(), s.opts.Now()
 	changes := make([]change, 0, len(xs))
 	for _, x := range xs {
-		if c := x.change(); c.next.hash != x.base.hash {
+		err := x.redactChanges(rules)
+		c := x.change(rules)
+		c.time = now
+		if err == nil && quiet && x.base.Exists {
+			c.time, err = x.LastChange()
+		}
+		if err != nil {
+			return nil, err
+		}
+		if c.next.hash != x.base.hash || c.docChanged {
 			changes = append(changes, c)
 		}
 	}
 	if len(changes) == 0 {
 		return nil, nil
 	}
-	w.essential = true
+	onlyDeletes := true
 	for i := range changes {
 		c := &changes[i]
 		w.size += len(c.state) + len(c.doc) + len(c.x.fresh.records)
-		w.essential = w.essential && c.newGeneration && c.x.fresh.records == nil
+		onlyDeletes = onlyDeletes && c.newGeneration && c.x.fresh.records == nil
 	}
+	w.essential = w.essential || onlyDeletes
 	w.stage = func(g *group) {
 		for i := range changes {
 			changes[i].stage(g)
@@ -72,9 +85,10 @@ type change struct {
 	next                      *version
 	state, doc                []byte
 	newGeneration, docChanged bool
+	time                      time.Time
 }
 
-func (x *Entity) change() change {
+func (x *Entity) change(r *rules) change {
 	c := change{x: x, newGeneration: x.Generation != x.base.Generation}
 	var heads []crdt.Pos
 	if !c.newGeneration {
@@ -84,10 +98,13 @@ func (x *Entity) change() change {
 		heads = headsWith(heads, x.run)
 	}
 	c.next = &version{State: x.State, wire: x.ToWire(heads), docSize: x.base.docSize}
+	if r != nil {
+		c.next.checked = r.digest
+	}
 	encoded := wire.Encode(c.next.wire)
 	c.state = x.store.packState(encoded)
 	c.next.hash, c.next.stateSize = stateHash(x.Key(), encoded), len(encoded)
-	c.docChanged = c.next.wire.GetDocHash() != x.base.wire.GetDocHash()
+	c.docChanged = c.next.wire.GetDocHash() != x.base.wire.GetDocHash() || x.redacted || x.base.stale
 	if c.docChanged {
 		c.doc = x.Doc.Encode()
 		c.next.docSize = len(c.doc)
@@ -103,40 +120,39 @@ func (c *change) stage(g *group) {
 		return
 	}
 	g.set(textKey(keyState, string(key)), c.state)
-	g.set(hashKey(bucketOf(key), key), appendNumbers(nil, c.next.hash))
-	if c.docChanged {
+	var changed uint64
+	if x.Exists {
+		changed = uint64(c.time.UnixNano())
+	}
+	g.set(hashKey(bucketOf(key), key), appendNumbers(make([]byte, 0, 16), c.next.hash, changed))
+	if c.docChanged && c.doc == nil {
+		g.check(g.batch.Delete(textKey(keyDoc, string(key)), nil))
+	} else if c.docChanged {
 		g.set(textKey(keyDoc, string(key)), c.doc)
 	}
-	if c.newGeneration && len(x.base.wire.GetTranscriptHeads()) > 0 {
-		for _, kind := range []byte{keyRun, keyChunk} {
-			prefix := transcriptLog(key.ID(), x.base.Generation).key(kind)
-			g.check(g.batch.DeleteRange(prefix, prefixEnd(prefix), nil))
-		}
+	if c.newGeneration && x.base.hash != 0 {
+		c.eraseGeneration(g)
 	}
 	if x.fresh.records != nil {
 		g.stageRecords(transcriptLog(key.ID(), x.Generation), x.run, x.fresh.First, x.fresh.records)
 	}
 }
 
-// garbage returns the keys whose values a new generation has made obsolete, if they can be large.
-func (c *change) garbage() (ranges []pebble.KeyRange) {
+// eraseGeneration erases all that the entity held before it was deleted.
+func (c *change) eraseGeneration(g *group) {
 	key, base := c.x.Key(), c.x.base
+	g.eraseOld(keyRange(textKey(keyState, string(key))))
+	g.eraseOld(keyRange(textKey(keyDoc, string(key))))
 	if len(base.wire.GetTranscriptHeads()) > 0 {
-		prefix := transcriptLog(key.ID(), base.Generation).key(keyChunk)
-		ranges = append(ranges, pebble.KeyRange{Start: prefix, End: prefixEnd(prefix)})
+		for _, kind := range []byte{keyRun, keyChunk} {
+			g.erase(prefixRange(transcriptLog(key.ID(), base.Generation).key(kind)...))
+		}
 	}
-	if base.docSize > chunkSize {
-		doc := textKey(keyDoc, string(key))
-		ranges = append(ranges, pebble.KeyRange{Start: doc, End: append(doc, 0)})
-	}
-	return ranges
 }
 
 func (c *change) publish() {
 	x, e := c.x, c.x.entry
-	if c.newGeneration {
-		x.store.garbage.add(c.garbage())
-	}
+	hadClaims := x.Claims != nil || x.base.Claims != nil
 	if x.Generation < x.base.Generation {
 		x.store.runSecret.Store(newRunID()) // the generation will come again, and must not get its old run ids
 	}
@@ -150,11 +166,11 @@ func (c *change) publish() {
 	}
 	e.mu.Unlock()
 	x.store.entities.rehash(x.Key(), x.base.hash^c.next.hash)
-	x.base, x.fresh = c.next, chunk{}
+	x.base, x.fresh, x.redacted = c.next, chunk{}, false
 	if tell := x.store.entities.onChange.Load(); tell != nil {
 		(*tell)(x.Key(), c.next.hash, c.docChanged)
 	}
-	if tell := x.store.entities.onClaims.Load(); tell != nil && x.Claims != nil {
+	if tell := x.store.entities.onClaims.Load(); tell != nil && hadClaims {
 		(*tell)(x.Key(), x.Claims)
 	}
 	if c.docChanged || c.newGeneration {

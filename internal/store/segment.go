@@ -18,13 +18,16 @@ func (s *Store) Run(log *wire.Log, id uint64) (run crdt.Run, ok bool, err error)
 		err = s.viewTranscript(log, func(l *crdt.Log) { run, ok = l.Run(id) })
 		return run, ok, err
 	}
-	s.View(func(logs map[string]*crdt.Log) { run, ok = logs[log.GetSled()].Run(id) })
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	run, ok = s.logs[log.GetSled()].Run(id)
 	return run, ok, nil
 }
 
 // Fetch returns about size bytes of a run's records, from first on, for a peer.
 // If first is 0 it gives only the run's parent. It returns nil if the run is not here.
 func (s *Store) Fetch(log *wire.Log, id, first uint64, size int) (*wire.Segment, error) {
+	defer s.Hold().Release()
 	run, ok, err := s.Run(log, id)
 	if !ok {
 		return nil, err
@@ -35,10 +38,12 @@ func (s *Store) Fetch(log *wire.Log, id, first uint64, size int) (*wire.Segment,
 	case first == 0 || span.First > span.Last:
 	case log.GetSession() != "":
 		key := transcriptLog(log.GetSession(), log.GetGeneration())
-		seg.Records, _, err = s.readRecords(key, span, size)
+		seg.Records, err = s.readTranscript(key, span, size)
 		if err != nil && s.runIsGone(key, id) {
 			return nil, nil
 		}
+	case s.Expired(log.GetSled(), crdt.Pos{Run: id, Seq: span.First}):
+		seg.Expired = true
 	default:
 		seg.Records, _, err = s.readEvents(log.GetSled(), span, size)
 	}
@@ -61,12 +66,15 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 		return s.putTranscript(ctx, seg)
 	}
 	sled := seg.GetLog().GetSled()
-	if name, err := scope.SledName(sled); err != nil || name != sled {
-		return 0, fmt.Errorf("%w sled name %.80q", wire.ErrMalformed, sled)
+	if err := checkSledName(sled); err != nil {
+		return 0, err
 	}
-	lock, _ := s.puts.LoadOrStore(sled, &sync.Mutex{})
-	lock.(*sync.Mutex).Lock()
-	defer lock.(*sync.Mutex).Unlock()
+	if seg.GetExpired() {
+		run, _, err := s.Run(seg.GetLog(), seg.GetRun())
+		return run.Head, err
+	}
+	defer s.Hold().Release()
+	defer s.lockPuts(sled)()
 
 	hasMail := false
 	run, err := checkSegment(seg, func(record []byte) bool {
@@ -78,11 +86,13 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 	if err != nil {
 		return 0, err
 	}
-	var fresh chunk
-	s.View(func(logs map[string]*crdt.Log) { fresh, head, err = freshRecords(logs[sled], run, seg) })
+	s.mu.RLock()
+	fresh, head, err := freshRecords(s.logs[sled], run, seg)
+	s.mu.RUnlock()
 	if err != nil || fresh.records == nil {
 		return head, err
 	}
+	fresh = s.redactions().events(sled, fresh)
 	var chunks []chunk
 	var recipients []string
 	w := &write{size: len(fresh.records), publish: func() {
@@ -106,6 +116,20 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 		return head, err
 	}
 	return run.Head, nil
+}
+
+func checkSledName(sled string) error {
+	if name, err := scope.SledName(sled); err != nil || name != sled {
+		return fmt.Errorf("%w sled name %.80q", wire.ErrMalformed, sled)
+	}
+	return nil
+}
+
+// lockPuts keeps others from extending a sled's log with a peer's records.
+func (s *Store) lockPuts(sled string) (unlock func()) {
+	lock, _ := s.puts.LoadOrStore(sled, &sync.Mutex{})
+	lock.(*sync.Mutex).Lock()
+	return lock.(*sync.Mutex).Unlock
 }
 
 // stageKeys makes the idempotency keys of this node's own events count again, when they come back from a peer.

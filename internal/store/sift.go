@@ -1,10 +1,6 @@
 package store
 
-import (
-	"encoding/binary"
-
-	"github.com/sledmesh/sledmesh/crdt"
-)
+import "github.com/sledmesh/sledmesh/crdt"
 
 // Sieve picks events where they lie on disk, so that the others are never copied. The arguments of
 // its functions are valid only during the call.
@@ -64,16 +60,15 @@ func (f *sifter) fill(s *Store) error {
 	log, read := sledLog(f.event.Sled), 0
 	f.records = nil // earlier events still point into it
 	from := log.key(keyChunk, f.span.Run, f.span.First)
-	ended := false
+	ended, rules := false, s.unerased()
 	err := scan(s.db, log.key(keyChunk, f.span.Run), from, func(key, value []byte) (bool, error) {
-		n, width := binary.Uvarint(value)
-		last := number(key[len(key)-8:], 0)
-		if width <= 0 || last-n >= f.span.First {
+		c, err := parseChunk(key, value)
+		if err != nil || c.First > f.span.First {
 			return false, errDamaged
 		}
-		c := chunk{crdt.Span{First: last - n + 1, Last: last}, value[width:]}
+		c = rules.events(f.event.Sled, c)
 		if c.First < f.span.First || c.Last > f.span.Last {
-			c.records, _ = c.cut(f.span.First, f.span.Last, len(value))
+			c.records, _ = c.cut(f.span.First, f.span.Last, len(c.records))
 			c.First, c.Last = f.span.First, min(c.Last, f.span.Last)
 		}
 		if f.sieve.MayHold(textIn(c.records)) && !f.pick(c) {

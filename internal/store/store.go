@@ -15,6 +15,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -23,6 +24,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/internal/platform/wake"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
@@ -35,6 +37,8 @@ type Options struct {
 	// MinFree is the free space, in bytes, below which the disk counts as full.
 	MinFree uint64
 	FS      vfs.FS
+	// Now is the wall clock, which dates arrivals and changes.
+	Now     func() time.Time
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -52,7 +56,11 @@ type Store struct {
 	damaged atomic.Bool
 
 	fullness fullness
-	garbage  garbage
+	tidying  tidying
+	grace    grace
+	rules    atomic.Pointer[rules]
+	// upgraded stands in for the times that the first release did not record, in Unix nanoseconds.
+	upgraded int64
 	// stopTending ends the goroutines in tending.
 	stopTending context.CancelFunc
 	tending     sync.WaitGroup
@@ -65,12 +73,20 @@ type Store struct {
 	requests requestIndex
 	own      crdt.Run // the run that this process writes
 
-	mu      sync.RWMutex
-	logs    map[string]*crdt.Log
-	tails   tails
-	ownHead crdt.Pos
-	changed wake.Signal
-	wrote   wake.Signal
+	flooring sync.Mutex // orders changes of the floors
+
+	mu   sync.RWMutex
+	logs map[string]*crdt.Log
+	// inUse is logs without those of the forgotten sleds.
+	inUse    map[string]*crdt.Log
+	past     past
+	floors   map[string]floors
+	arrivals arrivals
+	found    Found
+	tails    tails
+	ownHead  crdt.Pos
+	changed  wake.Signal
+	wrote    wake.Signal
 
 	mail     mailIndex
 	pages    pages
@@ -86,9 +102,12 @@ type Store struct {
 func Open(opts Options) (*Store, error) {
 	opts.FS = cmp.Or(opts.FS, vfs.Default)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
 	metrics := promauto.With(opts.Metrics)
 	s := &Store{
-		opts: opts, logs: map[string]*crdt.Log{},
+		opts: opts, logs: map[string]*crdt.Log{}, floors: map[string]floors{}, past: past{list: &forgotten.List{}},
 		syncSeconds: metrics.NewHistogram(prometheus.HistogramOpts{
 			Name: "sledmesh_disk_sync_seconds", Help: "Time to write and sync one group of writes.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
@@ -103,6 +122,8 @@ func Open(opts Options) (*Store, error) {
 	s.writer.failed = make(chan struct{})
 	s.entities.docReads = make(chan struct{}, maxDocReads)
 	s.runSecret.Store(newRunID())
+	s.grace.current.Store(newHold())
+	s.tidying.start()
 	previous := s.lastOpening()
 	if err := s.openDB(); err != nil {
 		return nil, explainNoSpace(opts, err)
@@ -121,7 +142,7 @@ func Open(opts Options) (*Store, error) {
 	var ctx context.Context
 	ctx, s.stopTending = context.WithCancel(context.Background())
 	s.tending.Go(func() { s.watchDisk(ctx) })
-	s.tending.Go(func() { s.reclaimLoop(ctx) })
+	s.tending.Go(func() { s.tidyLoop(ctx) })
 	return s, nil
 }
 
@@ -135,13 +156,12 @@ func (s *Store) loadAll() error {
 		return err
 	}
 	s.name = cmp.Or(id.GetName(), s.opts.Name)
-	if err := s.loadLogs(); err != nil {
-		return err
+	for _, load := range []func() error{s.loadRules, s.loadLogs, s.loadArrivals, s.loadMail, s.loadEntities} {
+		if err := load(); err != nil {
+			return err
+		}
 	}
-	if err := s.loadMail(); err != nil {
-		return err
-	}
-	return s.loadEntities()
+	return nil
 }
 
 func (s *Store) openDB() (err error) {

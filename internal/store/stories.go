@@ -2,7 +2,7 @@ package store
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -19,29 +19,46 @@ type Story struct {
 	Move crdt.Event
 }
 
-// Stories is the current stories at one moment. Close it after use.
+// Stories is the current stories at one moment. Close it after use. It is not safe for concurrent use.
 type Stories struct {
 	// Heads covers exactly the events that the stories reflect.
-	Heads    crdt.Marks
-	snapshot *pebble.Snapshot
+	Heads crdt.Marks
+	rows  *pebble.Iterator
+	rules *rules
 }
 
 // Stories returns the stories as they are now.
 func (s *Store) Stories() (*Stories, error) {
-	view := &Stories{}
-	err := s.commit(&write{
-		essential: true,
-		stage: func(g *group) {
-			s.stories.flush(g)
-			view.Heads = s.Heads()
-		},
-		publish: func() { view.snapshot = s.db.NewSnapshot() },
-	})
+	rules := s.unerased()
+	view, err := s.rawStories()
+	view.rules = rules
 	return view, err
 }
 
+// rawStories is Stories without the redactions that have not reached the disk.
+func (s *Store) rawStories() (*Stories, error) {
+	view := &Stories{}
+	w := &write{essential: true, stage: func(g *group) {
+		s.stories.flush(g)
+		view.Heads = s.Heads()
+	}}
+	w.publish = func() {
+		view.rows, w.err = s.db.NewIter(&pebble.IterOptions{LowerBound: []byte{keyStory}, UpperBound: []byte{keyStory + 1}})
+	}
+	return view, s.commit(w)
+}
+
 // Close releases the view.
-func (v *Stories) Close() { _ = v.snapshot.Close() } // it fails only if closed twice
+func (v *Stories) Close() { _ = v.rows.Close() } // a read has reported any error
+
+// scan visits the rows from a key on, until visit returns false.
+func (v *Stories) scan(from []byte, visit func(key []byte, row currents) bool) error {
+	return scanWith(v.rows, from, func(key, value []byte) (bool, error) {
+		var row currents
+		err := row.merge(bytes.Clone(value))
+		return err == nil && visit(key, v.rules.row(row)), err
+	})
+}
 
 // Current returns a function that yields each story in sc, by project and story, and then nil. It
 // starts after the story named. It calls step for each story that it looks at, in sc or not, and
@@ -53,22 +70,19 @@ func (v *Stories) Current(sc scope.Scope, afterProject, afterStory string, step 
 	return func() (*Story, error) {
 		if len(page) == 0 && !done {
 			done = true
-			err := scan(v.snapshot, []byte{keyStory}, next, func(key, value []byte) (bool, error) {
+			var stepErr error
+			err := v.scan(next, func(key []byte, row currents) bool {
 				if len(page) == 256 {
 					next, done = bytes.Clone(key), false
-					return false, nil
+					return false
 				}
-				if err := step(); err != nil {
-					return false, err
-				}
-				var all currents
-				err := all.merge(bytes.Clone(value))
-				if st, ok := all.within(sc); ok {
+				if st, ok := row.within(sc); ok {
 					page = append(page, st)
 				}
-				return true, err
+				stepErr = step()
+				return stepErr == nil
 			})
-			if err != nil {
+			if err := cmp.Or(err, stepErr); err != nil {
 				return nil, err
 			}
 		}
@@ -82,37 +96,24 @@ func (v *Stories) Current(sc scope.Scope, afterProject, afterStory string, step 
 }
 
 // Find returns one story, or nil if it is not in sc.
-func (v *Stories) Find(sc scope.Scope, project, story string) (*Story, error) {
-	value, closer, err := v.snapshot.Get(storyKey(nil, project, story))
-	if errors.Is(err, pebble.ErrNotFound) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, readError(err)
-	}
-	defer closer.Close()
-	var all currents
-	if err := all.merge(bytes.Clone(value)); err != nil {
-		return nil, readError(err)
-	}
-	if st, ok := all.within(sc); ok {
-		return &st, nil
-	}
-	return nil, nil
+func (v *Stories) Find(sc scope.Scope, project, story string) (found *Story, err error) {
+	wanted := storyKey(nil, project, story)
+	err = v.scan(wanted, func(key []byte, row currents) bool {
+		if st, ok := row.within(sc); ok && bytes.Equal(key, wanted) {
+			found = &st
+		}
+		return false
+	})
+	return found, err
 }
 
 // Projects returns every project that has a story, in order. "" stands for no project.
 func (v *Stories) Projects() (projects []string, err error) {
-	prefix := []byte{keyStory}
-	it, err := v.snapshot.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: prefixEnd(prefix)})
-	if err != nil {
-		return nil, readError(err)
-	}
-	for ok := it.First(); ok; {
-		escaped, _, _ := strings.Cut(string(it.Key()[1:]), textEnd)
+	for ok := v.rows.First(); ok; {
+		escaped, _, _ := strings.Cut(string(v.rows.Key()[1:]), textEnd)
 		project := strings.ReplaceAll(escaped, "\x00\xff", "\x00")
-		projects = append(projects, project)
-		ok = it.SeekGE(prefixEnd(appendText(prefix, project)))
+		projects = append(projects, v.rules.text(project))
+		ok = v.rows.SeekGE(prefixEnd(appendText([]byte{keyStory}, project)))
 	}
-	return projects, readError(it.Close())
+	return projects, readError(v.rows.Error())
 }

@@ -135,13 +135,12 @@ func (x *storyIndex) index(events []sledChunks) {
 	}
 }
 
-// reindex adds the events of a run that the last flush did not cover.
-func (s *Store) reindex(sled string, run crdt.Run) error {
-	span := crdt.Span{Run: run.ID, First: run.Parent.Seq + 1, Last: run.Head}
-	if value, err := s.get(sledLog(sled).key(keyIndexed, run.ID)); err != nil {
+// reindex adds the events of a span that the last flush did not cover.
+func (s *Store) reindex(sled string, span crdt.Span) error {
+	if value, err := s.get(sledLog(sled).key(keyIndexed, span.Run)); err != nil {
 		return err
 	} else if value != nil {
-		span.First = number(value, 0) + 1
+		span.First = max(span.First, number(value, 0)+1)
 	}
 	return s.eachChunk(sled, span, func(c chunk) error {
 		s.stories.add(sled, c)

@@ -43,8 +43,14 @@ func (ts *tails) add(sled string, chunks []chunk) {
 		quietest := slices.MinFunc(slices.Collect(maps.Keys(ts.bySled)), func(a, b string) int {
 			return cmp.Compare(ts.bySled[a].grown, ts.bySled[b].grown)
 		})
-		ts.size -= ts.bySled[quietest].size
-		delete(ts.bySled, quietest)
+		ts.drop(quietest)
+	}
+}
+
+func (ts *tails) drop(sled string) {
+	if t := ts.bySled[sled]; t != nil {
+		ts.size -= t.size
+		delete(ts.bySled, sled)
 	}
 }
 

@@ -73,7 +73,7 @@ func (x *Entity) ReadTranscript(tip crdt.Pos, after uint64, visit func(at crdt.P
 	}
 	for _, span := range spans {
 		for span.First <= span.Last {
-			records, _, err := x.store.readRecords(transcriptLog(x.Key().ID(), x.Generation), span, 64<<10)
+			records, err := x.store.readTranscript(transcriptLog(x.Key().ID(), x.Generation), span, 64<<10)
 			if err != nil {
 				return err
 			}
@@ -86,6 +86,13 @@ func (x *Entity) ReadTranscript(tip crdt.Pos, after uint64, visit func(at crdt.P
 		}
 	}
 	return nil
+}
+
+// readTranscript is readRecords for a transcript.
+func (s *Store) readTranscript(log logKey, span crdt.Span, size int) ([]byte, error) {
+	rules := s.unerased()
+	records, _, err := s.readRecords(log, span, size)
+	return rules.transcript(records), err
 }
 
 // AppendTranscript adds records to the longest branch, at the next Commit, and

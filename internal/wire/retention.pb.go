@@ -179,14 +179,13 @@ func (x *Redaction) GetCopies() [][]byte {
 	return nil
 }
 
-// Forgotten says that a retired sled's events have all expired, so that marks need not name it.
+// Forgotten says that some retired sleds' events have all expired, so that marks need not name them.
 type Forgotten struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Sled  string                 `protobuf:"bytes,1,opt,name=sled,proto3" json:"sled,omitempty"`
-	// It counts the forgotten sleds from 1.
-	Number uint64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	// The ends of its log.
-	Heads         []*Tip `protobuf:"bytes,3,rep,name=heads,proto3" json:"heads,omitempty"`
+	// The position of the record before this one.
+	Parent *Tip `protobuf:"bytes,1,opt,name=parent,proto3" json:"parent,omitempty"`
+	// The ends of their logs: crdt.Marks, encoded.
+	Heads         []byte `protobuf:"bytes,2,opt,name=heads,proto3" json:"heads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,21 +220,14 @@ func (*Forgotten) Descriptor() ([]byte, []int) {
 	return file_sledmesh_peer_v1_retention_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *Forgotten) GetSled() string {
+func (x *Forgotten) GetParent() *Tip {
 	if x != nil {
-		return x.Sled
+		return x.Parent
 	}
-	return ""
+	return nil
 }
 
-func (x *Forgotten) GetNumber() uint64 {
-	if x != nil {
-		return x.Number
-	}
-	return 0
-}
-
-func (x *Forgotten) GetHeads() []*Tip {
+func (x *Forgotten) GetHeads() []byte {
 	if x != nil {
 		return x.Heads
 	}
@@ -259,11 +251,10 @@ const file_sledmesh_peer_v1_retention_proto_rawDesc = "" +
 	"unix_nanos\x18\x03 \x01(\x03R\tunixNanos\x12\x12\n" +
 	"\x04text\x18\x04 \x01(\fR\x04text\x12,\n" +
 	"\x05event\x18\x05 \x01(\v2\x16.sledmesh.peer.v1.SpanR\x05event\x12\x16\n" +
-	"\x06copies\x18\x06 \x03(\fR\x06copies\"d\n" +
-	"\tForgotten\x12\x12\n" +
-	"\x04sled\x18\x01 \x01(\tR\x04sled\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\x12+\n" +
-	"\x05heads\x18\x03 \x03(\v2\x15.sledmesh.peer.v1.TipR\x05headsB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
+	"\x06copies\x18\x06 \x03(\fR\x06copies\"P\n" +
+	"\tForgotten\x12-\n" +
+	"\x06parent\x18\x01 \x01(\v2\x15.sledmesh.peer.v1.TipR\x06parent\x12\x14\n" +
+	"\x05heads\x18\x02 \x01(\fR\x05headsB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
 
 var (
 	file_sledmesh_peer_v1_retention_proto_rawDescOnce sync.Once
@@ -287,7 +278,7 @@ var file_sledmesh_peer_v1_retention_proto_goTypes = []any{
 }
 var file_sledmesh_peer_v1_retention_proto_depIdxs = []int32{
 	3, // 0: sledmesh.peer.v1.Redaction.event:type_name -> sledmesh.peer.v1.Span
-	4, // 1: sledmesh.peer.v1.Forgotten.heads:type_name -> sledmesh.peer.v1.Tip
+	4, // 1: sledmesh.peer.v1.Forgotten.parent:type_name -> sledmesh.peer.v1.Tip
 	2, // [2:2] is the sub-list for method output_type
 	2, // [2:2] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name

@@ -6,11 +6,13 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
 // logHeads is how much of each log this replica held at one moment. It never changes, and all links share it.
 type logHeads struct {
 	bySled map[string]heads
+	// digest covers the forgotten sleds' logs too, although bySled leaves them out.
 	digest uint64
 	// outdated is closed once the logs have changed.
 	outdated <-chan struct{}
@@ -22,18 +24,37 @@ func (r *Replicator) heads() *logHeads {
 	if last := r.lastHeads.Load(); last != nil && last.outdated == outdated {
 		return last
 	}
-	now := &logHeads{bySled: map[string]heads{}, outdated: outdated}
+	now := &logHeads{bySled: map[string]heads{}, outdated: outdated, digest: r.Store.ForgottenDigest()}
+	storyFloors := r.Store.StoryFloors()
 	r.Store.View(func(logs map[string]*crdt.Log) {
 		for sled, log := range logs {
-			now.bySled[sled] = heads{log.Heads(), log.Len()}
+			now.bySled[sled] = heads{log.Heads(), log.Len(), log.Floor(), storyFloors[sled]}
 		}
 	})
 	for sled, h := range now.bySled {
-		for _, tip := range h.tips {
-			head := binary.BigEndian.AppendUint64([]byte(sled), tip.Run)
-			now.digest ^= xxhash.Sum64(binary.BigEndian.AppendUint64(head, tip.Seq))
-		}
+		now.digest ^= digestOf(sled, h.tips) ^ digestOf(sled+"+floor", h.floor) ^ digestOf(sled+"+stories", h.storyFloor)
 	}
 	r.lastHeads.Store(now)
 	return now
+}
+
+func digestOf(name string, tips []crdt.Pos) (digest uint64) {
+	for _, tip := range tips {
+		digest ^= xxhash.Sum64(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte(name), tip.Run), tip.Seq))
+	}
+	return digest
+}
+
+// headsFor lists the logs for a member whose own differ.
+func (r *Replicator) headsFor(theirs *wire.Status, held map[string]heads) (list []*wire.Heads) {
+	if theirs.GetForgottenDigest() != r.Store.ForgottenDigest() {
+		list = r.Store.ForgottenHeads()
+	}
+	for sled, h := range held {
+		list = append(list, &wire.Heads{
+			Sled: sled, Tips: wire.ToTips(h.tips), Events: h.events,
+			Floor: wire.ToTips(h.floor), StoryFloor: wire.ToTips(h.storyFloor),
+		})
+	}
+	return list
 }

@@ -30,12 +30,17 @@ type report struct {
 	entities uint64 // the digest
 	skew     time.Duration
 	version  string
+	erased   uint64 // the digest of the redactions that it has erased
+	// listed is its logs as it listed them, if they differed from this replica's.
+	listed   []*wire.Heads
 	progress *wire.Progress // nil unless it is catching up
 }
 
 type heads struct {
 	tips   []crdt.Pos
 	events uint64
+	// These two are set only for this replica's own logs.
+	floor, storyFloor []crdt.Pos
 }
 
 // status returns this node's digests, and the logs that they stand for. The caller must not change those.
@@ -72,13 +77,12 @@ func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 	ours.DiskFull = r.Store.Full() != nil
 	ours.DialError = l.dialError()
 	ours.CatchingUp = r.CatchingUp()
+	ours.ErasedDigest = r.Store.Erased()
 	l.noteFull(theirs)
 	l.noteWantsRelay(theirs)
 	l.noteDialBack(nil)
 	if ours.GetLogsDigest() != theirs.GetLogsDigest() {
-		for sled, h := range held {
-			ours.Logs = append(ours.Logs, &wire.Heads{Sled: sled, Tips: wire.ToTips(h.tips), Events: h.events})
-		}
+		ours.Logs = r.headsFor(theirs, held)
 	}
 	if ours.GetRosterHash() != theirs.GetRosterHash() {
 		ours.Roster = r.Roster.View().Doc.Encode()
@@ -157,6 +161,7 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 	ours, held := l.status()
 	ours.Features = l.r.Roster.Supported()
 	ours.DiskFull = l.r.Store.Full() != nil
+	ours.ForgottenDigest = l.r.Store.ForgottenDigest()
 	sent := l.r.Now()
 	resp, err := l.call(ctx, l.helloTimeout(), &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Hello{Hello: ours}})
 	if err != nil {
@@ -176,6 +181,8 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 		logs:     held,
 		entities: theirs.GetEntitiesDigest(),
 		version:  theirs.GetVersion(),
+		erased:   theirs.GetErasedDigest(),
+		listed:   theirs.GetLogs(),
 		progress: theirs.GetCatchingUp(),
 		skew:     time.Unix(0, theirs.GetUnixNanos()).Sub(halfway),
 	}
@@ -188,7 +195,7 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 	}
 	l.mu.Lock()
 	lagChanged := rep.lag != l.report.lag
-	if (rep.progress == nil) != (l.report.progress == nil) {
+	if (rep.progress == nil) != (l.report.progress == nil) || rep.erased != l.report.erased {
 		defer l.r.sighted()
 	}
 	l.report = rep
@@ -213,7 +220,7 @@ func (r *Replicator) readHeads(reported []*wire.Heads) (logs map[string]heads, m
 	for _, h := range reported {
 		sled := h.GetSled()
 		tips := wire.FromTips(h.GetTips())
-		logs[sled] = heads{tips, h.GetEvents()}
+		logs[sled] = heads{tips: tips, events: h.GetEvents()}
 		for _, tip := range tips {
 			if !r.Store.Holds(sled, tip) {
 				missing = append(missing, wanted{sled, tip})

@@ -67,8 +67,8 @@ func (r *Replicator) hearsay(id string) (best PeerStatus, found bool) {
 			Lag:     seen.GetLag(), Ahead: seen.GetAhead(),
 			Skew:    skew + time.Duration(seen.GetSkewNanos()),
 			Version: seen.GetVersion(), Problem: seen.GetProblem(),
-			CatchingUp: seen.GetCatchingUp(),
-			DiskFull:   seen.GetDiskFull(), Conflict: seen.GetConflict() && age < conflictTime,
+			CatchingUp: seen.GetCatchingUp(), Erased: seen.GetErasedDigest(),
+			DiskFull: seen.GetDiskFull(), Conflict: seen.GetConflict() && age < conflictTime,
 		}
 		if !found || status.Up && !best.Up || status.Up == best.Up && status.Contact.After(best.Contact) {
 			best, found = status, true
@@ -139,7 +139,7 @@ func (l *link) livenessReport() *wire.Liveness {
 			Adoption: id, Up: status.Up, SecondHand: status.Up && !connected,
 			SilentNanos: int64(r.Now().Sub(status.Contact)), SkewNanos: int64(status.Skew),
 			Lag: status.Lag, Ahead: status.Ahead, Version: status.Version, Problem: strings.ToValidUTF8(status.Problem, "?"),
-			DiskFull: status.DiskFull, Conflict: status.Conflict, CatchingUp: status.CatchingUp,
+			DiskFull: status.DiskFull, Conflict: status.Conflict, CatchingUp: status.CatchingUp, ErasedDigest: status.Erased,
 		})
 	}
 	return report
@@ -167,7 +167,8 @@ func (l *link) noteLiveness(instance uint64, report *wire.Liveness) {
 // sameNews reports whether two reports differ only in figures that are always changing.
 func sameNews(a, b map[string]*wire.Sighting) bool {
 	return maps.EqualFunc(a, b, func(a, b *wire.Sighting) bool {
-		return a.GetUp() == b.GetUp() && a.GetDiskFull() == b.GetDiskFull() && a.GetConflict() == b.GetConflict()
+		return a.GetUp() == b.GetUp() && a.GetDiskFull() == b.GetDiskFull() && a.GetConflict() == b.GetConflict() &&
+			a.GetErasedDigest() == b.GetErasedDigest()
 	})
 }
 

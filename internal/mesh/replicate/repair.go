@@ -56,16 +56,13 @@ func (l *link) pull(ctx context.Context) error {
 	l.mu.Lock()
 	missing := slices.Clone(l.wanted)
 	digest := l.report.entities
+	listed := l.report.listed
 	l.report.entities = 0 // a comparison needs a new hello
 	l.mu.Unlock()
 
 	var logsErr, entitiesErr error
 	var wg sync.WaitGroup
-	wg.Go(func() {
-		for _, w := range missing {
-			logsErr = errors.Join(logsErr, l.pullSled(ctx, w.sled, w.tip))
-		}
-	})
+	wg.Go(func() { logsErr = l.pullLogs(ctx, listed, missing) })
 	if digest != 0 && digest != l.digest() && l.comparisonDue() {
 		entitiesErr = l.pullEntities(ctx)
 	}
@@ -89,52 +86,72 @@ func (l *link) pullSled(ctx context.Context, sled string, tip crdt.Pos) error {
 	return l.pullLog(ctx, &wire.Log{Sled: sled}, tip)
 }
 
-// pullLog fetches a log up to tip. It walks back through the runs that are
-// missing, one call each, then fetches their records, oldest first.
-func (l *link) pullLog(ctx context.Context, log *wire.Log, tip crdt.Pos) error {
-	var missing []crdt.Span
+// gap is a run, as far as it is wanted, of which this replica lacks the records from first on.
+type gap struct {
+	crdt.Run
+	first uint64
+}
+
+// findGaps returns what this replica lacks of a log up to tip, oldest first, and the last record before
+// that. It walks back through the runs that are missing, one call each. If the member has lost one of
+// them since its hello, it returns nothing.
+func (l *link) findGaps(ctx context.Context, log *wire.Log, tip crdt.Pos) (gaps []gap, base crdt.Pos, err error) {
 	for tip != (crdt.Pos{}) {
 		run, held, err := l.r.Store.Run(log, tip.Run)
 		if err != nil {
-			return err
+			return nil, base, err
 		}
 		if held {
-			missing = append(missing, crdt.Span{Run: tip.Run, First: run.Head + 1, Last: tip.Seq})
+			base = crdt.Pos{Run: tip.Run, Seq: min(tip.Seq, run.Head)}
+			if run.Head < tip.Seq {
+				gaps = append(gaps, gap{crdt.Run{ID: tip.Run, Parent: run.Parent, Head: tip.Seq}, run.Head + 1})
+			}
 			break
 		}
 		seg, err := l.fetch(ctx, log, tip.Run, 0)
 		if seg == nil {
-			return err
+			return nil, base, err
 		}
 		parent := wire.FromTip(seg.GetParent())
 		if parent.Seq >= tip.Seq {
-			return l.r.countRefused(fmt.Errorf("%w run %016x: it starts after its end", wire.ErrMalformed, tip.Run))
+			err := fmt.Errorf("%w run %016x: it starts after its end", wire.ErrMalformed, tip.Run)
+			return nil, base, l.r.countRefused(err)
 		}
-		missing = append(missing, crdt.Span{Run: tip.Run, First: parent.Seq + 1, Last: tip.Seq})
+		gaps = append(gaps, gap{crdt.Run{ID: tip.Run, Parent: parent, Head: tip.Seq}, parent.Seq + 1})
 		tip = parent
 	}
-	for _, span := range slices.Backward(missing) {
-		for span.First <= span.Last {
-			seg, err := l.fetch(ctx, log, span.Run, span.First)
+	slices.Reverse(gaps)
+	return gaps, base, nil
+}
+
+// pullLog fetches a log up to tip.
+func (l *link) pullLog(ctx context.Context, log *wire.Log, tip crdt.Pos) error {
+	gaps, _, err := l.findGaps(ctx, log, tip)
+	for _, gap := range gaps {
+		for gap.first <= gap.Head {
+			seg, err := l.fetch(ctx, log, gap.ID, gap.first)
+			if seg.GetExpired() {
+				l.helloSoon() // which brings the new floor
+			}
 			if len(seg.GetRecords()) == 0 {
 				return err // err is nil if the member has lost them since its hello
 			}
 			seg.Log = log
 			head, err := l.r.Store.Put(ctx, seg)
-			if err != nil || head < span.First {
+			if err != nil || head < gap.first {
 				return l.r.countRefused(err)
 			}
-			span.First = head + 1
+			gap.first = head + 1
 		}
 	}
-	return nil
+	return err
 }
 
 func (l *link) fetch(ctx context.Context, log *wire.Log, run, first uint64) (*wire.Segment, error) {
 	if l.cutOff() {
 		return nil, errNoAnswer
 	}
-	if err := l.r.Store.Full(); err != nil {
+	if err := l.r.Store.Full(); err != nil && first > 0 {
 		return nil, err
 	}
 	fetch := &wire.Fetch{Log: log, Run: run, First: first, MaxBytes: uint32(l.batch.Load())}

@@ -92,6 +92,8 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 		f := call.Fetch
 		size := min(max(f.GetMaxBytes(), minBatch), maxBatch)
 		resp.Segment, err = r.Store.Fetch(f.GetLog(), f.GetRun(), f.GetFirst(), int(size))
+	case *wire.ExchangeRequest_GetRemains:
+		resp.Remains, err = r.Store.Remains(call.GetRemains.GetFrom())
 	case *wire.ExchangeRequest_Compare:
 		resp.Buckets = l.serveCompare(call.Compare.GetGroups())
 	case *wire.ExchangeRequest_List:

@@ -26,6 +26,8 @@ type PeerStatus struct {
 	DialError string
 	// Conflict says that two processes have used its key in the last minute.
 	Conflict bool
+	// Erased is the digest of the redactions whose text has left its disk.
+	Erased uint64
 	// CatchingUp is nil unless it is loading the history.
 	CatchingUp *wire.Progress
 }
@@ -67,6 +69,7 @@ func (l *link) connectionStatus() PeerStatus {
 		Lag:       rep.lag,
 		Skew:      rep.skew,
 		Version:   rep.version,
+		Erased:    rep.erased,
 		Problem:   cmp.Or(l.problem, l.badRoster),
 		Conflict:  l.conflicted(),
 		DiskFull:  l.diskFull && l.health == up,

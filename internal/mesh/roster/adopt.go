@@ -161,6 +161,12 @@ func (r *Roster) Enter(resp *wire.AdoptResponse) error {
 		return err
 	}
 	r.writer = newWriter()
+	edits := Edits{}
+	edits.keepRetention(r.View())
+	doc, err = edits.apply(doc, r.writer)
+	if err != nil {
+		return err
+	}
 	id := proto.CloneOf(r.id)
 	id.Cluster = resp.GetCluster()
 	id.Adoption = resp.GetAdoption()

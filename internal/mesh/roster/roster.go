@@ -43,6 +43,8 @@ type Options struct {
 	Ephemeral bool
 	// Features are those that this node supports.
 	Features []feature.Name
+	// BeforeView, if set, is given each View before anybody else is.
+	BeforeView func(*View)
 	// Now is the wall clock, which dates adoptions and expires invites.
 	Now    func() time.Time
 	Logger *slog.Logger
@@ -74,7 +76,7 @@ func Open(opts Options) (*Roster, error) {
 	r := &Roster{opts: opts, id: id, writer: newWriter()}
 	if id != nil {
 		r.key = ed25519.NewKeyFromSeed(id.GetSeed())
-		r.view.Store(r.newView(id, doc))
+		r.show(r.newView(id, doc))
 		return r, r.View().CheckFeatures(id.GetName(), opts.Features)
 	}
 	id = &wire.Identity{
@@ -216,13 +218,20 @@ func (r *Roster) install(id *wire.Identity, doc crdt.Doc) error {
 		return err
 	}
 	r.id = id
-	r.view.Store(next)
+	r.show(next)
 	r.changed.Fire()
 	if old != nil && old.Cluster == next.Cluster {
 		r.logChanges(old, next)
 		r.logDismissals(old, next)
 	}
 	return nil
+}
+
+func (r *Roster) show(v *View) {
+	if r.opts.BeforeView != nil {
+		r.opts.BeforeView(v)
+	}
+	r.view.Store(v)
 }
 
 func (r *Roster) logChanges(old, next *View) {

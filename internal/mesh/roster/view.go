@@ -82,6 +82,7 @@ type View struct {
 	retirements uint64
 	gossipKey   *wire.GossipKey
 	firstHome   string
+	policy      *wire.Policy
 	// store knows the names of the ephemeral members that the roster has forgotten.
 	store Store
 }
@@ -128,7 +129,7 @@ func (r *Roster) newView(id *wire.Identity, doc crdt.Doc) *View {
 	v.retirements = max(v.retirements, lastRetirement) // two members that forget at once count too few
 	// If this node was adopted twice, go by the adoption that the other members go by.
 	v.Self, _ = v.WithKey(ownKey)
-	v.firstHome = v.findFirstHome()
+	v.firstHome, v.policy = v.findFirstHome(), v.readPolicy()
 	return v
 }
 

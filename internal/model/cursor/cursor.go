@@ -12,6 +12,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
@@ -69,7 +70,7 @@ func Parse(text string) (Cursor, error) {
 	}
 	for key := range c.Marks {
 		sled := crdt.SledOf(key)
-		if name, err := scope.SledName(sled); err != nil || name != sled {
+		if name, err := scope.SledName(sled); key != forgotten.Key && (err != nil || name != sled) {
 			return Cursor{}, errMalformed
 		}
 	}

@@ -27,6 +27,7 @@ func (st *State) ToWire(transcriptHeads []crdt.Pos) *wire.SessionState {
 		DocHash:         st.Doc.Hash(),
 		Claims:          st.Claims,
 		Text:            st.Text.Encode(),
+		UsedUnix:        st.UsedUnix,
 	}
 	if st.unknown != nil {
 		w.ProtoReflect().SetUnknown(st.unknown)
@@ -46,6 +47,7 @@ func FromWire(w *wire.SessionState, doc []byte) (st State, err error) {
 		Last:          w.GetLast(),
 		TranscriptTip: wire.FromTip(w.GetTranscriptTip()),
 		Claims:        w.GetClaims(),
+		UsedUnix:      w.GetUsedUnix(),
 		unknown:       mergeUnknown(nil, w.ProtoReflect().GetUnknown()), // in the order of their numbers
 	}
 	st.Marks, err = crdt.DecodeMarks(w.GetMarks())

@@ -61,12 +61,20 @@ func (k Key) Redacted(replace func(string) string) Key {
 			return Key(prefix + replace(name))
 		}
 	}
+	if project, story, isBrief := k.Story(); isBrief {
+		return BriefKey(replace(project), replace(story))
+	}
+	return k
+}
+
+// Story reverses BriefKey.
+func (k Key) Story() (project, story string, isBrief bool) {
 	rest, isBrief := strings.CutPrefix(string(k), kindBrief)
 	digits, names, _ := strings.Cut(rest, ":")
 	if length, err := strconv.Atoi(digits); isBrief && err == nil && length >= 0 && length < len(names) {
-		return BriefKey(replace(names[:length]), replace(names[length+1:]))
+		return names[:length], names[length+1:], true
 	}
-	return k
+	return "", "", false
 }
 
 // maxKey is the length of the longest key, which is a brief's.

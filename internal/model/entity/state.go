@@ -29,6 +29,9 @@ type State struct {
 	Term uint64
 	Home string
 
+	// UsedUnix changes now and then while a session is called, so that one with no news does not look idle.
+	UsedUnix int64
+
 	// Marks is how far the session has read.
 	Marks crdt.Marks
 	// Receipts are the last replies that had a request id, oldest first.
@@ -86,6 +89,7 @@ func (st *State) Merge(other State, mergeMarks MergeMarks) error {
 func (st *State) mergeContent(other State, mergeMarks MergeMarks) (err error) {
 	st.Exists = st.Exists || other.Exists
 	st.Started = st.Started || other.Started
+	st.UsedUnix = max(st.UsedUnix, other.UsedUnix)
 	st.Marks = mergeMarks(st.Marks, other.Marks)
 	st.AddReceipts(other.Receipts...)
 	if compareReceipts(other.Last, st.Last) > 0 {

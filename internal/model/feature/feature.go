@@ -36,9 +36,12 @@ const OutboundOnly Name = "outbound-only"
 // Ephemeral is members that retire themselves, and that the roster then forgets.
 const Ephemeral Name = "ephemeral"
 
+// Retention lets events, stories and sessions expire, and text be redacted.
+const Retention Name = "retention"
+
 // Supported is the features of this version. A cluster that uses none can include members
 // of the first release, and can go back to it.
-var Supported = []Name{Ephemeral, FirstHome, OutboundOnly, Pruning, Rewind, Work}
+var Supported = []Name{Ephemeral, FirstHome, OutboundOnly, Pruning, Retention, Rewind, Work}
 
 // Missing returns the features in needed that are not in supported.
 func Missing(needed, supported []Name) (missing []Name) {

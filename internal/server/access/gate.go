@@ -89,6 +89,7 @@ func (g *Gate) current() *table {
 			next.byHash[hash] = kept
 		} else if validRole(role) { // a later version's role grants nothing here
 			fresh := grant.New(role, t.GetSleds())
+			fresh.Name = t.GetName()
 			fresh.Share = &grant.Share{}
 			fresh.Rate = grant.NewRate(t.GetCallsPerSecond())
 			next.byHash[hash] = fresh

@@ -29,6 +29,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/server/transfer"
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
+	"github.com/sledmesh/sledmesh/internal/service/retention"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/service/work"
 	"github.com/sledmesh/sledmesh/internal/store"
@@ -88,6 +89,7 @@ type Options struct {
 	Sessions      *session.Service
 	Conversations *conversation.Service
 	Work          *work.Service
+	Retention     *retention.Service
 	// Memory is the budget that calls and connections are charged to.
 	Memory *budget.Budget
 	// Join makes this node a member of the cluster that issued an invite.
@@ -205,6 +207,7 @@ func (s *Server) newGRPC() *grpc.Server {
 	pb.RegisterPromptServiceServer(g, &promptService{Server: s})
 	pb.RegisterHistoryServiceServer(g, &historyService{Server: s})
 	pb.RegisterWorkServiceServer(g, &workService{Server: s})
+	pb.RegisterRetentionServiceServer(g, &retentionService{Server: s})
 	pb.RegisterAdminServiceServer(g, &adminService{Server: s})
 	pb.RegisterClusterServiceServer(g, &clusterService{Server: s})
 	for name := range g.GetServiceInfo() {

@@ -37,6 +37,7 @@ func (s *Server) routes() (http.Handler, error) {
 		routes.RegisterPromptServiceHandlerClient(ctx, calls, pb.NewPromptServiceClient(local)),
 		routes.RegisterHistoryServiceHandlerClient(ctx, calls, pb.NewHistoryServiceClient(local)),
 		routes.RegisterWorkServiceHandlerClient(ctx, calls, pb.NewWorkServiceClient(local)),
+		routes.RegisterRetentionServiceHandlerClient(ctx, calls, pb.NewRetentionServiceClient(local)),
 		routes.RegisterAdminServiceHandlerClient(ctx, calls, pb.NewAdminServiceClient(local)),
 		routes.RegisterClusterServiceHandlerClient(ctx, calls, pb.NewClusterServiceClient(local)),
 	); err != nil {

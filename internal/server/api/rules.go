@@ -94,6 +94,12 @@ var rpcRules = map[string]rule{
 	pb.WorkService_GetBrief_FullMethodName:       {read, refused}, // every sled writes to it
 	pb.WorkService_UpdateBrief_FullMethodName:    {write, refused},
 
+	pb.RetentionService_GetRetention_FullMethodName:   {read, refused},
+	pb.RetentionService_SetRetention_FullMethodName:   {admin, refused},
+	pb.RetentionService_ApplyRetention_FullMethodName: {admin, refused},
+	pb.RetentionService_Redact_FullMethodName:         {admin, refused},
+	pb.RetentionService_DeleteSessions_FullMethodName: {write, byHandler},
+
 	pb.ClusterService_GetNode_FullMethodName:      {read, noEvents},
 	pb.ClusterService_ListSleds_FullMethodName:    {read, byHandler},
 	pb.ClusterService_WatchSleds_FullMethodName:   {read, byHandler},

@@ -22,6 +22,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/service/conversation"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/presence"
+	"github.com/sledmesh/sledmesh/internal/service/retention"
 	"github.com/sledmesh/sledmesh/internal/service/session"
 	"github.com/sledmesh/sledmesh/internal/service/work"
 	"github.com/sledmesh/sledmesh/internal/store"
@@ -65,12 +66,14 @@ type Engine struct {
 	Conversations *conversation.Service
 	Agents        *presence.Registry
 	Work          *work.Service
+	Retention     *retention.Service
 
 	Now     func() time.Time
 	Metrics *prometheus.Registry
 
 	logger *slog.Logger
 	memory *budget.Budget
+	rules  retention.Follower
 	// members is the caller that the appends which other members forward count against.
 	members budget.Caller
 	// contested is when another process last took this node's address in the roster, in Unix nanoseconds.
@@ -89,7 +92,7 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 	}
 	e.Store, err = store.Open(store.Options{
 		Dir: c.Dir, Name: cmp.Or(c.Name, c.DefaultName), MinFree: c.MinFree,
-		FS: c.FS, Logger: e.logger, Metrics: e.Metrics,
+		FS: c.FS, Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
 	})
 	if err != nil {
 		return nil, err
@@ -104,8 +107,10 @@ func OpenEngine(c EngineConfig, connect func(ed25519.PrivateKey) (replicate.Tran
 			"data directory %s belongs to %q, not %q: drop --name, or choose another directory with --data",
 			c.Dir, e.Store.Name(), c.Name)
 	}
+	e.rules.Store = e.Store
 	e.Roster, err = roster.Open(roster.Options{
-		Store: e.Store, Gateway: c.Gateway, Ephemeral: c.Ephemeral, Features: c.Features,
+		BeforeView: e.rules.Follow,
+		Store:      e.Store, Gateway: c.Gateway, Ephemeral: c.Ephemeral, Features: c.Features,
 		Now: e.Now, Logger: e.logger,
 	})
 	if err != nil {
@@ -127,6 +132,7 @@ func (e *Engine) openServices(c EngineConfig) (err error) {
 	if err != nil {
 		return err
 	}
+	e.Agents.Redactions = e.rules.Redactions
 	e.Events = feed.New(e.Store, e.Roster, e.Peers, e.Now)
 	e.Events.AgentName = e.Agents.NameOf
 	replica := e.Peers.Replica()
@@ -136,10 +142,15 @@ func (e *Engine) openServices(c EngineConfig) (err error) {
 	e.Conversations = conversation.New(conversation.Options{
 		Config: c.Prompts, Store: replica, Sessions: e.Sessions, Roster: e.Roster, Editor: e.Peers,
 		Features: e.Peers, Now: e.Now, Logger: e.logger, Metrics: e.Metrics, Memory: c.Memory,
+		Redactions: e.rules.Redactions,
+	})
+	e.Retention = retention.New(retention.Options{
+		Store: e.Store, Roster: e.Roster, Peers: e.Peers, Sessions: e.Sessions,
+		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
 	})
 	e.Work, err = work.New(work.Options{
 		Store: replica, Events: e.Events, Homes: e.Sessions, Agents: e.Agents, Roster: e.Roster, Features: e.Peers,
-		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
+		Now: e.Now, Logger: e.logger, Metrics: e.Metrics, Redactions: e.rules.Redactions,
 	})
 	return err
 }
@@ -160,6 +171,7 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 	e.Peers.Go(e.Events.Run)
 	e.Peers.Go(e.Conversations.Run)
 	e.Peers.Go(e.Work.Run)
+	e.Peers.Go(e.Retention.Run)
 	e.Peers.Go(func(stop <-chan struct{}) { e.keepAddress(stop, peerAddress, gossipAddress) })
 	return nil
 }

@@ -146,7 +146,7 @@ func (n *Node) serveAPI(ctx context.Context) (err error) {
 	n.api, err = api.Serve(api.Options{
 		Config: n.config.API,
 		Store:  n.Store, Roster: n.Roster, Peers: n.Peers,
-		Events: n.Events, Sessions: n.Sessions, Conversations: n.Conversations, Work: n.Work,
+		Events: n.Events, Sessions: n.Sessions, Conversations: n.Conversations, Work: n.Work, Retention: n.Retention,
 		Memory: n.config.Memory, Join: n.Join, Notices: n.Notices, Now: n.Now,
 		GRPC: n.listeners.grpc, HTTP: n.listeners.http, Metrics: n.Metrics, Logger: n.logger,
 	})

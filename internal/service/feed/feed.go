@@ -21,7 +21,11 @@ type Logs interface {
 	Name() string
 	Append(...*store.Append)
 	View(func(map[string]*crdt.Log))
+	ViewFor(marks crdt.Marks, wants func(sled string) bool, read func(map[string]*crdt.Log, store.Reader))
+	Hold() *store.Hold
 	Heads() crdt.Marks
+	Floors() crdt.Marks
+	ExpiredEvents(wanted func(sled string, at crdt.Pos) bool, step func() error) ([]crdt.Event, error)
 	Holds(sled string, at crdt.Pos) bool
 	MergeMarks(a, b crdt.Marks) crdt.Marks
 	Events(sled string, spans []crdt.Span) func() (*crdt.Event, error)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/store"
 )
 
 // maxMail is how many messages of each sled a backlog takes in. It then counts one more, if there are more.
@@ -20,21 +21,22 @@ func (f *Feed) AddMail(ctx context.Context, b *Backlog, recipient string, marks 
 		if !grant.LimitOf(ctx).Has(sled) {
 			return nil
 		}
-		key := crdt.MailKey(sled)
-		return f.readyAfter(ctx, b, key, marks[key])
+		return f.readyAfter(ctx, b, crdt.MailKey(sled), marks)
 	})
 	for sled, spans := range found {
 		b.Count += uint64(len(spans))
-		b.Mail = append(b.Mail, f.logs.Events(sled, spans[:min(len(spans), maxMail)]))
+		b.Mail = append(b.Mail, withoutExpired(f.logs.Events(sled, spans[:min(len(spans), maxMail)])))
 	}
 	return err
 }
 
-// readyAfter returns the part of a log that can be delivered after tips, which are under key in a reader's marks.
-func (f *Feed) readyAfter(ctx context.Context, b *Backlog, key string, tips []crdt.Pos) (unread []crdt.Span) {
+// readyAfter returns the part of a log that can be delivered after the tips under a key of a reader's marks.
+// That includes what has expired, since mail waits there until it has been told.
+func (f *Feed) readyAfter(ctx context.Context, b *Backlog, key string, marks crdt.Marks) (unread []crdt.Span) {
 	sled := crdt.SledOf(key)
-	var unknown []crdt.Pos
-	f.logs.View(func(logs map[string]*crdt.Log) {
+	var tips, unknown []crdt.Pos
+	f.viewFor(ctx, b, noSled, marks, func(logs map[string]*crdt.Log, reader store.Reader) {
+		tips = reader.Marks[key]
 		unread = logs[sled].After(tips, 0)
 		unknown = tipsInUnknownRuns(logs[sled], tips, unread)
 	})
@@ -43,5 +45,7 @@ func (f *Feed) readyAfter(ctx context.Context, b *Backlog, key string, tips []cr
 	}
 	ctx, cancel := context.WithTimeout(ctx, searchWait)
 	defer cancel()
-	return f.readyAfterSearch(b, key, tips, f.lostRuns(ctx, sled, unknown))
+	lost := f.lostRuns(ctx, sled, unknown)
+	f.logs.View(func(logs map[string]*crdt.Log) { unread = b.readyAfterSearch(logs[sled], key, tips, lost) })
+	return unread
 }

@@ -3,6 +3,7 @@ package feed
 import (
 	"cmp"
 	"context"
+	"math"
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
@@ -65,8 +66,9 @@ func (f *Feed) readPage(
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	marks = f.logs.MergeMarks(marks, taken.Read)
+	marks = f.logs.MergeMarks(f.logs.MergeMarks(marks, backlog.Passed), taken.Read)
 	resp := f.pageReply(p, marks)
+	resp.Expired = uint32(min(backlog.Expired, math.MaxUint32))
 	resp.MayRepeat = backlog.MayRepeat(p.events)
 	return resp, backlog, marks, nil
 }
@@ -119,16 +121,7 @@ func (f *Feed) listTail(ctx context.Context, q *query, n, size int) (*pb.ListEve
 	if err != nil {
 		return nil, err
 	}
-	resp := f.pageReply(p, end)
+	resp := f.pageReply(p, f.logs.MergeMarks(inSleds(q.scope, f.logs.Floors()), end))
 	resp.Coverage = f.Coverage(q.scope, nil)
 	return resp, nil
-}
-
-// Span returns a source of consecutive events of one run. If they have not all arrived, it
-// waits a moment for them.
-func (f *Feed) Span(ctx context.Context, sled string, span crdt.Span) (events assemble.Source, arrived bool) {
-	if !f.await(ctx, sled, crdt.Pos{Run: span.Run, Seq: span.Last}) {
-		return nil, false
-	}
-	return f.logs.Events(sled, []crdt.Span{span}), true
 }

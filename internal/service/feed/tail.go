@@ -47,6 +47,7 @@ func (r *rewoundRun) last() match { return r.matches[len(r.matches)-1] }
 func (f *Feed) readTail(ctx context.Context, q *query, n int, p *page) (crdt.Marks, error) {
 	w := &rewinder{logs: f.logs, query: q, sieve: q.sieve(), scan: f.newScan(ctx)}
 	defer w.scan.end()
+	defer f.logs.Hold().Release()
 	heads := w.start()
 	var order []*rewoundRun // the run of each event that is taken
 	for len(order) < n {
@@ -90,7 +91,7 @@ func (w *rewinder) start() crdt.Marks {
 			}
 			heads[sled] = log.Heads()
 			runs := map[uint64]*rewoundRun{}
-			for _, span := range log.After(nil, 0) {
+			for _, span := range log.After(log.Floor(), 0) {
 				run, _ := log.Run(span.Run)
 				parent := runs[run.Parent.Run]
 				if parent != nil {

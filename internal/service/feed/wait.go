@@ -7,6 +7,8 @@ import (
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
+	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
@@ -37,7 +39,7 @@ func (f Filter) Keeps(e *crdt.Event) bool {
 func (f Filter) isOwn(e *crdt.Event) bool { return f.NotBy != "" && e.Session == f.NotBy }
 
 // Wait returns when there is something new for a reader that has come as far as marks: mail, an event that
-// passes its filter, or a change in what was held back from its last backlog. It also returns when
+// passes its filter or has expired, or a change in what was held back from its last backlog. It also returns when
 // interrupt is closed, and fails when ctx ends. In every case it returns the marks, advanced over
 // events that the filter drops.
 func (f *Feed) Wait(
@@ -51,6 +53,10 @@ func (f *Feed) Wait(
 		logsChanged, peersChanged := f.logs.Changed(), f.peers.Changed()
 		backlog := f.Backlog(ctx, filter.Scope, marks)
 		mailErr := f.AddMail(ctx, backlog, filter.MailTo, marks)
+		if backlog.Expired > 0 { // the marks must not pass those events until the reader has been told
+			backlog.Close()
+			return marks, mailErr
+		}
 		found := len(backlog.Mail) > 0
 		dropped, err := assemble.Take(backlog.Sources, filter.Keeps, func(*crdt.Event) bool {
 			found = true
@@ -93,7 +99,7 @@ func (f *Feed) Wait(
 func inSleds(sc scope.Scope, marks crdt.Marks) crdt.Marks {
 	within := crdt.Marks{}
 	for sled, tips := range marks {
-		if sc.HasSled(sled) {
+		if sc.HasSled(sled) || sled == forgotten.Key {
 			within[sled] = tips
 		}
 	}
@@ -136,10 +142,13 @@ func closed(ch <-chan struct{}) bool {
 }
 
 // readBatch visits up to dispatchBatch events after marks, and returns the marks at their end.
-// If the events cannot be read, it returns marks that cover all there are.
+// If the events cannot be read, or some have expired, it returns marks that cover all there are.
 func (f *Feed) readBatch(marks crdt.Marks, visit func(*crdt.Event)) (crdt.Marks, error) {
 	backlog := f.Backlog(context.Background(), scope.Scope{}, marks)
 	defer backlog.Close()
+	if backlog.Expired > 0 {
+		return f.logs.Heads(), store.ErrExpired
+	}
 	left := dispatchBatch
 	taken, err := assemble.Take(backlog.Sources, nil, func(e *crdt.Event) bool {
 		if left == 0 {
@@ -152,5 +161,5 @@ func (f *Feed) readBatch(marks crdt.Marks, visit func(*crdt.Event)) (crdt.Marks,
 	if err != nil {
 		return f.logs.Heads(), err
 	}
-	return f.logs.MergeMarks(marks, taken.Read), nil
+	return f.logs.MergeMarks(f.logs.MergeMarks(marks, backlog.Passed), taken.Read), nil
 }

@@ -30,10 +30,11 @@ func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(
 			return err
 		}
 		coverage := f.noteGaps().coverage(sc, backlog)
-		if len(next.GetEvents()) > 0 || sent == nil || !proto.Equal(sent, coverage) {
+		if len(next.GetEvents()) > 0 || next.GetExpired() > 0 || sent == nil || !proto.Equal(sent, coverage) {
 			sent = coverage
 			err := send(&pb.WatchEventsResponse{
 				Events: next.GetEvents(), Cursor: next.GetCursor(), Coverage: coverage, MayRepeat: next.GetMayRepeat(),
+				Expired: next.GetExpired(),
 			})
 			if err != nil {
 				return err
@@ -53,7 +54,7 @@ func (f *Feed) watchStart(ctx context.Context, req *pb.WatchEventsRequest) (crdt
 		from, err := ParseCursor(f.roster.View(), "cursor", req.GetCursor(), 0)
 		return from.Marks, err
 	case req.Tail != nil:
-		return grant.LimitOf(ctx).Trim(f.allButLast(uint64(req.GetTail()))), nil
+		return grant.LimitOf(ctx).Trim(f.logs.MergeMarks(f.logs.Floors(), f.allButLast(uint64(req.GetTail())))), nil
 	default:
 		return nil, nil
 	}

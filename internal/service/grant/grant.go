@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
@@ -20,6 +21,8 @@ import (
 type Grant struct {
 	Role  pb.TokenRole
 	Limit Limit
+	// Name is the token's, if there is one.
+	Name string
 	// Share and Rate are nil for callers without a token.
 	Share *Share
 	Rate  *Rate
@@ -110,7 +113,7 @@ func (l Limit) Narrow(sc scope.Scope) (scope.Scope, error) {
 func (l Limit) Covers(marks crdt.Marks) bool {
 	if l != nil {
 		for key := range marks {
-			if !l.Has(crdt.SledOf(key)) {
+			if !l.hasKey(key) {
 				return false
 			}
 		}
@@ -118,11 +121,13 @@ func (l Limit) Covers(marks crdt.Marks) bool {
 	return true
 }
 
+func (l Limit) hasKey(key string) bool { return key == forgotten.Key || l.Has(crdt.SledOf(key)) }
+
 // Trim returns marks without the sleds outside l.
 func (l Limit) Trim(marks crdt.Marks) crdt.Marks {
 	if !l.Covers(marks) {
 		marks = maps.Clone(marks)
-		maps.DeleteFunc(marks, func(key string, _ []crdt.Pos) bool { return !l.Has(crdt.SledOf(key)) })
+		maps.DeleteFunc(marks, func(key string, _ []crdt.Pos) bool { return !l.hasKey(key) })
 	}
 	return marks
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/service/feed"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
@@ -33,7 +34,7 @@ func (s *Service) Get(ctx context.Context, id string) (*pb.Session, error) {
 		return nil, NotFound(id)
 	}
 	session := s.describe(id, &st)
-	block, err := s.rebuild(ctx, st.Last)
+	block, _, err := s.rebuild(ctx, st.Last)
 	if err != nil && fault.From(err).Code != codes.Unavailable {
 		return nil, err
 	}
@@ -115,6 +116,7 @@ func (s *Service) describe(id string, st *entity.State) *pb.Session {
 		session.LastToldTime = timestamppb.New(time.Unix(0, st.Last.GetUnixNanos()))
 	}
 	marks, _ := splitMarks(st.Marks)
+	delete(marks, forgotten.Key)
 	for _, sled := range slices.Sorted(maps.Keys(marks)) {
 		for _, tip := range marks[sled] {
 			session.Marks = append(session.Marks, &pb.Mark{Sled: sled, Run: feed.RunName(tip.Run), Seq: tip.Seq})
@@ -141,5 +143,5 @@ func (s *Service) Waiting(ctx context.Context, id string) (lines []string, remai
 	}
 	opts := assemble.Options{MaxBytes: defaultBytes, Keep: w.keep, Mail: backlog.Mail}
 	block, err := assemble.Page(backlog.Sources, opts)
-	return block.Lines, saturate(remainingAfter(backlog, &block)), err
+	return block.WithExpired(backlog.Expired).Lines, saturate(remainingAfter(backlog, &block)), err
 }

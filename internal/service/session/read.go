@@ -103,7 +103,16 @@ func (s *Service) read(ctx context.Context, r *reading, limit int) (err error) {
 		r.block, err = s.snapshot(ctx, r, opts)
 		return err
 	}
-	opts.Keep = r.filter.Keeps
+	return r.readBacklog(opts, limit)
+}
+
+// readBacklog fills in the block of a call that goes on from its marks.
+func (r *reading) readBacklog(opts assemble.Options, limit int) (err error) {
+	opts.Keep, opts.MaxBytes = r.filter.Keeps, r.roomForEvents()
+	if opts.MaxBytes < assemble.MinBytes { // there is room only for the count of what has expired
+		r.block = assemble.Block{}.WithExpired(r.backlog.Expired)
+		return nil
+	}
 	if limit != unlimited && r.backlog.Count > uint64(limit) {
 		if r.digest {
 			return errLongRead
@@ -115,7 +124,16 @@ func (s *Service) read(ctx context.Context, r *reading, limit int) (err error) {
 	} else {
 		r.block, err = assemble.Page(r.backlog.Sources, opts)
 	}
+	r.block = r.block.WithExpired(r.backlog.Expired)
 	return err
+}
+
+// roomForEvents is the block's budget, less what Block.WithExpired needs.
+func (r *reading) roomForEvents() int {
+	if r.backlog.Expired > 0 {
+		return r.maxBytes - 64
+	}
+	return r.maxBytes
 }
 
 // payForBlock takes the memory that a block and its reply hold until they are sent. It must come

@@ -4,12 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"google.golang.org/grpc/codes"
-
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/wire"
-	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
 )
@@ -49,6 +46,7 @@ func (t *Turn) keepReceipt(q *Query, r *reading, receipt *wire.Receipt, replyCur
 			MaxBytes:  receipt.GetMaxBytes(),
 			Remaining: receipt.GetRemaining(),
 			Omitted:   receipt.GetOmitted(),
+			Expired:   receipt.GetExpired(),
 			MayRepeat: receipt.GetMayRepeat(),
 			Snapshot:  receipt.GetSnapshot(),
 		})
@@ -96,7 +94,7 @@ func (t *Turn) repeat(
 	if err != nil {
 		return nil, err
 	}
-	block, err := t.service.rebuild(ctx, receipt)
+	block, expired, err := t.service.rebuild(ctx, receipt)
 	if err != nil {
 		return nil, err
 	}
@@ -105,30 +103,15 @@ func (t *Turn) repeat(
 	}
 	r := reading{block: block, marks: marks}
 	r.filter.Scope = sc
-	return t.reply(q, &r, receipt), nil
+	resp := t.reply(q, &r, receipt)
+	resp.Expired = saturate(expired)
+	return resp, nil
 }
 
-// rebuild renders the block of a receipt again, from the logs.
-func (s *Service) rebuild(ctx context.Context, r *wire.Receipt) (assemble.Block, error) {
-	var events []crdt.Event
-	for _, span := range r.GetSpans() {
-		told := crdt.Span{Run: span.GetRun(), First: span.GetFirst(), Last: span.GetLast()}
-		next, arrived := s.events.Span(ctx, span.GetSled(), told)
-		if !arrived {
-			return assemble.Block{}, fault.New(codes.Unavailable,
-				"this request was answered with events of %q that have not reached %q: "+
-					"try again, or on another node, or go on with a new request_id", span.GetSled(), s.self())
-		}
-		for len(events) < maxBytes/16 { // more than any block holds
-			e, err := next()
-			if err != nil {
-				return assemble.Block{}, err
-			}
-			if e == nil {
-				break
-			}
-			events = append(events, *e)
-		}
-	}
-	return assemble.Render(events, r.GetOmitted(), r.GetSnapshot(), int(r.GetMaxBytes())), nil
+// rebuild renders the block of a receipt again, from the logs. The count that it returns also has the
+// block's own events that have expired since.
+func (s *Service) rebuild(ctx context.Context, r *wire.Receipt) (_ assemble.Block, expired uint64, err error) {
+	events, expired, err := s.events.Told(ctx, r, maxBytes/16) // more than any block holds
+	expired += r.GetExpired()
+	return assemble.Render(events, r.GetOmitted(), r.GetSnapshot(), int(r.GetMaxBytes())).WithExpired(expired), expired, err
 }

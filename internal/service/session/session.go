@@ -52,7 +52,7 @@ type Events interface {
 	PreferOwnNames(scope.Scope) (scope.Scope, error)
 	Snapshot(context.Context, scope.Scope, assemble.Options) (assemble.Block, error)
 	Wait(context.Context, feed.Filter, crdt.Marks, *feed.Backlog, <-chan struct{}) (crdt.Marks, error)
-	Span(ctx context.Context, sled string, span crdt.Span) (events assemble.Source, arrived bool)
+	Told(ctx context.Context, r *wire.Receipt, most int) (events []crdt.Event, expired uint64, err error)
 	Unread(scope.Scope, crdt.Marks) uint64
 	KnowsRuns(crdt.Marks) bool
 	Coverage(scope.Scope, *feed.Backlog) *pb.Coverage

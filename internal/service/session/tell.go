@@ -47,12 +47,16 @@ func (t *Turn) Tell(ctx context.Context, q *Query) (*pb.AssemblePromptContextRes
 		return nil, err
 	}
 	r.marks = t.service.store.MergeMarks(r.from, t.limit.Trim(r.block.Read))
+	if r.backlog.Passed != nil {
+		r.marks = t.service.store.MergeMarks(r.marks, r.backlog.Passed)
+	}
 	mayRepeat, err := t.decideOnRepeats(q, &r)
 	if err != nil {
 		return nil, err
 	}
 	receipt := &wire.Receipt{
-		MaxBytes:  uint32(q.budget),
+		MaxBytes:  uint32(r.roomForEvents()),
+		Expired:   r.backlog.Expired,
 		Remaining: remainingAfter(r.backlog, &r.block),
 		Omitted:   r.block.Omitted,
 		MayRepeat: mayRepeat,
@@ -139,6 +143,7 @@ func (t *Turn) reply(q *Query, r *reading, receipt *wire.Receipt) *pb.AssemblePr
 		Text:        r.block.Text,
 		Remaining:   saturate(receipt.GetRemaining()),
 		Omitted:     saturate(receipt.GetOmitted()),
+		Expired:     saturate(receipt.GetExpired()),
 		MayRepeat:   receipt.GetMayRepeat(),
 		Coverage:    t.service.events.Coverage(r.filter.Scope, r.backlog),
 		Provisional: !q.hasCursor() && (t.HomeErr != nil || receipt.GetMayRepeat()),

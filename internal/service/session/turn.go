@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
@@ -153,7 +154,22 @@ func (t *Turn) beforeCommit() error {
 	case t.leftAtHome && t.Exists:
 		return errLeftAtHome
 	default:
+		t.noteUse()
 		return t.confine()
+	}
+}
+
+// noteUse changes a session now and then while it is called. Retention counts its age from its last
+// change, and a call that has no news changes nothing else.
+func (t *Turn) noteUse() {
+	policy := t.service.roster.View().Policy()
+	if !t.Exists || t.id == "" || policy.GetSessionsNanos() == 0 && policy.GetMaxBytes() == 0 {
+		return
+	}
+	pace := min(cmp.Or(time.Duration(policy.GetSessionsNanos())/8, time.Hour), time.Hour)
+	now := t.service.now()
+	if now.Sub(time.Unix(t.UsedUnix, 0)).Abs() >= pace && t.service.store.Full() == nil {
+		t.UsedUnix = max(now.Unix(), t.UsedUnix+1)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"errors"
 	"regexp"
 	"strconv"
 	"strings"
@@ -110,6 +111,9 @@ func (s *Service) impliedDepth(from, to string) (depth uint32, err error) {
 				continue
 			}
 			e, err := s.opts.Store.Event(sled, tip)
+			if errors.Is(err, store.ErrExpired) {
+				continue
+			}
 			if err != nil {
 				return 0, err
 			}
@@ -152,7 +156,8 @@ func (s *Service) findMail(ctx context.Context, id string) (*crdt.Event, error) 
 		if e.Pos.Seq < span.First || e.Pos.Seq > span.Last || e.MailID() != id {
 			continue
 		}
-		if found, err := s.opts.Store.Event(e.Sled, e.Pos); err != nil || found.Mail != nil {
+		found, err := s.opts.Store.Event(e.Sled, e.Pos)
+		if !errors.Is(err, store.ErrExpired) && (err != nil || found.Mail != nil) {
 			return found, err
 		}
 	}

@@ -1,0 +1,108 @@
+package retention
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// Apply answers ApplyRetention.
+func (s *Service) Apply(ctx context.Context) (*pb.ApplyRetentionResponse, error) {
+	switch v := s.Roster.View(); {
+	case isEmpty(v.Policy()):
+		return &pb.ApplyRetentionResponse{
+			Removed: &pb.Removal{Notices: []string{"The cluster has no retention policy, so it keeps everything."}},
+		}, nil
+	case !v.Self.Active():
+		return nil, v.CheckActive()
+	case v.Self.OutboundOnly():
+		return nil, fault.New(codes.FailedPrecondition,
+			"sled %q is outbound-only, and hubs run the passes: ask %s, with --addr", v.Self.Name, v.FirstHome())
+	}
+	removed, err := s.pass(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.Peers.Refresh(ctx) // a hello tells the members that they are behind
+	return &pb.ApplyRetentionResponse{Removed: removed}, nil
+}
+
+// pass removes what is due, and returns once it has left this node's disk.
+func (s *Service) pass(ctx context.Context) (*pb.Removal, error) {
+	if err := s.planning.take(ctx); err != nil {
+		return nil, err
+	}
+	defer s.planning.give()
+	policy := s.Roster.View().Policy()
+	if policy.GetMaxBytes() > 0 && s.Store.TableBytes() > trigger(policy.GetMaxBytes()) {
+		if err := s.Store.Tidy(ctx); err != nil { // what is deleted already must not count against the rest
+			return nil, err
+		}
+	}
+	p, err := s.plan(ctx, policy)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Store.Expire(logs{s.Store.ViewAll}.ends(p.events), p.storyFloors); err != nil {
+		return nil, err
+	}
+	if err := s.deleteIdle(ctx, p); err != nil {
+		return nil, err
+	}
+	removal := p.removal()
+	for kind, n := range map[string]uint64{
+		"event": removal.GetEvents(), "story": removal.GetStories(),
+		"brief": removal.GetBriefs(), "session": removal.GetSessions(),
+	} {
+		s.removed.WithLabelValues(kind).Add(float64(n))
+	}
+	if err := s.Store.Tidy(ctx); err != nil {
+		return nil, err
+	}
+	return removal, s.forgetSleds()
+}
+
+// forgetSleds records the retired sleds of whose logs nothing is left to tell, so that marks can drop them.
+func (s *Service) forgetSleds() error {
+	heads := crdt.Marks{}
+	s.Store.View(func(logs map[string]*crdt.Log) {
+		for sled, log := range logs {
+			if log.After(log.Floor(), 0) == nil {
+				heads[sled] = log.Heads()
+			}
+		}
+	})
+	v := s.Roster.View()
+	for sled := range heads {
+		if !v.Gone(sled) {
+			delete(heads, sled)
+		}
+	}
+	if len(heads) == 0 {
+		return nil
+	}
+	hasMail, err := s.Store.SledsWithExpiredMail()
+	if err != nil {
+		return err
+	}
+	return s.Roster.Edit(func(v *roster.View, edits roster.Edits) error {
+		list := forgotten.NewList(v.ForgottenSleds())
+		for sled, tips := range heads {
+			isNew := func(tip crdt.Pos) bool { return !slices.Contains(list.Ends(sled), tip) }
+			if hasMail[sled] || !slices.ContainsFunc(tips, isNew) {
+				delete(heads, sled)
+			}
+		}
+		if len(heads) > 0 {
+			edits.AddForgottenSleds(list.Next(heads))
+		}
+		return nil
+	})
+}

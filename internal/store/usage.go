@@ -1,0 +1,115 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
+)
+
+// Usage is about how many bytes of the directory each kind of data takes.
+type Usage struct {
+	Events, Requests, Stories, Sessions, Work uint64
+	// Total also has the logs of the latest writes, and the reserve.
+	Total uint64
+}
+
+// Data is the sum of all kinds.
+func (u Usage) Data() uint64 { return u.Events + u.Requests + u.Stories + u.Sessions + u.Work }
+
+// Usage measures the data directory.
+func (s *Store) Usage(ctx context.Context) (u Usage, err error) {
+	// Only tables can be measured by kind, and in a small directory most data is not in one yet.
+	if m := s.db.Metrics(); int64(m.WAL.Size) > max(m.Total().TablesSize/16, 4<<10) && s.Full() == nil {
+		err = s.flush(ctx)
+	}
+	add := func(to *uint64, ranges ...pebble.KeyRange) {
+		for _, r := range ranges {
+			bytes, failed := s.estimate(r)
+			*to, err = *to+bytes, errors.Join(err, failed)
+		}
+	}
+	add(&u.Events, prefixRange(keyChunk, logOfSled), prefixRange(keyArrival), prefixRange(keyMailTo),
+		prefixRange(keyMailTime))
+	add(&u.Requests, prefixRange(keyEvent), prefixRange(keyRequest))
+	add(&u.Stories, prefixRange(keyStory))
+	add(&u.Sessions, prefixRange(keyChunk, logOfSession), prefixRange(keyDoc), prefixRange(keyHash),
+		prefixRange(keyRun, logOfSession), pebble.KeyRange{Start: textKey(keyState, "d"), End: []byte{keyState + 1}})
+	add(&u.Work, pebble.KeyRange{Start: []byte{keyState}, End: textKey(keyState, "d")}) // "b" and "c"
+	reserve, _ := s.disk.reserve.size()
+	u.Total = uint64(reserve)
+	for _, path := range s.dbFiles(func(string) bool { return true }) {
+		if info, err := s.opts.FS.Stat(path); err == nil { // or it has just been removed
+			u.Total += uint64(info.Size())
+		}
+	}
+	u.Total = max(u.Total, u.Data())
+	return u, err
+}
+
+func (s *Store) estimate(r pebble.KeyRange) (uint64, error) {
+	bytes, err := s.db.EstimateDiskUsage(r.Start, r.End)
+	return bytes, readError(err)
+}
+
+// EventBytes is about how much of the disk some events take.
+func (s *Store) EventBytes(sled string, spans []crdt.Span) (sum uint64, err error) {
+	for _, span := range spans {
+		bytes, failed := s.estimate(chunkRange(sledLog(sled), span))
+		sum, err = sum+bytes, errors.Join(err, failed)
+	}
+	return sum, err
+}
+
+// EntityBytes is about how much of the disk an entity takes, with its transcript.
+func (s *Store) EntityBytes(key entity.Key) (uint64, error) {
+	v, err := s.read(key)
+	if err != nil {
+		return 0, err
+	}
+	var transcript uint64
+	if len(v.wire.GetTranscriptHeads()) > 0 {
+		// An estimate includes the block in which its range ends, and the next transcript's may be large.
+		prefix := transcriptLog(key.ID(), v.Generation).key(keyChunk)
+		last, err := s.lastKey(prefix)
+		if err == nil && last != "" {
+			transcript, err = s.estimate(pebble.KeyRange{Start: prefix, End: []byte(last)})
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return uint64(v.size()) + transcript, nil
+}
+
+// EachChange visits the entities that exist, in no order, with the time at which each last changed
+// on this replica. It may also visit some that the first release has deleted.
+func (s *Store) EachChange(ctx context.Context, visit func(entity.Key, time.Time)) error {
+	return scan(s.db, []byte{keyHash}, nil, func(key, value []byte) (bool, error) {
+		if at := s.changeTime(value); at != 0 {
+			visit(entity.Key(key[3:]), time.Unix(0, at))
+		}
+		return true, ctx.Err()
+	})
+}
+
+// LastChange returns when a stored entity last changed on this replica.
+func (x *Entity) LastChange() (time.Time, error) {
+	value, err := x.store.get(hashKey(bucketOf(x.Key()), x.Key()))
+	return time.Unix(0, x.store.changeTime(value)), err
+}
+
+// changeTime reads a value of keyHash. It returns 0 for an entity that does not exist.
+func (s *Store) changeTime(value []byte) int64 {
+	if len(value) < 16 { // the first release wrote it
+		return s.upgraded
+	}
+	return int64(number(value, 1))
+}
+
+// TableBytes is about Usage.Data, and much quicker to find. It also counts what Tidy has yet to erase.
+func (s *Store) TableBytes() uint64 { return uint64(s.db.Metrics().Total().TablesSize) }
