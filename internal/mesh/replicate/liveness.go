@@ -95,8 +95,9 @@ func (l *link) withHearsay(own PeerStatus) PeerStatus {
 
 // IsAway reports whether a name belongs to a spoke that is not up.
 func (r *Replicator) IsAway(name string) bool {
-	l := r.linkNamed(name)
-	return l != nil && l.peer().OutboundOnly() && !l.isUp()
+	m, _ := r.Roster.View().Named(name)
+	l := (*r.links.Load())[m.ID]
+	return l != nil && m.OutboundOnly() && !l.isUp()
 }
 
 // isUp reports whether the member is connected to this node, or to a hub that can pass on its writes.

@@ -1,6 +1,8 @@
 package replicate
 
 import (
+	"context"
+
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -34,4 +36,20 @@ func (p Replica) Peek(key entity.Key) (entity.State, error) {
 		}
 	}
 	return st, nil
+}
+
+// Obtain copies a session and its transcript from a hub, if this node is a spoke that does not hold
+// it yet. The hubs keep that copy current from then on. If no hub answers, nothing changes.
+func (p Replica) Obtain(ctx context.Context, key entity.Key) {
+	if st, err := p.Store.Peek(key); err != nil || !p.r.spoke || !st.Blank() {
+		return
+	}
+	for _, hub := range p.r.hubs() {
+		if !hub.is(down) && hub.pullKeys(ctx, []string{string(key)}) == nil {
+			break
+		}
+	}
+	for _, hub := range p.r.hubs() {
+		hub.helloSoon() // from which it learns what this node holds
+	}
 }

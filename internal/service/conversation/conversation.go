@@ -60,6 +60,8 @@ type Config struct {
 type Store interface {
 	Lock(context.Context, entity.Key) (*store.Entity, error)
 	Peek(entity.Key) (entity.State, error)
+	// Obtain brings a session to a member that holds only those which it has used.
+	Obtain(context.Context, entity.Key)
 	Each(ctx context.Context, after entity.Key, visit func(entity.Key, entity.State) bool) error
 }
 

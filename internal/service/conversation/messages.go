@@ -156,6 +156,7 @@ func (s *Service) lockPage(ctx context.Context, id, name, pageToken string) (log
 			return log, 0, fault.Invalid("page_token", "is not the next_page_token of this list")
 		}
 	}
+	s.store.Obtain(ctx, entity.SessionKey(id))
 	x, err := s.lock(ctx, entity.SessionKey(id))
 	if err != nil {
 		return log, 0, err

@@ -129,6 +129,7 @@ func (w *world) anyNode(rng *rand.Rand) *machine {
 
 // join has m adopted, with a new invite from via.
 func (w *world) join(m, via *machine) error {
+	w.freeName(m, via)
 	var token roster.Token
 	out := w.call(via, longTimeout, func(_ context.Context, p *process) (err error) {
 		token, _, err = p.Roster.Invite(time.Hour, 1)

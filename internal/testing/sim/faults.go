@@ -55,10 +55,10 @@ func (w *world) apply(s step) {
 	}
 }
 
-// trustedMember returns a running member other than m that an operator can trust to change the roster.
+// trustedMember returns a running hub other than m that an operator can trust to change the roster.
 func (w *world) trustedMember(n int, m *machine) *machine {
 	return w.pick(n, func(e *machine) bool {
-		return e != m && e.serving() && !e.everRetired && e.twin == nil && !e.ephemeral
+		return e != m && e.serving() && !e.everRetired && e.twin == nil && !e.ephemeral && !e.outboundOnly
 	})
 }
 
@@ -171,7 +171,8 @@ func (w *world) move(s step) string {
 	w.kill(m, 100)
 	w.locked(func() { m.port++ })
 	w.start(m, nil)
-	return m.address()
+	w.followHub(m)
+	return m.String() + " " + m.address()
 }
 
 // tryJoin has m join through the n-th trusted member. Only in the storm may that fail.
@@ -277,7 +278,7 @@ func (w *world) copyDisk(s step) string {
 		d.key = m.disk.key
 		d.held.add(m.disk.held)
 		m.twin, twin.twin = twin, m
-		twin.isCopy, twin.joined = true, true
+		twin.isCopy, twin.joined, twin.outboundOnly = true, true, m.outboundOnly
 	})
 	if s.variant%2 > 0 {
 		w.split(1<<twin.host, s.cut())
@@ -313,6 +314,11 @@ func (w *world) retire(s step) string {
 	via := w.trustedMember(s.variant, m)
 	if m == nil || via == nil {
 		return ""
+	}
+	if spoke := w.pick(s.variant, func(e *machine) bool {
+		return e != m && e.outboundOnly && e.serving() && !e.everRetired && e.twin == nil && !e.ephemeral
+	}); spoke != nil && s.strength%2 == 0 {
+		via = spoke
 	}
 	w.loseData(m, func() { m.retired, m.everRetired = true, true })
 	out := w.retireThrough(via, m.name)

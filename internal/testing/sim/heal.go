@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/testing/enginetest"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -97,7 +97,7 @@ func (w *world) stopCopy() (problem string) {
 // each member that is listed and should not be, and has the other sleds join again.
 func (w *world) repairRoster(round int) {
 	via := w.pick(round, func(m *machine) bool {
-		return m.serving() && !m.ephemeral && m.process.Roster.View().Self.Active()
+		return m.serving() && !m.ephemeral && !m.outboundOnly && m.process.Roster.View().Self.Active()
 	})
 	if via == nil {
 		return
@@ -120,8 +120,16 @@ func (w *world) machineOf(listed roster.Member) *machine {
 	return w.pick(0, func(m *machine) bool { return !m.retired && m.running() && m.disk.key.Equal(listed.Key) })
 }
 
-func (w *world) members() []*machine {
-	return slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return m.retired })
+// members returns the machines that should be members, the hubs first.
+func (w *world) members() (all []*machine) {
+	for _, outboundOnly := range []bool{false, true} {
+		for _, m := range w.machines {
+			if !m.retired && m.outboundOnly == outboundOnly {
+				all = append(all, m)
+			}
+		}
+	}
+	return all
 }
 
 // until waits for problem to return "", and returns its last answer.
@@ -149,7 +157,9 @@ func (w *world) converge() (problem string) {
 				return fmt.Sprintf("%v is listed at %s", m, v.Self.PeerAddress)
 			case len(down) > 0:
 				return fmt.Sprintf("%v sees %v down", m, down)
-			case !bytes.Equal(m.process.Peers.Beacon(), members[0].process.Peers.Beacon()):
+			case slices.ContainsFunc(members, func(other *machine) bool { return m.process.Peers.IsAway(other.name) }):
+				return fmt.Sprintf("%v sees a member away", m)
+			case !enginetest.Agree(m.process.Engine, members[0].process.Engine):
 				return fmt.Sprintf("%v and %v hold different things", m, members[0])
 			}
 		}
@@ -196,7 +206,7 @@ func (w *world) compareMembers() bool {
 		w.locked(func() {
 			w.observe(m.process)
 			m.disk.survived = true
-			if !slices.EqualFunc(first.replies(), listed.replies(), proto.Equal) {
+			if !slices.EqualFunc(first.asListedBy(m, listed).replies(), listed.replies(), proto.Equal) {
 				w.fail(checkConverges, "%v and %v list different things", m, members[0])
 			}
 			w.checkNoMailIn(m, listed)
@@ -250,6 +260,17 @@ type listing struct {
 	briefs   []*pb.Brief
 	// loggedMail is the mail as a block would give it, and watched is what a watch from the start gives.
 	loggedMail, watched []*pb.Event
+}
+
+// asListedBy leaves out of l the sessions that m need not hold, and has left out of its own listing.
+func (l *listing) asListedBy(m *machine, own *listing) *listing {
+	part := *l
+	part.sessions = proto.CloneOf(l.sessions)
+	part.sessions.Sessions = slices.DeleteFunc(part.sessions.Sessions, func(s *pb.Session) bool {
+		same := func(other *pb.Session) bool { return other.GetId() == s.GetId() }
+		return m.outboundOnly && !slices.ContainsFunc(own.sessions.GetSessions(), same)
+	})
+	return &part
 }
 
 func (l *listing) replies() []proto.Message {

@@ -37,9 +37,13 @@ func (w *world) holds(m *machine, run runID) bool {
 }
 
 // peerHolds reports whether one of the other active members in view holds a run, whether it is up or down.
+// Of the outbound-only members only the one that logged the run counts.
 // A copied disk gives two machines one key. The member is then the one at the host that view lists.
 func (w *world) peerHolds(view *roster.View, run runID) bool {
 	for _, peer := range view.Peers() {
+		if peer.OutboundOnly() && w.ownerHolds(peer, run) {
+			return true
+		}
 		host, err := hostOf(peer.PeerAddress)
 		if err != nil {
 			continue

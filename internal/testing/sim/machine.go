@@ -24,12 +24,13 @@ const (
 
 // machine is a host. Only the goroutine that applies the schedule changes it.
 type machine struct {
-	name       string
-	host, port int
-	skew       atomic.Int64
-	disk       *disk
-	backup     *backup
-	process    *process // the last one started
+	name         string
+	host, port   int
+	skew         atomic.Int64
+	outboundOnly bool
+	disk         *disk
+	backup       *backup
+	process      *process // the last one started
 
 	// These are what the operator believes, which the nodes' rosters may not show yet.
 	joined, retired, everRetired bool
@@ -49,7 +50,12 @@ func (m *machine) String() string {
 	return m.name
 }
 
-func (m *machine) address() string { return fmt.Sprintf("%d:%d", m.host, m.port) }
+func (m *machine) address() string {
+	if m.outboundOnly {
+		return ""
+	}
+	return fmt.Sprintf("%d:%d", m.host, m.port)
+}
 
 // running reports whether m answers calls. w.mu is held.
 func (m *machine) running() bool { return m.process != nil && m.process.ready && !m.process.dead }
@@ -66,6 +72,7 @@ func (w *world) isNewMember(m *machine) bool {
 
 func (w *world) addMachine(name string, d *disk) *machine {
 	m := &machine{name: name, host: len(w.machines), disk: d, joined: len(w.machines) == 0}
+	m.outboundOnly = w.plan.outboundOnly[m.host]
 	w.locked(func() { w.machines = append(w.machines, m) })
 	return m
 }
@@ -88,6 +95,7 @@ type process struct {
 	machine   *machine
 	disk      *disk
 	address   string
+	transport *transport
 	ctx       context.Context
 	cancel    context.CancelFunc
 	calls     sync.WaitGroup
@@ -118,7 +126,8 @@ func (w *world) start(m *machine, f *diskFault) bool {
 	p.diskFault.Store(f)
 
 	engine, err := node.OpenEngine(config, func(key ed25519.PrivateKey) (replicate.Transport, error) {
-		return &transport{w: w, from: p, key: key.Public().(ed25519.PublicKey), conns: map[string]*conn{}}, nil
+		p.transport = &transport{w: w, from: p, key: key.Public().(ed25519.PublicKey), conns: map[string]*conn{}}
+		return p.transport, nil
 	})
 	if !w.must("start "+m.String(), err) {
 		w.end(p, 100)
@@ -149,7 +158,7 @@ func (w *world) configOf(p *process) node.EngineConfig {
 		Now: func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) },
 	}
 	for _, other := range w.machines {
-		if w.plan.moves && other != m {
+		if w.plan.moves && other != m && !other.outboundOnly {
 			config.Seeds = append(config.Seeds, other.address())
 		}
 	}

@@ -95,29 +95,36 @@ type transport struct {
 
 	mu    sync.Mutex
 	conns map[string]*conn
+	// tunnels are those that a hub has accepted, the last used first. world.mu guards them.
+	tunnels []*tunnel
 }
 
 type conn struct {
 	ctx  context.Context
 	drop context.CancelFunc
+	// tunnel is set once an outbound-only process's connection has reached its hub. world.mu guards it.
+	tunnel *tunnel
 }
 
 // dial returns a new connection. As in peer.Client, Identify and Adopt each use their own, which Reset does not drop.
 func (t *transport) dial() *conn {
 	ctx, drop := context.WithCancel(t.from.ctx)
-	return &conn{ctx, drop}
+	return &conn{ctx: ctx, drop: drop}
 }
 
 func (t *transport) conn(name string) *conn {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.conns[name] == nil {
+	if t.conns[name] == nil || t.conns[name].ctx.Err() != nil {
 		t.conns[name] = t.dial()
 	}
 	return t.conns[name]
 }
 
 func (t *transport) Reset(to roster.Member) {
+	if tn := t.tunnelOf(to); tn != nil && to.OutboundOnly() {
+		tn.hubEnd.drop()
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if c := t.conns[to.PeerAddress+string(to.Key)]; c != nil {
@@ -136,10 +143,30 @@ func (t *transport) Call(
 		if fetch := req.GetFetch(); fetch.GetLog().GetSled() != "" {
 			t.w.locked(func() { t.w.noteIfLost(t.from, runID{fetch.GetLog().GetSled(), fetch.GetRun()}) })
 		}
+		t.w.countPassedOn(req)
 		resp = proto.CloneOf(far.Peers.Serve(ctx, t.key, req))
 		return nil
 	}
-	if err := t.roundTrip(ctx, t.conn(to.PeerAddress+string(to.Key)), to.PeerAddress, to.Key, serve); err != nil {
+	if to.OutboundOnly() {
+		if err := t.callBack(ctx, to, serve); err != nil {
+			return nil, err
+		}
+		return resp, nil
+	}
+	c := t.conn(to.PeerAddress + string(to.Key))
+	err := t.roundTrip(ctx, c, to.PeerAddress, to.Key, func(ctx context.Context, far *process) error {
+		if t.from.address != "" || far.Peers.Admit(t.key) != nil {
+			return serve(ctx, far)
+		}
+		tn := far.transport.accept(t, c)
+		if tn == nil {
+			return errReset
+		}
+		err := serve(ctx, far)
+		t.w.locked(func() { tn.used = tn.used || resp.GetError() == nil })
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return resp, nil
@@ -186,18 +213,24 @@ func (t *transport) roundTrip(
 			err = errReset
 		}
 	})
-	if err := errors.Join(err, ctx.Err()); err != nil {
+	if err != nil {
+		return err
+	}
+	return t.await(ctx, c, host, func(ctx context.Context, far *process) error {
+		if far.address != address || key != nil && !key.Equal(far.Roster.View().Self.Key) {
+			return errDown
+		}
+		return serve(ctx, far)
+	})
+}
+
+// await is exchange, but returns as soon as the caller gives up or its connection is dropped.
+func (t *transport) await(ctx context.Context, c *conn, host int, serve func(context.Context, *process) error) error {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	done := make(chan error, 1)
-	t.w.wg.Go(func() {
-		done <- t.exchange(c, host, func(ctx context.Context, far *process) error {
-			if far.address != address || key != nil && !key.Equal(far.Roster.View().Self.Key) {
-				return errDown
-			}
-			return serve(ctx, far)
-		})
-	})
+	t.w.wg.Go(func() { done <- t.exchange(c, host, serve) })
 	select {
 	case err := <-done:
 		return err

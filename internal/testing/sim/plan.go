@@ -24,6 +24,8 @@ type plan struct {
 	claims, mail, briefs bool
 	// fleet adds moves of the first home, ephemeral members, and callers that keep starting sessions.
 	fleet bool
+	// outboundOnly says, by host, which members cannot be dialled.
+	outboundOnly [maxMachines]bool
 }
 
 // step is one fault.
@@ -75,6 +77,7 @@ func newPlan(seed uint64) plan {
 		p.agents = oneOf(rng, 0, 0, 1, 2)
 	}
 	p.addFleet()
+	p.chooseOutboundOnly()
 	return p
 }
 
@@ -107,6 +110,7 @@ func (p *plan) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%d members, %d agents, sessions %+v\n", p.members, p.agents, p.sessions)
 	fmt.Fprintf(&b, "claims %v, mail %v, briefs %v, fleet %v\n", p.claims, p.mail, p.briefs, p.fleet)
+	fmt.Fprintf(&b, "outbound-only %v\n", p.outboundOnly)
 	for ph, steps := range p.steps {
 		fmt.Fprintf(&b, "%v:", phase(ph))
 		for _, s := range steps {

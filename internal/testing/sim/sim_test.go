@@ -33,6 +33,7 @@ var rareCases = []string{
 	"the cluster kept the first format", "a new session started while members were down",
 	"the first home moved in the calm", "the first home moved in the storm", "force-first-home",
 	"a runner left in the calm", "a runner left in the calm again", "a runner left in the storm",
+	"a hub passed a hand-over on", "a hub passed an append on", "a hub relayed events",
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
