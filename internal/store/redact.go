@@ -16,6 +16,8 @@ import (
 type Redactor interface {
 	Holds(text string) bool
 	Text(string) string
+	// Name is Text for a name, which Event keeps within its limit in the same way.
+	Name(string) string
 	Event(*crdt.Event) (changed bool)
 	// Record takes a record of a transcript.
 	Record([]byte) (redacted []byte, changed bool)
@@ -221,7 +223,7 @@ func (x *Entity) redactChanges(r *rules) error {
 // MergeCopy is entity.State.MergeCopy, except that it ignores a copy whose key holds a redacted text.
 // The member that has it will move it to the redacted key.
 func (x *Entity) MergeCopy(in *wire.Entity, mergeMarks entity.MergeMarks) error {
-	if r := x.store.redactions(); r != nil && x.Key().Redacted(r.Text) != x.Key() {
+	if r := x.store.redactions(); r != nil && x.Key().Redacted(r.Name) != x.Key() {
 		return nil
 	}
 	return x.State.MergeCopy(in, mergeMarks)

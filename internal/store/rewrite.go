@@ -159,7 +159,7 @@ func (w *rewriter) entities() error {
 	return scan(w.db, []byte{keyState}, nil, func(raw, _ []byte) (bool, error) {
 		key := entity.Key(raw[1:])
 		changed, err := w.entity(key)
-		if to := key.Redacted(w.rules.Text); err == nil && to != key {
+		if to := key.Redacted(w.rules.Name); err == nil && to != key {
 			changed, err = true, w.move(key, to)
 		} else if w.rules.Holds(key.ID()) {
 			w.found.Names++

@@ -166,3 +166,15 @@ def test_every_call_leaves_a_node_that_is_retired_and_still_runs(connect, alpha,
         assert writer.log("42").sled == "alpha"
         assert take(watch, 1) == ["42"]
     assert [event.story for event in eventually(lambda: session.next().events)] == ["42"]
+
+
+def test_a_list_and_a_block_say_how_many_events_have_expired(client):
+    client.log("seen", to="qa")
+    session = client.session("s")
+    session.next()
+    client.log("missed", to="qa")
+    client.call(pb.SetRetentionRequest(policy=pb.RetentionPolicy(events=timedelta(seconds=1))))
+    eventually(lambda: not logged(client))
+    counts = []
+    assert list(client.events(on_expired=counts.append)) == []
+    assert (counts, session.next().expired) == ([2], 1)

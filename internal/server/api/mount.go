@@ -36,9 +36,10 @@ func (s *Server) mountIngest(mux *router) {
 }
 
 func (s *Server) mountDashboard(mux *router) {
+	redactions := func() uint64 { return s.opts.Roster.View().RedactionsDigest() }
 	mux.Handle("GET /{$}", web.Files())
 	mux.Handle("GET /dashboard/{file}", web.Files())
-	mux.Handle("GET /dashboard/live", s.asStream(web.Live(localConn{server: s, paced: true})))
+	mux.Handle("GET /dashboard/live", s.asStream(web.Live(localConn{server: s, paced: true}, redactions)))
 }
 
 // asStream counts the dashboard's requests against MaxStreams. Each request ends when its token is

@@ -40,6 +40,7 @@ func TestInABrowser(t *testing.T) {
 		"a person sends mail and releases a claim":         mailAndRelease,
 		"only a token that may write gets the controls":    controlsByRole,
 		"mail, briefs and names stay text":                 workMarkup,
+		"the disk's page shows the policy and redactions":  diskPage,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, browser) })
 	}

@@ -69,8 +69,10 @@ func (a *api) view(query url.Values) (view, error) {
 		return &sessionsView{api: a, pageToken: query.Get("page")}, nil
 	case "session":
 		return &sessionView{api: a, id: query.Get("id")}, nil
+	case "disk":
+		return &diskView{api: a}, nil
 	default:
-		return nil, fault.Invalid("view", "is %.80q; use fleet, story, agents, sessions or session", name)
+		return nil, fault.Invalid("view", "is %.80q; use fleet, story, agents, sessions, session or disk", name)
 	}
 }
 
@@ -91,7 +93,12 @@ func (a *api) serve(w http.ResponseWriter, r *http.Request) {
 	account := budget.From(ctx).Sibling()
 	defer account.Close()
 	account.SetLasting(true)
+	redactions := a.redactions()
 	for first := true; ; first = false {
+		if now := a.redactions(); now != redactions { // the view may hold the text, so read everything again
+			redactions = now
+			v, _ = a.view(r.URL.Query()) // it has been checked
+		}
 		start := time.Now()
 		data, err := a.changes(ctx, v, sent)
 		if err == nil {

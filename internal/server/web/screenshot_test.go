@@ -169,6 +169,7 @@ func TestEachPageOfASampleFleetFitsAPhone(t *testing.T) {
 	}{
 		{hub, "fleet", "", ".card, #ended li", 37}, {hub, "agents", "#/agents", ".agent", 6}, {hub, "story", "#/story?story=web/42_login", ".event", 4},
 		{hub, "sessions", "#/sessions", "tbody tr", 4}, {hub, "session", "#/session?id=coder-1", ".bar", 60},
+		{hub, "disk", "#/disk", "meter", 6},
 		{empty, "empty", "", ".empty", 2}, {locked, "locked", "", "#login:not([hidden])", 1},
 	} {
 		p := browser.open(t, page.node.HTTPAddress, page.fragment)

@@ -26,11 +26,13 @@ const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 
 
 // api holds the clients through which the dashboard reads.
 type api struct {
-	events   pb.EventServiceClient
-	sessions pb.SessionServiceClient
-	prompts  pb.PromptServiceClient
-	cluster  pb.ClusterServiceClient
-	work     pb.WorkServiceClient
+	events     pb.EventServiceClient
+	sessions   pb.SessionServiceClient
+	prompts    pb.PromptServiceClient
+	cluster    pb.ClusterServiceClient
+	work       pb.WorkServiceClient
+	retention  pb.RetentionServiceClient
+	redactions func() uint64
 }
 
 // Files returns the handler that serves the page, or the static file that the route's {file} names.
@@ -47,13 +49,16 @@ func Files() http.Handler {
 }
 
 // Live returns the handler of the page's server-sent events. A stream ends with its request's context.
-func Live(conn grpc.ClientConnInterface) http.Handler {
+// redactions gives a number that changes with each new redaction.
+func Live(conn grpc.ClientConnInterface, redactions func() uint64) http.Handler {
 	a := &api{
-		events:   pb.NewEventServiceClient(conn),
-		sessions: pb.NewSessionServiceClient(conn),
-		prompts:  pb.NewPromptServiceClient(conn),
-		cluster:  pb.NewClusterServiceClient(conn),
-		work:     pb.NewWorkServiceClient(conn),
+		events:     pb.NewEventServiceClient(conn),
+		sessions:   pb.NewSessionServiceClient(conn),
+		prompts:    pb.NewPromptServiceClient(conn),
+		cluster:    pb.NewClusterServiceClient(conn),
+		work:       pb.NewWorkServiceClient(conn),
+		retention:  pb.NewRetentionServiceClient(conn),
+		redactions: redactions,
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		setSecurityHeaders(w)

@@ -32,6 +32,8 @@ type page struct {
 	bytes   int
 	paid    int
 	full    bool // it has refused an event
+	// expired counts the events before it that are gone.
+	expired uint64
 }
 
 func newPage(ctx context.Context, most int) *page {
@@ -67,15 +69,15 @@ func (f *Feed) readPage(
 		return nil, nil, nil, err
 	}
 	marks = f.logs.MergeMarks(f.logs.MergeMarks(marks, backlog.Passed), taken.Read)
+	p.expired = backlog.Expired
 	resp := f.pageReply(p, marks)
-	resp.Expired = uint32(min(backlog.Expired, math.MaxUint32))
 	resp.MayRepeat = backlog.MayRepeat(p.events)
 	return resp, backlog, marks, nil
 }
 
 func (f *Feed) pageReply(p *page, end crdt.Marks) *pb.ListEventsResponse {
 	resp := &pb.ListEventsResponse{
-		Events: ToProto(p.events),
+		Events: ToProto(p.events), Expired: uint32(min(p.expired, math.MaxUint32)),
 		Cursor: cursor.Cursor{Cluster: f.roster.View().Cluster, Marks: end}.String(),
 	}
 	if p.full {

@@ -22,6 +22,8 @@ type rewinder struct {
 	scan  *scan
 	// open is the runs that are not used up, and whose followers all are.
 	open []*rewoundRun
+	// expired counts the events that lie before the first that it can read.
+	expired uint64
 }
 
 // rewoundRun is one run, as far as a rewinder has gone back through it.
@@ -55,6 +57,7 @@ func (f *Feed) readTail(ctx context.Context, q *query, n int, p *page) (crdt.Mar
 			return nil, err
 		}
 		if len(w.open) == 0 {
+			p.expired = w.expired // the tail would have reached into them
 			break
 		}
 		order = append(order, w.take())
@@ -90,6 +93,8 @@ func (w *rewinder) start() crdt.Marks {
 				continue
 			}
 			heads[sled] = log.Heads()
+			_, expired := log.SplitExpired(log.After(nil, 0))
+			w.expired += store.Count(expired)
 			runs := map[uint64]*rewoundRun{}
 			for _, span := range log.After(log.Floor(), 0) {
 				run, _ := log.Run(span.Run)

@@ -2,6 +2,7 @@
 
 import { enableActions } from "./actions.js";
 import { agentsPage } from "./agents.js";
+import { diskPage } from "./disk.js";
 import { show } from "./dom.js";
 import { fleetPage, filters } from "./fleet.js";
 import { follow } from "./live.js";
@@ -10,7 +11,7 @@ import { sessionPage, sessionsPage } from "./session.js";
 import { storyPage } from "./story.js";
 
 const $ = (id) => document.getElementById(id);
-const pages = { "/story": storyPage, "/agents": agentsPage, "/sessions": sessionsPage, "/session": sessionPage };
+const pages = { "/story": storyPage, "/agents": agentsPage, "/sessions": sessionsPage, "/session": sessionPage, "/disk": diskPage };
 
 // Storage may be forbidden. Then nothing outlives the page.
 function stored(area, key, value) {
