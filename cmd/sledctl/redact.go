@@ -18,8 +18,8 @@ type redactCmd struct {
 }
 
 func (*redactCmd) Help() string {
-	return `Every member replaces the text with [redacted], now and whenever it arrives again. That cannot be undone. ` +
-		`If the text is a key, revoke it first: others may have read it already.`
+	return `Every member replaces the text with [redacted], now and whenever it arrives again. ` +
+		`That cannot be undone. If the text is a key, revoke it first: others may have read it already.`
 }
 
 func (c *redactCmd) Validate() error {
@@ -78,7 +78,8 @@ func (c *redactCmd) Run(ctx context.Context, a *app) (err error) {
 		}
 		a.noticePending(resp.GetPendingSleds())
 		a.notice("older backups still hold the text: make a new one, and delete those")
-		return a.reply(resp, "Redacted %s on %s. The record is %s.", found, a.node.GetName(), resp.GetRedaction().GetId())
+		return a.reply(resp, "Redacted %s on %s. The record is %s.",
+			found, a.node.GetName(), resp.GetRedaction().GetId())
 	})
 }
 

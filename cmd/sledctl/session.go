@@ -189,7 +189,8 @@ func (c *sessionDeleteCmd) deleteMatching(ctx context.Context, a *app) error {
 		if c.DryRun {
 			verb = "Would delete"
 		}
-		summary := fmt.Sprintf("%s %s (about %v).", verb, count(resp.GetDeleted(), "session"), bytesize.Size(resp.GetBytes()))
+		summary := fmt.Sprintf("%s %s (about %v).",
+			verb, count(resp.GetDeleted(), "session"), bytesize.Size(resp.GetBytes()))
 		return a.table(append(rows, []string{summary})...)
 	})
 }

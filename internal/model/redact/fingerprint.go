@@ -19,8 +19,9 @@ import (
 const (
 	// Mark takes the place of a text.
 	Mark = "[redacted]"
-	// MinText and MaxText bound the bytes of a text.
+	// MinText is the fewest bytes in a text.
 	MinText = 8
+	// MaxText is the most.
 	MaxText = 64 << 10
 )
 

@@ -40,8 +40,8 @@ func MayHold(texts *redact.Set, json string) bool {
 
 // hasTextFile reports whether JSON may have a file in base64 that Part.WrappedText would decode.
 func hasTextFile(json string) bool {
-	return strings.Contains(json, "base64") && slices.ContainsFunc([]string{`"media_type"`, `"file_data"`, `"file_url"`},
-		func(field string) bool { return strings.Contains(json, field) })
+	has := func(text string) bool { return strings.Contains(json, text) }
+	return has("base64") && (has(`"media_type"`) || has(`"file_data"`) || has(`"file_url"`))
 }
 
 // Redacted returns the tool without the texts of a set. Its name and the keywords of its schema stay.
@@ -74,7 +74,9 @@ func (r redactor) value(field string, v gjson.Result, depth int) string {
 	case free:
 		return r.texts.JSON(v.Raw)
 	case v.IsArray():
-		return redact.EditJSON(v, func(_, item gjson.Result) (string, string) { return "", r.value(field, item, depth+1) })
+		return redact.EditJSON(v, func(_, item gjson.Result) (string, string) {
+			return "", r.value(field, item, depth+1)
+		})
 	case (field == "content" || field == "output") && isMedia(v):
 		return r.media(v)
 	}
@@ -86,10 +88,11 @@ func (r redactor) object(field string, v gjson.Result, depth int) string {
 	namesTool := role == "function" || role == "tool" ||
 		role == "" && (kind != "" || field == "function" || field == "function_call" || field == "custom")
 	edited := redact.EditJSON(v, func(name, member gjson.Result) (string, string) {
+		structural := slices.Contains(structureFields, name.Str) || name.Str == "name" && namesTool
 		switch {
 		case field == "properties" || !formatName.MatchString(name.Str): // the name is the caller's own
 			return r.value("", name, depth), r.value("", member, depth+1)
-		case member.Type == gjson.String && (slices.Contains(structureFields, name.Str) || name.Str == "name" && namesTool):
+		case structural && member.Type == gjson.String:
 			return name.Raw, member.Raw
 		case slices.Contains(SignedFields, name.Str) && r.texts.Holds(member.Raw):
 			return name.Raw, ""

@@ -329,7 +329,9 @@ func (l *loader) restoreTask(position uint64) error {
 	if err != nil {
 		return err
 	}
-	l.w.Task = &Entry{Stored: *r.Message, Body: body, Position: position, Sum: r.sum, standIn: standIn, stubHash: r.stubHash}
+	l.w.Task = &Entry{
+		Stored: *r.Message, Body: body, Position: position, Sum: r.sum, standIn: standIn, stubHash: r.stubHash,
+	}
 	l.headBytes = l.w.headBytes()
 	return nil
 }

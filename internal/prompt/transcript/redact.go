@@ -66,7 +66,7 @@ func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 // Responses from the others, which is all that a redaction needs.
 func formatOf(header, body string) message.Format {
 	format := message.Format(gjson.Get(header, "message.format").Str)
-	if format == "" && (strings.Contains(body, `"type":"input_image"`) || strings.Contains(body, `"type":"input_file"`)) {
+	if format == "" && (strings.Contains(body, `"input_image"`) || strings.Contains(body, `"input_file"`)) {
 		return message.Responses
 	}
 	return format

@@ -3,7 +3,10 @@ package presence
 import "github.com/sledmesh/sledmesh/internal/service/redaction"
 
 func (id Identity) redacted(rules *redaction.Rules) Identity {
-	return Identity{id.Session, rules.Name(id.Name), rules.Name(id.Tool), rules.Name(id.Repository), rules.Name(id.Branch)}
+	for _, field := range []*string{&id.Name, &id.Tool, &id.Repository, &id.Branch} {
+		*field = rules.Name(*field)
+	}
+	return id
 }
 
 // lockToRead takes the read lock, once the reports are redacted by the rules in force.
