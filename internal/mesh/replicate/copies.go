@@ -3,10 +3,14 @@ package replicate
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
+
+// copyPatience is how long WaitCopies counts on the members that it has asked, before it asks more.
+const copyPatience = 250 * time.Millisecond
 
 // WaitCopies waits until n members, this node included, hold its log up to each of tips, or until
 // ctx ends. It returns how many do. Only the progress of a member that lacks the events wakes it.
@@ -19,6 +23,10 @@ func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int
 			l.setCopyWaiter(w.progress, false)
 		}
 	}()
+	var overdue <-chan time.Time
+	if r.spoke || r.hasSpokes() {
+		overdue = time.Tick(copyPatience)
+	}
 	for asked := false; ; asked = true {
 		linksChanged := r.changed.Next()
 		copies, coming := w.count(!asked)
@@ -29,6 +37,8 @@ func (r *Replicator) WaitCopies(ctx context.Context, tips []crdt.Pos, n int) int
 		select {
 		case <-w.progress:
 		case <-linksChanged:
+		case <-overdue:
+			w.pollOthers(ctx, n-copies)
 		case <-ctx.Done():
 			return copies
 		case <-r.ctx.Done():

@@ -188,6 +188,7 @@ func (r *Replicator) followRoster() map[string]*link {
 	for id, l := range old {
 		if links[id] != l {
 			l.stop()
+			defer r.sighted()
 		}
 	}
 	oldHubs, hubs := r.hubs(), rankHubs(v.Self, links)

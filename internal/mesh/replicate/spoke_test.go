@@ -449,3 +449,26 @@ func TestASpokeCannotSpeakForAnotherMember(t *testing.T) {
 		}
 	})
 }
+func TestASpokeThatLacksASessionAnswersByItsSettingsAndMarks(t *testing.T) {
+	withSpokes(t, two, func(t *testing.T, c *cluster, x, y *member) {
+		a := c.Member("a")
+		_, err := a.Sessions.Update(t.Context(), &pb.UpdateSessionRequest{Session: "s", Settings: &pb.SessionSettings{Scope: "story:in*"}})
+		check(t, err)
+		a.Log("in1")
+		cursor := wantTold(t, a, "s", false, "in1").GetCursor()
+		a.Log("out", "in2")
+		moment()
+
+		req := &pb.AssemblePromptContextRequest{Session: "s", Cursor: cursor, Peek: true}
+		if inFrame := x.Sessions.ContextAll(t.Context(), []*pb.AssemblePromptContextRequest{req})[0]; inFrame.Err == nil {
+			t.Errorf("a frame was answered without the session: %v", inFrame.Response)
+		}
+		resp, err := x.Sessions.Context(t.Context(), req)
+		check(t, err)
+		if got := enginetest.Stories(resp.GetEvents()); !slices.Equal(got, []string{"in2"}) {
+			t.Errorf("with a cursor, x told %q", got)
+		}
+		a.Stop()
+		wantTold(t, y, "s", true, "in2")
+	})
+}

@@ -63,7 +63,7 @@ func (a *Account) Take(ctx context.Context, n int) error {
 		a.count(&a.budget.stats.Refusals)
 		return refusal
 	}
-	a.count(&a.budget.stats.Shortages)
+	a.locked(a.budget.noteShortage)
 	// Waiters poll. A queue would make every Give, on every call's path, pay for thousands of them.
 	deadline := time.Now().Add(MaxWait)
 	for pause := time.Millisecond; refusal.Temporary() && time.Now().Before(deadline); {
@@ -89,7 +89,7 @@ func (a *Account) TakeNow(n int) error {
 		return nil
 	}
 	if refusal.Temporary() {
-		a.count(&a.budget.stats.Shortages)
+		a.locked(a.budget.noteShortage)
 	}
 	a.count(&a.budget.stats.Refusals)
 	return refusal
@@ -161,7 +161,7 @@ func (a *Account) Add(n int) {
 	a.locked(func() {
 		a.add(n)
 		if b := a.budget; n > 0 && b.stats.Used > b.limit {
-			b.stats.Shortages++
+			b.noteShortage()
 		}
 	})
 }

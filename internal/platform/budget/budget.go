@@ -16,6 +16,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/sledmesh/sledmesh/internal/platform/wake"
 )
 
 const (
@@ -32,6 +34,21 @@ type Budget struct {
 	mu      sync.Mutex // also guards every Account and Caller
 	stats   Stats
 	shrinks []func(bytes int)
+	short   wake.Signal
+}
+
+// Short is closed at the next shortage.
+func (b *Budget) Short() <-chan struct{} {
+	if b == nil {
+		return nil
+	}
+	return b.short.Next()
+}
+
+// noteShortage is called with b.mu held.
+func (b *Budget) noteShortage() {
+	b.stats.Shortages++
+	b.short.Fire()
 }
 
 // Stats describes a Budget at one moment.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"google.golang.org/grpc/grpclog"
@@ -68,7 +69,7 @@ func serve(in *invocation, config node.Config) error {
 	// The live heap is a few MB, so under load the garbage collector would run hundreds of times a
 	// second. The ballast makes the heap look larger. Nothing touches it, so it takes no real memory.
 	ballast := make([]byte, 24<<20)
-	defer runtime.KeepAlive(ballast)
+	defer func() { runtime.KeepAlive(ballast) }()
 	n, err := node.Start(in.ctx, config)
 	if errors.Is(err, context.Canceled) && !errors.Is(err, node.ErrNotHandedOver) {
 		return nil
@@ -77,6 +78,10 @@ func serve(in *invocation, config node.Config) error {
 		return err
 	}
 	self := n.Roster.View().Self
+	if self.OutboundOnly() { // The garbage that a ballast allows does take memory, which a laptop has better uses for.
+		ballast = nil
+		debug.FreeOSMemory()
+	}
 	config.Logger.Info("ready", "name", self.Name, "grpc", n.GRPCAddress, "http", n.HTTPAddress,
 		"peers", self.PeerAddress, "gossip", self.GossipAddress, "data", config.Dir, "version", version.String(),
 		"memory_budget_mib", config.Memory.Stats().Limit>>20)

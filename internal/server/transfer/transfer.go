@@ -50,18 +50,19 @@ func (t *Tracker) Evicted() int64 { return t.evicted.Load() }
 
 // Run frees memory whenever a call has found none, until stop is closed.
 func (t *Tracker) Run(stop <-chan struct{}) {
-	ticker := time.NewTicker(sweepInterval)
-	defer ticker.Stop()
-	for shortages := 0; ; {
+	for short := t.memory.Short(); ; {
 		select {
-		case <-ticker.C:
+		case <-short:
 		case <-stop:
 			return
 		}
-		if stats := t.memory.Stats(); stats.Shortages > shortages {
-			shortages = stats.Shortages
-			t.evict(time.Now(), stats.Limit/16)
+		select {
+		case <-time.After(sweepInterval):
+		case <-stop:
+			return
 		}
+		short = t.memory.Short()
+		t.evict(time.Now(), t.memory.Stats().Limit/16)
 	}
 }
 

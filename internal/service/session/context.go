@@ -111,6 +111,8 @@ func (s *Service) prepare(ctx context.Context, q *Query) Outcome {
 	if !q.hasCursor() { // a cursor says all that was read, so any node can answer it
 		err = t.comeHome(startsHere(ctx, q.GetNewSession()))
 		t.Exists = t.Exists || q.GetNewSession() // so that its home is saved, even by a peek
+	} else if t.onlyAtHubs() { // but only by the session's settings
+		err = t.copyFromHub()
 	}
 	if err == nil {
 		resp, err = t.Tell(ctx, q)
@@ -149,14 +151,14 @@ func (s *Service) lockFor(ctx context.Context, q *Query) (*Turn, error) {
 	return t, nil
 }
 
-// needsOtherMembers reports whether q takes a hand-over, a search for a run, or the events of a
-// receipt, which may still be on their way.
+// needsOtherMembers reports whether q takes a hand-over, a hub's copy of the session, a search for a
+// run, or the events of a receipt, which may still be on their way.
 func (t *Turn) needsOtherMembers(q *Query) bool {
 	s := t.service
 	if !q.hasCursor() && (s.homeOf(&t.State) != s.self() || t.receiptFor(q) != nil) {
 		return true
 	}
-	return !s.events.KnowsRuns(q.marksIn(&t.State))
+	return q.hasCursor() && t.onlyAtHubs() || !s.events.KnowsRuns(q.marksIn(&t.State))
 }
 
 // finish commits the prepared calls with one sync, and unlocks their sessions. A call that

@@ -71,7 +71,7 @@ func (s *Service) Send(ctx context.Context, req *pb.SendMailRequest) (*pb.SendMa
 	if err != nil {
 		return nil, err
 	}
-	m, err := s.mailToProto(logged)
+	m, err := s.mailToProto(logged, recipients{})
 	return &pb.SendMailResponse{Mail: m}, err
 }
 
@@ -164,20 +164,35 @@ func (s *Service) findMail(ctx context.Context, id string) (*crdt.Event, error) 
 	return nil, fault.New(codes.NotFound, "reply_to: there is no mail %.100q; `sledctl mail list` shows the ids", id)
 }
 
-func (s *Service) mailToProto(e *crdt.Event) (*pb.Mail, error) {
-	st, err := s.opts.Store.Peek(entity.SessionKey(e.Mail.To))
+// recipients remembers, for one call, how far each session has been told of its mail and woken for it.
+// An outbound-only member has to ask a hub for most sessions.
+type recipients map[string]struct{ told, woken crdt.Marks }
+
+func (s *Service) mailToProto(e *crdt.Event, known recipients) (*pb.Mail, error) {
+	to, ok := known[e.Mail.To]
+	if !ok {
+		st, err := s.opts.Store.Peek(entity.SessionKey(e.Mail.To))
+		if err != nil {
+			return nil, err
+		}
+		if len(known) >= maxPage {
+			clear(known)
+		}
+		to.told, to.woken = st.Marks, wakesOf(&st).Asked
+		known[e.Mail.To] = to
+	}
 	m := &pb.Mail{
 		Id: e.MailID(), From: e.Session, FromAgent: e.Agent, To: e.Mail.To, ToAgent: e.Mail.ToAgent, Text: e.Note,
 		State: queued, Time: timestamppb.New(time.Unix(0, e.UnixNano)),
 		ReplyTo: e.Mail.ReplyTo, Depth: e.Mail.Depth, NoWake: e.Mail.NoWake,
 	}
 	switch {
-	case s.covers(st.Marks[crdt.MailKey(e.Sled)], e):
+	case s.covers(to.told[crdt.MailKey(e.Sled)], e):
 		m.State = told
-	case !e.Mail.NoWake && s.covers(wakesOf(&st).Asked[e.Sled], e):
+	case !e.Mail.NoWake && s.covers(to.woken[e.Sled], e):
 		m.State = wakeRequested
 	}
-	return m, err
+	return m, nil
 }
 
 // ListMail answers ListMail.
@@ -189,7 +204,7 @@ func (s *Service) ListMail(ctx context.Context, req *pb.ListMailRequest) (*pb.Li
 		return nil, err
 	}
 	resp := &pb.ListMailResponse{Coverage: coverage}
-	limit, room := grant.LimitOf(ctx), newPageRoom(ctx, size)
+	limit, room, known := grant.LimitOf(ctx), newPageRoom(ctx, size), recipients{}
 	var last string
 	var readErr error
 	err = s.opts.Store.EachMail(ctx, after, func(e *crdt.Event, position string) bool {
@@ -200,7 +215,7 @@ func (s *Service) ListMail(ctx context.Context, req *pb.ListMailRequest) (*pb.Li
 			return true
 		}
 		var m *pb.Mail
-		m, readErr = s.mailToProto(e)
+		m, readErr = s.mailToProto(e, known)
 		if readErr != nil || req.GetUndelivered() && m.GetState() == told {
 			return readErr == nil
 		}
