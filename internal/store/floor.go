@@ -44,7 +44,7 @@ func (s *Store) loadFloors() error {
 func (s *Store) setFloors(sled string, f floors) {
 	if old := s.floors[sled]; !slices.Equal(f.stories, old.stories) {
 		s.tidying.stories.Store(true)
-		s.tidying.events.Store(true) // for the mail and the Arrivals that go with them
+		s.tidying.events.Store(true) // for the Arrivals that go with them
 	} else if !slices.Equal(f.events, old.events) {
 		s.tidying.events.Store(true)
 	}

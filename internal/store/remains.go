@@ -12,6 +12,9 @@ import (
 // remainsPage is about how many bytes one call of Remains reads.
 const remainsPage = 512 << 10
 
+// RemainsOfMail is where Remains starts for a member that wants only the mail.
+var RemainsOfMail = []byte{keyMailTime}
+
 // Remains returns a page of the expired events that this replica still holds, for a member that never
 // had them: first those that decide a story's state, and then the mail that waits.
 func (s *Store) Remains(from []byte) (*wire.Remains, error) {

@@ -111,13 +111,11 @@ func (s *Store) replaceRows(really bool, keys [][]byte, edit func(currents) curr
 func (s *Store) unexpired(floors crdt.Marks) func(currents) currents {
 	return func(row currents) currents {
 		below := func(c current) bool { return s.covers(c.rank.Sled, floors[c.rank.Sled], c.rank.Pos) }
-		var revision uint64
-		for _, c := range row {
-			if !below(c) {
-				revision = max(revision, c.rank.Revision)
-			}
+		expired := func(c current) bool {
+			return below(c) && !slices.ContainsFunc(row, func(later current) bool {
+				return later.rank.Revision > c.rank.Revision && later.rank.Clock >= c.rank.Clock && !below(later)
+			})
 		}
-		expired := func(c current) bool { return c.rank.Revision >= revision && below(c) }
 		if !slices.ContainsFunc(row, expired) {
 			return row
 		}

@@ -107,7 +107,7 @@ func (s *Store) sweepMail(ctx context.Context, all map[string]floors) (waiting m
 	}
 	err = s.eachExpiredMail(nil, func(_ []byte, e *crdt.Event) (bool, error) {
 		f := all[e.Sled]
-		waits, err := s.waits(e, f)
+		waits, err := s.waits(e)
 		switch {
 		case err != nil || !s.covers(e.Sled, f.events, e.Pos): // the floor has risen again
 		case !waits:
@@ -133,17 +133,23 @@ func (s *Store) sweepMail(ctx context.Context, all map[string]floors) (waiting m
 	return waiting, ctx.Err()
 }
 
-// waits reports whether a message may yet be told. One for a session that has never existed waits
-// for as long as its story would.
-func (s *Store) waits(e *crdt.Event, f floors) (bool, error) {
+// DropMail deletes the expired mail that isTold picks, beside what this replica's sessions show to be told.
+func (s *Store) DropMail(ctx context.Context, isTold func(*crdt.Event) bool) error {
+	s.tidying.isTold.Store(&isTold)
+	defer s.tidying.isTold.Store(nil)
+	return s.Tidy(ctx)
+}
+
+// waits reports whether a message may yet be told.
+func (s *Store) waits(e *crdt.Event) (bool, error) {
+	if isTold := s.tidying.isTold.Load(); isTold != nil && (*isTold)(e) {
+		return false, nil
+	}
 	st, err := s.Peek(entity.SessionKey(e.Mail.To))
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	log := s.logs[e.Sled]
-	if !st.Exists && (st.Generation > 0 || log.Covers(f.stories, e.Pos)) {
-		return false, err
-	}
-	return !log.Covers(slices.Concat(st.Marks[crdt.MailKey(e.Sled)], s.past.list.Ends(e.Sled)), e.Pos), err
+	told := slices.Concat(st.Marks[crdt.MailKey(e.Sled)], s.past.list.Ends(e.Sled))
+	return (st.Exists || st.Generation == 0) && !s.logs[e.Sled].Covers(told, e.Pos), err
 }
 
 func (s *Store) covers(sled string, tips []crdt.Pos, at crdt.Pos) bool {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"time"
@@ -29,8 +30,8 @@ func (s *Store) Usage(ctx context.Context) (u Usage, err error) {
 	}
 	add := func(to *uint64, ranges ...pebble.KeyRange) {
 		for _, r := range ranges {
-			bytes, failed := s.estimate(r)
-			*to, err = *to+bytes, errors.Join(err, failed)
+			size, failed := s.estimate(r)
+			*to, err = *to+size, errors.Join(err, failed)
 		}
 	}
 	add(&u.Events, prefixRange(keyChunk, logOfSled), prefixRange(keyArrival), prefixRange(keyMailTo),
@@ -52,15 +53,15 @@ func (s *Store) Usage(ctx context.Context) (u Usage, err error) {
 }
 
 func (s *Store) estimate(r pebble.KeyRange) (uint64, error) {
-	bytes, err := s.db.EstimateDiskUsage(r.Start, r.End)
-	return bytes, readError(err)
+	size, err := s.db.EstimateDiskUsage(r.Start, r.End)
+	return size, readError(err)
 }
 
 // EventBytes is about how much of the disk some events take.
 func (s *Store) EventBytes(sled string, spans []crdt.Span) (sum uint64, err error) {
 	for _, span := range spans {
-		bytes, failed := s.estimate(chunkRange(sledLog(sled), span))
-		sum, err = sum+bytes, errors.Join(err, failed)
+		size, failed := s.estimate(chunkRange(sledLog(sled), span))
+		sum, err = sum+size, errors.Join(err, failed)
 	}
 	return sum, err
 }
@@ -71,19 +72,24 @@ func (s *Store) EntityBytes(key entity.Key) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	var transcript uint64
-	if len(v.wire.GetTranscriptHeads()) > 0 {
-		// An estimate includes the block in which its range ends, and the next transcript's may be large.
-		prefix := transcriptLog(key.ID(), v.Generation).key(keyChunk)
-		last, err := s.lastKey(prefix)
-		if err == nil && last != "" {
-			transcript, err = s.estimate(pebble.KeyRange{Start: prefix, End: []byte(last)})
-		}
-		if err != nil {
-			return 0, err
-		}
+	if len(v.wire.GetTranscriptHeads()) == 0 {
+		return uint64(v.size()), nil
 	}
-	return uint64(v.size()) + transcript, nil
+	// An estimate includes the blocks in which its range starts and ends, and another transcript's may be large.
+	r := prefixRange(transcriptLog(key.ID(), v.Generation).key(keyChunk)...)
+	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: r.Start, UpperBound: r.End})
+	if err != nil {
+		return 0, readError(err)
+	}
+	if it.First() {
+		r.Start = bytes.Clone(it.Key())
+	}
+	if it.Last() {
+		r.End = bytes.Clone(it.Key())
+	}
+	closeErr := it.Close()
+	transcript, err := s.estimate(r)
+	return uint64(v.size()) + transcript, errors.Join(err, readError(closeErr))
 }
 
 // EachChange visits the entities that exist, in no order, with the time at which each last changed

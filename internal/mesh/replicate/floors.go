@@ -3,10 +3,12 @@ package replicate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/forgotten"
+	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
@@ -47,7 +49,7 @@ func (l *link) pullFloors(ctx context.Context, reported []*wire.Heads) error {
 	if err := l.r.Store.Expire(held, nil); err != nil || len(skipped) == 0 {
 		return err
 	}
-	mail, err := l.pullRemains(ctx)
+	mail, err := l.pullRemains(ctx, nil, l.r.Store.KeepStories)
 	for sled, runs := range skipped {
 		if err == nil {
 			err = l.r.Store.Skip(sled, runs, mail)
@@ -56,24 +58,50 @@ func (l *link) pullFloors(ctx context.Context, reported []*wire.Heads) error {
 	return l.r.countRefused(err)
 }
 
-// pullRemains takes in the stories' state that the member has from expired events, and returns the mail among them.
-func (l *link) pullRemains(ctx context.Context) (mail []crdt.Event, err error) {
-	ask := &wire.GetRemains{}
+// pullRemains passes each page of the member's remains to take, and returns the mail that take finds.
+func (l *link) pullRemains(
+	ctx context.Context, from []byte, take func(*wire.Remains) ([]crdt.Event, error),
+) (mail []crdt.Event, err error) {
 	for {
 		if err := l.r.Store.Full(); err != nil {
 			return nil, err
 		}
-		resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_GetRemains{GetRemains: ask}})
+		ask := &wire.ExchangeRequest_GetRemains{GetRemains: &wire.GetRemains{From: from}}
+		resp, err := l.callData(ctx, &wire.ExchangeRequest{Call: ask})
 		if err != nil {
 			return nil, err
 		}
-		more, err := l.r.Store.KeepStories(resp.GetRemains())
-		mail = append(mail, more...)
-		ask = &wire.GetRemains{From: resp.GetRemains().GetNext()}
-		if err != nil || len(ask.GetFrom()) == 0 {
+		more, err := take(resp.GetRemains())
+		mail, from = append(mail, more...), resp.GetRemains().GetNext()
+		if err != nil || len(from) == 0 {
 			return mail, err
 		}
 	}
+}
+
+// DropToldMail deletes the expired mail that a hub no longer keeps. A spoke cannot see for itself that
+// a message was told, since it lacks most sessions.
+func (r *Replicator) DropToldMail(ctx context.Context) error {
+	hubs := r.hubs()
+	i := slices.IndexFunc(hubs, func(l *link) bool { return l.is(up) })
+	if sleds, err := r.Store.SledsWithExpiredMail(); err != nil || len(sleds) == 0 || i < 0 {
+		return err
+	}
+	hub, waiting := hubs[i], map[string]bool{}
+	logs := hub.reportedLogs() // its floors can only be higher by the time that it answers
+	_, err := hub.pullRemains(ctx, store.RemainsOfMail, func(page *wire.Remains) ([]crdt.Event, error) {
+		for _, seg := range page.GetEvents() {
+			waiting[fmt.Sprint(seg.GetLog().GetSled(), crdt.Pos{Run: seg.GetRun(), Seq: seg.GetFirst()})] = true
+		}
+		return nil, nil
+	})
+	if err != nil {
+		return err
+	}
+	return r.Store.DropMail(ctx, func(e *crdt.Event) (told bool) {
+		r.Store.View(func(ours map[string]*crdt.Log) { told = ours[e.Sled].Covers(logs[e.Sled].floor, e.Pos) })
+		return told && !waiting[fmt.Sprint(e.Sled, e.Pos)]
+	})
 }
 
 // takeStoryFloors raises the floors of the stories' state to those that a member has reported, if this

@@ -37,9 +37,8 @@ type report struct {
 }
 
 type heads struct {
-	tips   []crdt.Pos
-	events uint64
-	// These two are set only for this replica's own logs.
+	tips              []crdt.Pos
+	events            uint64
 	floor, storyFloor []crdt.Pos
 }
 
@@ -220,7 +219,7 @@ func (r *Replicator) readHeads(reported []*wire.Heads) (logs map[string]heads, m
 	for _, h := range reported {
 		sled := h.GetSled()
 		tips := wire.FromTips(h.GetTips())
-		logs[sled] = heads{tips: tips, events: h.GetEvents()}
+		logs[sled] = heads{tips, h.GetEvents(), wire.FromTips(h.GetFloor()), wire.FromTips(h.GetStoryFloor())}
 		for _, tip := range tips {
 			if !r.Store.Holds(sled, tip) {
 				missing = append(missing, wanted{sled, tip})

@@ -126,6 +126,12 @@ func (l *link) findGaps(ctx context.Context, log *wire.Log, tip crdt.Pos) (gaps 
 
 // pullLog fetches a log up to tip.
 func (l *link) pullLog(ctx context.Context, log *wire.Log, tip crdt.Pos) error {
+	if run, _, err := l.r.Store.Run(log, tip.Run); err != nil || run.Head >= tip.Seq {
+		return err
+	}
+	if err := l.r.Store.Full(); err != nil {
+		return err
+	}
 	gaps, _, err := l.findGaps(ctx, log, tip)
 	for _, gap := range gaps {
 		for gap.first <= gap.Head {

@@ -20,6 +20,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 // Store is this node's replica. A *store.Store is one.
@@ -68,6 +69,7 @@ type Peers interface {
 	Copies() crdt.Marks
 	ClockAhead() time.Duration
 	PullLatest(ctx context.Context, keys []entity.Key, homes []string) (answered []string)
+	DropToldMail(context.Context) error
 	Unerased(digest uint64) (up, others []string)
 }
 
@@ -135,7 +137,7 @@ func (s *Service) Run(stop <-chan struct{}) {
 		<-stop
 		cancel()
 	}()
-	last, freed := time.Now(), true
+	last, stuck := time.Now(), false
 	for ctx.Err() == nil {
 		changed := s.Roster.Changed()
 		policy := s.Roster.View().Policy()
@@ -154,15 +156,26 @@ func (s *Service) Run(stop <-chan struct{}) {
 			return
 		}
 		tooLarge := policy.GetMaxBytes() > 0 && s.Store.TableBytes() > trigger(policy.GetMaxBytes())
-		if time.Since(last) < pause(policy) && (!tooLarge || !freed) || !s.decides() {
-			continue
+		if time.Since(last) >= pause(policy) || tooLarge && !stuck {
+			freed := s.takeTurn(ctx)
+			last, stuck = time.Now(), tooLarge && !freed
 		}
-		removal, err := s.pass(ctx)
-		if err != nil && ctx.Err() == nil {
-			s.Logger.Warn("a retention pass failed", "error", err)
-		}
-		last, freed = time.Now(), removal.GetBytes() > 0
 	}
+}
+
+// takeTurn does this member's part of a pass, and reports whether that has freed anything.
+func (s *Service) takeTurn(ctx context.Context) bool {
+	var removal *pb.Removal
+	var err error
+	if s.Roster.View().Self.OutboundOnly() {
+		err = s.Peers.DropToldMail(ctx)
+	} else if s.decides() {
+		removal, err = s.pass(ctx)
+	}
+	if err != nil && ctx.Err() == nil {
+		s.Logger.Warn("a retention pass failed", "error", err)
+	}
+	return removal.GetBytes() > 0
 }
 
 func pause(policy *wire.Policy) time.Duration {

@@ -304,7 +304,7 @@ func TestAStoryOutlivesItsEventsAndReachesANewMember(t *testing.T) {
 
 func TestMailOutlivesItsAgeUntilItIsTold(t *testing.T) {
 	enginetest.Run(t, one, func(t *testing.T, c *cluster) {
-		a := c.Member("a")
+		a, laptop := c.Member("a"), c.AddOutboundOnly("laptop")
 		mail := func(m *member) (texts []string) {
 			for _, mail := range sure(m.Work.ListMail(t.Context(), &pb.ListMailRequest{})).GetMail() {
 				texts = append(texts, mail.GetText())
@@ -325,13 +325,13 @@ func TestMailOutlivesItsAgeUntilItIsTold(t *testing.T) {
 		a.Log("z")
 		b := c.Add("b")
 		pass(2 * age)
-		same(t, "mail", slices.Concat(mail(a), mail(b)), []string{"for slow", "for slow"})
+		same(t, "mail", slices.Concat(mail(a), mail(b), mail(laptop)), []string{"for slow", "for slow", "for slow"})
 		resp := tell(t, b, &request{Session: "slow"})
 		if len(resp.GetEvents()) != 1 || resp.GetEvents()[0].GetNote() != "for slow" {
 			t.Errorf("the block is %q", resp.GetText())
 		}
 		pass(age)
-		same(t, "mail once it was told", slices.Concat(mail(a), mail(b)), nil)
+		same(t, "mail once it was told", slices.Concat(mail(a), mail(b), mail(laptop)), nil)
 	})
 }
 

@@ -22,9 +22,11 @@ func Agree(a, b *node.Engine) bool {
 func holdsEntitiesOf(holder, other *node.Engine) bool {
 	same, partial := true, holder.Roster.View().Self.OutboundOnly()
 	err := other.Store.EachRecord(func(key entity.Key, _ *wire.SessionState) {
-		ours, ourErr := holder.Store.Hash(key)
-		theirs, theirErr := other.Store.Hash(key)
-		same = same && ourErr == nil && theirErr == nil && (ours == theirs || ours == 0 && partial && key.IsSession())
+		// Unlike Store.Hash, Export does not show a write that callers cannot see yet.
+		ours, ourErr := holder.Store.Export(key, false)
+		theirs, theirErr := other.Store.Export(key, false)
+		mayLack := ours.GetHash() == 0 && partial && key.IsSession()
+		same = same && ourErr == nil && theirErr == nil && (ours.GetHash() == theirs.GetHash() || mayLack)
 	})
 	return same && err == nil
 }

@@ -155,7 +155,7 @@ type holdings map[runID]uint64
 // holdingsOf returns what a store holds. It also adds the store's runs to parents.
 func holdingsOf(s *store.Store, parents map[runID]eventID) holdings {
 	held := holdings{}
-	s.View(func(logs map[string]*crdt.Log) {
+	s.ViewAll(func(logs map[string]*crdt.Log) {
 		for sled, log := range logs {
 			for _, head := range log.Heads() {
 				for run, ok := log.Run(head.Run); ok; run, ok = log.Run(run.Parent.Run) {

@@ -145,6 +145,7 @@ func (t *transport) Call(
 		}
 		t.w.countPassedOn(req)
 		resp = proto.CloneOf(far.Peers.Serve(ctx, t.key, req))
+		t.w.purge.spoil(far, resp)
 		return nil
 	}
 	if to.OutboundOnly() {

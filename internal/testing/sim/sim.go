@@ -40,6 +40,10 @@ func Run(seed uint64, verbose bool) Result {
 	if finished {
 		w.violations = append(w.violations, w.history.check()...)
 	}
+	return w.result()
+}
+
+func (w *world) result() Result {
 	return Result{
 		Violations: w.violations, Schedule: w.plan.String(), Trace: w.trace.String(), Seen: w.seen, Healing: w.healing,
 	}
@@ -63,6 +67,8 @@ type world struct {
 	wg      sync.WaitGroup
 	readers []*reader
 	agents  []*agent
+	// purge is set only in a simulation of retention.
+	purge   *purge
 	healing time.Duration
 	// rosterChanges counts what the storm did that changes a roster or sets one back:
 	// adoptions, retirements, replaced disks, and new addresses while a copied disk runs.
@@ -204,6 +210,9 @@ func (w *world) play(p phase) {
 
 // callers returns a function for each caller, which makes its next call and any retries.
 func (w *world) callers() []func(*rand.Rand) {
+	if w.purge != nil {
+		return w.purgeCallers()
+	}
 	all := []func(*rand.Rand){w.writeAnywhere, w.writeAnywhere, w.changeSetting}
 	for _, r := range w.readers {
 		read := func(rng *rand.Rand) { w.read(rng, r) }

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"path"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -37,11 +38,20 @@ var rareCases = []string{
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
+	wanted := slices.Clone(rareCases)
+	for _, f := range faults {
+		wanted = append(wanted, f.name)
+	}
+	runSeeds(t, Run, defaultSeeds, wanted)
+}
+
+// runSeeds runs as many simulations as the flags say. With the usual number or more, each wanted case must occur.
+func runSeeds(t *testing.T, run func(seed uint64, verbose bool) Result, usual int, wanted []string) {
 	n := *seeds
 	if n == 0 && testing.Short() {
 		n = 20
 	} else if n == 0 {
-		n = defaultSeeds
+		n = usual
 	}
 	// A seed makes much garbage and keeps little, so collecting less often saves time.
 	defer debug.SetGCPercent(debug.SetGCPercent(400))
@@ -54,7 +64,9 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			t.Run(fmt.Sprint("worker", worker), func(t *testing.T) {
 				for i := started.Add(1); i <= int64(n); i = started.Add(1) {
 					seed := *firstSeed + uint64(i) - 1
-					total.add(t, seed, simulate(t, seed))
+					var result Result
+					synctest.Test(t, func(*testing.T) { result = run(seed, *nodeLogs) })
+					total.add(t, seed, result)
 				}
 			})
 		})
@@ -67,20 +79,11 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	for _, what := range slices.Sorted(maps.Keys(total.seen)) {
 		t.Logf("%7d %s", total.seen[what], what)
 	}
-	wanted := slices.Clone(rareCases)
-	for _, f := range faults {
-		wanted = append(wanted, f.name)
-	}
 	for _, what := range wanted {
-		if n >= defaultSeeds && total.seen[what] == 0 {
+		if n >= usual && total.seen[what] == 0 {
 			t.Errorf("no seed reached %q", what)
 		}
 	}
-}
-
-func simulate(t *testing.T, seed uint64) (result Result) {
-	synctest.Test(t, func(*testing.T) { result = Run(seed, *nodeLogs) })
-	return result
 }
 
 // tally sums the results of many seeds.
@@ -112,8 +115,8 @@ func (s *tally) add(t *testing.T, seed uint64, result Result) {
 			report += fmt.Sprintf("\nseed %d breaks %s: %s", seed, v.Check, v.Detail)
 		}
 	}
-	const again = "go test ./internal/testing/sim -run Promises -count 20 -failfast -logs -seeds 1 -seed"
-	report += fmt.Sprintf("\nagain: %s %d\n%s", again, seed, result.Schedule)
+	const again = "go test ./internal/testing/sim -run %s -count 20 -failfast -logs -seeds 1 -seed"
+	report += fmt.Sprintf("\nagain: "+again+" %d\n%s", path.Dir(t.Name()), seed, result.Schedule)
 	s.failures++
 	if s.failures <= 3 {
 		report += result.Trace
