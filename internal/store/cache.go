@@ -121,7 +121,7 @@ func (s *Store) load(e *entry) (v *version, err error) {
 		v.checked = r.erased
 	}
 	if r.digest != 0 {
-		v, err = r.version(v)
+		v, err = r.version(e.key, v)
 	}
 	if err == nil {
 		e.durable = v

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"slices"
+	"sync"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -30,11 +31,13 @@ type rules struct {
 	digest uint64
 	// erased is the digest of the last redactions whose text has left the files.
 	erased uint64
+	// stale has the keys of the entities that these rules have changed on reading.
+	stale *sync.Map
 }
 
 // SetRedactions gives the store the cluster's redactions, and a digest of them, which is 0 if there are none.
 func (s *Store) SetRedactions(r Redactor, digest uint64) {
-	s.changeRules(func(next *rules) { next.Redactor, next.digest = r, digest })
+	s.changeRules(func(next *rules) { next.Redactor, next.digest, next.stale = r, digest, &sync.Map{} })
 	s.tidySoon()
 }
 
@@ -173,7 +176,7 @@ func (r *rules) batch(a *Append) {
 }
 
 // version returns an entity as it is on disk, redacted.
-func (r *rules) version(v *version) (*version, error) {
+func (r *rules) version(key entity.Key, v *version) (*version, error) {
 	if v.checked == r.digest {
 		return v, nil
 	}
@@ -183,6 +186,7 @@ func (r *rules) version(v *version) (*version, error) {
 		return nil, err
 	}
 	if changed {
+		r.stale.Store(key, nil)
 		next.wire, next.stale = next.ToWire(wire.FromTips(v.wire.GetTranscriptHeads())), true
 	}
 	next.checked = r.digest
@@ -220,11 +224,15 @@ func (x *Entity) redactChanges(r *rules) error {
 	return nil
 }
 
-// MergeCopy is entity.State.MergeCopy, except that it ignores a copy whose key holds a redacted text.
-// The member that has it will move it to the redacted key.
+// MergeCopy is entity.State.MergeCopy for a copy whose member may not have heard of a redaction.
 func (x *Entity) MergeCopy(in *wire.Entity, mergeMarks entity.MergeMarks) error {
-	if r := x.store.redactions(); r != nil && x.Key().Redacted(r.Name) != x.Key() {
-		return nil
+	r := x.store.redactions()
+	if r != nil && x.Key().Redacted(r.Name) != x.Key() {
+		return nil // the member will move it to the redacted key
 	}
-	return x.State.MergeCopy(in, mergeMarks)
+	err := x.State.MergeCopy(in, mergeMarks)
+	if err == nil && r != nil && len(in.GetDoc()) > 0 { // the document's hash would not show that the text is back
+		_, err = r.State(&x.State)
+	}
+	return err
 }

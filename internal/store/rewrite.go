@@ -182,6 +182,8 @@ func (w *rewriter) entity(key entity.Key) (changed bool, err error) {
 		changed, err = w.rules.State(&st)
 	case v.stale:
 		changed, err = true, w.withLock(key, func(x *Entity) error { return w.saveQuietly(x) })
+	default:
+		_, changed = w.rules.stale.Load(key) // another write has come first
 	}
 	if err != nil || len(v.wire.GetTranscriptHeads()) == 0 {
 		return changed, err

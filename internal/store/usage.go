@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"time"
@@ -75,21 +74,20 @@ func (s *Store) EntityBytes(key entity.Key) (uint64, error) {
 	if len(v.wire.GetTranscriptHeads()) == 0 {
 		return uint64(v.size()), nil
 	}
-	// An estimate includes the blocks in which its range starts and ends, and another transcript's may be large.
+	// An estimate also counts a whole block of each table that its range lies within. For a short
+	// transcript the size before compression is nearer.
+	const longTranscript = 4 << 20
 	r := prefixRange(transcriptLog(key.ID(), v.Generation).key(keyChunk)...)
-	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: r.Start, UpperBound: r.End})
-	if err != nil {
-		return 0, readError(err)
+	estimate, err := s.estimate(r)
+	if err != nil || estimate >= longTranscript {
+		return uint64(v.size()) + estimate, err
 	}
-	if it.First() {
-		r.Start = bytes.Clone(it.Key())
-	}
-	if it.Last() {
-		r.End = bytes.Clone(it.Key())
-	}
-	closeErr := it.Close()
-	transcript, err := s.estimate(r)
-	return uint64(v.size()) + transcript, errors.Join(err, readError(closeErr))
+	var plain uint64
+	err = scan(s.db, r.Start, nil, func(key, value []byte) (bool, error) {
+		plain += uint64(len(key) + len(value))
+		return plain < estimate, nil
+	})
+	return uint64(v.size()) + min(estimate, plain), err
 }
 
 // EachChange visits the entities that exist, in no order, with the time at which each last changed
