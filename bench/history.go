@@ -231,6 +231,8 @@ func diskBytes(dir string) (sum float64, err error) {
 	err = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
 		if err == nil {
 			sum += float64(info.Size())
+		} else if errors.Is(err, fs.ErrNotExist) { // a compaction has just removed it
+			return nil
 		}
 		return err
 	})
