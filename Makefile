@@ -59,6 +59,7 @@ KILLS ?= 100
 soak: ## Kill -9 real nodes KILLS=100 times, then simulate SEEDS=10000 fault schedules
 	go test ./e2e -count 1 -timeout 0 -v -run TestKillingNodesUnderLoad -kills $(KILLS)
 	go test ./internal/testing/sim -count 1 -timeout 0 -v -run TestPromisesHoldUnderFaults -seeds $(SEEDS)
+	go test ./internal/testing/sim -count 1 -timeout 0 -v -run TestRetentionKeeps -seeds $$(($(SEEDS) / 5))
 
 bench: ## Measure beside Redis and JetStream (BENCH=-quick for the first five rows)
 	go run -C bench . $(BENCH)
