@@ -393,9 +393,25 @@ func TestAMemberChangesItsRoleUnlessThatMovesTheFirstHome(t *testing.T) {
 		if first := y.Roster.View().FirstHome(); first != "c" {
 			t.Errorf("the first home is %q", first)
 		}
-		wantRefusal(t, restart(b, false), codes.FailedPrecondition, "sledctl first-home c")
+		wantRefusal(t, restart(b, false), codes.FailedPrecondition, `place of the first home, "c"`)
 		_, _, err := y.Roster.Invite(time.Hour, 1)
 		wantRefusal(t, err, codes.FailedPrecondition, "make the invite on c or x")
+	})
+}
+
+func TestASpokeTakesThePlaceOfTheOnlyHubOnceThatIsLost(t *testing.T) {
+	withSpokes(t, two[:1], func(t *testing.T, c *cluster, x, y *member) {
+		c.Member("a").Stop()
+		x.Stop()
+		x.OutboundOnly = false
+		check(t, x.Start())
+		c.Settle()
+		check(t, x.Peers.Retire(t.Context(), "a"))
+		y.Peers.AddSeed(x.Roster.View().Self.PeerAddress)
+		y.Log("story")
+		c.Settle()
+		wantTold(t, x, "s", false, "story")
+		wantTold(t, y, "s", false)
 	})
 }
 
