@@ -78,8 +78,8 @@ func (l leak) everywhere(n *harness.Node) {
 		{"persona", "set", "helper", "--block", "role=be brief" + long, "--block", "KEY=KEY"},
 		{"session", "set", "talk", "--persona", "helper"},
 		{"session", "set", "narrow", "--scope", "story:sKEY"},
-		{"memory", "set", "narrow", "old=once KEY" + long},
-		{"memory", "set", "narrow", "old=nothing" + long},
+		{"memory", "set", "past", "old=once KEY" + long},
+		{"memory", "set", "past", "old=nothing" + long},
 		{"memory", "set", "talk", "KEY=is KEY"},
 		{"mail", "send", "talk", "try KEY", "--session", "worker"},
 		{"context", "reader", "--request-id", "KEY"},
@@ -192,6 +192,7 @@ func (l leak) wantInNoAnswer(n *harness.Node) {
 }
 
 func TestARedactedTextIsInNoAnswerLogBackupOrFileOfAnyMember(t *testing.T) {
+	t.Parallel()
 	nodes := harness.Cluster(t, "alpha", "beta", "sleeper")
 	alpha, beta, sleeper := nodes[0], nodes[1], nodes[2]
 	l := newLeak(t)
@@ -241,6 +242,7 @@ func TestARedactedTextIsInNoAnswerLogBackupOrFileOfAnyMember(t *testing.T) {
 }
 
 func TestADeletedSessionIsInNoFileOfAnyMember(t *testing.T) {
+	t.Parallel()
 	nodes := harness.Cluster(t, "alpha", "beta", "sleeper")
 	alpha, beta, sleeper := nodes[0], nodes[1], nodes[2]
 	l := newLeak(t)
