@@ -236,7 +236,8 @@ func (c *Client) Adopt(ctx context.Context, invite roster.Token, req *wire.Adopt
 	key, err := c.Identify(ctx, invite.Address)
 	if err != nil {
 		return nil, fault.New(codes.Unavailable, "cannot reach the inviter at %s (%v): "+
-			"check that it is running, and that its --cluster-host and --advertise can be reached from here",
+			"check that it is running, and that its --cluster-host and --advertise can be reached from here; "+
+			"only an outbound-only node goes through HTTPS_PROXY",
 			invite.Address, err)
 	}
 	if !key.Equal(invite.Key) {
