@@ -147,3 +147,13 @@ func TestANewMemberSaysThatItIsCatchingUpAndServesHooks(t *testing.T) {
 	equal(t, beta.told(prompt), "")
 	has(t, beta.told(late), "-> done")
 }
+
+func TestSledsLeavesOutARetiredSledWhoseEventsHaveExpired(t *testing.T) {
+	cluster := nodetest.New(t, "hub", "beta")
+	c := on(t, cluster.Node("hub"))
+	cluster.Node("beta").Log("x")
+	c.ok("retire", "beta")
+	has(t, c.ok("sleds"), "beta")
+	c.ok("retention", "set", "--events", "1s")
+	nodetest.Eventually(t, "beta leaves the list", func() bool { return !strings.Contains(c.ok("sleds"), "beta") })
+}

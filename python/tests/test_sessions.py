@@ -131,3 +131,14 @@ def test_a_cancelled_task_loses_no_event(alpha, loop):
             return await session.next()
 
     assert stories(asyncio.run_coroutine_threadsafe(main(), loop).result()) == ["42"]
+
+
+def test_a_session_that_is_said_to_be_new_starts_without_the_first_home(connect, alpha, beta):
+    client = connect(beta)
+    client.log("42")
+    alpha.kill()
+    assert client.session("unsaid").next().may_repeat
+    assert stories(client.session("said").next(new_session=True, strict=True)) == ["42"]
+    updated = client.session("updated")
+    updated.update(scope="all", new_session=True)
+    assert stories(updated.next(strict=True)) == ["42"]

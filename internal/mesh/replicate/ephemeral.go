@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
@@ -27,6 +28,8 @@ var errRetiredEarly = errors.New("it was retired before it had handed everything
 // and goes on trying until ctx ends. The node must have stopped answering calls.
 func (r *Replicator) Leave(ctx context.Context) (heir string, err error) {
 	var retry backoff
+	var warning sync.Once
+	began := time.Now()
 	copied := false // A hub has had everything, so a retirement may be the answer to an earlier try.
 	for {
 		tryErr := errors.New("it reaches no lasting member that can be dialled and has room on its disk")
@@ -43,8 +46,8 @@ func (r *Replicator) Leave(ctx context.Context) (heir string, err error) {
 			}
 			tryErr = fmt.Errorf("%q has not taken everything over: %w", heir, tryErr)
 		}
-		if err == nil && r.Roster.View().Self.Active() {
-			r.Logger.Warn("cannot hand over yet, and keeps trying", "cause", tryErr)
+		if time.Since(began) > time.Second { // Even a retirement that has worked can end the connection.
+			warning.Do(func() { r.Logger.Warn("cannot hand over yet, and keeps trying", "cause", tryErr) })
 		}
 		if err == nil || ctx.Err() == nil { // keep the last cause that is more than the end of the time
 			err = tryErr

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/server/node"
 	"github.com/sledmesh/sledmesh/internal/testing/enginetest"
@@ -214,6 +216,22 @@ func TestRunnersComeAndGoWithOneInviteAndTheRosterStopsGrowing(t *testing.T) {
 		}
 		if err := sleeper.Peers.Join(t.Context(), invite); !strings.Contains(fmt.Sprint(err), "retired after this invite") {
 			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestTheRosterForgetsARunnerOnceItsEventsHaveExpired(t *testing.T) {
+	enginetest.Run(t, []string{"a", "b"}, func(t *testing.T, c *enginetest.Cluster) {
+		a, b, runner := c.Member("a"), c.Member("b"), c.Add("runner", ephemeral)
+		policy := &pb.RetentionPolicy{Events: durationpb.New(5 * time.Minute)}
+		valueOf(a.Retention.Set(t.Context(), &pb.SetRetentionRequest{Policy: policy}))
+		runner.Log("x")
+		valueOf(leave(t, runner))
+		time.Sleep(time.Minute)
+		before := len(b.Roster.View().Members)
+		time.Sleep(10 * time.Minute)
+		if v := b.Roster.View(); before != 3 || len(v.Members) != 2 || !v.Gone("runner") {
+			t.Errorf("the roster had %d members, and has %v", before, v.Members)
 		}
 	})
 }

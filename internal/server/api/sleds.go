@@ -27,10 +27,12 @@ func roleOf(m roster.Member) pb.Role {
 }
 
 // sleds describes the members, sorted by name. Of several with one name, it takes the one that holds the name.
+// It leaves out those that are retired and whose events have all expired.
 func (s *Server) sleds() (sleds []*pb.Sled) {
 	v := s.opts.Roster.View()
 	for _, m := range v.Members {
-		if holder, _ := v.Named(m.Name); holder.ID == m.ID {
+		expired := !m.Active() && m.ID != v.Self.ID && s.opts.Store.Forgotten(m.Name)
+		if holder, _ := v.Named(m.Name); holder.ID == m.ID && !expired {
 			sleds = append(sleds, s.describe(v, m))
 		}
 	}

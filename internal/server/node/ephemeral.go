@@ -32,6 +32,10 @@ func (n *Node) leave() error {
 	if !n.Roster.View().Self.Ephemeral {
 		return nil
 	}
+	// A retirement replaces the gossip key. Nobody could read a goodbye after it, and all would go on probing.
+	if err := n.closeGossip(); err != nil {
+		n.logger.Debug("gossip did not close", "error", err)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
 	defer cancel()
 	heir, err := n.Peers.Leave(ctx)

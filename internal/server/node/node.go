@@ -63,6 +63,9 @@ type Node struct {
 	mesh    *gossip.Mesh
 	meshFor uint64 // the cluster that mesh is labelled with
 	meshAt  meshAddress
+	// stopGossip ends tendGossip, for which gossiper waits. It is nil if that never ran.
+	stopGossip context.CancelFunc
+	gossiper   sync.WaitGroup
 
 	stop    context.CancelFunc
 	wg      sync.WaitGroup
@@ -129,7 +132,9 @@ func (n *Node) servePeers(ctx context.Context) error {
 			n.logger.Error("the peer port has stopped listening", "error", err)
 		}
 	})
-	n.wg.Go(func() { n.tendGossip(running) })
+	gossiping, stopGossip := context.WithCancel(running)
+	n.stopGossip = stopGossip
+	n.gossiper.Go(func() { n.tendGossip(gossiping) })
 	return nil
 }
 
@@ -153,6 +158,18 @@ func (n *Node) serveAPI(ctx context.Context) (err error) {
 	return err
 }
 
+// closeGossip says goodbye to the mesh, if this node is in one. It can be called again.
+func (n *Node) closeGossip() error {
+	if n.stopGossip != nil {
+		n.stopGossip()
+		n.gossiper.Wait()
+	}
+	if n.mesh == nil {
+		return nil
+	}
+	return n.mesh.Close()
+}
+
 // drainTime is how long a stopping node waits for its peers to fetch its last writes.
 const drainTime = time.Second
 
@@ -173,9 +190,7 @@ func (n *Node) Close() (err error) {
 			n.peerServer.Stop()
 		}
 		n.wg.Wait()
-		if n.mesh != nil {
-			err = errors.Join(err, n.mesh.Close())
-		}
+		err = errors.Join(err, n.closeGossip())
 		n.peerClient.Close()
 		for _, l := range []net.Listener{n.listeners.grpc, n.listeners.http, n.listeners.peer} {
 			if l != nil {
