@@ -83,8 +83,7 @@ func (s *Store) compact(ctx context.Context, ranges []pebble.KeyRange, piecewise
 		return err
 	}
 	s.disk.compactions.resume()
-	slices.SortFunc(ranges, func(a, b pebble.KeyRange) int { return bytes.Compare(a.Start, b.Start) })
-	for _, r := range ranges {
+	for _, r := range s.joinNear(ranges) {
 		// After a failure go on, since the other ranges may free the space that this one needs.
 		if failed := s.db.Compact(ctx, r.Start, r.End, piecewise); failed != nil && err == nil {
 			err = readError(failed)
@@ -94,6 +93,25 @@ func (s *Store) compact(ctx context.Context, ranges []pebble.KeyRange, piecewise
 		}
 	}
 	return err
+}
+
+// joinNear joins the ranges that lie in the same few tables. Each compaction also takes in what was
+// written since the last, so it would otherwise rewrite those tables once for each range.
+func (s *Store) joinNear(ranges []pebble.KeyRange) (joined []pebble.KeyRange) {
+	const fewTables = 48 << 20
+	slices.SortFunc(ranges, func(a, b pebble.KeyRange) int { return bytes.Compare(a.Start, b.Start) })
+	for _, r := range ranges {
+		if n := len(joined); n > 0 && joined[n-1].Start[0] == r.Start[0] {
+			both := joined[n-1]
+			both.End = slices.MaxFunc([][]byte{both.End, r.End}, bytes.Compare)
+			if size, err := s.estimate(both); err == nil && size <= fewTables {
+				joined[n-1] = both
+				continue
+			}
+		}
+		joined = append(joined, r)
+	}
+	return joined
 }
 
 var errFlushFails = errors.New("the latest writes cannot be moved into tables")

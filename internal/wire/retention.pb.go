@@ -100,8 +100,9 @@ type Redaction struct {
 	UnixNanos int64  `protobuf:"varint,3,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
 	// Either the fingerprint of a text,
 	Text []byte `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
-	// or one event, and the fingerprints by which the copies of its note are found.
-	Event         *Span    `protobuf:"bytes,5,opt,name=event,proto3" json:"event,omitempty"`
+	// or one event.
+	Event *Span `protobuf:"bytes,5,opt,name=event,proto3" json:"event,omitempty"`
+	// Further fingerprints, which apply only in transcripts: of the event's line, or of the text's long words.
 	Copies        [][]byte `protobuf:"bytes,6,rep,name=copies,proto3" json:"copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

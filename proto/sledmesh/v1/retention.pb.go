@@ -695,7 +695,7 @@ func (x *ApplyRetentionResponse) GetRemoved() *Removal {
 // RedactRequest names a text or an event.
 type RedactRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A text of 8 to 65,536 bytes, which is matched exactly.
+	// A text of 8 to 65,536 bytes, which is also found through escapes and with other white space.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
 	// An event or a message whose note is to go, as SLED/SEQ. If the sled's log has branched and
 	// has several there, SLED/SEQ/RUN.
