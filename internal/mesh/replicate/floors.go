@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/forgotten"
@@ -31,19 +34,9 @@ func (l *link) pullFloors(ctx context.Context, reported []*wire.Heads) error {
 		return err
 	}
 	defer unlock()
-	held, skipped := crdt.Marks{}, map[string][]crdt.Run{}
-	for _, h := range reported {
-		for _, tip := range wire.FromTips(h.GetFloor()) {
-			sled := h.GetSled()
-			gaps, base, err := l.findGaps(ctx, &wire.Log{Sled: sled}, tip)
-			if err != nil {
-				return err
-			}
-			held[sled] = append(held[sled], base)
-			for _, gap := range gaps {
-				skipped[sled] = append(skipped[sled], gap.Run)
-			}
-		}
+	held, skipped, err := l.findSkipped(ctx, reported)
+	if err != nil {
+		return err
 	}
 	// This comes first, because on a full disk it makes the room for the rest.
 	if err := l.r.Store.Expire(held, nil); err != nil || len(skipped) == 0 {
@@ -56,6 +49,37 @@ func (l *link) pullFloors(ctx context.Context, reported []*wire.Heads) error {
 		}
 	}
 	return l.r.countRefused(err)
+}
+
+// findSkipped returns how much this replica holds below the reported floors, and the runs there that it lacks.
+// That takes a call for each run, and a new member lacks one for every runner that the cluster has had.
+// So it asks about many logs at once.
+func (l *link) findSkipped(
+	ctx context.Context, reported []*wire.Heads,
+) (held crdt.Marks, skipped map[string][]crdt.Run, err error) {
+	held, skipped = crdt.Marks{}, map[string][]crdt.Run{}
+	var mu sync.Mutex
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(32)
+	for _, h := range reported {
+		workers.Go(func() error {
+			for _, tip := range wire.FromTips(h.GetFloor()) {
+				sled := h.GetSled()
+				gaps, base, err := l.findGaps(ctx, &wire.Log{Sled: sled}, tip)
+				if err != nil {
+					return err
+				}
+				mu.Lock()
+				held[sled] = append(held[sled], base)
+				for _, gap := range gaps {
+					skipped[sled] = append(skipped[sled], gap.Run)
+				}
+				mu.Unlock()
+			}
+			return nil
+		})
+	}
+	return held, skipped, workers.Wait()
 }
 
 // pullRemains passes each page of the member's remains to take, and returns the mail that take finds.
