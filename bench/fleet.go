@@ -141,9 +141,9 @@ func (f *fleet) usageDuring(work func() error) (usage, error) {
 	return usage{(after.sled - before.sled) / s, (after.hub - before.hub) / s, (after.bytes - before.bytes) / s}, err
 }
 
-func resident(nodes []*node) (megabytes samples, err error) {
+func resident(nodes []*node, kind string) (megabytes samples, err error) {
 	for _, n := range nodes {
-		used, readErr := n.megabytes(residentNow)
+		used, readErr := n.megabytes(kind)
 		megabytes, err = append(megabytes, used), errors.Join(err, readErr)
 	}
 	return megabytes, err
@@ -154,8 +154,9 @@ func (f *fleet) idle() ([]figure, error) {
 		return nil, err
 	}
 	used, err := f.usageDuring(func() error { return f.pause(30 * f.round) })
-	sleds, sledErr := resident(f.sleds)
-	hubs, hubErr := resident(f.hubs)
+	sleds, sledErr := resident(f.sleds, residentNow)
+	own, ownErr := resident(f.sleds, residentOwn)
+	hubs, hubErr := resident(f.hubs, residentNow)
 	return []figure{
 		{
 			Name: "idle, processor", Ours: 100 * used.sled, Unit: "% of a core", goal: "0.2%",
@@ -164,9 +165,9 @@ func (f *fleet) idle() ([]figure, error) {
 		},
 		{
 			Name: "idle, resident", Ours: slices.Max(sleds), Unit: "MB", goal: "60 MB",
-			detail: fmt.Sprintf("the largest sled; sleds %v, hubs %v", sleds, hubs),
+			detail: fmt.Sprintf("the largest sled; sleds %v, of which %v is not shared; hubs %v", sleds, own, hubs),
 		},
-	}, errors.Join(err, sledErr, hubErr)
+	}, errors.Join(err, sledErr, ownErr, hubErr)
 }
 
 // callBytes returns what crosses loopback for each context call on a sled, beyond what does while idle.
@@ -241,11 +242,12 @@ func (f *fleet) spread() ([]figure, error) {
 			delays[i] = max(delays[i], milliseconds(at.Sub(sent[i])))
 		}
 	}
-	sleds, err := resident(f.sleds)
+	sleds, err := resident(f.sleds, residentNow)
 	return []figure{{
 		Name: "spread to all, p99", Ours: delays.quantile(0.99), Unit: "ms", goal: "500 ms",
-		detail: fmt.Sprintf("%d events, %v ms; each sled %s%% of a core and %v MB, each hub %s%%; %s bytes a second a sled",
-			total, delays, number(100*used.sled), sleds, number(100*used.hub), number(used.bytes/float64(len(f.sleds)))),
+		detail: fmt.Sprintf("%d events, %v ms; a sled %s%% of a core, %v MB and %s bytes a second; a hub %s%%",
+			total, delays, number(100*used.sled), sleds, number(used.bytes/float64(len(f.sleds))),
+			number(100*used.hub)),
 	}}, err
 }
 

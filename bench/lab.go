@@ -177,9 +177,11 @@ func procNumber(file, label string) (float64, error) {
 	return 0, fmt.Errorf("%s has no %q", file, label)
 }
 
-// The kinds of resident memory. Both include the C heap.
+// The kinds of resident memory. All include the C heap.
+// residentOwn leaves out the program's file, which processes share.
 const (
 	residentNow  = "VmRSS:"
+	residentOwn  = "RssAnon:"
 	residentPeak = "VmHWM:"
 )
 

@@ -127,7 +127,7 @@ func carry(from, to *os.File, delay time.Duration, rng *rand.Rand, lost *atomic.
 	go func() {
 		for p := range onTheirWay {
 			time.Sleep(time.Until(p.due))
-			to.Write(p.data)
+			_, _ = to.Write(p.data) // that is one more loss
 		}
 	}()
 	for {
@@ -147,7 +147,7 @@ func carry(from, to *os.File, delay time.Duration, rng *rand.Rand, lost *atomic.
 // startProxy runs an HTTP CONNECT proxy on the router, which reaches only the network's hosts. It returns its URL.
 func (l *laptop) startProxy() string {
 	listener, addresses := l.router.ListenAt(routerIP+":3128"), l.network.addresses()
-	go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	connect := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name, port, _ := net.SplitHostPort(r.Host)
 		if r.Method != http.MethodConnect || addresses[name] == "" {
 			http.Error(w, "only CONNECT to a known host", http.StatusForbidden)
@@ -164,12 +164,13 @@ func (l *laptop) startProxy() string {
 			return
 		}
 		defer near.Close()
-		io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
+		_, _ = io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
 		go func() {
-			io.Copy(far, buffered)
+			_, _ = io.Copy(far, buffered)
 			far.Close()
 		}()
-		io.Copy(near, far)
-	}))
+		_, _ = io.Copy(near, far) // an error only ends the connection
+	})
+	go func() { _ = http.Serve(listener, connect) }() // until the test closes the listener
 	return "http://" + listener.Addr().String()
 }

@@ -73,7 +73,8 @@ func (l *link) callHome(ctx context.Context, req *wire.ExchangeRequest) (resp *w
 
 func timedOut(err error) bool { return err != nil && fault.From(err).Code == codes.DeadlineExceeded }
 
-// callUntilSilent makes a call over the link's own connection, and gives up once the member has been silent for homeWait.
+// callUntilSilent makes a call over the link's own connection, and gives up once the member has
+// been silent for homeWait.
 func (l *link) callUntilSilent(ctx context.Context, req *wire.ExchangeRequest) (*wire.ExchangeResponse, error) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)

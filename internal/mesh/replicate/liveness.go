@@ -139,8 +139,10 @@ func (l *link) livenessReport() *wire.Liveness {
 		report.Members = append(report.Members, &wire.Sighting{
 			Adoption: id, Up: status.Up, SecondHand: status.Up && !connected,
 			SilentNanos: int64(r.Now().Sub(status.Contact)), SkewNanos: int64(status.Skew),
-			Lag: status.Lag, Ahead: status.Ahead, Version: status.Version, Problem: strings.ToValidUTF8(status.Problem, "?"),
-			DiskFull: status.DiskFull, Conflict: status.Conflict, CatchingUp: status.CatchingUp, ErasedDigest: status.Erased,
+			Lag: status.Lag, Ahead: status.Ahead, Version: status.Version, Problem: strings.ToValidUTF8(status.Problem,
+				"?"),
+			DiskFull: status.DiskFull, Conflict: status.Conflict, CatchingUp: status.CatchingUp,
+			ErasedDigest: status.Erased,
 		})
 	}
 	return report

@@ -91,8 +91,9 @@ type Replicator struct {
 	stop context.CancelFunc
 	wg   sync.WaitGroup
 
-	mu       sync.Mutex
-	pulls    map[string]chan struct{} // by sled, or "" for hubs' entities and "/NAME" for a spoke's: full while some link pulls it
+	mu sync.Mutex
+	// pulls is full while some link pulls a thing: a sled's log, "" for hubs' entities, or "/NAME" for a spoke's.
+	pulls    map[string]chan struct{}
 	searches searches
 	seeds    []string
 }

@@ -66,7 +66,8 @@ func (r *Roster) CheckRole(peer string) error {
 			return edits.useFeatures(next, []feature.Name{feature.OutboundOnly}, nil)
 		case next.FirstHome() != first && len(v.Hubs()) > 0:
 			return fault.New(codes.FailedPrecondition, "as a hub, sled %q would take the place of the first home, %q: "+
-				"retire it on another member while it runs outbound-only, and join it again as a hub", v.Self.Name, first)
+				"retire it on another member while it runs outbound-only, and join it again as a hub",
+				v.Self.Name, first)
 		}
 		return nil
 	})

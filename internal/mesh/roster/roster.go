@@ -295,11 +295,17 @@ func (e Edits) retire(v *View, name string, replaced bool) {
 }
 
 // LearnRetired records that this node was retired, after the member named by has said so.
-// It ignores any adoption but this node's current one.
+// It ignores any adoption but this node's current ones. A node that was adopted twice has several.
 func (r *Roster) LearnRetired(adoption, by string) error {
 	return r.Edit(func(v *View, edits Edits) error {
-		if v.Self.ID == adoption && v.Self.Active() {
-			edits[fieldRetired+adoption] = &wire.Retirement{Number: v.retirements + 1, By: by}
+		current := slices.DeleteFunc(slices.Concat(v.Members, v.duplicates), func(m Member) bool {
+			return !m.Active() || !m.Key.Equal(v.Self.Key)
+		})
+		if !slices.ContainsFunc(current, func(m Member) bool { return m.ID == adoption }) {
+			return nil
+		}
+		for _, m := range current {
+			edits[fieldRetired+m.ID] = &wire.Retirement{Number: v.retirements + 1, By: by}
 		}
 		return nil
 	})

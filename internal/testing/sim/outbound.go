@@ -125,7 +125,8 @@ func (w *world) followHub(hub *machine) {
 	}
 }
 
-// freeName does what the refusal of a join tells an operator to do, if m's name belongs to its earlier, outbound-only self.
+// freeName does what the refusal of a join tells an operator to do, if m's name belongs to
+// its earlier, outbound-only self.
 func (w *world) freeName(m, via *machine) {
 	taken := false
 	w.locked(func() {
