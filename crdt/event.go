@@ -34,6 +34,8 @@ type Event struct {
 type Mail struct {
 	// To is the recipient's session, and ToAgent its name.
 	To, ToAgent string
+	// ToGeneration is how often that session had been deleted when the message was sent.
+	ToGeneration uint64
 	// ReplyTo is the id of the message that this one answers, and Depth how many lead up to it.
 	ReplyTo string
 	Depth   uint32

@@ -134,3 +134,19 @@ func TestEveryReaderIsToldOnceHowManyEventsExpired(t *testing.T) {
 	defer stop()
 	out.await(t, "2 older events have expired")
 }
+
+func TestHooksForDifferentSledsEachTellOfTheirExpiredEvents(t *testing.T) {
+	newHome(t)
+	cluster := nodetest.New(t)
+	alpha, beta := cluster.Add("alpha"), cluster.Add("beta")
+	c := on(t, alpha)
+	read := func() string { return c.told(prompt, "--scope", "sleds:alpha") + c.told(prompt, "--scope", "sleds:beta") }
+	read()
+	alpha.Log("a", "b")
+	beta.Log("c", "d")
+	cluster.Converge()
+	c.expire()
+	if told := read() + read(); strings.Count(told, "(2 older events expired unread)") != 2 {
+		t.Errorf("told %q", told)
+	}
+}

@@ -3,8 +3,10 @@ package store
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/sledmesh/sledmesh/crdt"
@@ -18,6 +20,8 @@ type entities struct {
 	mu     sync.Mutex
 	pinned map[entity.Key]*entry // those in use
 	idle   *simplelru.LRU[entity.Key, *entry]
+	// used says when a call last used an entity and changed nothing.
+	used *lru.Cache[entity.Key, time.Time]
 	// idleBytes is the sum of the idle entries' sizes.
 	idleBytes int
 	// digests holds the XOR of the hashes in each bucket, and digest that of all.
@@ -38,6 +42,7 @@ type entities struct {
 
 const (
 	maxIdleEntries = 4096
+	maxUsed        = 1 << 14
 	maxIdleBytes   = 8 << 20 // as they are encoded
 )
 

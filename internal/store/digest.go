@@ -2,8 +2,10 @@ package store
 
 import (
 	"encoding/binary"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -24,6 +26,7 @@ func hashKey(bucket uint16, key entity.Key) []byte {
 func (s *Store) loadEntities() (err error) {
 	es := &s.entities
 	es.pinned = map[entity.Key]*entry{}
+	es.used, _ = lru.New[entity.Key, time.Time](maxUsed) // fails only for a size below 1
 	es.idle, err = simplelru.NewLRU(maxIdleEntries, func(_ entity.Key, e *entry) { es.idleBytes -= e.durable.size() })
 	if err != nil {
 		return err

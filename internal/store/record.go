@@ -62,7 +62,8 @@ func appendString(b []byte, text string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
 }
 
-// encodeMail returns the three texts behind their lengths, and then twice the depth, plus one for NoWake.
+// encodeMail returns the three texts behind their lengths, and then twice the depth, plus one for
+// NoWake, and the generation.
 func encodeMail(m *crdt.Mail) []byte {
 	if m == nil {
 		return nil
@@ -71,7 +72,8 @@ func encodeMail(m *crdt.Mail) []byte {
 	if m.NoWake {
 		flags++
 	}
-	return binary.AppendUvarint(appendString(appendString(appendString(nil, m.To), m.ToAgent), m.ReplyTo), flags)
+	texts := appendString(appendString(appendString(nil, m.To), m.ToAgent), m.ReplyTo)
+	return binary.AppendUvarint(binary.AppendUvarint(texts, flags), m.ToGeneration)
 }
 
 func decodeMail(b []byte) (m *crdt.Mail, ok bool) {
@@ -86,6 +88,7 @@ func decodeMail(b []byte) (m *crdt.Mail, ok bool) {
 	}
 	flags, n := binary.Uvarint(b)
 	m.Depth, m.NoWake = uint32(flags/2), flags%2 == 1
+	m.ToGeneration, _ = binary.Uvarint(b[max(n, 0):])
 	return m, n > 0
 }
 

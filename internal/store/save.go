@@ -20,6 +20,11 @@ func (s *Store) CommitAll(xs ...*Entity) error { return s.commitAll(&write{}, xs
 
 func (s *Store) commitAll(w *write, xs []*Entity) error {
 	changes, err := s.saveAll(w, xs, false)
+	if len(changes) < len(xs) {
+		for _, x := range xs {
+			s.entities.used.Add(x.Key(), s.opts.Now())
+		}
+	}
 	if tell := s.entities.onWrite.Load(); tell != nil {
 		for i := range changes {
 			(*tell)(changes[i].x.Key(), changes[i].docChanged)
@@ -46,7 +51,7 @@ func (s *Store) saveAll(w *write, xs []*Entity, quiet bool) ([]change, error) {
 		c := x.change(rules)
 		c.time = now
 		if err == nil && quiet && x.base.Exists {
-			c.time, err = x.LastChange()
+			c.time, err = x.LastUse()
 		}
 		if err != nil {
 			return nil, err

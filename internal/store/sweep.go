@@ -133,23 +133,23 @@ func (s *Store) sweepMail(ctx context.Context, all map[string]floors) (waiting m
 	return waiting, ctx.Err()
 }
 
-// DropMail deletes the expired mail that isTold picks, beside what this replica's sessions show to be told.
-func (s *Store) DropMail(ctx context.Context, isTold func(*crdt.Event) bool) error {
-	s.tidying.isTold.Store(&isTold)
-	defer s.tidying.isTold.Store(nil)
+// DropMail deletes the expired mail that isOver picks, beside that which this replica can see to be told.
+func (s *Store) DropMail(ctx context.Context, isOver func(*crdt.Event) bool) error {
+	s.tidying.isOver.Store(&isOver)
+	defer s.tidying.isOver.Store(nil)
 	return s.Tidy(ctx)
 }
 
-// waits reports whether a message may yet be told.
+// waits reports whether a message may yet be told: it has not been, and its session was not deleted since.
 func (s *Store) waits(e *crdt.Event) (bool, error) {
-	if isTold := s.tidying.isTold.Load(); isTold != nil && (*isTold)(e) {
+	if isOver := s.tidying.isOver.Load(); isOver != nil && (*isOver)(e) {
 		return false, nil
 	}
 	st, err := s.Peek(entity.SessionKey(e.Mail.To))
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	told := slices.Concat(st.Marks[crdt.MailKey(e.Sled)], s.past.list.Ends(e.Sled))
-	return (st.Exists || st.Generation == 0) && !s.logs[e.Sled].Covers(told, e.Pos), err
+	return st.Generation <= e.Mail.ToGeneration && !s.logs[e.Sled].Covers(told, e.Pos), err
 }
 
 func (s *Store) covers(sled string, tips []crdt.Pos, at crdt.Pos) bool {

@@ -21,8 +21,8 @@ type tidying struct {
 	running, due chan struct{}
 	// events and stories say that a floor has risen, and garbage that keyGarbage is not empty.
 	events, stories, garbage atomic.Bool
-	// isTold is set during DropMail.
-	isTold atomic.Pointer[func(*crdt.Event) bool]
+	// isOver is set during DropMail.
+	isOver atomic.Pointer[func(*crdt.Event) bool]
 
 	// Only a round touches the rest. mailSeen is when it last found expired mail that waits, if it did.
 	mailSeen time.Time

@@ -90,29 +90,34 @@ func (s *Store) EntityBytes(key entity.Key) (uint64, error) {
 	return uint64(v.size()) + min(estimate, plain), err
 }
 
-// EachChange visits the entities that exist, in no order, with the time at which each last changed
-// on this replica. It may also visit some that the first release has deleted.
-func (s *Store) EachChange(ctx context.Context, visit func(entity.Key, time.Time)) error {
+// EachUse visits the entities that exist, in no order, with the time at which each last changed on this
+// replica or was committed here. It may also visit some that the first release has deleted.
+func (s *Store) EachUse(ctx context.Context, visit func(entity.Key, time.Time)) error {
 	return scan(s.db, []byte{keyHash}, nil, func(key, value []byte) (bool, error) {
-		if at := s.changeTime(value); at != 0 {
-			visit(entity.Key(key[3:]), time.Unix(0, at))
+		if len(value) < 16 || number(value, 1) != 0 {
+			key := entity.Key(key[3:])
+			visit(key, s.lastUse(key, value))
 		}
 		return true, ctx.Err()
 	})
 }
 
-// LastChange returns when a stored entity last changed on this replica.
-func (x *Entity) LastChange() (time.Time, error) {
+// LastUse returns the time that EachUse would give for x.
+func (x *Entity) LastUse() (time.Time, error) {
 	value, err := x.store.get(hashKey(bucketOf(x.Key()), x.Key()))
-	return time.Unix(0, x.store.changeTime(value)), err
+	return x.store.lastUse(x.Key(), value), err
 }
 
-// changeTime reads a value of keyHash. It returns 0 for an entity that does not exist.
-func (s *Store) changeTime(value []byte) int64 {
-	if len(value) < 16 { // the first release wrote it
-		return s.upgraded
+// lastUse takes the entity's value of keyHash, to which the first release adds no time.
+func (s *Store) lastUse(key entity.Key, value []byte) time.Time {
+	changed := s.upgraded
+	if len(value) >= 16 {
+		changed = int64(number(value, 1))
 	}
-	return int64(number(value, 1))
+	if used, ok := s.entities.used.Peek(key); ok {
+		changed = max(changed, used.UnixNano())
+	}
+	return time.Unix(0, changed)
 }
 
 // TableBytes is about Usage.Data, and much quicker to find. It also counts what Tidy has yet to erase.

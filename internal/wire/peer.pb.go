@@ -181,6 +181,7 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_CatchUp
 	//	*ExchangeRequest_Agents
 	//	*ExchangeRequest_GetRemains
+	//	*ExchangeRequest_Pass
 	//	*ExchangeRequest_Liveness
 	//	*ExchangeRequest_AskLiveness
 	//	*ExchangeRequest_SettleWith
@@ -343,6 +344,15 @@ func (x *ExchangeRequest) GetGetRemains() *GetRemains {
 	return nil
 }
 
+func (x *ExchangeRequest) GetPass() *Pass {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_Pass); ok {
+			return x.Pass
+		}
+	}
+	return nil
+}
+
 func (x *ExchangeRequest) GetLiveness() *Liveness {
 	if x != nil {
 		if x, ok := x.Call.(*ExchangeRequest_Liveness); ok {
@@ -475,6 +485,11 @@ type ExchangeRequest_GetRemains struct {
 	GetRemains *GetRemains `protobuf:"bytes,15,opt,name=get_remains,json=getRemains,proto3,oneof"`
 }
 
+type ExchangeRequest_Pass struct {
+	// Asks a hub.
+	Pass *Pass `protobuf:"bytes,16,opt,name=pass,proto3,oneof"`
+}
+
 type ExchangeRequest_Liveness struct {
 	// From a hub.
 	Liveness *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3,oneof"`
@@ -526,6 +541,8 @@ func (*ExchangeRequest_Agents) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_GetRemains) isExchangeRequest_Call() {}
 
+func (*ExchangeRequest_Pass) isExchangeRequest_Call() {}
+
 func (*ExchangeRequest_Liveness) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_AskLiveness) isExchangeRequest_Call() {}
@@ -562,6 +579,8 @@ type ExchangeResponse struct {
 	Kept Kept `protobuf:"varint,11,opt,name=kept,proto3,enum=sledmesh.peer.v1.Kept" json:"kept,omitempty"`
 	// Answers GetRemains.
 	Remains *Remains `protobuf:"bytes,12,opt,name=remains,proto3" json:"remains,omitempty"`
+	// Answers Pass: a sledmesh.v1.Removal.
+	Removal []byte `protobuf:"bytes,13,opt,name=removal,proto3" json:"removal,omitempty"`
 	// Answers Snapshot.
 	Block         *Block    `protobuf:"bytes,30,opt,name=block,proto3" json:"block,omitempty"`
 	Liveness      *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3" json:"liveness,omitempty"`
@@ -679,6 +698,13 @@ func (x *ExchangeResponse) GetKept() Kept {
 func (x *ExchangeResponse) GetRemains() *Remains {
 	if x != nil {
 		return x.Remains
+	}
+	return nil
+}
+
+func (x *ExchangeResponse) GetRemoval() []byte {
+	if x != nil {
+		return x.Removal
 	}
 	return nil
 }
@@ -1344,6 +1370,51 @@ func (x *Heads) GetStoryFloor() []*Tip {
 	return nil
 }
 
+// Pass asks what a retention pass would remove under a policy. Without one, it asks for a pass.
+type Pass struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Policy        *Policy                `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pass) Reset() {
+	*x = Pass{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pass) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pass) ProtoMessage() {}
+
+func (x *Pass) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pass.ProtoReflect.Descriptor instead.
+func (*Pass) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Pass) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
 // GetRemains asks for a page of Remains.
 type GetRemains struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1355,7 +1426,7 @@ type GetRemains struct {
 
 func (x *GetRemains) Reset() {
 	*x = GetRemains{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1438,7 @@ func (x *GetRemains) String() string {
 func (*GetRemains) ProtoMessage() {}
 
 func (x *GetRemains) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1451,7 @@ func (x *GetRemains) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRemains.ProtoReflect.Descriptor instead.
 func (*GetRemains) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetRemains) GetFrom() []byte {
@@ -1404,7 +1475,7 @@ type Remains struct {
 
 func (x *Remains) Reset() {
 	*x = Remains{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1416,7 +1487,7 @@ func (x *Remains) String() string {
 func (*Remains) ProtoMessage() {}
 
 func (x *Remains) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1429,7 +1500,7 @@ func (x *Remains) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remains.ProtoReflect.Descriptor instead.
 func (*Remains) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Remains) GetEvents() []*Segment {
@@ -1458,7 +1529,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1541,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1554,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Log) GetSled() string {
@@ -1524,7 +1595,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1607,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1620,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Segment) GetLog() *Log {
@@ -1609,7 +1680,7 @@ type Push struct {
 
 func (x *Push) Reset() {
 	*x = Push{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1692,7 @@ func (x *Push) String() string {
 func (*Push) ProtoMessage() {}
 
 func (x *Push) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1705,7 @@ func (x *Push) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Push.ProtoReflect.Descriptor instead.
 func (*Push) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Push) GetSegment() *Segment {
@@ -1675,7 +1746,7 @@ type Agents struct {
 
 func (x *Agents) Reset() {
 	*x = Agents{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +1758,7 @@ func (x *Agents) String() string {
 func (*Agents) ProtoMessage() {}
 
 func (x *Agents) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +1771,7 @@ func (x *Agents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agents.ProtoReflect.Descriptor instead.
 func (*Agents) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Agents) GetReports() []*Presence {
@@ -1723,7 +1794,7 @@ type Pushed struct {
 
 func (x *Pushed) Reset() {
 	*x = Pushed{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1806,7 @@ func (x *Pushed) String() string {
 func (*Pushed) ProtoMessage() {}
 
 func (x *Pushed) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1819,7 @@ func (x *Pushed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pushed.ProtoReflect.Descriptor instead.
 func (*Pushed) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Pushed) GetHead() uint64 {
@@ -1778,7 +1849,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1790,7 +1861,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1803,7 +1874,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Fetch) GetLog() *Log {
@@ -1845,7 +1916,7 @@ type Compare struct {
 
 func (x *Compare) Reset() {
 	*x = Compare{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +1928,7 @@ func (x *Compare) String() string {
 func (*Compare) ProtoMessage() {}
 
 func (x *Compare) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +1941,7 @@ func (x *Compare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compare.ProtoReflect.Descriptor instead.
 func (*Compare) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Compare) GetGroups() []uint64 {
@@ -1891,7 +1962,7 @@ type Bucket struct {
 
 func (x *Bucket) Reset() {
 	*x = Bucket{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +1974,7 @@ func (x *Bucket) String() string {
 func (*Bucket) ProtoMessage() {}
 
 func (x *Bucket) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +1987,7 @@ func (x *Bucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bucket.ProtoReflect.Descriptor instead.
 func (*Bucket) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Bucket) GetIndex() uint32 {
@@ -1943,7 +2014,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2026,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2039,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *List) GetBuckets() []uint32 {
@@ -1988,7 +2059,7 @@ type Get struct {
 
 func (x *Get) Reset() {
 	*x = Get{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2000,7 +2071,7 @@ func (x *Get) String() string {
 func (*Get) ProtoMessage() {}
 
 func (x *Get) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2013,7 +2084,7 @@ func (x *Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Get.ProtoReflect.Descriptor instead.
 func (*Get) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Get) GetKeys() []string {
@@ -2037,7 +2108,7 @@ type Entity struct {
 
 func (x *Entity) Reset() {
 	*x = Entity{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2049,7 +2120,7 @@ func (x *Entity) String() string {
 func (*Entity) ProtoMessage() {}
 
 func (x *Entity) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2062,7 +2133,7 @@ func (x *Entity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entity.ProtoReflect.Descriptor instead.
 func (*Entity) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Entity) GetKey() string {
@@ -2106,7 +2177,7 @@ type HandOver struct {
 
 func (x *HandOver) Reset() {
 	*x = HandOver{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2118,7 +2189,7 @@ func (x *HandOver) String() string {
 func (*HandOver) ProtoMessage() {}
 
 func (x *HandOver) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2131,7 +2202,7 @@ func (x *HandOver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandOver.ProtoReflect.Descriptor instead.
 func (*HandOver) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *HandOver) GetSession() *Entity {
@@ -2173,7 +2244,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2185,7 +2256,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2198,7 +2269,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AdoptRequest) GetSecret() []byte {
@@ -2282,7 +2353,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2294,7 +2365,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2307,7 +2378,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Generation) GetKey() string {
@@ -2336,7 +2407,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2419,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2432,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *AdoptResponse) GetCluster() uint64 {
@@ -2389,11 +2460,11 @@ var File_sledmesh_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\"#\n" +
+	"\x1bsledmesh/peer/v1/peer.proto\x12\x10sledmesh.peer.v1\x1a\x1dsledmesh/peer/v1/record.proto\x1a sledmesh/peer/v1/retention.proto\"#\n" +
 	"\rTunnelRequest\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"$\n" +
 	"\x0eTunnelResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\xa9\a\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xd7\a\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -2408,7 +2479,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	" \x01(\bH\x00R\acatchUp\x122\n" +
 	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x12?\n" +
 	"\vget_remains\x18\x0f \x01(\v2\x1c.sledmesh.peer.v1.GetRemainsH\x00R\n" +
-	"getRemains\x128\n" +
+	"getRemains\x12,\n" +
+	"\x04pass\x18\x10 \x01(\v2\x16.sledmesh.peer.v1.PassH\x00R\x04pass\x128\n" +
 	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessH\x00R\bliveness\x12#\n" +
 	"\fask_liveness\x18) \x01(\bH\x00R\vaskLiveness\x12!\n" +
 	"\vsettle_with\x18* \x01(\tH\x00R\n" +
@@ -2420,7 +2492,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\ruses_features\x18\f \x01(\bR\fusesFeatures\x12\x0e\n" +
 	"\x02to\x18+ \x01(\tR\x02to\x12\x12\n" +
 	"\x04from\x18, \x01(\tR\x04fromB\x06\n" +
-	"\x04call\"\xea\x04\n" +
+	"\x04call\"\x84\x05\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\fR\x05error\x12.\n" +
@@ -2434,7 +2506,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\ruses_features\x18\n" +
 	" \x01(\bR\fusesFeatures\x12*\n" +
 	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\x123\n" +
-	"\aremains\x18\f \x01(\v2\x19.sledmesh.peer.v1.RemainsR\aremains\x12-\n" +
+	"\aremains\x18\f \x01(\v2\x19.sledmesh.peer.v1.RemainsR\aremains\x12\x18\n" +
+	"\aremoval\x18\r \x01(\fR\aremoval\x12-\n" +
 	"\x05block\x18\x1e \x01(\v2\x17.sledmesh.peer.v1.BlockR\x05block\x126\n" +
 	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessR\bliveness\"X\n" +
 	"\bLiveness\x12\x16\n" +
@@ -2501,7 +2574,9 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x06events\x18\x03 \x01(\x04R\x06events\x12+\n" +
 	"\x05floor\x18\x04 \x03(\v2\x15.sledmesh.peer.v1.TipR\x05floor\x126\n" +
 	"\vstory_floor\x18\x05 \x03(\v2\x15.sledmesh.peer.v1.TipR\n" +
-	"storyFloor\" \n" +
+	"storyFloor\"8\n" +
+	"\x04Pass\x120\n" +
+	"\x06policy\x18\x01 \x01(\v2\x18.sledmesh.peer.v1.PolicyR\x06policy\" \n" +
 	"\n" +
 	"GetRemains\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\fR\x04from\"P\n" +
@@ -2598,7 +2673,7 @@ func file_sledmesh_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(Kept)(0),                // 0: sledmesh.peer.v1.Kept
 	(*TunnelRequest)(nil),    // 1: sledmesh.peer.v1.TunnelRequest
@@ -2612,80 +2687,84 @@ var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(*Status)(nil),           // 9: sledmesh.peer.v1.Status
 	(*Progress)(nil),         // 10: sledmesh.peer.v1.Progress
 	(*Heads)(nil),            // 11: sledmesh.peer.v1.Heads
-	(*GetRemains)(nil),       // 12: sledmesh.peer.v1.GetRemains
-	(*Remains)(nil),          // 13: sledmesh.peer.v1.Remains
-	(*Log)(nil),              // 14: sledmesh.peer.v1.Log
-	(*Segment)(nil),          // 15: sledmesh.peer.v1.Segment
-	(*Push)(nil),             // 16: sledmesh.peer.v1.Push
-	(*Agents)(nil),           // 17: sledmesh.peer.v1.Agents
-	(*Pushed)(nil),           // 18: sledmesh.peer.v1.Pushed
-	(*Fetch)(nil),            // 19: sledmesh.peer.v1.Fetch
-	(*Compare)(nil),          // 20: sledmesh.peer.v1.Compare
-	(*Bucket)(nil),           // 21: sledmesh.peer.v1.Bucket
-	(*List)(nil),             // 22: sledmesh.peer.v1.List
-	(*Get)(nil),              // 23: sledmesh.peer.v1.Get
-	(*Entity)(nil),           // 24: sledmesh.peer.v1.Entity
-	(*HandOver)(nil),         // 25: sledmesh.peer.v1.HandOver
-	(*AdoptRequest)(nil),     // 26: sledmesh.peer.v1.AdoptRequest
-	(*Generation)(nil),       // 27: sledmesh.peer.v1.Generation
-	(*AdoptResponse)(nil),    // 28: sledmesh.peer.v1.AdoptResponse
-	(*Tip)(nil),              // 29: sledmesh.peer.v1.Tip
-	(*Presence)(nil),         // 30: sledmesh.peer.v1.Presence
-	(*SessionState)(nil),     // 31: sledmesh.peer.v1.SessionState
-	(*Address)(nil),          // 32: sledmesh.peer.v1.Address
+	(*Pass)(nil),             // 12: sledmesh.peer.v1.Pass
+	(*GetRemains)(nil),       // 13: sledmesh.peer.v1.GetRemains
+	(*Remains)(nil),          // 14: sledmesh.peer.v1.Remains
+	(*Log)(nil),              // 15: sledmesh.peer.v1.Log
+	(*Segment)(nil),          // 16: sledmesh.peer.v1.Segment
+	(*Push)(nil),             // 17: sledmesh.peer.v1.Push
+	(*Agents)(nil),           // 18: sledmesh.peer.v1.Agents
+	(*Pushed)(nil),           // 19: sledmesh.peer.v1.Pushed
+	(*Fetch)(nil),            // 20: sledmesh.peer.v1.Fetch
+	(*Compare)(nil),          // 21: sledmesh.peer.v1.Compare
+	(*Bucket)(nil),           // 22: sledmesh.peer.v1.Bucket
+	(*List)(nil),             // 23: sledmesh.peer.v1.List
+	(*Get)(nil),              // 24: sledmesh.peer.v1.Get
+	(*Entity)(nil),           // 25: sledmesh.peer.v1.Entity
+	(*HandOver)(nil),         // 26: sledmesh.peer.v1.HandOver
+	(*AdoptRequest)(nil),     // 27: sledmesh.peer.v1.AdoptRequest
+	(*Generation)(nil),       // 28: sledmesh.peer.v1.Generation
+	(*AdoptResponse)(nil),    // 29: sledmesh.peer.v1.AdoptResponse
+	(*Tip)(nil),              // 30: sledmesh.peer.v1.Tip
+	(*Policy)(nil),           // 31: sledmesh.peer.v1.Policy
+	(*Presence)(nil),         // 32: sledmesh.peer.v1.Presence
+	(*SessionState)(nil),     // 33: sledmesh.peer.v1.SessionState
+	(*Address)(nil),          // 34: sledmesh.peer.v1.Address
 }
 var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
 	9,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
-	16, // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
-	19, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
-	20, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
-	22, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
-	23, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
-	25, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
-	17, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
-	12, // 8: sledmesh.peer.v1.ExchangeRequest.get_remains:type_name -> sledmesh.peer.v1.GetRemains
-	5,  // 9: sledmesh.peer.v1.ExchangeRequest.liveness:type_name -> sledmesh.peer.v1.Liveness
-	7,  // 10: sledmesh.peer.v1.ExchangeRequest.snapshot:type_name -> sledmesh.peer.v1.Snapshot
-	9,  // 11: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
-	18, // 12: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
-	15, // 13: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
-	21, // 14: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
-	24, // 15: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
-	0,  // 16: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
-	13, // 17: sledmesh.peer.v1.ExchangeResponse.remains:type_name -> sledmesh.peer.v1.Remains
-	8,  // 18: sledmesh.peer.v1.ExchangeResponse.block:type_name -> sledmesh.peer.v1.Block
-	5,  // 19: sledmesh.peer.v1.ExchangeResponse.liveness:type_name -> sledmesh.peer.v1.Liveness
-	6,  // 20: sledmesh.peer.v1.Liveness.members:type_name -> sledmesh.peer.v1.Sighting
-	10, // 21: sledmesh.peer.v1.Sighting.catching_up:type_name -> sledmesh.peer.v1.Progress
-	15, // 22: sledmesh.peer.v1.Block.events:type_name -> sledmesh.peer.v1.Segment
-	11, // 23: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
-	10, // 24: sledmesh.peer.v1.Status.catching_up:type_name -> sledmesh.peer.v1.Progress
-	29, // 25: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
-	29, // 26: sledmesh.peer.v1.Heads.floor:type_name -> sledmesh.peer.v1.Tip
-	29, // 27: sledmesh.peer.v1.Heads.story_floor:type_name -> sledmesh.peer.v1.Tip
-	15, // 28: sledmesh.peer.v1.Remains.events:type_name -> sledmesh.peer.v1.Segment
-	14, // 29: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
-	29, // 30: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
-	15, // 31: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
-	24, // 32: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
-	15, // 33: sledmesh.peer.v1.Push.relayed:type_name -> sledmesh.peer.v1.Segment
-	30, // 34: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
-	14, // 35: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
-	31, // 36: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
-	24, // 37: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
-	32, // 38: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
-	27, // 39: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
-	3,  // 40: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
-	26, // 41: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
-	1,  // 42: sledmesh.peer.v1.PeerService.Tunnel:input_type -> sledmesh.peer.v1.TunnelRequest
-	4,  // 43: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
-	28, // 44: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
-	2,  // 45: sledmesh.peer.v1.PeerService.Tunnel:output_type -> sledmesh.peer.v1.TunnelResponse
-	43, // [43:46] is the sub-list for method output_type
-	40, // [40:43] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	17, // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
+	20, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
+	21, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
+	23, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
+	24, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
+	26, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
+	18, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
+	13, // 8: sledmesh.peer.v1.ExchangeRequest.get_remains:type_name -> sledmesh.peer.v1.GetRemains
+	12, // 9: sledmesh.peer.v1.ExchangeRequest.pass:type_name -> sledmesh.peer.v1.Pass
+	5,  // 10: sledmesh.peer.v1.ExchangeRequest.liveness:type_name -> sledmesh.peer.v1.Liveness
+	7,  // 11: sledmesh.peer.v1.ExchangeRequest.snapshot:type_name -> sledmesh.peer.v1.Snapshot
+	9,  // 12: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
+	19, // 13: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
+	16, // 14: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
+	22, // 15: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
+	25, // 16: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
+	0,  // 17: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
+	14, // 18: sledmesh.peer.v1.ExchangeResponse.remains:type_name -> sledmesh.peer.v1.Remains
+	8,  // 19: sledmesh.peer.v1.ExchangeResponse.block:type_name -> sledmesh.peer.v1.Block
+	5,  // 20: sledmesh.peer.v1.ExchangeResponse.liveness:type_name -> sledmesh.peer.v1.Liveness
+	6,  // 21: sledmesh.peer.v1.Liveness.members:type_name -> sledmesh.peer.v1.Sighting
+	10, // 22: sledmesh.peer.v1.Sighting.catching_up:type_name -> sledmesh.peer.v1.Progress
+	16, // 23: sledmesh.peer.v1.Block.events:type_name -> sledmesh.peer.v1.Segment
+	11, // 24: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
+	10, // 25: sledmesh.peer.v1.Status.catching_up:type_name -> sledmesh.peer.v1.Progress
+	30, // 26: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
+	30, // 27: sledmesh.peer.v1.Heads.floor:type_name -> sledmesh.peer.v1.Tip
+	30, // 28: sledmesh.peer.v1.Heads.story_floor:type_name -> sledmesh.peer.v1.Tip
+	31, // 29: sledmesh.peer.v1.Pass.policy:type_name -> sledmesh.peer.v1.Policy
+	16, // 30: sledmesh.peer.v1.Remains.events:type_name -> sledmesh.peer.v1.Segment
+	15, // 31: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
+	30, // 32: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
+	16, // 33: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
+	25, // 34: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
+	16, // 35: sledmesh.peer.v1.Push.relayed:type_name -> sledmesh.peer.v1.Segment
+	32, // 36: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
+	15, // 37: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
+	33, // 38: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
+	25, // 39: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
+	34, // 40: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
+	28, // 41: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
+	3,  // 42: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
+	27, // 43: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
+	1,  // 44: sledmesh.peer.v1.PeerService.Tunnel:input_type -> sledmesh.peer.v1.TunnelRequest
+	4,  // 45: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
+	29, // 46: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
+	2,  // 47: sledmesh.peer.v1.PeerService.Tunnel:output_type -> sledmesh.peer.v1.TunnelResponse
+	45, // [45:48] is the sub-list for method output_type
+	42, // [42:45] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_peer_proto_init() }
@@ -2694,6 +2773,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		return
 	}
 	file_sledmesh_peer_v1_record_proto_init()
+	file_sledmesh_peer_v1_retention_proto_init()
 	file_sledmesh_peer_v1_peer_proto_msgTypes[2].OneofWrappers = []any{
 		(*ExchangeRequest_Hello)(nil),
 		(*ExchangeRequest_Push)(nil),
@@ -2706,6 +2786,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		(*ExchangeRequest_CatchUp)(nil),
 		(*ExchangeRequest_Agents)(nil),
 		(*ExchangeRequest_GetRemains)(nil),
+		(*ExchangeRequest_Pass)(nil),
 		(*ExchangeRequest_Liveness)(nil),
 		(*ExchangeRequest_AskLiveness)(nil),
 		(*ExchangeRequest_SettleWith)(nil),
@@ -2719,7 +2800,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_peer_proto_rawDesc), len(file_sledmesh_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -103,7 +103,9 @@ type Redaction struct {
 	// or one event.
 	Event *Span `protobuf:"bytes,5,opt,name=event,proto3" json:"event,omitempty"`
 	// Further fingerprints, which apply only in transcripts: of the event's line, or of the text's long words.
-	Copies        [][]byte `protobuf:"bytes,6,rep,name=copies,proto3" json:"copies,omitempty"`
+	Copies [][]byte `protobuf:"bytes,6,rep,name=copies,proto3" json:"copies,omitempty"`
+	// The start of the event's line, by which a block is found that has cut the line short.
+	LineStart     []byte `protobuf:"bytes,7,opt,name=line_start,json=lineStart,proto3" json:"line_start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,6 +182,13 @@ func (x *Redaction) GetCopies() [][]byte {
 	return nil
 }
 
+func (x *Redaction) GetLineStart() []byte {
+	if x != nil {
+		return x.LineStart
+	}
+	return nil
+}
+
 // Forgotten says that some retired sleds' events have all expired, so that marks need not name them.
 type Forgotten struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -244,7 +253,7 @@ const file_sledmesh_peer_v1_retention_proto_rawDesc = "" +
 	"\fevents_nanos\x18\x01 \x01(\x03R\veventsNanos\x12#\n" +
 	"\rstories_nanos\x18\x02 \x01(\x03R\fstoriesNanos\x12%\n" +
 	"\x0esessions_nanos\x18\x03 \x01(\x03R\rsessionsNanos\x12\x1b\n" +
-	"\tmax_bytes\x18\x04 \x01(\x04R\bmaxBytes\"\xa8\x01\n" +
+	"\tmax_bytes\x18\x04 \x01(\x04R\bmaxBytes\"\xc7\x01\n" +
 	"\tRedaction\x12\x0e\n" +
 	"\x02by\x18\x01 \x01(\tR\x02by\x12\x12\n" +
 	"\x04sled\x18\x02 \x01(\tR\x04sled\x12\x1d\n" +
@@ -252,7 +261,9 @@ const file_sledmesh_peer_v1_retention_proto_rawDesc = "" +
 	"unix_nanos\x18\x03 \x01(\x03R\tunixNanos\x12\x12\n" +
 	"\x04text\x18\x04 \x01(\fR\x04text\x12,\n" +
 	"\x05event\x18\x05 \x01(\v2\x16.sledmesh.peer.v1.SpanR\x05event\x12\x16\n" +
-	"\x06copies\x18\x06 \x03(\fR\x06copies\"P\n" +
+	"\x06copies\x18\x06 \x03(\fR\x06copies\x12\x1d\n" +
+	"\n" +
+	"line_start\x18\a \x01(\fR\tlineStart\"P\n" +
 	"\tForgotten\x12-\n" +
 	"\x06parent\x18\x01 \x01(\v2\x15.sledmesh.peer.v1.TipR\x06parent\x12\x14\n" +
 	"\x05heads\x18\x02 \x01(\fR\x05headsB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"

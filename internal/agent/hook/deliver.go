@@ -16,6 +16,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+	"github.com/sledmesh/sledmesh/scope"
 )
 
 const (
@@ -79,8 +80,10 @@ func (d *delivery) deliver(ctx context.Context) error {
 	if err := d.print(stages, news); err != nil {
 		return fmt.Errorf("write the answer: %w", err)
 	}
-	for _, other := range d.memory.Readers {
-		other.ToldExpired += news.GetExpired()
+	for text, other := range d.memory.Readers {
+		if news.GetExpired() > 0 && slices.Equal(sledsOf(text), sledsOf(d.Scope)) { // then it would count the same events
+			other.ToldExpired += news.GetExpired()
+		}
 	}
 
 	// An empty block is committed too, because its cursor is past all that was filtered out or skipped.
@@ -94,6 +97,11 @@ func (d *delivery) deliver(ctx context.Context) error {
 	}
 	d.recordScopes(ctx)
 	return nil
+}
+
+func sledsOf(text string) []string {
+	sc, _ := scope.Parse(text) // the node has accepted it
+	return sc.Sleds()
 }
 
 // recordScopes tells the node which scopes the session's hooks have, if that has changed. Delivery

@@ -55,7 +55,8 @@ type reader struct {
 	OwesSnapshot bool `json:"owes_snapshot"`
 	// Overran says that the backlog could not be read in time, so the next call skips it with a snapshot.
 	Overran bool `json:"overran"`
-	// ToldExpired is the count of expired events that another reader has printed since this one last ran.
+	// ToldExpired is the count of expired events that another reader of the same sleds has printed
+	// since this one last ran.
 	ToldExpired uint32 `json:"told_expired"`
 	// Missed counts the prompts that other readers have answered since this one last ran.
 	Missed int `json:"missed"`

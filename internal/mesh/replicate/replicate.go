@@ -51,6 +51,7 @@ type Handlers struct {
 	Append   func(ctx context.Context, req *pb.AppendEventsRequest) (*pb.AppendEventsResponse, error)
 	Agents   Agents
 	Snapshot func(ctx context.Context, ask *wire.Snapshot) (*wire.Block, error)
+	Pass     func(ctx context.Context, ask *wire.Pass) (*pb.Removal, error)
 	// PauseFirstHome keeps this node from acting as the first home until resume is called.
 	PauseFirstHome func(ctx context.Context) (resume func(), err error)
 }

@@ -6,8 +6,14 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
+	"github.com/sledmesh/sledmesh/internal/wire"
+	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 // These methods say what the other members have, for a caller that is about to remove data.
@@ -90,4 +96,35 @@ func (r *Replicator) Unerased(digest uint64) (up, others []string) {
 		}
 	}
 	return up, others
+}
+
+// OutOfTouch reports whether this node may have missed anything at all: it has other members, and
+// has heard from none since it started or its machine last slept. If there are other hubs, only they count.
+func (r *Replicator) OutOfTouch() bool {
+	links := r.hubs()
+	if len(links) == 0 {
+		links = r.allLinks()
+	}
+	return len(links) > 0 && !slices.ContainsFunc(links, func(l *link) bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		// Unlike the wall clock, the monotonic one stands still while the machine sleeps.
+		slept := time.Since(l.lastHello.Round(0)) - time.Since(l.lastHello)
+		return !l.lastHello.IsZero() && slept < time.Minute
+	})
+}
+
+// AskForPass has a hub plan a pass, or make one.
+func (r *Replicator) AskForPass(ctx context.Context, ask *wire.Pass) (*pb.Removal, error) {
+	hubs := r.hubs()
+	i := slices.IndexFunc(hubs, func(l *link) bool { return l.is(up) })
+	if i < 0 {
+		return nil, fault.New(codes.Unavailable, "sled %q reaches no hub, and only a hub knows what is due", r.Store.Name())
+	}
+	resp, err := hubs[i].call(ctx, dataTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Pass{Pass: ask}})
+	if err != nil {
+		return nil, err
+	}
+	removal := &pb.Removal{}
+	return removal, proto.Unmarshal(resp.GetRemoval(), removal)
 }

@@ -94,6 +94,10 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 		resp.Segment, err = r.Store.Fetch(f.GetLog(), f.GetRun(), f.GetFirst(), int(size))
 	case *wire.ExchangeRequest_GetRemains:
 		resp.Remains, err = r.Store.Remains(call.GetRemains.GetFrom())
+	case *wire.ExchangeRequest_Pass:
+		var removal *pb.Removal
+		removal, err = r.handlers.Pass(ctx, call.Pass)
+		resp.Removal = wire.Encode(removal)
 	case *wire.ExchangeRequest_Compare:
 		resp.Buckets = l.serveCompare(call.Compare.GetGroups())
 	case *wire.ExchangeRequest_List:

@@ -15,6 +15,8 @@ import (
 type Redactor struct {
 	// Texts are replaced in every record. Summaries has those too, and takes its place in a summary and its notes.
 	Texts, Summaries *redact.Set
+	// LineStarts finds where the note of a redacted event starts. A block that is short of room has only its start.
+	LineStarts *redact.Set
 }
 
 // Redacted says that the requests which follow are built from stubs that the earlier ones were not.
@@ -50,6 +52,7 @@ func (x *Redactor) rewrite(data []byte, asStub bool) []byte {
 	case message.MayHold(x.Texts, body) && gjson.Valid(body):
 		newBody = message.Redact(x.Texts, formatOf(header, body), body)
 	}
+	newBody = x.cutNotes(newBody)
 	if newHeader == header && newBody == body {
 		return nil
 	}
@@ -57,6 +60,21 @@ func (x *Redactor) rewrite(data []byte, asStub bool) []byte {
 		newHeader = message.Set(newHeader, "stub", "true")
 	}
 	return r.join([]byte(newHeader), newBody)
+}
+
+// cutNotes replaces what is left of a redacted note in the JSON of a block that has cut it short.
+func (x *Redactor) cutNotes(body string) string {
+	const lineEnd = ` [cut]\n`
+	if x.LineStarts == nil || !strings.Contains(body, lineEnd) {
+		return body
+	}
+	for _, start := range slices.Backward(x.LineStarts.Find(body)) {
+		note, _, isCut := strings.Cut(body[start.Start:], lineEnd)
+		if isCut && !strings.Contains(strings.ReplaceAll(note, `\\`, ""), `\n`) && gjson.Valid(`"`+note+`"`) {
+			body = body[:start.Start] + redact.Mark + body[start.Start+len(note):]
+		}
+	}
+	return body
 }
 
 // view returns b as a string, which must not outlive it. Nearly all records hold nothing, and need no copy.

@@ -6,6 +6,7 @@
 package access
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"strings"
 	"sync"
@@ -82,14 +83,14 @@ func (g *Gate) current() *table {
 	} else if old.anyone != nil {
 		old.anyone.End(errNoToken)
 	}
-	for _, t := range next.view.APITokens() {
+	for id, t := range next.view.APITokens() {
 		hash := string(t.GetSecretHash())
 		role := pb.TokenRole(t.GetRole())
 		if kept := old.byHash[hash]; kept != nil {
 			next.byHash[hash] = kept
 		} else if validRole(role) { // a later version's role grants nothing here
 			fresh := grant.New(role, t.GetSleds())
-			fresh.Name = t.GetName()
+			fresh.Name = cmp.Or(t.GetName(), id)
 			fresh.Share = &grant.Share{}
 			fresh.Rate = grant.NewRate(t.GetCallsPerSecond())
 			next.byHash[hash] = fresh

@@ -145,7 +145,7 @@ func (e *Engine) openServices(c EngineConfig) (err error) {
 		Redactions: e.rules.Redactions,
 	})
 	e.Retention = retention.New(retention.Options{
-		Store: e.Store, Roster: e.Roster, Peers: e.Peers, Sessions: e.Sessions,
+		Store: e.Store, Roster: e.Roster, Peers: e.Peers, Sessions: e.Sessions, Agents: e.Agents,
 		Now: e.Now, Logger: e.logger, Metrics: e.Metrics,
 	})
 	e.Work, err = work.New(work.Options{
@@ -166,7 +166,7 @@ func (e *Engine) Start(peerAddress, gossipAddress string) error {
 	}
 	e.Peers.Start(replicate.Handlers{
 		HandOver: e.Sessions.HandOver, Append: e.appendForPeer, Agents: e.Agents,
-		Snapshot: e.Sessions.LendSnapshot, PauseFirstHome: e.Sessions.PauseFirstHome,
+		Snapshot: e.Sessions.LendSnapshot, PauseFirstHome: e.Sessions.PauseFirstHome, Pass: e.Retention.ServePass,
 	})
 	e.Peers.Go(e.Events.Run)
 	e.Peers.Go(e.Conversations.Run)

@@ -21,7 +21,7 @@ import (
 type Grant struct {
 	Role  pb.TokenRole
 	Limit Limit
-	// Name is the token's, if there is one.
+	// Name is the token's name, or else its id. It is empty without a token.
 	Name string
 	// Share and Rate are nil for callers without a token.
 	Share *Share

@@ -6,6 +6,7 @@
 package redaction
 
 import (
+	"fmt"
 	"math"
 	"regexp"
 	"strings"
@@ -47,12 +48,12 @@ func New(redactions []*wire.Redaction) *Rules {
 		return nil
 	}
 	r := &Rules{events: map[uint64][]*wire.Span{}}
-	var texts, transcripts, summaries [][]byte
+	var texts, transcripts, summaries, lineStarts [][]byte
 	for _, rule := range redactions {
 		if event := rule.GetEvent(); event != nil {
 			r.events[event.GetRun()] = append(r.events[event.GetRun()], event)
 		}
-		texts = append(texts, rule.GetText())
+		texts, lineStarts = append(texts, rule.GetText()), append(lineStarts, rule.GetLineStart())
 		for _, fingerprint := range rule.GetCopies() {
 			if redact.HasLead(fingerprint) {
 				transcripts = append(transcripts, fingerprint)
@@ -65,6 +66,7 @@ func New(redactions []*wire.Redaction) *Rules {
 	r.texts = redact.NewSet(texts)
 	r.transcripts = &transcript.Redactor{
 		Texts: redact.NewSet(transcripts), Summaries: redact.NewSet(append(summaries, transcripts...)),
+		LineStarts: redact.NewSet(lineStarts),
 	}
 	return r
 }
@@ -116,6 +118,7 @@ func ForEvent(e *crdt.Event) *wire.Redaction {
 		}
 		copies = append(copies, [2]string{clipped[:kept], clipped[kept:]})
 	}
+	rule.LineStart = redact.FingerprintAfter(lead, fmt.Sprintf("%.6s", strings.TrimSpace(e.Note)))
 	for _, c := range copies {
 		if fingerprint := redact.FingerprintAfter(c[0], c[1]); fingerprint != nil {
 			rule.Copies = append(rule.Copies, fingerprint)

@@ -14,15 +14,16 @@ import (
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/store"
+	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
-// idle is a session or a brief, and when it last changed on this replica.
+// idle is a session or a brief, and when it was last used, as far as this replica knows.
 type idle struct {
-	key     entity.Key
-	changed time.Time
+	key  entity.Key
+	used time.Time
 	// home is a session's home, once the entity is in a plan.
 	home  string
 	bytes uint64
@@ -31,7 +32,7 @@ type idle struct {
 // deleteGroup is how many entities are deleted with one sync.
 const deleteGroup = 256
 
-// findIdle adds the sessions and briefs that are too old. A brief stays for as long as its story does.
+// findIdle adds the sessions and briefs that are too old. A brief stays while its story is kept or claimed.
 func (p *planner) findIdle() error {
 	sessionAge, briefAge := time.Duration(p.policy.GetSessionsNanos()), time.Duration(p.policy.GetStoriesNanos())
 	bySize := p.policy.GetMaxBytes() > 0 && p.usage.Data() > trigger(p.policy.GetMaxBytes())
@@ -39,17 +40,17 @@ func (p *planner) findIdle() error {
 		return nil
 	}
 	var due []idle
-	err := p.store.EachChange(p.ctx, func(key entity.Key, changed time.Time) {
-		age := sessionAge
+	err := p.store.EachUse(p.ctx, func(key entity.Key, used time.Time) {
+		age, mayWait := sessionAge, bySize
 		if _, _, isBrief := key.Story(); isBrief {
-			age = briefAge
+			age, mayWait = briefAge, bySize && p.storiesTakeTooMuch()
 		} else if !key.IsSession() {
 			return
 		}
-		if age > 0 && p.now.Sub(changed) >= age {
-			due = append(due, idle{key: key, changed: changed})
-		} else if bySize {
-			p.waiting = append(p.waiting, idle{key: key, changed: changed})
+		if age > 0 && p.now.Sub(used) >= age {
+			due = append(due, idle{key: key, used: used})
+		} else if mayWait {
+			p.waiting = append(p.waiting, idle{key: key, used: used})
 		}
 	})
 	for _, x := range due {
@@ -86,6 +87,13 @@ func (p *planner) takeIdle(x idle) (err error) {
 }
 
 func (p *planner) storyStays(project, story string) (bool, error) {
+	table, err := p.store.Peek(entity.StoryClaimsKey(project))
+	isHeld := func(c *wire.Claim) bool {
+		return c.GetStory() == story && c.GetEnd() == wire.ClaimEnd_CLAIM_END_UNSPECIFIED
+	}
+	if err != nil || slices.ContainsFunc(table.Claims.GetClaims(), isHeld) {
+		return true, err
+	}
 	stories, err := p.store.Stories()
 	if err != nil {
 		return false, err
@@ -143,7 +151,7 @@ func (s *Service) lockIfIdle(x idle) *store.Entity {
 	if e == nil {
 		return nil
 	}
-	if changed, err := e.LastChange(); err != nil || !e.Exists || !changed.Equal(x.changed) {
+	if used, err := e.LastUse(); err != nil || !e.Exists || !used.Equal(x.used) {
 		e.Unlock()
 		return nil
 	}
@@ -199,10 +207,10 @@ func (s *Service) matching(ctx context.Context, req *pb.DeleteSessionsRequest) (
 		p.notices = []string{"This member holds only the sessions that it has served. A hub holds them all."}
 	}
 	var found []idle
-	err := s.Store.EachChange(ctx, func(key entity.Key, changed time.Time) {
+	err := s.Store.EachUse(ctx, func(key entity.Key, used time.Time) {
 		if key.IsSession() && strings.HasPrefix(key.ID(), req.GetPrefix()) &&
-			(req.GetIdle() == nil || p.now.Sub(changed) >= req.GetIdle().AsDuration()) {
-			found = append(found, idle{key: key, changed: changed})
+			(req.GetIdle() == nil || p.now.Sub(used) >= req.GetIdle().AsDuration()) {
+			found = append(found, idle{key: key, used: used})
 		}
 	})
 	slices.SortFunc(found, func(a, b idle) int { return cmp.Compare(a.key, b.key) })

@@ -5,33 +5,62 @@ import (
 	"slices"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/model/forgotten"
+	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 // Apply answers ApplyRetention.
 func (s *Service) Apply(ctx context.Context) (*pb.ApplyRetentionResponse, error) {
-	switch v := s.Roster.View(); {
+	v := s.Roster.View()
+	var removed *pb.Removal
+	err := v.CheckActive()
+	switch {
+	case err != nil:
 	case isEmpty(v.Policy()):
-		return &pb.ApplyRetentionResponse{
-			Removed: &pb.Removal{Notices: []string{"The cluster has no retention policy, so it keeps everything."}},
-		}, nil
-	case !v.Self.Active():
-		return nil, v.CheckActive()
+		removed = &pb.Removal{Notices: []string{"The cluster has no retention policy, so it keeps everything."}}
 	case v.Self.OutboundOnly():
-		return nil, fault.New(codes.FailedPrecondition,
-			"sled %q is outbound-only, and hubs run the passes: ask %s, with --addr", v.Self.Name, v.FirstHome())
+		removed, err = s.Peers.AskForPass(ctx, &wire.Pass{})
+	default:
+		removed, err = s.pass(ctx)
 	}
-	removed, err := s.pass(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.Peers.Refresh(ctx) // a hello tells the members that they are behind
+	s.Peers.Refresh(ctx) // a hello shows who is behind
 	return &pb.ApplyRetentionResponse{Removed: removed}, nil
+}
+
+// ServePass answers an outbound-only member, which lacks most sessions, and has its own events long
+// before anybody else.
+func (s *Service) ServePass(ctx context.Context, ask *wire.Pass) (*pb.Removal, error) {
+	if s.Roster.View().Self.OutboundOnly() {
+		return nil, fault.New(codes.FailedPrecondition, "only a hub makes passes")
+	}
+	if ask.GetPolicy() != nil {
+		return s.preview(ctx, ask.GetPolicy())
+	}
+	return s.pass(ctx)
+}
+
+// tidy frees the disk. It also drops the mail for a session that has not come to exist, once
+// that has waited as long as an idle session is kept, and no agent by that session is left.
+func (s *Service) tidy(ctx context.Context) error {
+	policy := s.Roster.View().Policy()
+	if policy.GetSessionsNanos() == 0 {
+		return s.Store.Tidy(ctx)
+	}
+	sentBy := s.Now().Add(-s.Peers.ClockAhead()).UnixNano() - policy.GetEventsNanos() - policy.GetSessionsNanos()
+	return s.Store.DropMail(ctx, func(e *crdt.Event) bool {
+		st, err := s.Store.Peek(entity.SessionKey(e.Mail.To))
+		return err == nil && !st.Exists && e.Clock < sentBy && s.Agents.OfSession(e.Mail.To) == nil
+	})
 }
 
 // pass removes what is due, and returns once it has left this node's disk.
@@ -40,6 +69,7 @@ func (s *Service) pass(ctx context.Context) (*pb.Removal, error) {
 		return nil, err
 	}
 	defer s.planning.give()
+	s.Peers.Refresh(ctx)
 	policy := s.Roster.View().Policy()
 	if policy.GetMaxBytes() > 0 && s.Store.TableBytes() > trigger(policy.GetMaxBytes()) {
 		if err := s.Store.Tidy(ctx); err != nil { // what is deleted already must not count against the rest
@@ -49,6 +79,12 @@ func (s *Service) pass(ctx context.Context) (*pb.Removal, error) {
 	p, err := s.plan(ctx, policy)
 	if err != nil {
 		return nil, err
+	}
+	if !proto.Equal(policy, s.Roster.View().Policy()) {
+		return nil, fault.New(codes.Aborted, "the policy has changed during the pass, so nothing was removed")
+	}
+	if s.Peers.OutOfTouch() {
+		return p.removal(), nil
 	}
 	if err := s.Store.Expire(logs{s.Store.ViewAll}.ends(p.events), p.storyFloors); err != nil {
 		return nil, err
@@ -63,7 +99,7 @@ func (s *Service) pass(ctx context.Context) (*pb.Removal, error) {
 	} {
 		s.removed.WithLabelValues(kind).Add(float64(n))
 	}
-	if err := s.Store.Tidy(ctx); err != nil {
+	if err := s.tidy(ctx); err != nil {
 		return nil, err
 	}
 	return removal, s.forgetSleds()

@@ -64,16 +64,13 @@ func (s *Service) newPlanner(ctx context.Context, policy *wire.Policy) *planner 
 
 // plan finds what is due under a policy. It changes nothing.
 func (s *Service) plan(ctx context.Context, policy *wire.Policy) (_ *plan, err error) {
-	if !isEmpty(policy) {
-		s.Peers.Refresh(ctx)
-	}
 	p := s.newPlanner(ctx, policy)
 	p.usage, err = s.Store.Usage(ctx)
 	switch {
-	case err != nil || isEmpty(policy):
+	case err != nil || isEmpty(policy) || !p.roster.Self.Active():
 		return &p.plan, err
-	case p.roster.Self.OutboundOnly():
-		p.notices = []string{fmt.Sprintf("Hubs run the passes, so ask %s what is due.", p.roster.FirstHome())}
+	case s.Peers.OutOfTouch(): // its policy, and what it takes for idle, may be long out of date
+		p.notices = []string{"Nothing is due until this member has heard from another. Start one, or retire those that are gone."}
 		return &p.plan, nil
 	}
 	for _, step := range []func() error{p.oldEvents, p.oldStories, p.findIdle, p.shrink, p.countStories} {

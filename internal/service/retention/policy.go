@@ -95,7 +95,7 @@ func (s *Service) Set(ctx context.Context, req *pb.SetRetentionRequest) (*pb.Set
 		return nil, err
 	}
 	// This comes first, so that no pass under the new policy can take away from the answer.
-	due, _, err := s.preview(ctx, policy)
+	due, err := s.preview(ctx, policy)
 	if err != nil {
 		return nil, err
 	}
@@ -127,9 +127,17 @@ func (s *Service) Set(ctx context.Context, req *pb.SetRetentionRequest) (*pb.Set
 // Get answers GetRetention.
 func (s *Service) Get(ctx context.Context) (*pb.GetRetentionResponse, error) {
 	v := s.Roster.View()
-	due, disk, err := s.preview(ctx, v.Policy())
-	if err != nil {
+	due, err := s.preview(ctx, v.Policy())
+	if err != nil && v.Self.OutboundOnly() { // the rest is worth showing while it is offline
+		due, err = &pb.Removal{Notices: []string{"What is due is not known: " + fault.From(err).Message + "."}}, nil
+	}
+	u, usageErr := s.Store.Usage(ctx)
+	if err := cmp.Or(err, usageErr); err != nil {
 		return nil, err
+	}
+	disk := &pb.DiskUse{
+		TotalBytes: u.Total, EventBytes: u.Events, RequestBytes: u.Requests, StoryBytes: u.Stories,
+		SessionBytes: u.Sessions, WorkBytes: u.Work, OtherBytes: u.Total - u.Data(),
 	}
 	resp := &pb.GetRetentionResponse{Policy: policyToProto(v.Policy()), Disk: disk, Due: due, PendingSleds: s.pending()}
 	for _, r := range v.Redactions() {
@@ -138,19 +146,22 @@ func (s *Service) Get(ctx context.Context) (*pb.GetRetentionResponse, error) {
 	return resp, nil
 }
 
-// preview returns what a pass under a policy would remove, and what takes the disk.
-func (s *Service) preview(ctx context.Context, policy *wire.Policy) (*pb.Removal, *pb.DiskUse, error) {
+// preview returns what a pass under a policy would remove.
+func (s *Service) preview(ctx context.Context, policy *wire.Policy) (*pb.Removal, error) {
+	if isEmpty(policy) {
+		return &pb.Removal{}, nil
+	}
+	if s.Roster.View().Self.OutboundOnly() {
+		return s.Peers.AskForPass(ctx, &wire.Pass{Policy: policy})
+	}
 	if err := s.planning.take(ctx); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer s.planning.give()
+	s.Peers.Refresh(ctx)
 	p, err := s.plan(ctx, policy)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	u := p.usage
-	return p.removal(), &pb.DiskUse{
-		TotalBytes: u.Total, EventBytes: u.Events, RequestBytes: u.Requests, StoryBytes: u.Stories,
-		SessionBytes: u.Sessions, WorkBytes: u.Work, OtherBytes: u.Total - u.Data(),
-	}, nil
+	return p.removal(), nil
 }

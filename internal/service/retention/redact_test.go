@@ -207,3 +207,20 @@ func TestDeletedSessionsAndExpiredEventsLeaveTheFilesOfEveryMember(t *testing.T)
 		}
 	})
 }
+
+func TestRedactingAnEventReachesAReminderThatHasCutItsLineShort(t *testing.T) {
+	for _, start := range []string{"", " é ", "<a>\"\n", `C:\new `} {
+		enginetest.Run(t, one, func(t *testing.T, c *cluster) {
+			a := c.Member("a")
+			say(t, a, "s", "hello")
+			log(t, a, &pb.Event{Story: "x", Note: start + secret + strings.Repeat("<\n", 2000)})
+			build := &pb.BuildPromptRequest{Session: "s", Format: "openai-chat", Model: "gpt-4"}
+			before := sure(a.Conversations.Build(t.Context(), build)).String()
+			sure(a.Retention.Redact(t.Context(), &pb.RedactRequest{Event: "a/1"}))
+			after := sure(a.Conversations.Build(t.Context(), build)).String()
+			if !strings.Contains(before, secret) || !strings.Contains(after, "[redacted] [cut]") || filesWith(t, a, secret) != nil {
+				t.Errorf("after %q the prompt is %.600s", start, after)
+			}
+		})
+	}
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/model/feature"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
+	"github.com/sledmesh/sledmesh/internal/service/presence"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -36,7 +37,7 @@ type Store interface {
 	MergeMarks(a, b crdt.Marks) crdt.Marks
 
 	Arrivals(context.Context, func(store.Arrival) bool) error
-	EachChange(context.Context, func(entity.Key, time.Time)) error
+	EachUse(context.Context, func(entity.Key, time.Time)) error
 	Usage(context.Context) (store.Usage, error)
 	TableBytes() uint64
 	EventBytes(sled string, spans []crdt.Span) (uint64, error)
@@ -44,6 +45,7 @@ type Store interface {
 	StoryFloors() crdt.Marks
 	ExpiringStories(context.Context, crdt.Marks) (expiring, all uint64, err error)
 	SledsWithExpiredMail() (map[string]bool, error)
+	DropMail(ctx context.Context, isOver func(*crdt.Event) bool) error
 	Expire(events, stories crdt.Marks) error
 
 	Search(context.Context, store.Redactor) (store.Found, error)
@@ -65,6 +67,8 @@ type Peers interface {
 	SpreadRoster(context.Context) (unreached []string)
 	Refresh(context.Context)
 	CatchingUp() *wire.Progress
+	OutOfTouch() bool
+	AskForPass(context.Context, *wire.Pass) (*pb.Removal, error)
 	Reaches(name string) bool
 	Copies() crdt.Marks
 	ClockAhead() time.Duration
@@ -85,6 +89,7 @@ type Options struct {
 	Roster   Roster
 	Peers    Peers
 	Sessions Sessions
+	Agents   *presence.Registry
 	Now      func() time.Time
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
@@ -167,10 +172,13 @@ func (s *Service) Run(stop <-chan struct{}) {
 func (s *Service) takeTurn(ctx context.Context) bool {
 	var removal *pb.Removal
 	var err error
-	if s.Roster.View().Self.OutboundOnly() {
+	switch {
+	case s.Roster.View().Self.OutboundOnly():
 		err = s.Peers.DropToldMail(ctx)
-	} else if s.decides() {
+	case s.decides():
 		removal, err = s.pass(ctx)
+	case !s.Peers.OutOfTouch():
+		err = s.tidy(ctx)
 	}
 	if err != nil && ctx.Err() == nil {
 		s.Logger.Warn("a retention pass failed", "error", err)

@@ -466,6 +466,8 @@ func TestPastTheSizeTheOldestEventsAndSessionsGo(t *testing.T) {
 	enginetest.Run(t, one, func(t *testing.T, c *cluster) {
 		a := c.Member("a")
 		const limit, rounds = 16 << 20, 24
+		sure(a.Work.Claim(t.Context(), &pb.CreateClaimRequest{Session: "s", Story: "planned"}))
+		sure(a.Work.UpdateBrief(t.Context(), &pb.UpdateBriefRequest{Session: "s", Story: "planned", Text: "goal"}))
 		for round := range rounds {
 			var events []*pb.Event
 			for range 128 {
@@ -482,6 +484,7 @@ func TestPastTheSizeTheOldestEventsAndSessionsGo(t *testing.T) {
 		if data > limit || data < limit*2/3 || due.GetBytes() < 8<<20 || disk.GetEventBytes() < limit/4 {
 			t.Errorf("%v was due, and the disk holds %v", due, disk)
 		}
+		same(t, "the brief of a story without events", brief(t, a, "planned"), "goal\n")
 		oldest := rounds - len(left)
 		same(t, "sessions that were due", int(due.GetSessions()), oldest)
 		same(t, "the oldest session", left[0], fmt.Sprintf("s%02d", oldest))
@@ -552,5 +555,84 @@ func TestSessionsAreDeletedInBulkByPrefixOrAge(t *testing.T) {
 		same(t, "what is left", sessions(t, b), []string{"new"})
 		_, err := a.Retention.DeleteSessions(t.Context(), &pb.DeleteSessionsRequest{})
 		same(t, "with neither", status.Code(err), codes.InvalidArgument)
+	})
+}
+
+func TestAHubThatHasHeardFromNobodyRemovesNothing(t *testing.T) {
+	enginetest.Run(t, two, func(t *testing.T, c *cluster) {
+		a, b := c.Member("a"), c.Member("b")
+		set(t, a, &policy{Sessions: ofAge})
+		say(t, a, "s", "first")
+		c.Settle()
+		a.Stop()
+		sure(b.Retention.Set(t.Context(), &pb.SetRetentionRequest{UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"*"}}}))
+		pass(2 * age)
+		say(t, b, "s", "second")
+		b.Stop()
+		restart(t, a)
+		pass(age)
+		notices := sure(a.Retention.Apply(t.Context())).GetRemoved().GetNotices()
+		restart(t, b)
+		c.Settle()
+		same(t, "sessions", sessions(t, b), []string{"s"})
+		if len(notices) != 1 || !strings.Contains(notices[0], "heard from another") {
+			t.Errorf("notices: %q", notices)
+		}
+	})
+}
+
+func TestMailForASessionThatDoesNotExistWaitsWhileItsAgentMayCome(t *testing.T) {
+	enginetest.Run(t, one, func(t *testing.T, c *cluster) {
+		a := c.Member("a")
+		tell(t, a, &request{Session: "deleted"})
+		sure(0, a.Sessions.Delete(t.Context(), "deleted"))
+		ttl := durationpb.New(20 * age)
+		sure(a.Work.Report(t.Context(), &pb.ReportPresenceRequest{
+			Session: "deleted", State: pb.AgentState_AGENT_STATE_IDLE, Ttl: ttl,
+		}))
+		sure(a.Work.Claim(t.Context(), &pb.CreateClaimRequest{Session: "holder", Story: "x", Ttl: ttl}))
+		for _, to := range []string{"deleted", "story:x"} {
+			sure(a.Work.Send(t.Context(), &pb.SendMailRequest{Session: "boss", To: to, Text: "for " + to}))
+		}
+		count := func() int { return len(sure(a.Work.ListMail(t.Context(), &pb.ListMailRequest{})).GetMail()) }
+		set(t, a, &policy{Events: ofAge, Sessions: ofAge})
+		pass(age + age/2)
+		same(t, "mail after the events' age", count(), 2)
+		pass(2 * age)
+		same(t, "mail after the sessions' age too", count(), 1)
+		same(t, "what the agent is told", tell(t, a, &request{Session: "deleted"}).GetEvents()[0].GetNote(), "for deleted")
+	})
+}
+
+func TestCallsWithNoNewsAndWaitingCallsAreUsesOfTheirSessions(t *testing.T) {
+	enginetest.Run(t, two, func(t *testing.T, c *cluster) {
+		a, b := c.Member("a"), c.Member("b")
+		a.Log("x")
+		for range 8 {
+			tell(t, a, &request{Session: "polling"})
+			pass(age / 4)
+		}
+		same(t, "due under a first policy", set(t, a, &policy{Sessions: ofAge}).GetSessions(), 0)
+		tell(t, b, &request{Session: "waiting"})
+		same(t, "after a long wait", tell(t, b, &request{Session: "waiting", Wait: durationpb.New(3 * age)}).GetText(), "")
+		same(t, "its deletions", sure(a.Sessions.Get(t.Context(), "waiting")).GetGeneration(), 0)
+	})
+}
+
+func TestAnOutboundOnlyMemberAsksAHubWhatIsDue(t *testing.T) {
+	enginetest.Run(t, one, func(t *testing.T, c *cluster) {
+		a, laptop := c.Member("a"), c.AddOutboundOnly("laptop")
+		a.Log("x")
+		tell(t, a, &request{Session: "s"})
+		pass(age + age/4)
+		due := set(t, laptop, &policy{Events: ofAge, Sessions: ofAge})
+		removed := sure(laptop.Retention.Apply(t.Context())).GetRemoved()
+		same(t, "due and removed", []uint64{due.GetEvents(), due.GetSessions(), removed.GetEvents(), removed.GetSessions()},
+			[]uint64{1, 1, 1, 1})
+		a.Stop()
+		c.Settle()
+		_, err := laptop.Retention.Set(t.Context(), &pb.SetRetentionRequest{Policy: &policy{MaxBytes: 1 << 30}})
+		same(t, "setting a policy offline", status.Code(err), codes.Unavailable)
+		same(t, "notices offline", len(sure(laptop.Retention.Get(t.Context())).GetDue().GetNotices()), 1)
 	})
 }

@@ -33,11 +33,11 @@ func (p *planner) shrink() error {
 	// What has to stay counts too. Otherwise one member that is down would cost all the sessions.
 	enough := func() bool { return p.bytes+p.bytesOnlyHere+p.bytesUnreached >= excess }
 	oldest, complete, err := p.oldestEvents(excess)
-	slices.SortFunc(p.waiting, func(a, b idle) int { return a.changed.Compare(b.changed) })
+	slices.SortFunc(p.waiting, func(a, b idle) int { return a.used.Compare(b.used) })
 	for err == nil && !enough() {
 		switch {
 		case len(p.waiting) > 0 && (len(oldest) == 0 && complete ||
-			len(oldest) > 0 && p.waiting[0].changed.Before(oldest[0].arrived)):
+			len(oldest) > 0 && p.waiting[0].used.Before(oldest[0].arrived)):
 			err = p.takeIdle(p.waiting[0])
 			p.waiting = p.waiting[1:]
 		case len(oldest) > 0:
@@ -47,10 +47,14 @@ func (p *planner) shrink() error {
 			excess = 0 // the next pass goes on
 		}
 	}
-	if u.Stories > limit/4 {
+	if p.storiesTakeTooMuch() {
 		p.storyFloors = p.store.MergeMarks(p.storyFloors, p.logs.ends(p.storiesLeft().part(0, 2)))
 	}
 	return err
+}
+
+func (p *planner) storiesTakeTooMuch() bool {
+	return p.usage.Stories+p.usage.Work > p.policy.GetMaxBytes()/4
 }
 
 // oldestEvents returns the events that are not due yet in the order of their arrival: about twice

@@ -159,18 +159,29 @@ func (t *Turn) beforeCommit() error {
 	}
 }
 
-// noteUse changes a session now and then while it is called. Retention counts its age from its last
-// change, and a call that has no news changes nothing else.
+// noteUse changes a session now and then while it is called. The member that runs the retention
+// passes sees only changes, and a call that has no news makes no other.
 func (t *Turn) noteUse() {
-	policy := t.service.roster.View().Policy()
-	if !t.Exists || t.id == "" || policy.GetSessionsNanos() == 0 && policy.GetMaxBytes() == 0 {
+	pace := t.service.usePace()
+	if !t.Exists || t.id == "" || pace == 0 {
 		return
 	}
-	pace := min(cmp.Or(time.Duration(policy.GetSessionsNanos())/8, time.Hour), time.Hour)
 	now := t.service.now()
 	if now.Sub(time.Unix(t.UsedUnix, 0)).Abs() >= pace && t.service.store.Full() == nil {
 		t.UsedUnix = max(now.Unix(), t.UsedUnix+1)
 	}
+}
+
+// usePace is how often noteUse must change a session, or 0 if no policy removes sessions.
+func (s *Service) usePace() (pace time.Duration) {
+	policy := s.roster.View().Policy()
+	if policy.GetMaxBytes() > 0 {
+		pace = time.Minute
+	}
+	if age := time.Duration(policy.GetSessionsNanos()); age > 0 {
+		pace = min(age/8, cmp.Or(pace, time.Hour))
+	}
+	return pace
 }
 
 // countDelivered adds the turn's blocks to the metrics. Call it once they are committed.

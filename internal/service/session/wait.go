@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -32,12 +33,16 @@ func (s *Service) answerAndWait(
 	}
 	last := q.emptyRead
 	before := last.marks
-	last.marks, err = s.events.Wait(waiting, last.filter.Filter, last.marks, last.backlog, edited)
+	round, cancel := context.WithTimeout(waiting, cmp.Or(2*s.usePace(), maxWait)) // waiting is a use of the session
+	defer cancel()
+	last.marks, err = s.events.Wait(round, last.filter.Filter, last.marks, last.backlog, edited)
 	switch {
 	case ctx.Err() != nil:
 		return nil, false, ctx.Err()
 	case waiting.Err() != nil:
 		return resp, !sameMarks(before, last.marks), nil
+	case round.Err() != nil:
+		return resp, true, nil
 	default:
 		return resp, true, err
 	}

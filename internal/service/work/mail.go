@@ -77,7 +77,11 @@ func (s *Service) Send(ctx context.Context, req *pb.SendMailRequest) (*pb.SendMa
 
 // log appends a message to this sled's log. For a repeated request id or key it returns the earlier message.
 func (s *Service) log(e crdt.Event, requestID string) (*crdt.Event, error) {
-	e.UnixNano = s.opts.Now().UnixNano()
+	recipient, err := s.opts.Store.Peek(entity.SessionKey(e.Mail.To))
+	if err != nil {
+		return nil, err
+	}
+	e.UnixNano, e.Mail.ToGeneration = s.opts.Now().UnixNano(), recipient.Generation
 	call := &store.Append{Events: []crdt.Event{e}, RequestID: requestID, Now: e.UnixNano}
 	s.opts.Store.Append(call)
 	if call.Err != nil {
