@@ -276,7 +276,8 @@ func (w *world) checkEnd(m *machine) (shown, waiting string) {
 		shown += fmt.Sprintln(idOf(e), e.GetStory(), e.GetNote())
 	}
 	for _, letter := range mail.GetMail() {
-		if letter.GetState() != "told" { // each member drops that in its own time
+		// Each member drops in its own time the mail that was told, and that for a session which had expired.
+		if st, _ := p.Store.Peek(entity.SessionKey(letter.GetTo())); letter.GetState() != "told" && st.Generation == 0 {
 			waiting += fmt.Sprintln(letter.GetId(), letter.GetText())
 		}
 	}
