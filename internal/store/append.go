@@ -104,7 +104,7 @@ func (s *Store) lookUp(g *group, key []byte) ([]byte, error) {
 		return value, nil
 	}
 	value, err := s.get(key)
-	if value != nil && s.requestExpired(key[0], value) {
+	if value != nil && namesOnly(key[0], value, func(at crdt.Pos) bool { return s.Expired(s.name, at) }) {
 		return nil, nil
 	}
 	return value, err

@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"maps"
 	"math"
 	"slices"
@@ -165,100 +164,4 @@ func (s *Store) SledsWithExpiredMail() (map[string]bool, error) {
 		sleds[e.Sled] = true
 		return true, nil
 	})
-}
-
-// sweepRequests deletes the request ids and idempotency keys of expired events. They count as absent
-// already, and finding them reads all the others. So it waits until they are a fair share.
-func (s *Store) sweepRequests(ctx context.Context) error {
-	s.mu.RLock()
-	own := s.logs[s.name]
-	live := Count(own.After(own.Floor(), 0))
-	expired := own.Len() - live
-	s.mu.RUnlock()
-	if fresh := expired - s.tidying.requestsSwept; fresh == 0 || fresh < live/8 {
-		return nil
-	}
-	for _, kind := range []byte{keyEvent, keyRequest} {
-		for from := []byte{kind}; from != nil; {
-			var err error
-			from, err = s.sweepSomeRequests(ctx, kind, from)
-			if err != nil {
-				return err
-			}
-		}
-	}
-	s.tidying.requestsSwept = expired
-	return nil
-}
-
-// sweepSomeRequests finds the next expired key, and deletes those of the batch that starts with it.
-// It returns the key that follows the batch, or nil.
-func (s *Store) sweepSomeRequests(ctx context.Context, kind byte, from []byte) (next []byte, err error) {
-	var first []byte
-	err = scan(s.db, []byte{kind}, from, func(key, value []byte) (bool, error) {
-		if s.requestExpired(kind, value) {
-			first = bytes.Clone(key)
-		}
-		return first == nil, ctx.Err()
-	})
-	if err != nil || first == nil {
-		return nil, err
-	}
-	w := &write{essential: true, early: true}
-	w.stage = func(g *group) {
-		var row [][]byte // consecutive keys that have expired
-		seen := 0
-		w.err = scan(s.db, []byte{kind}, first, func(key, value []byte) (bool, error) {
-			seen++
-			switch {
-			case seen > sweepBatch:
-				next = bytes.Clone(key)
-			case s.requestExpired(kind, value):
-				row = append(row, bytes.Clone(key))
-			default:
-				g.deleteRow(row)
-				row = row[:0]
-			}
-			return next == nil, nil
-		})
-		g.deleteRow(row)
-		g.eraseOld(pebble.KeyRange{Start: first, End: firstOf(next, []byte{kind + 1})})
-	}
-	err = s.commit(w)
-	return next, err
-}
-
-func firstOf(a, b []byte) []byte {
-	if a != nil {
-		return a
-	}
-	return b
-}
-
-// deleteRow deletes keys that have no others between them.
-func (g *group) deleteRow(keys [][]byte) {
-	const worthARange = 64 // a range's tombstone slows every read until it is compacted
-	if len(keys) >= worthARange {
-		g.check(g.batch.DeleteRange(keys[0], append(keys[len(keys)-1], 0), nil))
-		return
-	}
-	for _, key := range keys {
-		g.check(g.batch.Delete(key, nil))
-	}
-}
-
-// requestExpired reports whether all the events that a value of keyEvent or keyRequest names have expired.
-func (s *Store) requestExpired(kind byte, value []byte) bool {
-	if kind == keyEvent {
-		return s.Expired(s.name, crdt.Pos{Run: number(value, 0), Seq: number(value, 1)})
-	}
-	for b := value[8:]; len(b) > 0; {
-		seq, i := binary.Uvarint(b[8:])
-		n, j := binary.Uvarint(b[8+i:])
-		if !s.Expired(s.name, crdt.Pos{Run: number(b, 0), Seq: seq + n/2 - 1}) {
-			return false
-		}
-		b = b[8+i+j:]
-	}
-	return true
 }

@@ -94,3 +94,17 @@ func (s *Store) tidy(ctx context.Context, mailPace time.Duration) error {
 	}
 	return nil
 }
+
+// startStep begins a short step that competes with appends. If any come meanwhile, the function that
+// it returns waits until the step has taken only a small share of the time.
+func (s *Store) startStep() (rest func()) {
+	const share = 12
+	start, wrote := time.Now(), s.Wrote()
+	return func() {
+		select {
+		case <-wrote:
+			time.Sleep(min((share-1)*time.Since(start), 50*time.Millisecond))
+		default:
+		}
+	}
+}
