@@ -1,12 +1,14 @@
 package store
 
 import (
+	"context"
 	"maps"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
@@ -23,13 +25,33 @@ type past struct {
 	digest uint64
 }
 
-// SetForgotten gives the store the cluster's list of forgotten sleds.
-func (s *Store) SetForgotten(list *forgotten.List) {
+func (s *Store) loadForgotten() error {
+	var records []*wire.Forgotten
+	err := s.Each(context.Background(), entity.AllForgotten, func(_ entity.Key, st entity.State) bool {
+		records = append(records, st.Forgotten)
+		return true
+	})
+	s.addForgotten(records)
+	return err
+}
+
+// addForgotten takes in records of forgotten sleds that are on disk.
+func (s *Store) addForgotten(records []*wire.Forgotten) {
+	if len(records) == 0 {
+		return
+	}
 	s.mu.Lock()
-	s.past.list = list
+	s.past.list = forgotten.NewList(slices.Concat(s.past.list.Stored, records))
 	s.sortLogs()
 	s.mu.Unlock()
 	s.changed.Fire()
+}
+
+// ForgottenSleds returns the records of forgotten sleds that this replica has.
+func (s *Store) ForgottenSleds() *forgotten.List {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.past.list
 }
 
 // sortLogs takes the logs of forgotten sleds out of use, so that they cost a call nothing. It is

@@ -78,9 +78,14 @@ func (s *Store) saveAll(w *write, xs []*Entity, quiet bool) ([]change, error) {
 	if err := s.commit(w); err != nil {
 		return nil, err
 	}
+	var forgotten []*wire.Forgotten
 	for i := range changes {
+		if x := changes[i].x; x.Forgotten != nil && x.base.Forgotten == nil {
+			forgotten = append(forgotten, x.Forgotten)
+		}
 		changes[i].publish()
 	}
+	s.addForgotten(forgotten)
 	return changes, nil
 }
 

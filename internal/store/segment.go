@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/scope"
 )
@@ -21,6 +22,9 @@ func (s *Store) Run(log *wire.Log, id uint64) (run crdt.Run, ok bool, err error)
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	run, ok = s.logs[log.GetSled()].Run(id)
+	if log.GetSled() == forgotten.Key { // a member asks for such a record as it does for a run that marks name
+		run, ok = s.past.list.Run(id)
+	}
 	return run, ok, nil
 }
 
@@ -35,7 +39,7 @@ func (s *Store) Fetch(log *wire.Log, id, first uint64, size int) (*wire.Segment,
 	seg := &wire.Segment{Log: log, Run: id, Parent: wire.ToTip(run.Parent), First: max(first, run.Parent.Seq+1)}
 	span := crdt.Span{Run: id, First: seg.First, Last: run.Head}
 	switch {
-	case first == 0 || span.First > span.Last:
+	case first == 0 || span.First > span.Last || log.GetSled() == forgotten.Key:
 	case log.GetSession() != "":
 		key := transcriptLog(log.GetSession(), log.GetGeneration())
 		seg.Records, err = s.readTranscript(key, span, size)

@@ -156,7 +156,9 @@ func (s *Store) loadAll() error {
 		return err
 	}
 	s.name = cmp.Or(id.GetName(), s.opts.Name)
-	for _, load := range []func() error{s.loadRules, s.loadLogs, s.loadArrivals, s.loadMail, s.loadEntities} {
+	for _, load := range []func() error{
+		s.loadRules, s.loadLogs, s.loadArrivals, s.loadMail, s.loadEntities, s.loadForgotten,
+	} {
 		if err := load(); err != nil {
 			return err
 		}

@@ -207,7 +207,9 @@ type SessionState struct {
 	// Only in a brief: crdt.Text, encoded.
 	Text []byte `protobuf:"bytes,13,opt,name=text,proto3" json:"text,omitempty"`
 	// It changes now and then while a session is called, so that one with no news does not count as idle.
-	UsedUnix      int64 `protobuf:"varint,14,opt,name=used_unix,json=usedUnix,proto3" json:"used_unix,omitempty"`
+	UsedUnix int64 `protobuf:"varint,14,opt,name=used_unix,json=usedUnix,proto3" json:"used_unix,omitempty"`
+	// Only in a record of forgotten sleds.
+	Forgotten     *Forgotten `protobuf:"bytes,15,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -340,6 +342,68 @@ func (x *SessionState) GetUsedUnix() int64 {
 	return 0
 }
 
+func (x *SessionState) GetForgotten() *Forgotten {
+	if x != nil {
+		return x.Forgotten
+	}
+	return nil
+}
+
+// Forgotten says that some retired sleds' events have all expired, so that marks need not name them.
+type Forgotten struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The position of the record before this one.
+	Parent *Tip `protobuf:"bytes,1,opt,name=parent,proto3" json:"parent,omitempty"`
+	// The ends of their logs: crdt.Marks, encoded.
+	Heads         []byte `protobuf:"bytes,2,opt,name=heads,proto3" json:"heads,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forgotten) Reset() {
+	*x = Forgotten{}
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forgotten) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forgotten) ProtoMessage() {}
+
+func (x *Forgotten) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forgotten.ProtoReflect.Descriptor instead.
+func (*Forgotten) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Forgotten) GetParent() *Tip {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
+func (x *Forgotten) GetHeads() []byte {
+	if x != nil {
+		return x.Heads
+	}
+	return nil
+}
+
 // Claims is the claims of one project or repository.
 type Claims struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -355,7 +419,7 @@ type Claims struct {
 
 func (x *Claims) Reset() {
 	*x = Claims{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[2]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -367,7 +431,7 @@ func (x *Claims) String() string {
 func (*Claims) ProtoMessage() {}
 
 func (x *Claims) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[2]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -380,7 +444,7 @@ func (x *Claims) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claims.ProtoReflect.Descriptor instead.
 func (*Claims) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{2}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Claims) GetClaims() []*Claim {
@@ -415,7 +479,7 @@ type ClaimWriter struct {
 
 func (x *ClaimWriter) Reset() {
 	*x = ClaimWriter{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[3]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -427,7 +491,7 @@ func (x *ClaimWriter) String() string {
 func (*ClaimWriter) ProtoMessage() {}
 
 func (x *ClaimWriter) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[3]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -440,7 +504,7 @@ func (x *ClaimWriter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimWriter.ProtoReflect.Descriptor instead.
 func (*ClaimWriter) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{3}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ClaimWriter) GetWriter() uint64 {
@@ -489,7 +553,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[4]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +565,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[4]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -514,7 +578,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{4}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Claim) GetWriter() uint64 {
@@ -669,7 +733,7 @@ type Presence struct {
 
 func (x *Presence) Reset() {
 	*x = Presence{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[5]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +745,7 @@ func (x *Presence) String() string {
 func (*Presence) ProtoMessage() {}
 
 func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[5]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +758,7 @@ func (x *Presence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Presence.ProtoReflect.Descriptor instead.
 func (*Presence) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Presence) GetSession() string {
@@ -803,7 +867,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[6]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +879,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[6]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +892,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Receipt) GetNumber() uint64 {
@@ -921,7 +985,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +997,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[7]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1010,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Span) GetSled() string {
@@ -991,7 +1055,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1067,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[8]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1080,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Identity) GetName() string {
@@ -1065,7 +1129,7 @@ type Adoption struct {
 
 func (x *Adoption) Reset() {
 	*x = Adoption{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1141,7 @@ func (x *Adoption) String() string {
 func (*Adoption) ProtoMessage() {}
 
 func (x *Adoption) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[9]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1154,7 @@ func (x *Adoption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adoption.ProtoReflect.Descriptor instead.
 func (*Adoption) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Adoption) GetName() string {
@@ -1156,7 +1220,7 @@ type Retirement struct {
 
 func (x *Retirement) Reset() {
 	*x = Retirement{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1232,7 @@ func (x *Retirement) String() string {
 func (*Retirement) ProtoMessage() {}
 
 func (x *Retirement) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[10]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1245,7 @@ func (x *Retirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
 func (*Retirement) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Retirement) GetNumber() uint64 {
@@ -1221,7 +1285,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1297,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[11]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1310,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Address) GetPeer() string {
@@ -1289,7 +1353,7 @@ type GossipKey struct {
 
 func (x *GossipKey) Reset() {
 	*x = GossipKey{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1365,7 @@ func (x *GossipKey) String() string {
 func (*GossipKey) ProtoMessage() {}
 
 func (x *GossipKey) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[12]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +1378,7 @@ func (x *GossipKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GossipKey.ProtoReflect.Descriptor instead.
 func (*GossipKey) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GossipKey) GetKey() []byte {
@@ -1347,7 +1411,7 @@ type Invite struct {
 
 func (x *Invite) Reset() {
 	*x = Invite{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1423,7 @@ func (x *Invite) String() string {
 func (*Invite) ProtoMessage() {}
 
 func (x *Invite) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[13]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1436,7 @@ func (x *Invite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invite.ProtoReflect.Descriptor instead.
 func (*Invite) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Invite) GetSecretHash() []byte {
@@ -1434,7 +1498,7 @@ type APIToken struct {
 
 func (x *APIToken) Reset() {
 	*x = APIToken{}
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1510,7 @@ func (x *APIToken) String() string {
 func (*APIToken) ProtoMessage() {}
 
 func (x *APIToken) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[14]
+	mi := &file_sledmesh_peer_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1523,7 @@ func (x *APIToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use APIToken.ProtoReflect.Descriptor instead.
 func (*APIToken) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_sledmesh_peer_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *APIToken) GetSecretHash() []byte {
@@ -1511,7 +1575,7 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\x1dsledmesh/peer/v1/record.proto\x12\x10sledmesh.peer.v1\")\n" +
 	"\x03Tip\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\x82\x04\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xbd\x04\n" +
 	"\fSessionState\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1529,7 +1593,11 @@ const file_sledmesh_peer_v1_record_proto_rawDesc = "" +
 	"\bdoc_hash\x18\v \x01(\x06R\adocHash\x120\n" +
 	"\x06claims\x18\f \x01(\v2\x18.sledmesh.peer.v1.ClaimsR\x06claims\x12\x12\n" +
 	"\x04text\x18\r \x01(\fR\x04text\x12\x1b\n" +
-	"\tused_unix\x18\x0e \x01(\x03R\busedUnix\"\x88\x01\n" +
+	"\tused_unix\x18\x0e \x01(\x03R\busedUnix\x129\n" +
+	"\tforgotten\x18\x0f \x01(\v2\x1b.sledmesh.peer.v1.ForgottenR\tforgotten\"P\n" +
+	"\tForgotten\x12-\n" +
+	"\x06parent\x18\x01 \x01(\v2\x15.sledmesh.peer.v1.TipR\x06parent\x12\x14\n" +
+	"\x05heads\x18\x02 \x01(\fR\x05heads\"\x88\x01\n" +
 	"\x06Claims\x12/\n" +
 	"\x06claims\x18\x01 \x03(\v2\x17.sledmesh.peer.v1.ClaimR\x06claims\x127\n" +
 	"\awriters\x18\x02 \x03(\v2\x1d.sledmesh.peer.v1.ClaimWriterR\awriters\x12\x14\n" +
@@ -1667,42 +1735,45 @@ func file_sledmesh_peer_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_peer_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sledmesh_peer_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_sledmesh_peer_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_sledmesh_peer_v1_record_proto_goTypes = []any{
 	(Certainty)(0),       // 0: sledmesh.peer.v1.Certainty
 	(ClaimEnd)(0),        // 1: sledmesh.peer.v1.ClaimEnd
 	(*Tip)(nil),          // 2: sledmesh.peer.v1.Tip
 	(*SessionState)(nil), // 3: sledmesh.peer.v1.SessionState
-	(*Claims)(nil),       // 4: sledmesh.peer.v1.Claims
-	(*ClaimWriter)(nil),  // 5: sledmesh.peer.v1.ClaimWriter
-	(*Claim)(nil),        // 6: sledmesh.peer.v1.Claim
-	(*Presence)(nil),     // 7: sledmesh.peer.v1.Presence
-	(*Receipt)(nil),      // 8: sledmesh.peer.v1.Receipt
-	(*Span)(nil),         // 9: sledmesh.peer.v1.Span
-	(*Identity)(nil),     // 10: sledmesh.peer.v1.Identity
-	(*Adoption)(nil),     // 11: sledmesh.peer.v1.Adoption
-	(*Retirement)(nil),   // 12: sledmesh.peer.v1.Retirement
-	(*Address)(nil),      // 13: sledmesh.peer.v1.Address
-	(*GossipKey)(nil),    // 14: sledmesh.peer.v1.GossipKey
-	(*Invite)(nil),       // 15: sledmesh.peer.v1.Invite
-	(*APIToken)(nil),     // 16: sledmesh.peer.v1.APIToken
+	(*Forgotten)(nil),    // 4: sledmesh.peer.v1.Forgotten
+	(*Claims)(nil),       // 5: sledmesh.peer.v1.Claims
+	(*ClaimWriter)(nil),  // 6: sledmesh.peer.v1.ClaimWriter
+	(*Claim)(nil),        // 7: sledmesh.peer.v1.Claim
+	(*Presence)(nil),     // 8: sledmesh.peer.v1.Presence
+	(*Receipt)(nil),      // 9: sledmesh.peer.v1.Receipt
+	(*Span)(nil),         // 10: sledmesh.peer.v1.Span
+	(*Identity)(nil),     // 11: sledmesh.peer.v1.Identity
+	(*Adoption)(nil),     // 12: sledmesh.peer.v1.Adoption
+	(*Retirement)(nil),   // 13: sledmesh.peer.v1.Retirement
+	(*Address)(nil),      // 14: sledmesh.peer.v1.Address
+	(*GossipKey)(nil),    // 15: sledmesh.peer.v1.GossipKey
+	(*Invite)(nil),       // 16: sledmesh.peer.v1.Invite
+	(*APIToken)(nil),     // 17: sledmesh.peer.v1.APIToken
 }
 var file_sledmesh_peer_v1_record_proto_depIdxs = []int32{
-	8,  // 0: sledmesh.peer.v1.SessionState.receipts:type_name -> sledmesh.peer.v1.Receipt
-	8,  // 1: sledmesh.peer.v1.SessionState.last:type_name -> sledmesh.peer.v1.Receipt
+	9,  // 0: sledmesh.peer.v1.SessionState.receipts:type_name -> sledmesh.peer.v1.Receipt
+	9,  // 1: sledmesh.peer.v1.SessionState.last:type_name -> sledmesh.peer.v1.Receipt
 	2,  // 2: sledmesh.peer.v1.SessionState.transcript_tip:type_name -> sledmesh.peer.v1.Tip
 	2,  // 3: sledmesh.peer.v1.SessionState.transcript_heads:type_name -> sledmesh.peer.v1.Tip
-	4,  // 4: sledmesh.peer.v1.SessionState.claims:type_name -> sledmesh.peer.v1.Claims
-	6,  // 5: sledmesh.peer.v1.Claims.claims:type_name -> sledmesh.peer.v1.Claim
-	5,  // 6: sledmesh.peer.v1.Claims.writers:type_name -> sledmesh.peer.v1.ClaimWriter
-	0,  // 7: sledmesh.peer.v1.Claim.certainty:type_name -> sledmesh.peer.v1.Certainty
-	1,  // 8: sledmesh.peer.v1.Claim.end:type_name -> sledmesh.peer.v1.ClaimEnd
-	9,  // 9: sledmesh.peer.v1.Receipt.spans:type_name -> sledmesh.peer.v1.Span
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	5,  // 4: sledmesh.peer.v1.SessionState.claims:type_name -> sledmesh.peer.v1.Claims
+	4,  // 5: sledmesh.peer.v1.SessionState.forgotten:type_name -> sledmesh.peer.v1.Forgotten
+	2,  // 6: sledmesh.peer.v1.Forgotten.parent:type_name -> sledmesh.peer.v1.Tip
+	7,  // 7: sledmesh.peer.v1.Claims.claims:type_name -> sledmesh.peer.v1.Claim
+	6,  // 8: sledmesh.peer.v1.Claims.writers:type_name -> sledmesh.peer.v1.ClaimWriter
+	0,  // 9: sledmesh.peer.v1.Claim.certainty:type_name -> sledmesh.peer.v1.Certainty
+	1,  // 10: sledmesh.peer.v1.Claim.end:type_name -> sledmesh.peer.v1.ClaimEnd
+	10, // 11: sledmesh.peer.v1.Receipt.spans:type_name -> sledmesh.peer.v1.Span
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_record_proto_init() }
@@ -1716,7 +1787,7 @@ func file_sledmesh_peer_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_record_proto_rawDesc), len(file_sledmesh_peer_v1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

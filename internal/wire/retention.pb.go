@@ -189,61 +189,6 @@ func (x *Redaction) GetLineStart() []byte {
 	return nil
 }
 
-// Forgotten says that some retired sleds' events have all expired, so that marks need not name them.
-type Forgotten struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The position of the record before this one.
-	Parent *Tip `protobuf:"bytes,1,opt,name=parent,proto3" json:"parent,omitempty"`
-	// The ends of their logs: crdt.Marks, encoded.
-	Heads         []byte `protobuf:"bytes,2,opt,name=heads,proto3" json:"heads,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Forgotten) Reset() {
-	*x = Forgotten{}
-	mi := &file_sledmesh_peer_v1_retention_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Forgotten) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Forgotten) ProtoMessage() {}
-
-func (x *Forgotten) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_retention_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Forgotten.ProtoReflect.Descriptor instead.
-func (*Forgotten) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_retention_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Forgotten) GetParent() *Tip {
-	if x != nil {
-		return x.Parent
-	}
-	return nil
-}
-
-func (x *Forgotten) GetHeads() []byte {
-	if x != nil {
-		return x.Heads
-	}
-	return nil
-}
-
 var File_sledmesh_peer_v1_retention_proto protoreflect.FileDescriptor
 
 const file_sledmesh_peer_v1_retention_proto_rawDesc = "" +
@@ -263,10 +208,7 @@ const file_sledmesh_peer_v1_retention_proto_rawDesc = "" +
 	"\x05event\x18\x05 \x01(\v2\x16.sledmesh.peer.v1.SpanR\x05event\x12\x16\n" +
 	"\x06copies\x18\x06 \x03(\fR\x06copies\x12\x1d\n" +
 	"\n" +
-	"line_start\x18\a \x01(\fR\tlineStart\"P\n" +
-	"\tForgotten\x12-\n" +
-	"\x06parent\x18\x01 \x01(\v2\x15.sledmesh.peer.v1.TipR\x06parent\x12\x14\n" +
-	"\x05heads\x18\x02 \x01(\fR\x05headsB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
+	"line_start\x18\a \x01(\fR\tlineStartB,Z*github.com/sledmesh/sledmesh/internal/wireb\x06proto3"
 
 var (
 	file_sledmesh_peer_v1_retention_proto_rawDescOnce sync.Once
@@ -280,22 +222,19 @@ func file_sledmesh_peer_v1_retention_proto_rawDescGZIP() []byte {
 	return file_sledmesh_peer_v1_retention_proto_rawDescData
 }
 
-var file_sledmesh_peer_v1_retention_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_sledmesh_peer_v1_retention_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_sledmesh_peer_v1_retention_proto_goTypes = []any{
 	(*Policy)(nil),    // 0: sledmesh.peer.v1.Policy
 	(*Redaction)(nil), // 1: sledmesh.peer.v1.Redaction
-	(*Forgotten)(nil), // 2: sledmesh.peer.v1.Forgotten
-	(*Span)(nil),      // 3: sledmesh.peer.v1.Span
-	(*Tip)(nil),       // 4: sledmesh.peer.v1.Tip
+	(*Span)(nil),      // 2: sledmesh.peer.v1.Span
 }
 var file_sledmesh_peer_v1_retention_proto_depIdxs = []int32{
-	3, // 0: sledmesh.peer.v1.Redaction.event:type_name -> sledmesh.peer.v1.Span
-	4, // 1: sledmesh.peer.v1.Forgotten.parent:type_name -> sledmesh.peer.v1.Tip
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	2, // 0: sledmesh.peer.v1.Redaction.event:type_name -> sledmesh.peer.v1.Span
+	1, // [1:1] is the sub-list for method output_type
+	1, // [1:1] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_retention_proto_init() }
@@ -310,7 +249,7 @@ func file_sledmesh_peer_v1_retention_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_retention_proto_rawDesc), len(file_sledmesh_peer_v1_retention_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

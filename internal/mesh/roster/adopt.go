@@ -162,7 +162,9 @@ func (r *Roster) Enter(resp *wire.AdoptResponse) error {
 	}
 	r.writer = newWriter()
 	edits := Edits{}
-	edits.keepRetention(r.View())
+	for _, redaction := range r.View().Redactions() { // what this node has redacted stays so
+		edits.AddRedaction(redaction)
+	}
 	doc, err = edits.apply(doc, r.writer)
 	if err != nil {
 		return err

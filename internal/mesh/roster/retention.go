@@ -2,21 +2,18 @@ package roster
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
 
-// None of these fields is ever deleted.
+// These fields are never deleted.
 const (
 	fieldPolicy    = "policy/"    // the name of one limit -> a wire.Policy with only that
 	fieldRedaction = "redaction/" // its id -> wire.Redaction
-	fieldExpired   = "expired/"   // its id -> wire.Forgotten
 )
 
 // Policy returns the retention policy, which must not be changed.
@@ -64,24 +61,6 @@ func (v *View) RedactionsDigest() (digest uint64) {
 
 // AddRedaction stores a redaction.
 func (e Edits) AddRedaction(r *wire.Redaction) { e[fieldRedaction+RedactionID(r)] = r }
-
-// ForgottenSleds returns the records of the retired sleds whose events have all expired.
-func (v *View) ForgottenSleds() []*wire.Forgotten { return readAll[wire.Forgotten](v, fieldExpired) }
-
-// AddForgottenSleds stores one more such record.
-func (e Edits) AddForgottenSleds(record *wire.Forgotten) {
-	e[fmt.Sprintf("%s%016x", fieldExpired, forgotten.ID(record))] = record
-}
-
-// keepRetention adds what a node takes along to another cluster: its redactions, and the records that its marks name.
-func (e Edits) keepRetention(former *View) {
-	for _, r := range former.Redactions() {
-		e.AddRedaction(r)
-	}
-	for _, record := range former.ForgottenSleds() {
-		e.AddForgottenSleds(record)
-	}
-}
 
 // readAll decodes the fields with a prefix, and leaves out those that are not sound.
 func readAll[M any, P interface {

@@ -28,6 +28,7 @@ func (st *State) ToWire(transcriptHeads []crdt.Pos) *wire.SessionState {
 		Claims:          st.Claims,
 		Text:            st.Text.Encode(),
 		UsedUnix:        st.UsedUnix,
+		Forgotten:       st.Forgotten,
 	}
 	if st.unknown != nil {
 		w.ProtoReflect().SetUnknown(st.unknown)
@@ -48,6 +49,7 @@ func FromWire(w *wire.SessionState, doc []byte) (st State, err error) {
 		TranscriptTip: wire.FromTip(w.GetTranscriptTip()),
 		Claims:        w.GetClaims(),
 		UsedUnix:      w.GetUsedUnix(),
+		Forgotten:     w.GetForgotten(),
 		unknown:       mergeUnknown(nil, w.ProtoReflect().GetUnknown()), // in the order of their numbers
 	}
 	st.Marks, err = crdt.DecodeMarks(w.GetMarks())

@@ -13,16 +13,17 @@ import (
 type Key string
 
 const (
-	kindSession = "s"
-	kindPersona = "p"
-	kindClaims  = "c"
-	kindBrief   = "b"
-	kindLeft    = "l"
+	kindSession   = "s"
+	kindPersona   = "p"
+	kindClaims    = "c"
+	kindBrief     = "b"
+	kindLeft      = "l"
+	kindForgotten = "f"
 )
 
 var kindNames = map[string]string{
 	kindSession: "session", kindPersona: "persona", kindClaims: "claim table", kindBrief: "brief",
-	kindLeft: "former member",
+	kindLeft: "former member", kindForgotten: "record of forgotten sleds",
 }
 
 // SessionKey names a session.
@@ -33,6 +34,12 @@ func PersonaKey(name string) Key { return Key(kindPersona + name) }
 
 // LeftKey names the entity that exists once the roster has forgotten an ephemeral member with this name.
 func LeftKey(sled string) Key { return Key(kindLeft + sled) }
+
+// ForgottenKey names the record of forgotten sleds with an id.
+func ForgottenKey(id uint64) Key { return Key(fmt.Sprintf("%s%016x", kindForgotten, id)) }
+
+// AllForgotten comes just before the key of every such record.
+const AllForgotten = Key(kindForgotten)
 
 // AllClaims comes just before the key of every table of claims.
 const AllClaims = Key(kindClaims)

@@ -46,6 +46,8 @@ type State struct {
 	// Claims is nil, and Text is empty, in every other kind of entity.
 	Claims *wire.Claims
 	Text   crdt.Text
+	// Forgotten is set only under a ForgottenKey, and never changes.
+	Forgotten *wire.Forgotten
 	// unknown holds the encoded fields that a later version of sledmesh added.
 	unknown []byte
 }
@@ -99,6 +101,7 @@ func (st *State) mergeContent(other State, mergeMarks MergeMarks) (err error) {
 		st.TranscriptTip = other.TranscriptTip
 	}
 	st.unknown = mergeUnknown(st.unknown, other.unknown)
+	st.Forgotten = cmp.Or(st.Forgotten, other.Forgotten)
 	st.Claims = claim.Merge(st.Claims, other.Claims)
 	st.Text, err = st.Text.Merge(other.Text)
 	if err != nil {

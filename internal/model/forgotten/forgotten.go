@@ -30,8 +30,10 @@ type Record struct {
 type List struct {
 	// Records has each record after its parent.
 	Records []*Record
-	log     crdt.Log
-	bySled  map[string][]*Record
+	// Stored is what the list was made from.
+	Stored []*wire.Forgotten
+	log    crdt.Log
+	bySled map[string][]*Record
 }
 
 // ID returns the run of a record's position.
@@ -47,7 +49,7 @@ func NewList(stored []*wire.Forgotten) *List {
 		}
 	}
 	slices.SortFunc(records, func(a, b *Record) int { return a.At.Compare(b.At) })
-	l := &List{bySled: map[string][]*Record{}}
+	l := &List{Stored: stored, bySled: map[string][]*Record{}}
 	for _, r := range records {
 		if l.log.Add(crdt.Run{ID: r.At.Run, Parent: r.Parent, Head: r.At.Seq}) != nil {
 			continue
@@ -64,6 +66,9 @@ func NewList(stored []*wire.Forgotten) *List {
 func (l *List) Next(heads crdt.Marks) *wire.Forgotten {
 	return &wire.Forgotten{Parent: wire.ToTip(l.log.Longest()), Heads: heads.Encode()}
 }
+
+// Run returns the record with an id, as a run of the records' log.
+func (l *List) Run(id uint64) (crdt.Run, bool) { return l.log.Run(id) }
 
 // Ends returns where the records say that a sled's log ended. A sled that came back may have several records.
 func (l *List) Ends(sled string) (tips []crdt.Pos) {

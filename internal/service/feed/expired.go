@@ -32,7 +32,7 @@ func (b *Backlog) pass(key string, tips []crdt.Pos, events uint64) {
 func noSled(string) bool { return false }
 
 // viewFor is Logs.ViewFor, for marks that may stand for forgotten sleds which this node has not heard of.
-// Those could be any sleds. So all events are held back until the roster that names them arrives. If no
+// Those could be any sleds. So all events are held back until the record that names them arrives. If no
 // member has it, the events of the sleds that the marks may have left out are possible repeats.
 func (f *Feed) viewFor(
 	ctx context.Context, b *Backlog, wants func(string) bool, marks crdt.Marks,

@@ -2,13 +2,13 @@ package retention
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/crdt"
-	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -116,11 +116,7 @@ func (s *Service) forgetSleds() error {
 		}
 	})
 	v := s.Roster.View()
-	for sled := range heads {
-		if !v.Gone(sled) {
-			delete(heads, sled)
-		}
-	}
+	maps.DeleteFunc(heads, func(sled string, _ []crdt.Pos) bool { return !v.Gone(sled) })
 	if len(heads) == 0 {
 		return nil
 	}
@@ -128,17 +124,23 @@ func (s *Service) forgetSleds() error {
 	if err != nil {
 		return err
 	}
-	return s.Roster.Edit(func(v *roster.View, edits roster.Edits) error {
-		list := forgotten.NewList(v.ForgottenSleds())
-		for sled, tips := range heads {
-			isNew := func(tip crdt.Pos) bool { return !slices.Contains(list.Ends(sled), tip) }
-			if hasMail[sled] || !slices.ContainsFunc(tips, isNew) {
-				delete(heads, sled)
-			}
-		}
-		if len(heads) > 0 {
-			edits.AddForgottenSleds(list.Next(heads))
-		}
-		return nil
+	list := s.Store.ForgottenSleds()
+	maps.DeleteFunc(heads, func(sled string, tips []crdt.Pos) bool {
+		isNew := func(tip crdt.Pos) bool { return !slices.Contains(list.Ends(sled), tip) }
+		return hasMail[sled] || !slices.ContainsFunc(tips, isNew)
 	})
+	if len(heads) == 0 {
+		return nil
+	}
+	record := list.Next(heads)
+	x, err := s.Store.TryLock(entity.ForgottenKey(forgotten.ID(record)))
+	if x == nil { // then the same record is arriving from another member
+		return err
+	}
+	defer x.Unlock()
+	x.Exists, x.Forgotten = true, record
+	if err := x.Commit(); !fault.Is(err, fault.DiskFull) { // it can wait for a later pass
+		return err
+	}
+	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/model/feature"
+	"github.com/sledmesh/sledmesh/internal/model/forgotten"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/service/presence"
 	"github.com/sledmesh/sledmesh/internal/store"
@@ -46,6 +47,7 @@ type Store interface {
 	ExpiringStories(context.Context, crdt.Marks) (expiring, all uint64, err error)
 	SledsWithExpiredMail() (map[string]bool, error)
 	DropMail(ctx context.Context, isOver func(*crdt.Event) bool) error
+	ForgottenSleds() *forgotten.List
 	Expire(events, stories crdt.Marks) error
 
 	Search(context.Context, store.Redactor) (store.Found, error)

@@ -44,7 +44,7 @@ type floors struct {
 	alone holdings
 	// deleted is the highest generation that each disk has had of each session.
 	deleted map[*disk]map[entity.Key]uint64
-	// forgotten is each record of forgotten sleds that any roster has had.
+	// forgotten is each record of forgotten sleds that any node has had.
 	forgotten map[uint64]*wire.Forgotten
 }
 
@@ -133,7 +133,7 @@ func (w *world) noteForgotten(p *process) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.observe(p)
-	for _, record := range p.Roster.View().ForgottenSleds() {
+	for _, record := range p.Store.ForgottenSleds().Stored {
 		w.purge.forgotten[forgotten.ID(record)] = record
 	}
 }
