@@ -55,7 +55,11 @@ func (l *lab) fleetRow() (figures []figure, err error) {
 		all, err := f.callBytes("marked")
 		return []figure{{Name: "context call, having read every sled", Ours: all, Unit: "bytes"}}, err
 	}
-	for _, step := range []func() ([]figure, error){f.idle, bytes, f.spread, bytesWithMarks, f.reconnect} {
+	// Watchers cost more than the events do, and all of them share this machine's cores.
+	spreadToSome := func() ([]figure, error) { return f.spread("some", f.sleds[:max(len(f.sleds)/10, 1)]) }
+	spreadToAll := func() ([]figure, error) { return f.spread("all", f.sleds) }
+	steps := []func() ([]figure, error){f.idle, bytes, spreadToSome, spreadToAll, bytesWithMarks, f.reconnect}
+	for _, step := range steps {
 		measured, err := step()
 		if err != nil {
 			return nil, err
@@ -207,24 +211,24 @@ func (f *fleet) callBytes(session string) (float64, error) {
 }
 
 // spread has the sleds log events in turn. An event's delay runs from the start of its append until
-// the last sled's watcher has it.
-func (f *fleet) spread() ([]figure, error) {
+// the last of the watched sleds has given it to its watcher.
+func (f *fleet) spread(project string, watched []*node) ([]figure, error) {
 	total := max(int(40*f.round/fleetPace), len(f.sleds))
 	ctx, cancel := context.WithTimeout(f.ctx, patience)
 	defer cancel()
-	sent, seen := make([]time.Time, total), make([][]time.Time, len(f.sleds))
-	errs := make([]error, total+len(f.sleds))
+	sent, seen := make([]time.Time, total), make([][]time.Time, len(watched))
+	errs := make([]error, total+len(watched))
 	var wg, watching sync.WaitGroup
-	for i, n := range f.sleds {
+	for i, n := range watched {
 		watching.Add(1)
-		wg.Go(func() { seen[i], errs[total+i] = watchFleet(ctx, n, total, sync.OnceFunc(watching.Done)) })
+		wg.Go(func() { seen[i], errs[total+i] = watchFleet(ctx, n, project, total, sync.OnceFunc(watching.Done)) })
 	}
 	watching.Wait()
 	used, err := f.usageDuring(func() error {
 		for i, start := 0, time.Now(); i < total && ctx.Err() == nil; i++ {
 			time.Sleep(time.Until(start.Add(time.Duration(i) * fleetPace)))
 			event := eventsFrom(i, 1)[0]
-			event = &pb.Event{Project: "spread", Story: fmt.Sprint(i), ToStage: "coding", Note: event.GetNote()}
+			event = &pb.Event{Project: project, Story: fmt.Sprint(i), ToStage: "coding", Note: event.GetNote()}
 			sent[i] = time.Now()
 			wg.Go(func() {
 				_, errs[i] = f.sleds[i%len(f.sleds)].Append(ctx, &pb.AppendEventsRequest{Events: []*pb.Event{event}})
@@ -244,7 +248,8 @@ func (f *fleet) spread() ([]figure, error) {
 	}
 	sleds, err := resident(f.sleds, residentNow)
 	return []figure{{
-		Name: "spread to all, p99", Ours: delays.quantile(0.99), Unit: "ms", goal: "500 ms",
+		Name: fmt.Sprintf("spread, p99 with %d watched", len(watched)),
+		Ours: delays.quantile(0.99), Unit: "ms", goal: "500 ms",
 		detail: fmt.Sprintf("%d events, %v ms; a sled %s%% of a core, %v MB and %s bytes a second; a hub %s%%",
 			total, delays, number(100*used.sled), sleds, number(used.bytes/float64(len(f.sleds))),
 			number(100*used.hub)),
@@ -252,10 +257,10 @@ func (f *fleet) spread() ([]figure, error) {
 }
 
 // watchFleet returns when n saw each of the events of spread. It calls ready once the watch has begun, or has failed.
-func watchFleet(ctx context.Context, n *node, total int, ready func()) ([]time.Time, error) {
+func watchFleet(ctx context.Context, n *node, project string, total int, ready func()) ([]time.Time, error) {
 	defer ready()
 	seen := make([]time.Time, total)
-	for resp, err := range n.Watch(ctx, &pb.WatchEventsRequest{Scope: "project:spread"}) {
+	for resp, err := range n.Watch(ctx, &pb.WatchEventsRequest{Scope: "project:" + project}) {
 		if err != nil {
 			return nil, err
 		}

@@ -66,7 +66,7 @@ func (l *link) serveHello(theirs *wire.Status) *wire.Status {
 	r := l.r
 	ours, held := l.status()
 	l.mu.Lock()
-	if !agree(ours, theirs) && time.Since(l.lastHello) > busyInterval {
+	if !agree(ours, theirs) && time.Since(l.lastHello) > l.pace() {
 		l.helloSoon() // it may be this side that is behind
 	}
 	l.mu.Unlock()

@@ -3,6 +3,7 @@ package replicate
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -16,12 +17,14 @@ import (
 // every log to the spokes that ask for that, and a spoke's log to the hubs that it is not
 // connected to. Like a push, a relay is only for speed.
 
-// longestRelayRest bounds the pause between two relays on a link. Each relay costs its receiver
-// a sync, so with many spokes a hub sends each of them several events at once.
+// longestRelayRest bounds the fixed part of the pause between two relays on a link. Each relay costs
+// its receiver a sync, so with many spokes a hub sends each of them several events at once.
 const longestRelayRest = 200 * time.Millisecond
 
+// relayRest adds up to three quarters at random, so that the links do not all send at the same moment.
 func (l *link) relayRest() time.Duration {
-	return min(restPerMember*time.Duration(len(*l.r.links.Load())), longestRelayRest)
+	rest := min(restPerMember*time.Duration(len(*l.r.links.Load())), longestRelayRest)
+	return rest + rand.N(rest*3/4+1)
 }
 
 // noteWantsRelay records what the member's hello, or its answer to one, asks for.
