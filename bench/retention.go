@@ -28,32 +28,19 @@ func (l *lab) setPolicy(n *node, policy *pb.RetentionPolicy) error {
 	return err
 }
 
-// boundedRow writes ten times the size limit, as fast as it can: once as events, and once as sessions.
-func (l *lab) boundedRow() (figures []figure, err error) {
+func (l *lab) boundedEventsRow() ([]figure, error) {
+	const batch = 256
+	return l.fillPastLimit(batch*eventBytes, func(n *node, i int) error { return l.sledmesh(n).append(i*batch, batch) })
+}
+
+func (l *lab) boundedSessionsRow() ([]figure, error) {
 	message, err := screenshot()
 	if err != nil {
 		return nil, err
 	}
-	const batch = 256
-	for _, kind := range []struct {
-		name  string
-		bytes int
-		write func(n *node, i int) error
-	}{
-		{"events", batch * eventBytes, func(n *node, i int) error { return l.sledmesh(n).append(i*batch, batch) }},
-		{"sessions", len(message), func(n *node, _ int) error {
-			return l.appendMessages(&conversation{node: n, session: rand.Text()}, message)
-		}},
-	} {
-		f, err := l.fillPastLimit(kind.bytes, kind.write)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", kind.name, err)
-		}
-		f.Name = kind.name
-		figures = append(figures, f)
-		l.clear()
-	}
-	return figures, nil
+	return l.fillPastLimit(len(message), func(n *node, _ int) error {
+		return l.appendMessages(&conversation{node: n, session: rand.Text()}, message)
+	})
 }
 
 // screenshot returns a user's message of about 256 KiB. It is mostly a picture, because counting the
@@ -68,8 +55,9 @@ func screenshot() (string, error) {
 		base64.StdEncoding.EncodeToString(file.Bytes())), err
 }
 
-// fillPastLimit follows a node's directory and memory while write adds some bytes at each call.
-func (l *lab) fillPastLimit(each int, write func(n *node, i int) error) (figure, error) {
+// fillPastLimit writes ten times the size limit as fast as it can, and follows the node's directory and
+// memory. write adds some bytes at each call.
+func (l *lab) fillPastLimit(each int, write func(n *node, i int) error) ([]figure, error) {
 	const steps = 10
 	limit, calls := max(l.count(1<<30), 16*mebibyte), max(l.count(1<<30)/each, 1)
 	n, err := l.startNode("sledd", "alpha")
@@ -93,15 +81,15 @@ func (l *lab) fillPastLimit(each int, write func(n *node, i int) error) (figure,
 		disk, resident, err = append(disk, most/mebibyte), append(resident, megabytes), errors.Join(err, readErr)
 	}
 	if err != nil {
-		return figure{}, err
+		return nil, err
 	}
 	written := float64(steps * calls * each)
-	return figure{
+	return []figure{{
 		Ours: slices.Max(disk), Unit: "MiB", goal: fmt.Sprintf("%d MiB", limit*5/4/mebibyte),
 		detail: fmt.Sprintf("%s MiB written at %s MiB a second; in each tenth, the directory's peak: %.0f MiB, "+
 			"and resident: %.0f MB", number(written/mebibyte), number(written/mebibyte/time.Since(start).Seconds()),
 			[]float64(disk), []float64(resident)),
-	}, nil
+	}}, nil
 }
 
 // passRow compares the rate of 64 callers' appends during a pass, which removes a million of
