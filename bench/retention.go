@@ -175,7 +175,8 @@ func (l *lab) redactRow() ([]figure, error) {
 		return nil, err
 	}
 	if resp.GetEvents() != copies || len(left.GetEvents()) != copies || strings.Contains(left.String(), secret) {
-		return nil, fmt.Errorf("%d events were said to hold the text, and %d are redacted", resp.GetEvents(), len(left.GetEvents()))
+		return nil, fmt.Errorf("%d events were said to hold the text, and %d are redacted",
+			resp.GetEvents(), len(left.GetEvents()))
 	}
 	return []figure{{
 		Ours: took.Seconds(), Unit: "s", goal: "60 s",

@@ -57,7 +57,8 @@ func (s *Store) applyRedactions(ctx context.Context) error {
 	events := prefixRange(keyChunk, logOfSled)
 	others := []pebble.KeyRange{{Start: []byte{0}, End: events.Start}, {Start: events.End, End: []byte{0xff}}}
 	textKeys := []pebble.KeyRange{
-		prefixRange(keyHash), prefixRange(keyEvent), prefixRange(keyState), prefixRange(keyRequest), prefixRange(keyStory),
+		prefixRange(keyHash), prefixRange(keyEvent), prefixRange(keyState),
+		prefixRange(keyRequest), prefixRange(keyStory),
 	}
 	for _, step := range []func() error{
 		func() error { return s.grace.wait(ctx) }, // for the writes that began under the old rules

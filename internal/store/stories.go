@@ -43,7 +43,9 @@ func (s *Store) rawStories() (*Stories, error) {
 		view.Heads = s.Heads()
 	}}
 	w.publish = func() {
-		view.rows, w.err = s.db.NewIter(&pebble.IterOptions{LowerBound: []byte{keyStory}, UpperBound: []byte{keyStory + 1}})
+		view.rows, w.err = s.db.NewIter(&pebble.IterOptions{
+			LowerBound: []byte{keyStory}, UpperBound: []byte{keyStory + 1},
+		})
 	}
 	return view, s.commit(w)
 }

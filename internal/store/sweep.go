@@ -83,7 +83,9 @@ func (s *Store) deleteEvents(sled string, spans []crdt.Span, waiting []chunk) er
 
 // chunkRange is the keys of the chunks that end within a span.
 func chunkRange(log logKey, span crdt.Span) pebble.KeyRange {
-	return pebble.KeyRange{Start: log.key(keyChunk, span.Run, span.First), End: log.key(keyChunk, span.Run, span.Last+1)}
+	return pebble.KeyRange{
+		Start: log.key(keyChunk, span.Run, span.First), End: log.key(keyChunk, span.Run, span.Last+1),
+	}
 }
 
 // sweepMail drops the expired mail that no longer waits. It returns, by sled, the mail that does

@@ -42,7 +42,9 @@ func (s *Store) sweepRequests(ctx context.Context) error {
 
 // sweepSomeRequests looks for an expired key among the next few, and deletes those of the batch that
 // starts with it. It returns the key to go on from, or nil.
-func (s *Store) sweepSomeRequests(ctx context.Context, from []byte, isExpired func(crdt.Pos) bool) (next []byte, err error) {
+func (s *Store) sweepSomeRequests(
+	ctx context.Context, from []byte, isExpired func(crdt.Pos) bool,
+) (next []byte, err error) {
 	kind, seen, found := from[0], 0, false
 	err = scan(s.db, []byte{kind}, from, func(key, value []byte) (bool, error) {
 		seen++

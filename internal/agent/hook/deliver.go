@@ -81,7 +81,8 @@ func (d *delivery) deliver(ctx context.Context) error {
 		return fmt.Errorf("write the answer: %w", err)
 	}
 	for text, other := range d.memory.Readers {
-		if news.GetExpired() > 0 && slices.Equal(sledsOf(text), sledsOf(d.Scope)) { // then it would count the same events
+		// With the same sleds in scope, it would count the same events.
+		if news.GetExpired() > 0 && slices.Equal(sledsOf(text), sledsOf(d.Scope)) {
 			other.ToldExpired += news.GetExpired()
 		}
 	}

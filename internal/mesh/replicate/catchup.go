@@ -164,6 +164,7 @@ func (r *Replicator) Snapshot(ctx context.Context, ask *wire.Snapshot) (*wire.Bl
 	if best == nil {
 		return nil, errNoAnswer
 	}
-	resp, err := best.call(ctx, helloTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Snapshot{Snapshot: ask}})
+	resp, err := best.call(ctx, helloTimeout,
+		&wire.ExchangeRequest{Call: &wire.ExchangeRequest_Snapshot{Snapshot: ask}})
 	return resp.GetBlock(), err
 }

@@ -31,8 +31,9 @@ func (r *Replicator) MoveFirstHome(ctx context.Context, to string, force bool) (
 	l := r.linkNamed(former)
 	isDown := l != nil && !l.isUp()
 	if isDown && !force {
-		return former, fault.New(codes.Unavailable, "the first home, %q, is down, and may hold sessions that %q lacks: "+
-			"start it and try again, or use --force and risk repeating their events", former, to)
+		return former, fault.New(codes.Unavailable,
+			"the first home, %q, is down, and may hold sessions that %q lacks: "+
+				"start it and try again, or use --force and risk repeating their events", former, to)
 	}
 	if err := r.UseFeature(ctx, feature.FirstHome); err != nil {
 		return former, err

@@ -134,7 +134,8 @@ func (r *Replicator) takeStoryFloors(reported []*wire.Heads) error {
 	ours, theirs := r.Store.StoryFloors(), crdt.Marks{}
 	for _, h := range reported {
 		sled := h.GetSled()
-		if slices.ContainsFunc(h.GetTips(), func(tip *wire.Tip) bool { return !r.Store.Holds(sled, wire.FromTip(tip)) }) {
+		lacks := func(tip *wire.Tip) bool { return !r.Store.Holds(sled, wire.FromTip(tip)) }
+		if slices.ContainsFunc(h.GetTips(), lacks) {
 			return nil
 		}
 		if floor := wire.FromTips(h.GetStoryFloor()); floor != nil && !slices.Equal(floor, ours[sled]) {

@@ -32,7 +32,8 @@ func (r *Replicator) heads() *logHeads {
 		}
 	})
 	for sled, h := range now.bySled {
-		now.digest ^= digestOf(sled, h.tips) ^ digestOf(sled+"+floor", h.floor) ^ digestOf(sled+"+stories", h.storyFloor)
+		now.digest ^= digestOf(sled, h.tips) ^ digestOf(sled+"+floor", h.floor) ^
+			digestOf(sled+"+stories", h.storyFloor)
 	}
 	r.lastHeads.Store(now)
 	return now
@@ -40,7 +41,8 @@ func (r *Replicator) heads() *logHeads {
 
 func digestOf(name string, tips []crdt.Pos) (digest uint64) {
 	for _, tip := range tips {
-		digest ^= xxhash.Sum64(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte(name), tip.Run), tip.Seq))
+		run := binary.BigEndian.AppendUint64([]byte(name), tip.Run)
+		digest ^= xxhash.Sum64(binary.BigEndian.AppendUint64(run, tip.Seq))
 	}
 	return digest
 }

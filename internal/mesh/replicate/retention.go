@@ -119,7 +119,8 @@ func (r *Replicator) AskForPass(ctx context.Context, ask *wire.Pass) (*pb.Remova
 	hubs := r.hubs()
 	i := slices.IndexFunc(hubs, func(l *link) bool { return l.is(up) })
 	if i < 0 {
-		return nil, fault.New(codes.Unavailable, "sled %q reaches no hub, and only a hub knows what is due", r.Store.Name())
+		return nil, fault.New(codes.Unavailable,
+			"sled %q reaches no hub, and only a hub knows what is due", r.Store.Name())
 	}
 	resp, err := hubs[i].call(ctx, dataTimeout, &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Pass{Pass: ask}})
 	if err != nil {

@@ -47,7 +47,9 @@ func RedactionID(r *wire.Redaction) string { return shortHash(wire.Encode(r)) }
 // Redactions returns every redaction, oldest first.
 func (v *View) Redactions() []*wire.Redaction {
 	all := readAll[wire.Redaction](v, fieldRedaction)
-	slices.SortStableFunc(all, func(a, b *wire.Redaction) int { return cmp.Compare(a.GetUnixNanos(), b.GetUnixNanos()) })
+	slices.SortStableFunc(all, func(a, b *wire.Redaction) int {
+		return cmp.Compare(a.GetUnixNanos(), b.GetUnixNanos())
+	})
 	return all
 }
 

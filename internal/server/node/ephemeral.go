@@ -22,7 +22,8 @@ func (n *Node) checkEphemeral() error {
 	case len(v.Peers()) == 0:
 		return errors.New("--ephemeral needs a cluster to hand its data to: give --join or --join-file")
 	default:
-		return fmt.Errorf("--ephemeral: sled %q is a lasting member, because it joined without the flag or its inviter "+
+		return fmt.Errorf("--ephemeral: sled %q is a lasting member, "+
+			"because it joined without the flag or its inviter "+
 			"needs an upgrade: drop the flag, or run `sledctl retire %[1]s` and use a new data directory", v.Self.Name)
 	}
 }

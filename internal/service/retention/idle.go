@@ -9,7 +9,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
@@ -103,7 +102,8 @@ func (p *planner) storyStays(project, story string) (bool, error) {
 	if st == nil {
 		return false, err
 	}
-	latest := events{st.Latest.Sled: {crdt.Span{Run: st.Latest.Pos.Run, First: st.Latest.Pos.Seq, Last: st.Latest.Pos.Seq}}}
+	pos := st.Latest.Pos
+	latest := events{st.Latest.Sled: {{Run: pos.Run, First: pos.Seq, Last: pos.Seq}}}
 	return len(p.logs.within(latest, p.storyFloors)) == 0, nil
 }
 

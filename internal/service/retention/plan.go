@@ -70,7 +70,9 @@ func (s *Service) plan(ctx context.Context, policy *wire.Policy) (_ *plan, err e
 	case err != nil || isEmpty(policy) || !p.roster.Self.Active():
 		return &p.plan, err
 	case s.Peers.OutOfTouch(): // its policy, and what it takes for idle, may be long out of date
-		p.notices = []string{"Nothing is due until this member has heard from another. Start one, or retire those that are gone."}
+		p.notices = []string{
+			"Nothing is due until this member has heard from another. Start one, or retire those that are gone.",
+		}
 		return &p.plan, nil
 	}
 	for _, step := range []func() error{p.oldEvents, p.oldStories, p.findIdle, p.shrink, p.countStories} {
@@ -175,7 +177,8 @@ func (p *plan) removal() *pb.Removal {
 	}
 	if p.onlyHere > 0 {
 		r.Notices = append(r.Notices, fmt.Sprintf(
-			"Events that are due stay until another member holds them too (%d). Start one, or retire those that are gone.",
+			"Events that are due stay until another member holds them too (%d). "+
+				"Start one, or retire those that are gone.",
 			p.onlyHere))
 	}
 	if len(p.unreached) > 0 {

@@ -57,12 +57,17 @@ func edited(old *wire.Policy, req *pb.SetRetentionRequest) (*wire.Policy, error)
 	for i, limit := range []struct {
 		age   *durationpb.Duration
 		nanos *int64
-	}{{in.GetEvents(), &next.EventsNanos}, {in.GetStories(), &next.StoriesNanos}, {in.GetSessions(), &next.SessionsNanos}} {
+	}{
+		{in.GetEvents(), &next.EventsNanos},
+		{in.GetStories(), &next.StoriesNanos},
+		{in.GetSessions(), &next.SessionsNanos},
+	} {
 		if !changes(known[i], limit.age != nil) {
 			continue
 		}
 		if age := limit.age.AsDuration(); limit.age != nil && (age < shortestAge || age > longestAge) {
-			return nil, fault.Invalid("policy."+known[i], "is %v; use at least %v, and at most 100 years", age, shortestAge)
+			return nil, fault.Invalid("policy."+known[i],
+				"is %v; use at least %v, and at most 100 years", age, shortestAge)
 		}
 		*limit.nanos = int64(limit.age.AsDuration())
 	}

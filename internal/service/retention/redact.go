@@ -90,7 +90,8 @@ func (s *Service) addRule(ctx context.Context, rule *wire.Redaction) error {
 	}
 	return s.Roster.Edit(func(v *roster.View, edits roster.Edits) error {
 		if len(v.Redactions()) >= maxRedactions {
-			return fault.New(codes.ResourceExhausted, "the cluster has %d redactions, which is the limit", maxRedactions)
+			return fault.New(codes.ResourceExhausted,
+				"the cluster has %d redactions, which is the limit", maxRedactions)
 		}
 		rule.By, rule.Sled, rule.UnixNanos = caller(ctx), v.Self.Name, s.Now().UnixNano()
 		edits.AddRedaction(rule)
@@ -136,14 +137,16 @@ func (s *Service) findEvent(ctx context.Context, name string) (*crdt.Event, erro
 		return nil, err
 	}
 	if len(found) == 0 {
-		return nil, fault.New(codes.NotFound, "this node has no event %s/%d: it has expired, or has not arrived", sled, seq)
+		return nil, fault.New(codes.NotFound,
+			"this node has no event %s/%d: it has expired, or has not arrived", sled, seq)
 	}
 	if len(found) > 1 {
 		var names []string
 		for _, e := range found {
 			names = append(names, fmt.Sprintf("%s/%d/%s", sled, seq, feed.RunName(e.Pos.Run)))
 		}
-		return nil, fault.Invalid("event", "is ambiguous, since the log has branched; use one of %s", strings.Join(names, ", "))
+		return nil, fault.Invalid("event",
+			"is ambiguous, since the log has branched; use one of %s", strings.Join(names, ", "))
 	}
 	return &found[0], nil
 }
@@ -194,7 +197,8 @@ func foundToProto(found store.Found) *pb.RedactResponse {
 
 func redactionToProto(r *wire.Redaction) *pb.Redaction {
 	out := &pb.Redaction{
-		Id: roster.RedactionID(r), By: r.GetBy(), Sled: r.GetSled(), Time: timestamppb.New(time.Unix(0, r.GetUnixNanos())),
+		Id: roster.RedactionID(r), By: r.GetBy(), Sled: r.GetSled(),
+		Time: timestamppb.New(time.Unix(0, r.GetUnixNanos())),
 	}
 	if e := r.GetEvent(); e != nil {
 		out.Event = fmt.Sprintf("%s/%d", e.GetSled(), e.GetFirst())

@@ -42,7 +42,8 @@ func (es events) part(i, n uint64) events {
 				continue
 			}
 			if take := min(want, size-skip); take > 0 {
-				out[sled] = append(out[sled], crdt.Span{Run: span.Run, First: span.First + skip, Last: span.First + skip + take - 1})
+				first := span.First + skip
+				out[sled] = append(out[sled], crdt.Span{Run: span.Run, First: first, Last: first + take - 1})
 				want -= take
 			}
 			skip = 0

@@ -113,5 +113,6 @@ func (t *Turn) repeat(
 func (s *Service) rebuild(ctx context.Context, r *wire.Receipt) (_ assemble.Block, expired uint64, err error) {
 	events, expired, err := s.events.Told(ctx, r, maxBytes/16) // more than any block holds
 	expired += r.GetExpired()
-	return assemble.Render(events, r.GetOmitted(), r.GetSnapshot(), int(r.GetMaxBytes())).WithExpired(expired), expired, err
+	block := assemble.Render(events, r.GetOmitted(), r.GetSnapshot(), int(r.GetMaxBytes()))
+	return block.WithExpired(expired), expired, err
 }

@@ -164,7 +164,8 @@ func (w *world) checkPurgeRead(r *purgeReader, got *purgeRead, accepted bool) {
 	maps.DeleteFunc(passed, func(e eventID, _ bool) bool { return before[e] })
 	for _, e := range got.resp.GetEvents() {
 		id := idOf(e)
-		if i := slices.IndexFunc(got.redacted, func(s string) bool { return strings.Contains(e.GetNote(), s) }); i >= 0 {
+		shows := func(s string) bool { return strings.Contains(e.GetNote(), s) }
+		if i := slices.IndexFunc(got.redacted, shows); i >= 0 {
 			w.fail(checkRedacted, "%v shows %s, which its node had redacted", id, got.redacted[i])
 		}
 		if r.told[id] && !got.resp.GetMayRepeat() {
@@ -194,7 +195,8 @@ func (w *world) checkPurgeRead(r *purgeReader, got *purgeRead, accepted bool) {
 	// A node that lacks a run of the cursor cannot tell which expired events that covers.
 	mayOvercount := len(w.history.dataLossAt) > 0
 	if n := int(got.resp.GetExpired()); n < events || n > len(passed) && !mayOvercount {
-		w.fail(checkCounted, "%q passes %v unshown, and is told that %d have expired", r.session, slices.Collect(maps.Keys(passed)), n)
+		w.fail(checkCounted, "%q passes %v unshown, and is told that %d have expired",
+			r.session, slices.Collect(maps.Keys(passed)), n)
 	} else if n > 0 {
 		w.seen["a reader was told of expired events"]++
 	}
@@ -296,7 +298,8 @@ func (w *world) checkErased(m *machine, secrets []string) {
 	time.Sleep(time.Millisecond) // Pebble removes its files in the background
 	for _, secret := range secrets {
 		files, filesErr := disktest.FilesWith(m.disk.fs, dataDir, secret)
-		if w.must("search "+m.String(), errors.Join(err, filesErr)) && (files != nil || bytes.Contains(stored, []byte(secret))) {
+		if w.must("search "+m.String(), errors.Join(err, filesErr)) &&
+			(files != nil || bytes.Contains(stored, []byte(secret))) {
 			w.locked(func() { w.fail(checkRedacted, "%v has %s in its backup, or in %v", m, secret, files) })
 		}
 		w.count("a secret was looked for")

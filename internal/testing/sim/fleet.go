@@ -160,7 +160,8 @@ func (w *world) readNewSession(rng *rand.Rand) {
 
 // startOwnSession starts a session that no other caller uses, and stays on one node as a hook does.
 func (w *world) startOwnSession(rng *rand.Rand) {
-	own, m := &reader{session: session{name: fmt.Sprint("own", rng.Uint32()), style: byMarks, brief: true}}, w.anyNode(rng)
+	own := &reader{session: session{name: fmt.Sprint("own", rng.Uint32()), style: byMarks, brief: true}}
+	m := w.anyNode(rng)
 	for i := range 2 {
 		r := w.newRead(own, "")
 		r.req.MaxEvents, r.req.NewSession, r.req.Strict = 1, i == 0, chance(rng, 50)
@@ -177,7 +178,8 @@ func (w *world) startOwnSession(rng *rand.Rand) {
 
 // checkNewSession checks that the first call of a session that is rightly said to be new needs no other member.
 func (c *checker) checkNewSession(r *read) {
-	if r.mustBeExact && !r.retired && !r.diskFailed && (r.resp.GetProvisional() || status.Code(r.err) == codes.Unavailable) {
+	if r.mustBeExact && !r.retired && !r.diskFailed &&
+		(r.resp.GetProvisional() || status.Code(r.err) == codes.Unavailable) {
 		c.fail(checkStartsAlone, "%v depends on another member", r)
 	}
 }

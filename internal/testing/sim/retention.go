@@ -54,7 +54,9 @@ func RunRetention(seed uint64, verbose bool) Result { return runRetention(seed, 
 
 func runRetention(seed uint64, verbose bool, without rule) Result {
 	w := newWorld(newPlan(seed), verbose)
-	w.purge = &purge{without: without, logged: map[eventID]*pb.Event{}, shownMail: map[string]bool{}, floors: newFloors()}
+	w.purge = &purge{
+		without: without, logged: map[eventID]*pb.Event{}, shownMail: map[string]bool{}, floors: newFloors(),
+	}
 	for _, session := range []string{"reader0", "reader1", ""} {
 		w.purge.readers = append(w.purge.readers, &purgeReader{session: session, told: map[eventID]bool{}})
 	}
@@ -76,7 +78,8 @@ func runRetention(seed uint64, verbose bool, without rule) Result {
 // setPolicy makes events, stories and sessions expire several times over within one simulation.
 func (w *world) setPolicy() bool {
 	policy := &pb.RetentionPolicy{
-		Events: durationpb.New(time.Second), Stories: durationpb.New(2 * time.Second), Sessions: durationpb.New(2 * time.Second),
+		Events: durationpb.New(time.Second), Stories: durationpb.New(2 * time.Second),
+		Sessions: durationpb.New(2 * time.Second),
 	}
 	_, err := w.machines[0].process.Retention.Set(context.Background(), &pb.SetRetentionRequest{Policy: policy})
 	return w.must("set the policy", err)
@@ -154,7 +157,9 @@ func (w *world) storeSecret(rng *rand.Rand) {
 			_, err = p.Conversations.UpdateMemory(ctx, &pb.UpdateMemoryRequest{Session: session, Blocks: blocks})
 		default:
 			story := fmt.Sprint(2 * period)
-			_, err = p.Work.UpdateBrief(ctx, &pb.UpdateBriefRequest{Session: session, Story: story, Text: text, Append: true})
+			_, err = p.Work.UpdateBrief(ctx, &pb.UpdateBriefRequest{
+				Session: session, Story: story, Text: text, Append: true,
+			})
 		}
 		return err
 	})
@@ -220,7 +225,8 @@ func (w *world) readPastFloors(rng *rand.Rand, r *purgeReader, most int32, lostP
 		w.noteForgotten(p)
 		return err
 	})
-	w.logf("%q reads %d events and %d expired on %v %v", r.session, len(got.resp.GetEvents()), got.resp.GetExpired(), m, got.outcome)
+	w.logf("%q reads %d events and %d expired on %v %v",
+		r.session, len(got.resp.GetEvents()), got.resp.GetExpired(), m, got.outcome)
 	if got.refusedAsDeleted() {
 		w.count("a reader's session expired")
 		r.cursor, r.told = "", map[eventID]bool{}
