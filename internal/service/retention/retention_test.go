@@ -302,6 +302,35 @@ func TestAStoryOutlivesItsEventsAndReachesANewMember(t *testing.T) {
 	})
 }
 
+func TestMembersAgreeOnAStoryThatWasMovedBeforeAndAfterARestore(t *testing.T) {
+	enginetest.Run(t, three, func(t *testing.T, c *cluster) {
+		a, b, witness := c.Member("a"), c.Member("b"), c.Member("c")
+		b.Log("first")
+		set(t, a, &policy{Events: ofAge, Stories: ofAge})
+		c.Settle()
+		restore := backUp(t, b)
+		a.Stop()
+		log(t, b, &pb.Event{Story: "x", ToStage: "before"})
+		c.Settle()
+		witness.Stop()
+		restore()
+		restart(t, a)
+		log(t, b, &pb.Event{Story: "x", ToStage: "after"})
+		pass(age * 3 / 4)
+		restart(t, witness) // so the earlier move arrives last
+		pass(age * 3 / 4)
+		all := []*member{a, b, witness, c.Add("d")}
+		c.Settle()
+		for _, m := range all {
+			same(t, "the board on "+m.Name, board(t, m), board(t, a))
+		}
+		pass(age)
+		for _, m := range all {
+			same(t, "the board in the end, on "+m.Name, board(t, m), nil)
+		}
+	})
+}
+
 func TestMailOutlivesItsAgeUntilItIsTold(t *testing.T) {
 	enginetest.Run(t, one, func(t *testing.T, c *cluster) {
 		a, laptop := c.Member("a"), c.AddOutboundOnly("laptop")

@@ -113,3 +113,19 @@ func (l logs) ends(es events) crdt.Marks {
 	})
 	return marks
 }
+
+// takesOneBranch reports whether a sled's log forks, and tips cover events of one branch and none of another.
+func (l logs) takesOneBranch(sled string, tips []crdt.Pos) (found bool) {
+	l.view(func(logs map[string]*crdt.Log) {
+		log := logs[sled]
+		tips = log.Reduce(tips)
+		found = len(tips) > 0 && slices.ContainsFunc(log.After(tips, 0), func(span crdt.Span) bool {
+			before := crdt.Pos{Run: span.Run, Seq: span.First - 1}
+			if run, _ := log.Run(span.Run); before.Seq == run.Parent.Seq {
+				before = run.Parent
+			}
+			return !slices.Contains(tips, before) && (before.Run == 0 || log.Covers(tips, before))
+		})
+	})
+	return found
+}
