@@ -93,12 +93,7 @@ func (s *Service) pass(ctx context.Context) (*pb.Removal, error) {
 		return nil, err
 	}
 	removal := p.removal()
-	for kind, n := range map[string]uint64{
-		"event": removal.GetEvents(), "story": removal.GetStories(),
-		"brief": removal.GetBriefs(), "session": removal.GetSessions(),
-	} {
-		s.removed.WithLabelValues(kind).Add(float64(n))
-	}
+	s.countRemoved(removal)
 	if err := s.tidy(ctx); err != nil {
 		return nil, err
 	}

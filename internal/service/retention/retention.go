@@ -121,11 +121,22 @@ func (t turn) give() { <-t }
 
 // New returns a Service, which needs Run.
 func New(opts Options) *Service {
-	return &Service{
+	s := &Service{
 		Options: opts, planning: make(turn, 1), redacting: make(turn, 1),
 		removed: promauto.With(opts.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "sledmesh_retention_removed_total", Help: "What this node's retention passes have removed, by kind.",
 		}, []string{"kind"}),
+	}
+	s.countRemoved(nil) // so that a rate can start from zero
+	return s
+}
+
+func (s *Service) countRemoved(removal *pb.Removal) {
+	for kind, n := range map[string]uint64{
+		"event": removal.GetEvents(), "story": removal.GetStories(),
+		"brief": removal.GetBriefs(), "session": removal.GetSessions(),
+	} {
+		s.removed.WithLabelValues(kind).Add(float64(n))
 	}
 }
 
