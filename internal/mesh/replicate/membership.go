@@ -173,7 +173,7 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 			}
 		}
 	}
-	if err := r.Roster.Retire(name); err != nil {
+	if err := r.recordRetirement(name); err != nil {
 		return err
 	}
 	r.SpreadRoster(ctx)
@@ -184,6 +184,23 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 		r.Transport.Reset(l.peer())
 	}
 	return nil
+}
+
+// recordRetirement also takes a name that the roster lacks, if sessions or claims wait for it as their home.
+func (r *Replicator) recordRetirement(name string) error {
+	v, awaited := r.Roster.View(), false
+	if _, listed := v.Named(name); !listed && !v.Gone(name) {
+		err := r.Store.EachRecord(func(_ entity.Key, record *wire.SessionState) {
+			awaited = awaited || record.GetHome() == name
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if awaited {
+		return r.Roster.RetireUnlisted(name)
+	}
+	return r.Roster.Retire(name)
 }
 
 // Drain has the members that are up fetch what they lack, before this node stops.

@@ -17,6 +17,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -279,6 +280,14 @@ func (r *Roster) Retire(name string) error {
 				"sled %q cannot retire itself: ask another member, with --addr", name)
 		}
 		edits.retire(v, name, false)
+		return v.CheckActive()
+	})
+}
+
+// RetireUnlisted records that a name belongs to no member. It is for a sled whose adoption every roster has lost.
+func (r *Roster) RetireUnlisted(name string) error {
+	return r.Edit(func(v *View, edits Edits) error {
+		edits[fieldFormer+name] = &emptypb.Empty{}
 		return v.CheckActive()
 	})
 }

@@ -29,7 +29,7 @@ const (
 	fieldInvite    = "invite/"    // invite id -> wire.Invite
 	fieldRevoked   = "revoked/"   // the id of an invite that was revoked
 	fieldCluster   = "cluster/"   // the id of a cluster that a member was in before
-	fieldFormer    = "former/"    // the name of a member of such a cluster
+	fieldFormer    = "former/"    // the name of a member of such a cluster, or of one whose adoption was lost
 	fieldGossipKey = "gossip-key" // wire.GossipKey
 )
 

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/platform/budget"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
@@ -106,14 +107,16 @@ func (s *clusterService) RetireSled(ctx context.Context, req *pb.RetireSledReque
 		return nil, err
 	}
 	v := s.opts.Roster.View()
-	retired, listed := v.Named(name)
-	if !listed { // it was ephemeral and retired already, and has just been forgotten
-		return nil, v.NotFound(name)
+	// It is not listed if its adoption was lost, or if it was ephemeral and has just been forgotten.
+	sled := &pb.Sled{Name: name, State: pb.SledState_SLED_STATE_RETIRED}
+	s.opts.Store.View(func(logs map[string]*crdt.Log) { sled.Events = logs[name].Len() })
+	if retired, listed := v.Named(name); listed {
+		sled = s.describe(v, retired)
 	}
 	reusable := slices.DeleteFunc(s.invites(), func(invite *pb.Invite) bool {
 		return invite.GetState() != pb.InviteState_INVITE_STATE_OPEN || invite.GetUses() == 1
 	})
-	return &pb.RetireSledResponse{Sled: s.describe(v, retired), ReusableInvites: reusable}, nil
+	return &pb.RetireSledResponse{Sled: sled, ReusableInvites: reusable}, nil
 }
 
 func (s *clusterService) Backup(_ *pb.BackupRequest, stream pb.ClusterService_BackupServer) error {

@@ -35,6 +35,9 @@ func (w *world) heal() bool {
 		w.repairRoster(round)
 		healed = time.Now()
 	}
+	if mayNeedOperator {
+		w.retireUnlisted()
+	}
 	if !w.mustConverge() {
 		return false
 	}
@@ -91,6 +94,19 @@ func (w *world) stopCopy() (problem string) {
 		m.twin.twin = nil
 	})
 	return problem
+}
+
+// retireUnlisted retires the sleds that are gone for good and that no roster lists, as docs/guarantees.md says to.
+func (w *world) retireUnlisted() {
+	via := w.pick(0, func(m *machine) bool { return m.serving() && !m.outboundOnly })
+	for _, m := range w.machines {
+		if via == nil || !m.retired {
+			continue
+		}
+		if _, listed := via.process.Roster.View().Named(m.name); !listed && w.retireThrough(via, m.name).err == nil {
+			w.count("an operator retired a sled that no roster listed")
+		}
+	}
 }
 
 // repairRoster does what docs/guarantees.md tells an operator to do. It retires
