@@ -140,7 +140,9 @@ func TestHooksForDifferentSledsEachTellOfTheirExpiredEvents(t *testing.T) {
 	cluster := nodetest.New(t)
 	alpha, beta := cluster.Add("alpha"), cluster.Add("beta")
 	c := on(t, alpha)
-	read := func() string { return c.told(prompt, "--scope", "sleds:alpha") + c.told(prompt, "--scope", "sleds:beta") }
+	read := func() string {
+		return c.told(prompt, "--scope", "sleds:alpha") + c.told(prompt, "--scope", "sleds:beta")
+	}
 	read()
 	alpha.Log("a", "b")
 	beta.Log("c", "d")

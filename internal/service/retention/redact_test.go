@@ -39,7 +39,7 @@ func say(t *testing.T, m *member, session, text string) {
 }
 
 // filesWith names a member's files that hold a text.
-func filesWith(t *testing.T, m *member, text string) []string {
+func filesWith(m *member, text string) []string {
 	pass(time.Millisecond) // Pebble removes its files in the background
 	return sure(disktest.FilesWith(m.Config.FS, m.Config.Dir, text))
 }
@@ -94,7 +94,7 @@ func TestARedactedTextLeavesEveryAnswerAndFileOfEveryMember(t *testing.T) {
 		c.Cut("c")
 		leak(t, sleeper)
 		c.Settle()
-		if !strings.Contains(answers(t, b), secret) || filesWith(t, a, secret) == nil || !backupHolds(a, secret) {
+		if !strings.Contains(answers(t, b), secret) || filesWith(a, secret) == nil || !backupHolds(a, secret) {
 			t.Fatal("the test cannot see the text")
 		}
 		dry := sure(a.Retention.Redact(t.Context(), &pb.RedactRequest{Text: secret, DryRun: true}))
@@ -110,7 +110,7 @@ func TestARedactedTextLeavesEveryAnswerAndFileOfEveryMember(t *testing.T) {
 			if text := answers(t, m); strings.Contains(text, secret) || backupHolds(m, secret) {
 				t.Errorf("%s or its backup has the text: %s", m.Name, text)
 			}
-			same(t, "files of "+m.Name, filesWith(t, m, secret), nil)
+			same(t, "files of "+m.Name, filesWith(m, secret), nil)
 		}
 		isGone(a)
 		isGone(b)
@@ -140,7 +140,7 @@ func TestARedactionIsServedAtOnceAndFinishedAfterACrash(t *testing.T) {
 		c.Settle()
 		hold := b.Store.Hold() // which keeps b from rewriting anything
 		same(t, "pending", sure(a.Retention.Redact(t.Context(), &pb.RedactRequest{Text: secret})).GetPendingSleds(), []string{"b"})
-		if text := answers(t, b); strings.Contains(text, secret) || filesWith(t, b, secret) == nil {
+		if text := answers(t, b); strings.Contains(text, secret) || filesWith(b, secret) == nil {
 			t.Errorf("b has erased the text already, or still says %s", text)
 		}
 		crashed := b.Config.FS.(*vfs.MemFS)
@@ -150,7 +150,7 @@ func TestARedactionIsServedAtOnceAndFinishedAfterACrash(t *testing.T) {
 		c.Cut("b")
 		restart(t, b)
 		c.Settle()
-		same(t, "files", filesWith(t, b, secret), nil)
+		same(t, "files", filesWith(b, secret), nil)
 	})
 }
 
@@ -170,7 +170,7 @@ func TestOneEventIsRedactedByItsPositionEvenAfterItHasExpired(t *testing.T) {
 			notes = append(notes, st.GetNote())
 		}
 		same(t, "notes", notes, []string{"", "[redacted]", "[redacted]", "ok"})
-		same(t, "files", filesWith(t, a, secret), nil)
+		same(t, "files", filesWith(a, secret), nil)
 		for event, want := range map[string]codes.Code{
 			"a/2": codes.FailedPrecondition, "a/9": codes.NotFound, "q/1": codes.NotFound, "a": codes.InvalidArgument,
 			"a/-1": codes.InvalidArgument, "": codes.InvalidArgument,
@@ -196,14 +196,14 @@ func TestDeletedSessionsAndExpiredEventsLeaveTheFilesOfEveryMember(t *testing.T)
 		restart(t, b) // before it has erased anything
 		c.Settle()
 		for _, m := range []*member{a, b} {
-			same(t, "files of "+m.Name, filesWith(t, m, secret), nil)
-			same(t, "the test sees a note", filesWith(t, m, "an old note") != nil, true)
+			same(t, "files of "+m.Name, filesWith(m, secret), nil)
+			same(t, "the test sees a note", filesWith(m, "an old note") != nil, true)
 			same(t, "the format is raised", m.Store.FormatRaised(), false)
 		}
 		set(t, a, &policy{Events: ofAge})
 		pass(2 * age)
 		for _, m := range []*member{a, b} {
-			same(t, "files of "+m.Name+" with an expired note", filesWith(t, m, "an old note"), nil)
+			same(t, "files of "+m.Name+" with an expired note", filesWith(m, "an old note"), nil)
 		}
 	})
 }
@@ -218,7 +218,7 @@ func TestRedactingAnEventReachesAReminderThatHasCutItsLineShort(t *testing.T) {
 			before := sure(a.Conversations.Build(t.Context(), build)).String()
 			sure(a.Retention.Redact(t.Context(), &pb.RedactRequest{Event: "a/1"}))
 			after := sure(a.Conversations.Build(t.Context(), build)).String()
-			if !strings.Contains(before, secret) || !strings.Contains(after, "[redacted] [cut]") || filesWith(t, a, secret) != nil {
+			if !strings.Contains(before, secret) || !strings.Contains(after, "[redacted] [cut]") || filesWith(a, secret) != nil {
 				t.Errorf("after %q the prompt is %.600s", start, after)
 			}
 		})

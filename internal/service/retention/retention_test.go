@@ -383,7 +383,7 @@ func TestKeysAndRequestIDsGoWithTheirEvents(t *testing.T) {
 		kept := seqs("new")
 		set(t, a, &policy{Events: ofAge})
 		sure(a.Retention.Apply(t.Context()))
-		same(t, "files that hold an old id", filesWith(t, a, fmt.Sprintf("old%020d", 100)), nil)
+		same(t, "files that hold an old id", filesWith(a, fmt.Sprintf("old%020d", 100)), nil)
 		same(t, "the retries of newer events", seqs("new"), kept)
 		same(t, "the first retry of an expired event", seqs("old")[0], 801)
 	})
