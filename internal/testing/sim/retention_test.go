@@ -17,6 +17,9 @@ func TestRetentionKeepsItsPromisesUnderFaults(t *testing.T) {
 }
 
 func TestTheCheckerFailsWithoutEachRuleOfRetention(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it searches hundreds of seeds, which takes many minutes under the race detector")
+	}
 	for without, check := range map[rule]string{
 		countsExpired: checkCounted, keepsOnlyCopy: checkOnlyCopy, takesFloors: checkConverges,
 		takesStories: checkOutlives, takesMail: checkOutlives, redactsOnWake: checkRedacted,
