@@ -30,13 +30,22 @@ func (r *Replicator) noteBorrowed(key entity.Key) {
 	signal(r.borrowed.due)
 }
 
-// returnClaims gives back each borrowed table, whenever a hub is there to take it.
-func (r *Replicator) returnClaims() {
-	err := r.Store.EachRecord(func(key entity.Key, record *wire.SessionState) {
-		if record.GetHome() == r.Store.Name() {
-			r.noteBorrowed(key)
+// homedAt returns the stored entities that name a sled as their home.
+func (r *Replicator) homedAt(name string) (keys []entity.Key, err error) {
+	err = r.Store.EachRecord(func(key entity.Key, record *wire.SessionState) {
+		if record.GetHome() == name {
+			keys = append(keys, key)
 		}
 	})
+	return keys, err
+}
+
+// returnClaims gives back each borrowed table, whenever a hub is there to take it.
+func (r *Replicator) returnClaims() {
+	served, err := r.homedAt(r.Store.Name())
+	for _, key := range served {
+		r.noteBorrowed(key)
+	}
 	if err != nil {
 		r.Logger.Warn("cannot look for tables of claims to give back to a hub", "error", err)
 	}

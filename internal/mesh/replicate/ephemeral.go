@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 
-	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/internal/wire"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
@@ -78,12 +77,7 @@ func (l *link) bequeath(ctx context.Context) error {
 	if err := l.askToCatchUp(ctx); err != nil {
 		return err
 	}
-	var served []entity.Key
-	err := l.r.Store.EachRecord(func(key entity.Key, record *wire.SessionState) {
-		if record.GetHome() == l.r.Store.Name() {
-			served = append(served, key)
-		}
-	})
+	served, err := l.r.homedAt(l.r.Store.Name())
 	var workers errgroup.Group
 	workers.SetLimit(mergeWorkers) // so that they share syncs
 	for _, key := range served {

@@ -188,17 +188,15 @@ func (r *Replicator) Retire(ctx context.Context, name string) error {
 
 // recordRetirement also takes a name that the roster lacks, if sessions or claims wait for it as their home.
 func (r *Replicator) recordRetirement(name string) error {
-	v, awaited := r.Roster.View(), false
+	v := r.Roster.View()
 	if _, listed := v.Named(name); !listed && !v.Gone(name) {
-		err := r.Store.EachRecord(func(_ entity.Key, record *wire.SessionState) {
-			awaited = awaited || record.GetHome() == name
-		})
+		waiting, err := r.homedAt(name)
 		if err != nil {
 			return err
 		}
-	}
-	if awaited {
-		return r.Roster.RetireUnlisted(name)
+		if len(waiting) > 0 {
+			return r.Roster.RetireUnlisted(name)
+		}
 	}
 	return r.Roster.Retire(name)
 }

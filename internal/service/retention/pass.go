@@ -71,7 +71,7 @@ func (s *Service) pass(ctx context.Context) (*pb.Removal, error) {
 	defer s.planning.give()
 	s.Peers.Refresh(ctx)
 	policy := s.Roster.View().Policy()
-	if policy.GetMaxBytes() > 0 && s.Store.TableBytes() > trigger(policy.GetMaxBytes()) {
+	if s.tooLarge(policy) {
 		if err := s.Store.Tidy(ctx); err != nil { // what is deleted already must not count against the rest
 			return nil, err
 		}

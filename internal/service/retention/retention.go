@@ -173,12 +173,17 @@ func (s *Service) Run(stop <-chan struct{}) {
 		case <-stop:
 			return
 		}
-		tooLarge := policy.GetMaxBytes() > 0 && s.Store.TableBytes() > trigger(policy.GetMaxBytes())
+		tooLarge := s.tooLarge(policy)
 		if time.Since(last) >= pause(policy) || tooLarge && !stuck {
 			freed := s.takeTurn(ctx)
 			last, stuck = time.Now(), tooLarge && !freed
 		}
 	}
+}
+
+// tooLarge reports whether the tables are so near the size limit that a pass is due.
+func (s *Service) tooLarge(policy *wire.Policy) bool {
+	return policy.GetMaxBytes() > 0 && s.Store.TableBytes() > trigger(policy.GetMaxBytes())
 }
 
 // takeTurn does this member's part of a pass, and reports whether that has freed anything.
