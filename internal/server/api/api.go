@@ -98,8 +98,10 @@ type Options struct {
 	Notices    func() []string
 	Now        func() time.Time
 	GRPC, HTTP net.Listener
-	Metrics    *prometheus.Registry
-	Logger     *slog.Logger
+	// Socket is the local socket, if the node has one.
+	Socket  net.Listener
+	Metrics *prometheus.Registry
+	Logger  *slog.Logger
 }
 
 // Server is a running API.
@@ -126,11 +128,13 @@ type Server struct {
 	requests sync.WaitGroup
 	closing  sync.RWMutex
 	closed   bool
-	// abort ends the HTTP requests that outlast drainTime.
+	// callers counts the connections of the local socket, and the goroutine that accepts them.
+	callers sync.WaitGroup
+	// abort ends the HTTP requests and the local connections that outlast drainTime.
 	abort context.CancelFunc
 }
 
-// Serve starts to answer on both listeners, and closes them at Close.
+// Serve starts to answer on the listeners, and closes them at Close.
 func Serve(opts Options) (*Server, error) {
 	opts.MaxConnections = cmp.Or(opts.MaxConnections, DefaultMaxConnections)
 	opts.MaxStreams = cmp.Or(opts.MaxStreams, DefaultMaxStreams)
@@ -165,6 +169,10 @@ func Serve(opts Options) (*Server, error) {
 	s.wg.Go(func() { s.gate.Run(s.stopping.Done()) })
 	s.wg.Go(func() { s.transfers.Run(s.stopping.Done()) })
 	s.run(func() error { return s.network.Serve(grpcPort) })
+	if opts.Socket != nil {
+		limited := connlimit.Listen(opts.Socket, opts.MaxConnections, "socket", opts.Metrics)
+		s.callers.Go(func() { s.acceptLocal(serving, s.transfers.Listen(limited, socketCosts)) })
+	}
 	s.run(func() error {
 		if opts.Certificate == nil {
 			return s.http.Serve(httpPort)
@@ -244,13 +252,18 @@ func (s *Server) untilStop(ctx context.Context) (context.Context, context.Cancel
 func (s *Server) Close() {
 	s.health.Shutdown()
 	s.stop()
+	if s.opts.Socket != nil {
+		_ = s.opts.Socket.Close() // before the gRPC port, whose next owner takes the socket's name too
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
+	defer context.AfterFunc(ctx, s.abort)()
 	defer context.AfterFunc(ctx, s.network.Stop)()
 	s.wg.Go(s.network.GracefulStop)
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close() // the listener is closed already
 	}
+	s.callers.Wait()
 	s.abort()
 	s.closing.Lock()
 	s.closed = true

@@ -12,6 +12,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	"github.com/sledmesh/sledmesh/internal/wire/socket"
 )
 
 // What the API charges to the memory budget, in bytes. These are estimates of what stays reachable.
@@ -43,8 +44,9 @@ const (
 )
 
 var (
-	grpcCosts = transfer.Costs{Open: readBuffer + 32<<10, Writing: codec.Buffer}
-	httpCosts = transfer.Costs{Open: 32 << 10}
+	grpcCosts   = transfer.Costs{Open: readBuffer + 32<<10, Writing: codec.Buffer}
+	httpCosts   = transfer.Costs{Open: 32 << 10}
+	socketCosts = transfer.Costs{Open: socket.Buffer + 8<<10}
 )
 
 // shareOf returns the share that a call counts against. caller is nil on a route that needs no token.

@@ -82,15 +82,20 @@ func (n *networkStream) RecvMsg(m any) error {
 	if err != nil {
 		return err
 	}
-	items := n.method.request.items(encoded)
+	return n.server.decodeCharged(n.ctx, n.method, encoded, m)
+}
+
+// decodeCharged decodes a request, once the budget has room for the items of its lists.
+func (s *Server) decodeCharged(ctx context.Context, m *method, encoded []byte, request any) error {
+	items := m.request.items(encoded)
 	if items > maxFields {
-		n.server.metrics.refuse(tooLarge)
+		s.metrics.refuse(tooLarge)
 		return errTooManyFields
 	}
-	if err := n.account.Take(n.ctx, items*itemCost); err != nil {
+	if err := budget.Take(ctx, items*itemCost); err != nil {
 		return err
 	}
-	return decodeRequest(encoded, m)
+	return decodeRequest(encoded, request)
 }
 
 func decodeRequest(encoded []byte, m any) error {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -21,10 +22,10 @@ type listener struct {
 	byHost map[netip.Addr]int
 }
 
-// Listen lets a TCP listener have at most limit open connections. A single remote host may
+// Listen lets a listener have at most limit open connections. A single remote host may
 // hold half of them, and loopback may hold all. port is the label of the listener's metrics.
-func Listen(tcp net.Listener, limit int, port string, metrics prometheus.Registerer) net.Listener {
-	l := &listener{Listener: tcp, limit: limit, byHost: map[netip.Addr]int{}}
+func Listen(inner net.Listener, limit int, port string, metrics prometheus.Registerer) net.Listener {
+	l := &listener{Listener: inner, limit: limit, byHost: map[netip.Addr]int{}}
 	factory := promauto.With(metrics)
 	labels := prometheus.Labels{"port": port}
 	l.refused = factory.NewCounter(prometheus.CounterOpts{
@@ -47,9 +48,9 @@ func (l *listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		host := c.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+		host := HostOf(c)
 		if l.take(host) {
-			return &conn{TCPConn: c.(*net.TCPConn), release: sync.OnceFunc(func() { l.release(host) })}, nil
+			return &conn{Socket: c.(Socket), release: sync.OnceFunc(func() { l.release(host) })}, nil
 		}
 		l.refused.Inc()
 		_ = c.Close() // nothing was written
@@ -78,12 +79,27 @@ func (l *listener) release(host netip.Addr) {
 	}
 }
 
+// Socket is what the servers use of a *net.TCPConn or a *net.UnixConn.
+type Socket interface {
+	net.Conn
+	syscall.Conn
+	CloseWrite() error
+}
+
+// HostOf returns the machine at the other end of a connection. For a Unix socket that is loopback.
+func HostOf(c net.Conn) netip.Addr {
+	if remote, ok := c.RemoteAddr().(*net.TCPAddr); ok {
+		return remote.AddrPort().Addr().Unmap()
+	}
+	return netip.IPv6Loopback()
+}
+
 type conn struct {
-	*net.TCPConn
+	Socket
 	release func()
 }
 
 func (c *conn) Close() error {
 	c.release()
-	return c.TCPConn.Close()
+	return c.Socket.Close()
 }

@@ -22,7 +22,7 @@ const (
 	gossipPort
 )
 
-type listeners struct{ grpc, http, peer net.Listener }
+type listeners struct{ grpc, http, socket, peer net.Listener }
 
 // listen opens the node's ports, and returns the two that it advertises. Those are empty if it is outbound-only.
 func (n *Node) listen(ctx context.Context) (peerAddress, gossipAddress string, err error) {

@@ -18,6 +18,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/server/api"
 	"github.com/sledmesh/sledmesh/internal/server/connlimit"
+	"github.com/sledmesh/sledmesh/internal/wire/socket"
 )
 
 // Config describes a node.
@@ -148,12 +149,17 @@ func (n *Node) serveAPI(ctx context.Context) (err error) {
 	}
 	n.GRPCAddress = n.listeners.grpc.Addr().String()
 	n.HTTPAddress = n.listeners.http.Addr().String()
+	n.listeners.socket, err = socket.Listen(ctx, n.GRPCAddress)
+	if err != nil && !errors.Is(err, socket.ErrRemote) {
+		n.logger.Warn("this node has no local socket, so its hooks and Go clients use gRPC", "error", err)
+	}
 	n.api, err = api.Serve(api.Options{
 		Config: n.config.API,
 		Store:  n.Store, Roster: n.Roster, Peers: n.Peers,
 		Events: n.Events, Sessions: n.Sessions, Conversations: n.Conversations, Work: n.Work, Retention: n.Retention,
 		Memory: n.config.Memory, Join: n.Join, Notices: n.Notices, Now: n.Now,
-		GRPC: n.listeners.grpc, HTTP: n.listeners.http, Metrics: n.Metrics, Logger: n.logger,
+		GRPC: n.listeners.grpc, HTTP: n.listeners.http, Socket: n.listeners.socket,
+		Metrics: n.Metrics, Logger: n.logger,
 	})
 	return err
 }
@@ -192,7 +198,7 @@ func (n *Node) Close() (err error) {
 		n.wg.Wait()
 		err = errors.Join(err, n.closeGossip())
 		n.peerClient.Close()
-		for _, l := range []net.Listener{n.listeners.grpc, n.listeners.http, n.listeners.peer} {
+		for _, l := range []net.Listener{n.listeners.socket, n.listeners.grpc, n.listeners.http, n.listeners.peer} {
 			if l != nil {
 				_ = l.Close() // its server may have closed it
 			}

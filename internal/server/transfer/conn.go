@@ -4,12 +4,12 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sledmesh/sledmesh/internal/platform/budget"
+	"github.com/sledmesh/sledmesh/internal/server/connlimit"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 )
 
@@ -17,16 +17,9 @@ import (
 // alone it queues megabytes, and a cgroup counts them as the node's.
 const sendQueue = 64 << 10
 
-// tcpConn is what the servers use of a *net.TCPConn.
-type tcpConn interface {
-	net.Conn
-	syscall.Conn
-	CloseWrite() error
-}
-
 // Conn is a tracked connection.
 type Conn struct {
-	tcpConn
+	connlimit.Socket
 	// Share is used by the connection's calls that have no token.
 	Share *grant.Share
 
@@ -45,12 +38,12 @@ type localAddr struct {
 }
 
 // LocalAddr returns an address that ConnAt recognises.
-func (c *Conn) LocalAddr() net.Addr { return localAddr{c.tcpConn.LocalAddr(), c} }
+func (c *Conn) LocalAddr() net.Addr { return localAddr{c.Socket.LocalAddr(), c} }
 
 // ConnAt returns the connection whose LocalAddr is local.
 func ConnAt(local net.Addr) *Conn { return local.(localAddr).conn }
 
-func (c *Conn) host() netip.Addr { return c.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap() }
+func (c *Conn) host() netip.Addr { return connlimit.HostOf(c) }
 
 // limitSendQueue ignores failures, because the connection works without the limit.
 func (c *Conn) limitSendQueue() {
@@ -69,7 +62,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 		c.Begin(&writing, len(p))
 		defer c.End(&writing)
 	}
-	return c.tcpConn.Write(p)
+	return c.Socket.Write(p)
 }
 
 // Close closes the socket, and gives back the memory of the replies that were never sent.
@@ -85,7 +78,7 @@ func (c *Conn) Close() error {
 	for t := range transfers {
 		t.abandon()
 	}
-	return c.tcpConn.Close()
+	return c.Socket.Close()
 }
 
 // Transfer is memory that is held until the caller sends or reads some bytes.

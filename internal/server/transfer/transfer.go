@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sledmesh/sledmesh/internal/platform/budget"
+	"github.com/sledmesh/sledmesh/internal/server/connlimit"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 )
 
@@ -96,9 +97,9 @@ type Costs struct {
 	Open, Writing int
 }
 
-// Listen tracks the connections of a TCP listener. One for which there is no memory is closed at once.
-func (t *Tracker) Listen(tcp net.Listener, costs Costs) net.Listener {
-	return &listener{Listener: tcp, tracker: t, costs: costs}
+// Listen tracks the connections of a listener. One for which there is no memory is closed at once.
+func (t *Tracker) Listen(inner net.Listener, costs Costs) net.Listener {
+	return &listener{Listener: inner, tracker: t, costs: costs}
 }
 
 type listener struct {
@@ -113,7 +114,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		c := l.tracker.add(socket.(tcpConn), l.costs)
+		c := l.tracker.add(socket.(connlimit.Socket), l.costs)
 		if c.account.TakeNow(l.costs.Open) == nil {
 			c.limitSendQueue()
 			return c, nil
@@ -122,8 +123,8 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-func (t *Tracker) add(socket tcpConn, costs Costs) *Conn {
-	c := &Conn{tcpConn: socket, tracker: t, costs: costs, transfers: map[*Transfer]struct{}{}}
+func (t *Tracker) add(socket connlimit.Socket, costs Costs) *Conn {
+	c := &Conn{Socket: socket, tracker: t, costs: costs, transfers: map[*Transfer]struct{}{}}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.conns[c] = struct{}{}

@@ -85,6 +85,17 @@ func EncodeSized(m proto.Message, size int, freed func()) (mem.Buffer, error) {
 	return mem.NewBuffer(buf, notifyingPool(freed)), err
 }
 
+// Write encodes m, for which proto.Size has just returned size, after room bytes. It lends the result to write.
+func Write(m proto.Message, room, size int, write func([]byte) error) error {
+	buf := pool.Get(Capacity(room + size))
+	defer notifyingPool(func() {}).Put(buf)
+	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buf)[:room], m)
+	if err != nil {
+		return err
+	}
+	return write(encoded)
+}
+
 // notifyingPool is the pool, but it calls itself when it gets a buffer back.
 type notifyingPool func()
 
