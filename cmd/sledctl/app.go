@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	"github.com/sledmesh/sledmesh/internal/wire/dial"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -57,7 +58,9 @@ func (a *app) newClient() (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts := client.Options{Token: token, OnRetry: func(err error) { a.noticeOnce("%s; trying again", explain(err)) }}
+	opts := client.Options{Token: token, OnRetry: func(err error) {
+		a.noticeOnce("%s; trying again", phrase.Explain(err))
+	}}
 	if a.TLS || a.TLSCA != "" {
 		opts.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
 	}
@@ -162,30 +165,4 @@ func (a *app) open(name string) (io.ReadCloser, error) {
 		return io.NopCloser(a.stdin), nil
 	}
 	return os.Open(name)
-}
-
-// explain words an error for a person: no gRPC framing, and the remedy where the server cannot know it.
-func explain(err error) string {
-	type statusError interface {
-		error
-		GRPCStatus() *status.Status
-	}
-	rpc, ok := errors.AsType[statusError](err)
-	if !ok {
-		return err.Error()
-	}
-	s := rpc.GRPCStatus()
-	text := s.Message()
-	switch s.Code() {
-	case codes.Unauthenticated:
-		text += " (give a token with --token, --token-file or SLEDMESH_TOKEN)"
-	case codes.DeadlineExceeded:
-		text = strings.ReplaceAll(text, context.DeadlineExceeded.Error(), "no answer in time")
-		text += " (--timeout sets how long to wait)"
-	case codes.Canceled:
-		text = strings.ReplaceAll(text, context.Canceled.Error(), "interrupted")
-	case codes.Unimplemented:
-		text += " (is --addr a sledmesh node, and as new as this sledctl?)"
-	}
-	return strings.Replace(err.Error(), rpc.Error(), text, 1)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -62,7 +63,7 @@ func (c *cacheCmd) Run(ctx context.Context, a *app) error {
 	if a.JSON {
 		text, err := json.Marshal(s)
 		if err == nil {
-			_, err = fmt.Fprintln(a.stdout, safeJSON(text))
+			_, err = fmt.Fprintln(a.stdout, phrase.SafeJSON(text))
 		}
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -51,7 +52,7 @@ func (c *compactCmd) Run(ctx context.Context, a *app) error {
 	}
 	a.notice("pass --through %d with your summary of this history", through)
 	for line := range strings.Lines(resp.GetHistory()) {
-		if _, err := fmt.Fprintln(a.stdout, safeJSON([]byte(strings.TrimSuffix(line, "\n")))); err != nil {
+		if _, err := fmt.Fprintln(a.stdout, phrase.SafeJSON([]byte(strings.TrimSuffix(line, "\n")))); err != nil {
 			return err
 		}
 	}

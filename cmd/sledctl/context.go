@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -54,7 +55,7 @@ func (c *contextCmd) Run(ctx context.Context, a *app) error {
 	}
 	lines := strings.Split(resp.GetText(), "\n")
 	for i, line := range lines {
-		lines[i] = safe(line)
+		lines[i] = phrase.Safe(line)
 	}
 	if _, err := io.WriteString(a.stdout, strings.Join(lines, "\n")); err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent/doctor"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -36,10 +37,10 @@ func (*doctorCmd) Run(ctx context.Context, a *app) error {
 		return err
 	})
 	if e, ok := errors.AsType[*connectError](err); ok {
-		report.Add(doctor.Fail, "daemon", e.remedy, "%s", explain(e.cause))
+		report.Add(doctor.Fail, "daemon", e.remedy, "%s", phrase.Explain(e.cause))
 	} else if err != nil {
 		const remedy = "see that the node is running, and that --addr, --token and --tls are right"
-		report.Add(doctor.Fail, "daemon", remedy, "%s", explain(err))
+		report.Add(doctor.Fail, "daemon", remedy, "%s", phrase.Explain(err))
 	}
 	project, err := os.Getwd()
 	if err != nil {

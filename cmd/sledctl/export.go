@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	"github.com/sledmesh/sledmesh/internal/wire/eventfile"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -21,7 +22,7 @@ func (c *exportCmd) Run(ctx context.Context, a *app) error {
 			if err != nil {
 				return err
 			}
-			if _, err := out.WriteString(safeJSON(line) + "\n"); err != nil {
+			if _, err := out.WriteString(phrase.SafeJSON(line) + "\n"); err != nil {
 				return err
 			}
 		}

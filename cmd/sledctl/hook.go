@@ -14,7 +14,7 @@ import (
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/agent/hook"
-	"github.com/sledmesh/sledmesh/internal/platform/secret"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 )
 
 // hookLimit is a variable so that tests of what a hook says do not depend on the machine's speed.
@@ -82,8 +82,8 @@ func (c *hookCallCmd) call(g *globals, stderr io.Writer, caller agent.Agent, usa
 	return hook.Call{
 		Agent: caller, Scope: c.Scope, MaxBytes: c.MaxBytes, Limit: limit,
 		Name: strings.TrimSpace(c.Name), NoPresence: c.NoPresence, Deny: c.Guard == "deny", Wake: c.caps(),
-		Caveats: caveats,
-		Explain: explainSafely,
+		Caveats: phrase.Caveats,
+		Explain: phrase.ExplainSafely,
 		Connect: func(ctx context.Context) (*client.Client, error) {
 			if usageErr != nil {
 				return nil, usageErr
@@ -94,9 +94,6 @@ func (c *hookCallCmd) call(g *globals, stderr io.Writer, caller agent.Agent, usa
 		},
 	}
 }
-
-// explainSafely describes an error in one line, with no token in it.
-func explainSafely(err error) string { return safe(secret.Hide(explain(err))) }
 
 // hookAgent returns the agent of a command line that begins "hook AGENT".
 func hookAgent(args []string) (agent.Agent, bool) {

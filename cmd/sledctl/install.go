@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/sledmesh/sledmesh/internal/agent"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	"github.com/sledmesh/sledmesh/internal/agent/settings"
 	"github.com/sledmesh/sledmesh/scope"
 )
@@ -56,7 +57,7 @@ func (c *hookInstallCmd) Run(ctx context.Context, a *app) error {
 	}
 	if !c.DryRun && isTerminal(a.stderr) {
 		if err := a.connect(ctx); err != nil {
-			a.notice("the hooks will not work yet: %s", explain(err))
+			a.notice("the hooks will not work yet: %s", phrase.Explain(err))
 		}
 	}
 	return c.report(a, hooks, "Installed the hooks in %s. "+target.AfterInstall, "The hooks in %s are up to date.")

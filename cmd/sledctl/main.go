@@ -19,6 +19,7 @@ import (
 	"github.com/willabides/kongplete"
 
 	"github.com/sledmesh/sledmesh/internal/agent"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	"github.com/sledmesh/sledmesh/internal/platform/version"
 )
 
@@ -143,7 +144,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		return int(code)
 	}
 	if err != nil {
-		a.notice("%s", explain(err))
+		a.notice("%s", phrase.Explain(err))
 		return 1
 	}
 	return 0

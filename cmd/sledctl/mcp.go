@@ -5,6 +5,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent/mcpserver"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -28,7 +29,7 @@ func (c *mcpCmd) Run(ctx context.Context, a *app) (err error) {
 	}
 	return mcpserver.Serve(ctx, mcpserver.Options{
 		Session: c.Session, Scope: c.Scope, Project: c.Project,
-		Caveats: caveats, Explain: explainSafely, SafeJSON: safeJSON,
+		Caveats: phrase.Caveats, Explain: phrase.ExplainSafely, SafeJSON: phrase.SafeJSON,
 		// Tools run concurrently, so this does not use a.call, which sets a.node.
 		Call: func(ctx context.Context, do func(context.Context, *client.Client) error) error {
 			ctx, cancel := a.deadline(ctx, 0)
@@ -40,7 +41,7 @@ func (c *mcpCmd) Run(ctx context.Context, a *app) (err error) {
 		},
 		Log: logForTool,
 		Namesakes: func(ctx context.Context, cl *client.Client, claim *pb.Claim) string {
-			return safe(namesakes(claimedStory(ctx, cl, claim)))
+			return phrase.Safe(namesakes(claimedStory(ctx, cl, claim)))
 		},
 	}, a.stdin, a.stdout)
 }
@@ -60,5 +61,5 @@ func logForTool(ctx context.Context, cl *client.Client, e *pb.Event) (string, er
 	if notice := namesakes(story); notice != "" {
 		text += " (" + notice + ")"
 	}
-	return safe(text), nil
+	return phrase.Safe(text), nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -92,7 +93,7 @@ func (c *messagesListCmd) Run(ctx context.Context, a *app) error {
 			if m.GetCompaction() != nil || m.GetRewound() {
 				continue
 			}
-			if _, err := fmt.Fprintln(a.stdout, safeJSON([]byte(m.GetJson()))); err != nil {
+			if _, err := fmt.Fprintln(a.stdout, phrase.SafeJSON([]byte(m.GetJson()))); err != nil {
 				return err
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -92,7 +93,7 @@ func (c *promptCmd) Run(ctx context.Context, a *app) error {
 		resp.GetTokens(), resp.GetTokenLimit(), resp.GetLayout(), count(resp.GetNewEvents(), "new event"))
 	body := resp.GetBody()
 	if isTerminal(a.stdout) { // anywhere else the bytes stay exact
-		body = safeJSON([]byte(body))
+		body = phrase.SafeJSON([]byte(body))
 	}
 	_, err = fmt.Fprintln(a.stdout, body)
 	return err

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	"github.com/sledmesh/sledmesh/internal/agent/proxy"
 )
 
@@ -59,7 +60,7 @@ func (c *proxyCmd) Run(ctx context.Context, a *app) error {
 	return proxy.Serve(ctx, listener, proxy.Options{
 		Upstream: upstream, Manage: c.Mode == "manage", AllowHosts: c.AllowHost,
 		Sizing: c.sizing(), Summarizer: c.Summarizer, Strict: c.Strict, SummaryTime: summaryTime,
-		Explain: explainSafely, Notice: a.notice,
+		Explain: phrase.ExplainSafely, Notice: a.notice,
 		Call: func(ctx context.Context, extra time.Duration, do func(context.Context, *client.Client) error) error {
 			reaching, cancel := a.deadline(ctx, 0)
 			defer cancel()

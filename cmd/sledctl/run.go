@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sledmesh/sledmesh/client"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -129,7 +130,7 @@ func (c *runCmd) log(ctx context.Context, a *app, e *pb.Event) {
 	if status.Code(err) == codes.DeadlineExceeded {
 		a.notice("the %s event may not have been logged: no answer in time", e.GetLabel())
 	} else if err != nil {
-		a.notice("the %s event was not logged: %s", e.GetLabel(), explain(err))
+		a.notice("the %s event was not logged: %s", e.GetLabel(), phrase.Explain(err))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -80,7 +81,7 @@ func (a *app) printText(indent, text string) error {
 	for line := range strings.Lines(text) {
 		cells := strings.Split(strings.TrimRight(line, "\r\n"), "\t")
 		for i := range cells {
-			cells[i] = safe(cells[i])
+			cells[i] = phrase.Safe(cells[i])
 		}
 		out.WriteString(indent + strings.Join(cells, "\t") + "\n")
 	}

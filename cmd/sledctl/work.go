@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/sledmesh/sledmesh/internal/agent"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	"github.com/sledmesh/sledmesh/internal/agent/repo"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
@@ -45,6 +46,6 @@ func (a *app) exitIfHeld(err error) error {
 	if err == nil || fault.From(err).Reason != fault.Claimed {
 		return err
 	}
-	a.notice("%s", explain(err))
+	a.notice("%s", phrase.Explain(err))
 	return heldByAnother
 }
