@@ -196,9 +196,11 @@ type ExchangeRequest struct {
 	// The adoption id of the member that the callee, a hub, is to pass the call on to.
 	To string `protobuf:"bytes,43,opt,name=to,proto3" json:"to,omitempty"`
 	// The adoption id of the member for which the caller, a hub, passes the call on.
-	From          string `protobuf:"bytes,44,opt,name=from,proto3" json:"from,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	From string `protobuf:"bytes,44,opt,name=from,proto3" json:"from,omitempty"`
+	// The digest of the redactions that the sender knows. A hub that passes a call on sends its own.
+	RedactionsDigest uint64 `protobuf:"fixed64,45,opt,name=redactions_digest,json=redactionsDigest,proto3" json:"redactions_digest,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ExchangeRequest) Reset() {
@@ -433,6 +435,13 @@ func (x *ExchangeRequest) GetFrom() string {
 		return x.From
 	}
 	return ""
+}
+
+func (x *ExchangeRequest) GetRedactionsDigest() uint64 {
+	if x != nil {
+		return x.RedactionsDigest
+	}
+	return 0
 }
 
 type isExchangeRequest_Call interface {
@@ -1673,7 +1682,9 @@ type Push struct {
 	// New events of any sleds. Those of one sled are adjacent, and in order.
 	Relayed []*Segment `protobuf:"bytes,40,rep,name=relayed,proto3" json:"relayed,omitempty"`
 	// The caller has more than it has relayed, so the callee should repair.
-	Incomplete    bool `protobuf:"varint,41,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
+	Incomplete bool `protobuf:"varint,41,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
+	// Sessions that the callee has been sent before.
+	Advances      []*Advance `protobuf:"bytes,42,rep,name=advances,proto3" json:"advances,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1736,6 +1747,68 @@ func (x *Push) GetIncomplete() bool {
 	return false
 }
 
+func (x *Push) GetAdvances() []*Advance {
+	if x != nil {
+		return x.Advances
+	}
+	return nil
+}
+
+// Advance is a session without the marks and receipts that the callee is thought to have.
+type Advance struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The digest of the generation, marks and receipts that the callee must have.
+	Base uint64 `protobuf:"fixed64,1,opt,name=base,proto3" json:"base,omitempty"`
+	// It lacks those receipts. Its marks, and those of its other receipts, have only the logs in which they differ.
+	Session       *Entity `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Advance) Reset() {
+	*x = Advance{}
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Advance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Advance) ProtoMessage() {}
+
+func (x *Advance) ProtoReflect() protoreflect.Message {
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Advance.ProtoReflect.Descriptor instead.
+func (*Advance) Descriptor() ([]byte, []int) {
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Advance) GetBase() uint64 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *Advance) GetSession() *Entity {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
 // Agents carries reports that agents have made to the caller, or that it passes on as a hub.
 type Agents struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1746,7 +1819,7 @@ type Agents struct {
 
 func (x *Agents) Reset() {
 	*x = Agents{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1758,7 +1831,7 @@ func (x *Agents) String() string {
 func (*Agents) ProtoMessage() {}
 
 func (x *Agents) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1771,7 +1844,7 @@ func (x *Agents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agents.ProtoReflect.Descriptor instead.
 func (*Agents) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Agents) GetReports() []*Presence {
@@ -1787,14 +1860,18 @@ type Pushed struct {
 	// The callee's last seq in the segment's run; 0 if it has none.
 	Head uint64 `protobuf:"varint,1,opt,name=head,proto3" json:"head,omitempty"`
 	// The callee is repairing this log, or has to first. More pushes would be wasted.
-	Repairing     bool `protobuf:"varint,2,opt,name=repairing,proto3" json:"repairing,omitempty"`
+	Repairing bool `protobuf:"varint,2,opt,name=repairing,proto3" json:"repairing,omitempty"`
+	// The callee knows Advance.
+	TakesAdvances bool `protobuf:"varint,3,opt,name=takes_advances,json=takesAdvances,proto3" json:"takes_advances,omitempty"`
+	// The keys of the advances whose base it lacks.
+	NeedsWhole    []string `protobuf:"bytes,4,rep,name=needs_whole,json=needsWhole,proto3" json:"needs_whole,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pushed) Reset() {
 	*x = Pushed{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1806,7 +1883,7 @@ func (x *Pushed) String() string {
 func (*Pushed) ProtoMessage() {}
 
 func (x *Pushed) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1819,7 +1896,7 @@ func (x *Pushed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pushed.ProtoReflect.Descriptor instead.
 func (*Pushed) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Pushed) GetHead() uint64 {
@@ -1836,6 +1913,20 @@ func (x *Pushed) GetRepairing() bool {
 	return false
 }
 
+func (x *Pushed) GetTakesAdvances() bool {
+	if x != nil {
+		return x.TakesAdvances
+	}
+	return false
+}
+
+func (x *Pushed) GetNeedsWhole() []string {
+	if x != nil {
+		return x.NeedsWhole
+	}
+	return nil
+}
+
 // Fetch asks for a run's records from first on. With first 0 it asks only for the run's parent.
 type Fetch struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1849,7 +1940,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1952,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +1965,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Fetch) GetLog() *Log {
@@ -1916,7 +2007,7 @@ type Compare struct {
 
 func (x *Compare) Reset() {
 	*x = Compare{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2019,7 @@ func (x *Compare) String() string {
 func (*Compare) ProtoMessage() {}
 
 func (x *Compare) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2032,7 @@ func (x *Compare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compare.ProtoReflect.Descriptor instead.
 func (*Compare) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Compare) GetGroups() []uint64 {
@@ -1962,7 +2053,7 @@ type Bucket struct {
 
 func (x *Bucket) Reset() {
 	*x = Bucket{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1974,7 +2065,7 @@ func (x *Bucket) String() string {
 func (*Bucket) ProtoMessage() {}
 
 func (x *Bucket) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1987,7 +2078,7 @@ func (x *Bucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bucket.ProtoReflect.Descriptor instead.
 func (*Bucket) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Bucket) GetIndex() uint32 {
@@ -2014,7 +2105,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2117,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,7 +2130,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *List) GetBuckets() []uint32 {
@@ -2059,7 +2150,7 @@ type Get struct {
 
 func (x *Get) Reset() {
 	*x = Get{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2162,7 @@ func (x *Get) String() string {
 func (*Get) ProtoMessage() {}
 
 func (x *Get) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2175,7 @@ func (x *Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Get.ProtoReflect.Descriptor instead.
 func (*Get) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Get) GetKeys() []string {
@@ -2108,7 +2199,7 @@ type Entity struct {
 
 func (x *Entity) Reset() {
 	*x = Entity{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +2211,7 @@ func (x *Entity) String() string {
 func (*Entity) ProtoMessage() {}
 
 func (x *Entity) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +2224,7 @@ func (x *Entity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entity.ProtoReflect.Descriptor instead.
 func (*Entity) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Entity) GetKey() string {
@@ -2177,7 +2268,7 @@ type HandOver struct {
 
 func (x *HandOver) Reset() {
 	*x = HandOver{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2189,7 +2280,7 @@ func (x *HandOver) String() string {
 func (*HandOver) ProtoMessage() {}
 
 func (x *HandOver) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2202,7 +2293,7 @@ func (x *HandOver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandOver.ProtoReflect.Descriptor instead.
 func (*HandOver) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HandOver) GetSession() *Entity {
@@ -2244,7 +2335,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2256,7 +2347,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2269,7 +2360,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AdoptRequest) GetSecret() []byte {
@@ -2353,7 +2444,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2456,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2469,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Generation) GetKey() string {
@@ -2407,7 +2498,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2419,7 +2510,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_sledmesh_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2432,7 +2523,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+	return file_sledmesh_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *AdoptResponse) GetCluster() uint64 {
@@ -2464,7 +2555,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\rTunnelRequest\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"$\n" +
 	"\x0eTunnelResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\xd7\a\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x84\b\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -2491,7 +2582,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\rtimeout_nanos\x18\v \x01(\x03R\ftimeoutNanos\x12#\n" +
 	"\ruses_features\x18\f \x01(\bR\fusesFeatures\x12\x0e\n" +
 	"\x02to\x18+ \x01(\tR\x02to\x12\x12\n" +
-	"\x04from\x18, \x01(\tR\x04fromB\x06\n" +
+	"\x04from\x18, \x01(\tR\x04from\x12+\n" +
+	"\x11redactions_digest\x18- \x01(\x06R\x10redactionsDigestB\x06\n" +
 	"\x04call\"\x84\x05\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
@@ -2595,19 +2687,26 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x06parent\x18\x03 \x01(\v2\x15.sledmesh.peer.v1.TipR\x06parent\x12\x14\n" +
 	"\x05first\x18\x04 \x01(\x04R\x05first\x12\x18\n" +
 	"\arecords\x18\x05 \x01(\fR\arecords\x12\x18\n" +
-	"\aexpired\x18\x06 \x01(\bR\aexpired\"\xc6\x01\n" +
+	"\aexpired\x18\x06 \x01(\bR\aexpired\"\xfd\x01\n" +
 	"\x04Push\x123\n" +
 	"\asegment\x18\x01 \x01(\v2\x19.sledmesh.peer.v1.SegmentR\asegment\x124\n" +
 	"\bentities\x18\x02 \x03(\v2\x18.sledmesh.peer.v1.EntityR\bentities\x123\n" +
 	"\arelayed\x18( \x03(\v2\x19.sledmesh.peer.v1.SegmentR\arelayed\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18) \x01(\bR\n" +
-	"incomplete\">\n" +
+	"incomplete\x125\n" +
+	"\badvances\x18* \x03(\v2\x19.sledmesh.peer.v1.AdvanceR\badvances\"Q\n" +
+	"\aAdvance\x12\x12\n" +
+	"\x04base\x18\x01 \x01(\x06R\x04base\x122\n" +
+	"\asession\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.EntityR\asession\">\n" +
 	"\x06Agents\x124\n" +
-	"\areports\x18\x01 \x03(\v2\x1a.sledmesh.peer.v1.PresenceR\areports\":\n" +
+	"\areports\x18\x01 \x03(\v2\x1a.sledmesh.peer.v1.PresenceR\areports\"\x82\x01\n" +
 	"\x06Pushed\x12\x12\n" +
 	"\x04head\x18\x01 \x01(\x04R\x04head\x12\x1c\n" +
-	"\trepairing\x18\x02 \x01(\bR\trepairing\"u\n" +
+	"\trepairing\x18\x02 \x01(\bR\trepairing\x12%\n" +
+	"\x0etakes_advances\x18\x03 \x01(\bR\rtakesAdvances\x12\x1f\n" +
+	"\vneeds_whole\x18\x04 \x03(\tR\n" +
+	"needsWhole\"u\n" +
 	"\x05Fetch\x12'\n" +
 	"\x03log\x18\x01 \x01(\v2\x15.sledmesh.peer.v1.LogR\x03log\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x12\x14\n" +
@@ -2673,7 +2772,7 @@ func file_sledmesh_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_sledmesh_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_sledmesh_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(Kept)(0),                // 0: sledmesh.peer.v1.Kept
 	(*TunnelRequest)(nil),    // 1: sledmesh.peer.v1.TunnelRequest
@@ -2693,42 +2792,43 @@ var file_sledmesh_peer_v1_peer_proto_goTypes = []any{
 	(*Log)(nil),              // 15: sledmesh.peer.v1.Log
 	(*Segment)(nil),          // 16: sledmesh.peer.v1.Segment
 	(*Push)(nil),             // 17: sledmesh.peer.v1.Push
-	(*Agents)(nil),           // 18: sledmesh.peer.v1.Agents
-	(*Pushed)(nil),           // 19: sledmesh.peer.v1.Pushed
-	(*Fetch)(nil),            // 20: sledmesh.peer.v1.Fetch
-	(*Compare)(nil),          // 21: sledmesh.peer.v1.Compare
-	(*Bucket)(nil),           // 22: sledmesh.peer.v1.Bucket
-	(*List)(nil),             // 23: sledmesh.peer.v1.List
-	(*Get)(nil),              // 24: sledmesh.peer.v1.Get
-	(*Entity)(nil),           // 25: sledmesh.peer.v1.Entity
-	(*HandOver)(nil),         // 26: sledmesh.peer.v1.HandOver
-	(*AdoptRequest)(nil),     // 27: sledmesh.peer.v1.AdoptRequest
-	(*Generation)(nil),       // 28: sledmesh.peer.v1.Generation
-	(*AdoptResponse)(nil),    // 29: sledmesh.peer.v1.AdoptResponse
-	(*Tip)(nil),              // 30: sledmesh.peer.v1.Tip
-	(*Policy)(nil),           // 31: sledmesh.peer.v1.Policy
-	(*Presence)(nil),         // 32: sledmesh.peer.v1.Presence
-	(*SessionState)(nil),     // 33: sledmesh.peer.v1.SessionState
-	(*Address)(nil),          // 34: sledmesh.peer.v1.Address
+	(*Advance)(nil),          // 18: sledmesh.peer.v1.Advance
+	(*Agents)(nil),           // 19: sledmesh.peer.v1.Agents
+	(*Pushed)(nil),           // 20: sledmesh.peer.v1.Pushed
+	(*Fetch)(nil),            // 21: sledmesh.peer.v1.Fetch
+	(*Compare)(nil),          // 22: sledmesh.peer.v1.Compare
+	(*Bucket)(nil),           // 23: sledmesh.peer.v1.Bucket
+	(*List)(nil),             // 24: sledmesh.peer.v1.List
+	(*Get)(nil),              // 25: sledmesh.peer.v1.Get
+	(*Entity)(nil),           // 26: sledmesh.peer.v1.Entity
+	(*HandOver)(nil),         // 27: sledmesh.peer.v1.HandOver
+	(*AdoptRequest)(nil),     // 28: sledmesh.peer.v1.AdoptRequest
+	(*Generation)(nil),       // 29: sledmesh.peer.v1.Generation
+	(*AdoptResponse)(nil),    // 30: sledmesh.peer.v1.AdoptResponse
+	(*Tip)(nil),              // 31: sledmesh.peer.v1.Tip
+	(*Policy)(nil),           // 32: sledmesh.peer.v1.Policy
+	(*Presence)(nil),         // 33: sledmesh.peer.v1.Presence
+	(*SessionState)(nil),     // 34: sledmesh.peer.v1.SessionState
+	(*Address)(nil),          // 35: sledmesh.peer.v1.Address
 }
 var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
 	9,  // 0: sledmesh.peer.v1.ExchangeRequest.hello:type_name -> sledmesh.peer.v1.Status
 	17, // 1: sledmesh.peer.v1.ExchangeRequest.push:type_name -> sledmesh.peer.v1.Push
-	20, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
-	21, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
-	23, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
-	24, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
-	26, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
-	18, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
+	21, // 2: sledmesh.peer.v1.ExchangeRequest.fetch:type_name -> sledmesh.peer.v1.Fetch
+	22, // 3: sledmesh.peer.v1.ExchangeRequest.compare:type_name -> sledmesh.peer.v1.Compare
+	24, // 4: sledmesh.peer.v1.ExchangeRequest.list:type_name -> sledmesh.peer.v1.List
+	25, // 5: sledmesh.peer.v1.ExchangeRequest.get:type_name -> sledmesh.peer.v1.Get
+	27, // 6: sledmesh.peer.v1.ExchangeRequest.hand_over:type_name -> sledmesh.peer.v1.HandOver
+	19, // 7: sledmesh.peer.v1.ExchangeRequest.agents:type_name -> sledmesh.peer.v1.Agents
 	13, // 8: sledmesh.peer.v1.ExchangeRequest.get_remains:type_name -> sledmesh.peer.v1.GetRemains
 	12, // 9: sledmesh.peer.v1.ExchangeRequest.pass:type_name -> sledmesh.peer.v1.Pass
 	5,  // 10: sledmesh.peer.v1.ExchangeRequest.liveness:type_name -> sledmesh.peer.v1.Liveness
 	7,  // 11: sledmesh.peer.v1.ExchangeRequest.snapshot:type_name -> sledmesh.peer.v1.Snapshot
 	9,  // 12: sledmesh.peer.v1.ExchangeResponse.hello:type_name -> sledmesh.peer.v1.Status
-	19, // 13: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
+	20, // 13: sledmesh.peer.v1.ExchangeResponse.pushed:type_name -> sledmesh.peer.v1.Pushed
 	16, // 14: sledmesh.peer.v1.ExchangeResponse.segment:type_name -> sledmesh.peer.v1.Segment
-	22, // 15: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
-	25, // 16: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
+	23, // 15: sledmesh.peer.v1.ExchangeResponse.buckets:type_name -> sledmesh.peer.v1.Bucket
+	26, // 16: sledmesh.peer.v1.ExchangeResponse.entities:type_name -> sledmesh.peer.v1.Entity
 	0,  // 17: sledmesh.peer.v1.ExchangeResponse.kept:type_name -> sledmesh.peer.v1.Kept
 	14, // 18: sledmesh.peer.v1.ExchangeResponse.remains:type_name -> sledmesh.peer.v1.Remains
 	8,  // 19: sledmesh.peer.v1.ExchangeResponse.block:type_name -> sledmesh.peer.v1.Block
@@ -2738,33 +2838,35 @@ var file_sledmesh_peer_v1_peer_proto_depIdxs = []int32{
 	16, // 23: sledmesh.peer.v1.Block.events:type_name -> sledmesh.peer.v1.Segment
 	11, // 24: sledmesh.peer.v1.Status.logs:type_name -> sledmesh.peer.v1.Heads
 	10, // 25: sledmesh.peer.v1.Status.catching_up:type_name -> sledmesh.peer.v1.Progress
-	30, // 26: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
-	30, // 27: sledmesh.peer.v1.Heads.floor:type_name -> sledmesh.peer.v1.Tip
-	30, // 28: sledmesh.peer.v1.Heads.story_floor:type_name -> sledmesh.peer.v1.Tip
-	31, // 29: sledmesh.peer.v1.Pass.policy:type_name -> sledmesh.peer.v1.Policy
+	31, // 26: sledmesh.peer.v1.Heads.tips:type_name -> sledmesh.peer.v1.Tip
+	31, // 27: sledmesh.peer.v1.Heads.floor:type_name -> sledmesh.peer.v1.Tip
+	31, // 28: sledmesh.peer.v1.Heads.story_floor:type_name -> sledmesh.peer.v1.Tip
+	32, // 29: sledmesh.peer.v1.Pass.policy:type_name -> sledmesh.peer.v1.Policy
 	16, // 30: sledmesh.peer.v1.Remains.events:type_name -> sledmesh.peer.v1.Segment
 	15, // 31: sledmesh.peer.v1.Segment.log:type_name -> sledmesh.peer.v1.Log
-	30, // 32: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
+	31, // 32: sledmesh.peer.v1.Segment.parent:type_name -> sledmesh.peer.v1.Tip
 	16, // 33: sledmesh.peer.v1.Push.segment:type_name -> sledmesh.peer.v1.Segment
-	25, // 34: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
+	26, // 34: sledmesh.peer.v1.Push.entities:type_name -> sledmesh.peer.v1.Entity
 	16, // 35: sledmesh.peer.v1.Push.relayed:type_name -> sledmesh.peer.v1.Segment
-	32, // 36: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
-	15, // 37: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
-	33, // 38: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
-	25, // 39: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
-	34, // 40: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
-	28, // 41: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
-	3,  // 42: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
-	27, // 43: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
-	1,  // 44: sledmesh.peer.v1.PeerService.Tunnel:input_type -> sledmesh.peer.v1.TunnelRequest
-	4,  // 45: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
-	29, // 46: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
-	2,  // 47: sledmesh.peer.v1.PeerService.Tunnel:output_type -> sledmesh.peer.v1.TunnelResponse
-	45, // [45:48] is the sub-list for method output_type
-	42, // [42:45] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	18, // 36: sledmesh.peer.v1.Push.advances:type_name -> sledmesh.peer.v1.Advance
+	26, // 37: sledmesh.peer.v1.Advance.session:type_name -> sledmesh.peer.v1.Entity
+	33, // 38: sledmesh.peer.v1.Agents.reports:type_name -> sledmesh.peer.v1.Presence
+	15, // 39: sledmesh.peer.v1.Fetch.log:type_name -> sledmesh.peer.v1.Log
+	34, // 40: sledmesh.peer.v1.Entity.session:type_name -> sledmesh.peer.v1.SessionState
+	26, // 41: sledmesh.peer.v1.HandOver.session:type_name -> sledmesh.peer.v1.Entity
+	35, // 42: sledmesh.peer.v1.AdoptRequest.address:type_name -> sledmesh.peer.v1.Address
+	29, // 43: sledmesh.peer.v1.AdoptRequest.trial:type_name -> sledmesh.peer.v1.Generation
+	3,  // 44: sledmesh.peer.v1.PeerService.Exchange:input_type -> sledmesh.peer.v1.ExchangeRequest
+	28, // 45: sledmesh.peer.v1.PeerService.Adopt:input_type -> sledmesh.peer.v1.AdoptRequest
+	1,  // 46: sledmesh.peer.v1.PeerService.Tunnel:input_type -> sledmesh.peer.v1.TunnelRequest
+	4,  // 47: sledmesh.peer.v1.PeerService.Exchange:output_type -> sledmesh.peer.v1.ExchangeResponse
+	30, // 48: sledmesh.peer.v1.PeerService.Adopt:output_type -> sledmesh.peer.v1.AdoptResponse
+	2,  // 49: sledmesh.peer.v1.PeerService.Tunnel:output_type -> sledmesh.peer.v1.TunnelResponse
+	47, // [47:50] is the sub-list for method output_type
+	44, // [44:47] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_sledmesh_peer_v1_peer_proto_init() }
@@ -2800,7 +2902,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sledmesh_peer_v1_peer_proto_rawDesc), len(file_sledmesh_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

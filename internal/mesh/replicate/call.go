@@ -58,6 +58,7 @@ func (l *link) callDirect(
 	}
 	req.Instance = l.r.instance
 	req.UsesFeatures = !isHello && l.r.Store.FormatRaised() // a hello carries no data
+	req.RedactionsDigest = l.r.Roster.View().RedactionsDigest()
 	start := time.Now()
 	resp, err := l.r.Transport.Call(callCtx, l.peer(), req)
 	if err != nil {

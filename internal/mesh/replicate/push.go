@@ -97,6 +97,7 @@ func (l *link) offer(key entity.Key, docChanged bool) {
 
 // pushEntities sends the queued entities. What fails is left to the member's repair.
 func (l *link) pushEntities(ctx context.Context) {
+	sent := newBases()
 	for {
 		select {
 		case <-l.pushDue:
@@ -104,7 +105,7 @@ func (l *link) pushEntities(ctx context.Context) {
 			return
 		}
 		start := time.Now()
-		if err := l.pushDirty(ctx); err != nil && ctx.Err() == nil {
+		if err := l.pushDirty(ctx, sent); err != nil && ctx.Err() == nil {
 			l.r.Logger.Debug("push failed", "sled", l.peer().Name, "error", err)
 		}
 		rest := entityPace
@@ -115,12 +116,12 @@ func (l *link) pushEntities(ctx context.Context) {
 	}
 }
 
-func (l *link) pushDirty(ctx context.Context) error {
+func (l *link) pushDirty(ctx context.Context, sent bases) error {
 	l.mu.Lock()
 	dirty := l.dirty
 	l.dirty = nil
 	l.mu.Unlock()
-	push := &wire.Push{}
+	var batch []*wire.Entity
 	size := 0
 	left := len(dirty)
 	for key, withDoc := range dirty {
@@ -131,16 +132,16 @@ func (l *link) pushDirty(ctx context.Context) error {
 		left--
 		// A spoke has most likely just sent the session that it serves. If not, repair brings it the change.
 		if l.kind != hubToSpoke || exported.GetSession().GetHome() != l.peer().Name {
-			push.Entities = append(push.Entities, exported)
+			batch = append(batch, exported)
 			size += proto.Size(exported)
 		}
 		if size == 0 || size < 4*minBatch && left > 0 {
 			continue
 		}
-		if _, err := l.push(ctx, push); err != nil {
+		if err := l.pushBatch(ctx, batch, sent); err != nil {
 			return err
 		}
-		push, size = &wire.Push{}, 0
+		batch, size = nil, 0
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package replicate
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -96,6 +97,20 @@ func (r *Replicator) Unerased(digest uint64) (up, others []string) {
 		}
 	}
 	return up, others
+}
+
+// shareRedactions exchanges rosters with the member if its call asks for data, and the two know
+// different redactions. So one that has just returned hears of them before it answers, or is answered.
+func (l *link) shareRedactions(ctx context.Context, req *wire.ExchangeRequest) error {
+	asksForData := req.GetFetch() != nil || len(req.GetGet().GetKeys()) > 0 || req.GetHandOver() != nil ||
+		req.GetAppend() != nil || req.GetSnapshot() != nil || req.GetGetRemains() != nil
+	if !asksForData || req.GetRedactionsDigest() == l.r.Roster.View().RedactionsDigest() {
+		return nil
+	}
+	if _, err := l.hello(ctx); errors.Is(err, errNoAnswer) { // a roster that is refused stops no other data
+		return l.r.unreachable(err)
+	}
+	return nil
 }
 
 // OutOfTouch reports whether this node may have missed anything at all: it has other members, and

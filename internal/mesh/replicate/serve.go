@@ -71,6 +71,9 @@ func (r *Replicator) Serve(
 	if err := r.followFormat(req.GetUsesFeatures()); err != nil {
 		return r.Refusal(err)
 	}
+	if err := l.shareRedactions(ctx, req); err != nil {
+		return r.Refusal(err)
+	}
 	resp, err := l.dispatch(ctx, req)
 	if err != nil {
 		return r.Refusal(err)
@@ -103,7 +106,7 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 	case *wire.ExchangeRequest_List:
 		err = answer(resp, call.List.GetBuckets(), l.hashes)
 	case *wire.ExchangeRequest_Get:
-		err = answer(resp, call.Get.GetKeys(), r.export)
+		err = answer(resp, call.Get.GetKeys(), r.serveGet)
 	case *wire.ExchangeRequest_HandOver:
 		var session *wire.Entity
 		session, resp.Kept, err = r.handlers.HandOver(ctx, l.peer().Name, call.HandOver)
@@ -135,7 +138,7 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 }
 
 func (l *link) servePush(ctx context.Context, push *wire.Push) (*wire.Pushed, error) {
-	r, pushed := l.r, &wire.Pushed{}
+	r, pushed := l.r, &wire.Pushed{TakesAdvances: true}
 	if seg := push.GetSegment(); seg != nil {
 		var err error
 		pushed.Head, err = r.Store.Put(ctx, seg)
@@ -149,25 +152,35 @@ func (l *link) servePush(ctx context.Context, push *wire.Push) (*wire.Pushed, er
 			pushed.Repairing = len(r.pullLock(seg.GetLog().GetSled())) > 0
 		}
 	}
-	if err := l.takeRelayed(ctx, push); err != nil || len(push.GetEntities()) == 0 {
-		return pushed, err
-	}
-	if err := l.noteHeld(push.GetEntities()); err != nil {
+	if err := l.takeRelayed(ctx, push); err != nil {
 		return nil, err
 	}
-	defer l.relayToHubs(push.GetEntities())
-	err := r.merge(ctx, push.GetEntities())
-	if fault.Is(err, fault.DiskFull) {
-		return pushed, nil // an error would make the member drop its next pushes, which may hold deletions
+	var advanced []*wire.Entity
+	advanced, pushed.NeedsWhole = r.expandAdvances(push.GetAdvances())
+	return pushed, l.takeEntities(ctx, append(advanced, push.GetEntities()...))
+}
+
+// takeEntities merges the entities that the member has pushed.
+func (l *link) takeEntities(ctx context.Context, entities []*wire.Entity) error {
+	if len(entities) == 0 {
+		return nil
 	}
-	for _, e := range push.GetEntities() {
+	if err := l.noteHeld(entities); err != nil {
+		return err
+	}
+	defer l.relayToHubs(entities)
+	err := l.r.merge(ctx, entities)
+	if fault.Is(err, fault.DiskFull) {
+		return nil // an error would make the member drop its next pushes, which may hold deletions
+	}
+	for _, e := range entities {
 		key, keyErr := entity.ParseKey(e.GetKey())
 		tip := wire.FromTip(e.GetSession().GetTranscriptTip())
-		if keyErr == nil && !r.holdsTranscript(key, e.GetSession().GetGeneration(), tip) {
+		if keyErr == nil && !l.r.holdsTranscript(key, e.GetSession().GetGeneration(), tip) {
 			l.wantTranscript(key)
 		}
 	}
-	return pushed, err
+	return err
 }
 
 func (l *link) wantTranscript(key entity.Key) {
@@ -202,13 +215,17 @@ func answer[T any](resp *wire.ExchangeResponse, asked []T, find func(T) ([]*wire
 	return nil
 }
 
-func (r *Replicator) export(name string) ([]*wire.Entity, error) {
+func (r *Replicator) serveGet(name string) ([]*wire.Entity, error) {
+	exported, err := r.export(name, true)
+	return []*wire.Entity{exported}, err
+}
+
+func (r *Replicator) export(name string, withDoc bool) (*wire.Entity, error) {
 	key, err := entity.ParseKey(name)
 	if err != nil {
 		return nil, r.countRefused(err)
 	}
-	exported, err := r.Store.Export(key, true)
-	return []*wire.Entity{exported}, err
+	return r.Store.Export(key, withDoc)
 }
 
 func (r *Replicator) serveAppend(ctx context.Context, raw []byte, timeout time.Duration) ([]byte, error) {

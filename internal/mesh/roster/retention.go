@@ -54,7 +54,9 @@ func (v *View) Redactions() []*wire.Redaction {
 }
 
 // RedactionsDigest is equal for rosters that have the same redactions. It is 0 if there are none.
-func (v *View) RedactionsDigest() (digest uint64) {
+func (v *View) RedactionsDigest() uint64 { return v.redactionsDigest }
+
+func (v *View) digestRedactions() (digest uint64) {
 	for id := range v.Doc.Fields(fieldRedaction) {
 		digest ^= xxhash.Sum64String(id)
 	}

@@ -83,6 +83,8 @@ type View struct {
 	gossipKey   *wire.GossipKey
 	firstHome   string
 	policy      *wire.Policy
+
+	redactionsDigest uint64
 	// store knows the names of the ephemeral members that the roster has forgotten.
 	store Store
 }
@@ -129,7 +131,7 @@ func (r *Roster) newView(id *wire.Identity, doc crdt.Doc) *View {
 	v.retirements = max(v.retirements, lastRetirement) // two members that forget at once count too few
 	// If this node was adopted twice, go by the adoption that the other members go by.
 	v.Self, _ = v.WithKey(ownKey)
-	v.firstHome, v.policy = v.findFirstHome(), v.readPolicy()
+	v.firstHome, v.policy, v.redactionsDigest = v.findFirstHome(), v.readPolicy(), v.digestRedactions()
 	return v
 }
 
