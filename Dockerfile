@@ -1,4 +1,4 @@
-# sledd, gateway and sledctl, static, with nothing else to run. See docs/compose.md.
+# sledd, gateway, sledctl and sledhook, static, with nothing else to run. See docs/compose.md.
 
 # Any image with Go, gcc and sh. The build uses the module and build caches that it
 # brings: scripts/base-image makes one with both.

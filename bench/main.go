@@ -64,6 +64,7 @@ var rows = []row{
 	{"claim", (*lab).claimRow},
 	{"mail", (*lab).mailRow},
 	{"transcript", (*lab).transcriptRow},
+	{"hook", (*lab).hookRow},
 	{"proxy", (*lab).proxyRow},
 	{"churn", (*lab).churnRow},
 	{"bounded-events", (*lab).boundedEventsRow},

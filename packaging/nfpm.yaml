@@ -10,12 +10,14 @@ description: |
   replicated event log that tells LLM sessions what is new
   sledd logs a machine's pipeline events and replicates those of its cluster,
   gateway offers one view of them all, and sledctl calls either.
+  sledhook is the hook that coding agents run.
 depends: [passwd]
 recommends: [ca-certificates]
 contents:
   - {src: "${PROGRAMS}/sledd", dst: /usr/bin/sledd, expand: true}
   - {src: sledd, dst: /usr/bin/gateway, type: symlink}
   - {src: "${PROGRAMS}/sledctl", dst: /usr/bin/sledctl, expand: true}
+  - {src: "${PROGRAMS}/sledhook", dst: /usr/bin/sledhook, expand: true}
   - {src: packaging/systemd/*.service, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
   # These may come to hold invites and API keys. systemd reads them as root.
   - {src: packaging/systemd/sledd.env, dst: /etc/sledmesh/sledd.env, type: config|noreplace, file_info: {mode: 0600}}

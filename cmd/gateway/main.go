@@ -7,9 +7,10 @@ package main
 import (
 	"os"
 
+	"github.com/sledmesh/sledmesh/internal/agent/hook"
 	"github.com/sledmesh/sledmesh/internal/server/daemon"
 )
 
 func main() {
-	os.Exit(daemon.Main(daemon.Gateway, os.Args[1:]))
+	os.Exit(daemon.Main(daemon.Gateway, hook.Serve, os.Args[1:]))
 }

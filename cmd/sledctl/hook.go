@@ -14,11 +14,12 @@ import (
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/agent/hook"
-	"github.com/sledmesh/sledmesh/internal/agent/phrase"
+	"github.com/sledmesh/sledmesh/internal/agent/relay"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 // hookLimit is a variable so that tests of what a hook says do not depend on the machine's speed.
-var hookLimit = hook.Limit
+var hookLimit = relay.DefaultLimit
 
 type hookCmd struct {
 	Install   hookInstallCmd   `cmd:"" help:"Add the hooks to an agent's settings."`
@@ -40,6 +41,7 @@ type hookOnly struct {
 	Hook hookCalls `cmd:""`
 }
 
+// hookCallCmd has the flags of a hook. relay.Parse reads the usual ones too, for sledhook.
 type hookCallCmd struct {
 	Scope      string        `env:"SLEDMESH_SCOPE" placeholder:"SCOPE" help:"The events to tell of: ${scope}."`
 	MaxBytes   int           `env:"SLEDMESH_HOOK_MAX_BYTES" default:"4000" help:"The budget for the events' lines."`
@@ -72,27 +74,39 @@ func (c *hookCallCmd) answer(ctx context.Context, a *app, caller agent.Agent, us
 
 func (c *hookCallCmd) call(g *globals, stderr io.Writer, caller agent.Agent, usageErr error) hook.Call {
 	limit := hookLimit
-	if c.TimeLimit < 0 || c.TimeLimit > hook.LongestLimit {
-		usageErr = fmt.Errorf("--time-limit is %v; use at most %v", c.TimeLimit, hook.LongestLimit)
+	if c.TimeLimit < 0 || c.TimeLimit > relay.LongestLimit {
+		usageErr = fmt.Errorf("--time-limit is %v; use at most %v", c.TimeLimit, relay.LongestLimit)
 	} else if c.TimeLimit > 0 {
 		limit = c.TimeLimit
 	}
 	// The hook may be abandoned at its limit, so it shares no client with the caller.
 	own := &app{globals: g, stderr: stderr}
 	return hook.Call{
-		Agent: caller, Scope: c.Scope, MaxBytes: c.MaxBytes, Limit: limit,
-		Name: strings.TrimSpace(c.Name), NoPresence: c.NoPresence, Deny: c.Guard == "deny", Wake: c.caps(),
-		Caveats: phrase.Caveats,
-		Explain: phrase.ExplainSafely,
-		Connect: func(ctx context.Context) (*client.Client, error) {
+		Agent: caller, Process: relay.ThisProcess(), Spent: relay.Spent(),
+		Options: relay.Options{
+			Scope: c.Scope, MaxBytes: c.MaxBytes, Limit: limit, Name: strings.TrimSpace(c.Name),
+			NoPresence: c.NoPresence, Deny: c.Guard == "deny", Wake: c.Wake, WakeCaps: c.caps(),
+		},
+		Connect: func(ctx context.Context) (hook.Node, error) {
 			if usageErr != nil {
 				return nil, usageErr
 			}
 			err := own.connect(ctx)
 			context.AfterFunc(ctx, own.close)
-			return own.client, err
+			if own.client == nil {
+				return nil, err
+			}
+			return hookClient{own.client}, err
 		},
 	}
+}
+
+type hookClient struct{ *client.Client }
+
+func (c hookClient) Peek(
+	ctx context.Context, req *pb.AssemblePromptContextRequest,
+) (*pb.AssemblePromptContextResponse, error) {
+	return c.Session(req.GetSession()).Next(ctx, req)
 }
 
 // hookAgent returns the agent of a command line that begins "hook AGENT".

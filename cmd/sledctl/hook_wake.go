@@ -10,13 +10,11 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/agent/hook"
+	"github.com/sledmesh/sledmesh/internal/agent/relay"
 )
 
 // wakeAgent is the exit status by which a waiter starts a turn.
 const wakeAgent exitStatus = 2
-
-// highestWakeCap is the most that a node takes for either cap.
-const highestWakeCap = 100
 
 // sharingFlags are the choices that "hook install" writes into a hook, about claims and mail.
 type sharingFlags struct {
@@ -32,8 +30,8 @@ func (f sharingFlags) check() error {
 		case limit == nil:
 		case !f.Wake:
 			return errors.New("--max-depth and --max-wakes need --wake")
-		case *limit < 1 || *limit > highestWakeCap:
-			return fmt.Errorf("--max-depth and --max-wakes take 1 to %d, not %d", highestWakeCap, *limit)
+		case *limit < 1 || *limit > relay.HighestWakeCap:
+			return fmt.Errorf("--max-depth and --max-wakes take 1 to %d, not %d", relay.HighestWakeCap, *limit)
 		}
 	}
 	return nil
@@ -56,18 +54,14 @@ func (f sharingFlags) args() (flags []string) {
 	return flags
 }
 
-func (f sharingFlags) caps() *hook.WakeCaps {
-	if !f.Wake {
-		return nil
-	}
-	var caps hook.WakeCaps
+func (f sharingFlags) caps() (caps relay.WakeCaps) {
 	if f.MaxDepth != nil {
 		caps.MaxDepth = *f.MaxDepth
 	}
 	if f.MaxWakes != nil {
 		caps.MaxPerHour = *f.MaxWakes
 	}
-	return &caps
+	return caps
 }
 
 // waiterFlags make a hook call a waiter. Only installed hooks give them.

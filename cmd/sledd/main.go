@@ -5,9 +5,10 @@ package main
 import (
 	"os"
 
+	"github.com/sledmesh/sledmesh/internal/agent/hook"
 	"github.com/sledmesh/sledmesh/internal/server/daemon"
 )
 
 func main() {
-	os.Exit(daemon.Main(daemon.ProgramAt(os.Args[0]), os.Args[1:]))
+	os.Exit(daemon.Main(daemon.ProgramAt(os.Args[0]), hook.Serve, os.Args[1:]))
 }

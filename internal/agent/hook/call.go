@@ -4,6 +4,9 @@
 // A hook never fails a prompt, and delays it only up to a limit. It prints events before it marks
 // them as told, so a fault can repeat an event but not lose one. When it cannot work, it tells
 // the person once.
+//
+// A call runs in sledctl (Call.Answer), or in a node for sledhook (Serve). So it takes its
+// environment from Call.Process, and never from the running process.
 package hook
 
 import (
@@ -15,66 +18,68 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent"
-)
-
-const (
-	// Limit is how long a hook runs by default. It leaves the process time to start and exit within 500 ms.
-	Limit = 380 * time.Millisecond
-	// LongestLimit keeps a hook within the five seconds after which an agent would kill it.
-	LongestLimit = 4 * time.Second
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
+	"github.com/sledmesh/sledmesh/internal/agent/relay"
+	"github.com/sledmesh/sledmesh/internal/agent/repo"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 // Call is one run of an agent's hook.
 type Call struct {
-	Agent    agent.Agent
-	Scope    string
-	MaxBytes int
-	// Limit is how long Answer may take.
-	Limit time.Duration
-	// Name is the name that the person has given the agent, or "". With NoPresence the agent is not listed at all.
-	Name       string
-	NoPresence bool
-	// Deny refuses an edit of a file that another agent holds, where the default is to warn.
-	Deny bool
-	// Wake is nil unless mail may start a turn.
-	Wake *WakeCaps
+	Agent agent.Agent
+	relay.Options
+	// Process is the process that the agent started, which need not be this one.
+	Process relay.Process
+	// Spent is the part of Limit that has gone already.
+	Spent time.Duration
 
-	// Connect returns a client that has reached a node. If none answers, it returns the client with the error.
-	Connect func(context.Context) (*client.Client, error)
-	// Caveats describes the ways in which a reply may be incomplete.
-	Caveats func(proto.Message) []string
-	// Explain describes an error for the person.
-	Explain func(error) string
+	// Connect returns a node that has been reached. If none answers, it may return one with the error.
+	Connect func(context.Context) (Node, error)
+
+	// checkouts, if set, holds the checkout of each folder that the call asks about. Then git is never run.
+	checkouts map[string]repo.Repo
+	// late says that sledhook has waited in vain for the node, so that all that is left is to say so.
+	late bool
+}
+
+// Node is what a hook calls. The calls repeat themselves after a failure that may pass.
+type Node interface {
+	Sessions() pb.SessionServiceClient
+	Work() pb.WorkServiceClient
+	Peek(context.Context, *pb.AssemblePromptContextRequest) (*pb.AssemblePromptContextResponse, error)
 }
 
 // Answer reads the agent's input and writes at most one JSON object. It returns within c.Limit,
 // even if a read or a write is stuck, so the caller must then let the process exit.
 func (c Call) Answer(ctx context.Context, stdin io.Reader, stdout io.Writer) {
-	finished, finish := context.WithTimeout(context.WithoutCancel(ctx), c.Limit)
+	if c.Spent >= c.workTime() {
+		c.late, c.Spent, c.Limit = true, 0, c.Limit/8
+		c.Connect = func(context.Context) (Node, error) { return nil, status.Error(codes.DeadlineExceeded, "") }
+	}
+	started := time.Now().Add(-c.Spent)
+	finished, finish := context.WithDeadline(context.WithoutCancel(ctx), started.Add(c.Limit))
 	go func() {
 		defer finish()
-		// The last sixth of the time is for saying what went wrong.
-		ctx, cancel := context.WithTimeout(ctx, c.Limit*5/6)
-		defer cancel()
-		c.answer(ctx, stdin, &output{agent: c.Agent, to: stdout})
+		c.answer(ctx, started, stdout, func(ctx context.Context) (input, error) { return c.readInput(ctx, stdin) })
 	}()
 	<-finished.Done()
 }
 
-func (c Call) answer(ctx context.Context, stdin io.Reader, out *output) {
-	started := time.Now()
-	files := makeStateDir()
-	defer func() {
-		// A panic exits with status 2, which would make the agent reject the prompt.
-		if r := recover(); r != nil {
-			files.recordFailure(c.Agent, fmt.Sprint("a bug in sledctl: ", r))
-		}
-	}()
-	in, err := readInput(ctx, c.Agent, stdin)
+// workTime leaves the last sixth of the limit for saying what went wrong.
+func (c Call) workTime() time.Duration { return c.Limit * 5 / 6 }
+
+func (c Call) answer(
+	ctx context.Context, started time.Time, stdout io.Writer, read func(context.Context) (input, error),
+) {
+	ctx, cancel := context.WithDeadline(ctx, started.Add(c.workTime()))
+	defer cancel()
+	out := &output{agent: c.Agent, to: stdout}
+	files := c.makeStateDir()
+	files.until = started.Add(c.Limit)
+	defer c.survive()
+	in, err := read(ctx)
 	if err == nil && in.mustBeIgnored(c.Agent) {
 		return
 	}
@@ -87,7 +92,7 @@ func (c Call) answer(ctx context.Context, stdin io.Reader, out *output) {
 
 	unlock, busy := files.lock(ctx, in.session())
 	defer unlock()
-	if busy {
+	if busy && !c.late { // A node that froze during an earlier call still holds the lock.
 		return
 	}
 	mem := files.load(in.session())
@@ -109,6 +114,14 @@ func (c Call) answer(ctx context.Context, stdin io.Reader, out *output) {
 	files.save(in.session(), mem)
 	files.recordSuccess(c.Agent)
 	files.prune()
+}
+
+// survive is deferred by each goroutine of a call. A panic would end a node, and sledctl's
+// status would be 2, which makes an agent reject the prompt, or wakes it after each turn.
+func (c Call) survive() {
+	if r := recover(); r != nil {
+		c.makeStateDir().recordFailure(c.Agent, fmt.Sprint("a bug in sledmesh: ", r))
+	}
 }
 
 // attend does what a call needs apart from events, and reports whether that is all. Its failures are
@@ -136,7 +149,7 @@ func (c Call) attend(ctx context.Context, in input, files stateDir, out *output)
 
 // reportFailure records a failure for the doctor, and tells the person unless they have been told.
 func (c Call) reportFailure(ctx context.Context, err error, in input, mem *memory, files stateDir, out *output) {
-	cause := c.Explain(err)
+	cause := phrase.ExplainSafely(err)
 	if ctx.Err() != nil && in.Conversation != "" || status.Code(err) == codes.DeadlineExceeded {
 		cause = "the node did not answer in the time that a hook has"
 	}

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
-	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 	"github.com/sledmesh/sledmesh/scope"
@@ -34,7 +34,7 @@ type delivery struct {
 	in     input
 	memory *memory
 	out    *output
-	client *client.Client
+	client Node
 	report *report
 
 	gaveUpOnReport bool
@@ -193,8 +193,8 @@ func (d *delivery) printedByOthers() map[string]bool {
 // readAfter returns one block that covers everything after a cursor, or after the session's marks.
 func (d *delivery) readAfter(ctx context.Context, cursor string, budget int) (*reply, error) {
 	peek := func(cursor string, digest bool) (*reply, error) {
-		return d.client.Session(d.in.session()).Next(ctx, &pb.AssemblePromptContextRequest{
-			Peek: true, Cursor: cursor, Digest: digest, Start: pb.Start_START_SNAPSHOT,
+		return d.client.Peek(ctx, &pb.AssemblePromptContextRequest{
+			Session: d.in.session(), Peek: true, Cursor: cursor, Digest: digest, Start: pb.Start_START_SNAPSHOT,
 			Scope: d.Scope, MaxBytes: int32(budget), NewSession: d.memory.isNew(),
 		})
 	}
@@ -237,7 +237,7 @@ func (d *delivery) print(stages, news *reply) error {
 		return nil
 	}
 	b.nameAuthors(d.Agent.MaxBytes)
-	text := b.text(d.Caveats(news))
+	text := b.text(phrase.Caveats(news))
 	introduction, warning := d.introduction(), d.refusedReport()
 	warned, err := d.out.tellAndWarn(d.in, text+introduction, warning)
 	if err != nil {
@@ -271,7 +271,7 @@ func (d *delivery) refusedReport() string {
 	if d.memory.Warned || !unconfirmed || !d.awaitReport() || d.report.err == nil {
 		return ""
 	}
-	return warningFor(d.report.err, d.Explain(d.report.err))
+	return warningFor(d.report.err, phrase.ExplainSafely(d.report.err))
 }
 
 // awaitReport reports whether the report of presence has ended. It waits briefly, and once for each

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -32,12 +31,7 @@ const (
 // guard answers a tool call. If that edits files that another agent holds, it warns or refuses.
 // After any failure, the edit goes ahead.
 func (c Call) guard(ctx context.Context, in input, out *output) {
-	files := in.editedFiles(c.Agent)
-	before := in.Event == c.Agent.Events.BeforeTool
-	refuse := before && c.Deny
-	if before && !refuse && c.Agent.Events.AfterEdit != "" {
-		files = nil // This agent takes a warning only afterwards.
-	}
+	files := c.guardedFiles(in)
 	if len(files) == 0 {
 		c.onlyReport(ctx, in)
 		return
@@ -49,12 +43,22 @@ func (c Call) guard(ctx context.Context, in input, out *output) {
 	report := v.startReport(ctx, in.state(c.Agent))
 	switch held := v.heldByOthers(ctx, files); {
 	case len(held) == 0:
-	case refuse:
+	case in.Event == c.Agent.Events.BeforeTool && c.Deny:
 		out.refuse(in, describeHeld(held)+refusedAdvice)
 	default:
 		_ = out.tell(in, describeHeld(held)+warnedAdvice)
 	}
 	<-report.done
+}
+
+// guardedFiles returns the files that a call must check for claims.
+func (c Call) guardedFiles(in input) []string {
+	events := c.Agent.Events
+	// Some agents take a warning only after the edit.
+	if in.Event == events.AfterEdit || in.Event == events.BeforeTool && (c.Deny || events.AfterEdit == "") {
+		return in.editedFiles(c.Agent)
+	}
+	return nil
 }
 
 // patchHeader matches the lines of an apply_patch call that name a file.
@@ -106,33 +110,18 @@ func (v *visit) byRepository(ctx context.Context, files []string) map[string][]s
 	own, _ := v.checkout()
 	checkouts := map[string]repo.Repo{own.Root: own}
 	for _, file := range files {
-		top := checkoutTop(file)
+		top := repo.Top(file)
 		if top == "" {
 			continue
 		}
 		if _, known := checkouts[top]; !known {
-			checkouts[top], _ = repo.Find(ctx, top)
+			checkouts[top], _ = v.findCheckout(ctx, top)
 		}
 		if path, err := checkouts[top].Path(top, file); err == nil {
 			paths[checkouts[top].Name] = append(paths[checkouts[top].Name], path)
 		}
 	}
 	return paths
-}
-
-// checkoutTop returns the nearest folder above a file that has a .git, or "". That saves running git for each file.
-func checkoutTop(file string) string {
-	for path := file; ; path = filepath.Dir(path) {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			path = resolved
-		}
-		if _, err := os.Lstat(filepath.Join(path, ".git")); err == nil {
-			return path
-		}
-		if path == filepath.Dir(path) {
-			return ""
-		}
-	}
 }
 
 // describeHeld says who holds some files and why, in lines that each end in a line break.

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/agent/repo"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -46,7 +45,7 @@ func (in input) state(a agent.Agent) pb.AgentState {
 type visit struct {
 	Call
 	in     input
-	client *client.Client
+	client Node
 	// checkout returns the repository of the agent's folder.
 	checkout func() (repo.Repo, error)
 }
@@ -56,11 +55,24 @@ func (c Call) visit(ctx context.Context, in input) (*visit, error) {
 	checkout := sync.OnceValues(func() (repo.Repo, error) {
 		ctx, cancel := context.WithTimeout(ctx, c.Limit/2)
 		defer cancel()
-		return repo.Find(ctx, in.Dir)
+		return c.findCheckout(ctx, in.Dir)
 	})
-	go func() { _, _ = checkout() }()
+	if c.checkouts == nil {
+		go func() { _, _ = checkout() }()
+	}
 	cl, err := c.Connect(ctx)
 	return &visit{Call: c, in: in, client: cl, checkout: checkout}, err
+}
+
+func (c Call) findCheckout(ctx context.Context, dir string) (repo.Repo, error) {
+	if c.checkouts != nil {
+		return c.checkouts[dir], c.checkouts[dir].Err()
+	}
+	return c.checkoutCache().Find(ctx, dir)
+}
+
+func (c Call) checkoutCache() repo.Cache {
+	return repo.Cache{Dir: stateDirIn(c.Process.Cache), Env: c.Process.Env}
 }
 
 // report is a report of presence that runs beside the rest of a call, which it must not hold up.
@@ -80,6 +92,7 @@ func (v *visit) startReport(ctx context.Context, state pb.AgentState) *report {
 	}
 	go func() {
 		defer close(r.done)
+		defer v.survive()
 		req := &pb.ReportPresenceRequest{Session: v.in.Conversation, State: state, Name: v.Name}
 		// Without a tool, the place stays as it was. A subagent may be in a worktree of its own.
 		if at, err := v.checkout(); !v.in.fromSubagent() && (err == nil || errors.Is(err, repo.ErrNone)) {

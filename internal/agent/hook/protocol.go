@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,29 +30,44 @@ type input struct {
 	ToolInput  json.RawMessage `json:"tool_input"`
 	Timestamp  json.RawMessage `json:"timestamp"`
 	Dir        string          `json:"cwd"`
+
+	// underCopilot says that Copilot CLI runs the hook, whichever agent it was installed for.
+	underCopilot bool
 }
 
 func (in input) session() string { return agent.Session(in.Conversation, in.Subagent) }
 
 func (in input) fromSubagent() bool { return in.session() != in.Conversation }
 
-// readInput returns an empty input with any error.
-func readInput(ctx context.Context, a agent.Agent, stdin io.Reader) (input, error) {
+// readInput is decodeInput for an input that may never end.
+func (c Call) readInput(ctx context.Context, stdin io.Reader) (input, error) {
 	var in input
 	decoded := make(chan error, 1)
-	go func() { decoded <- json.NewDecoder(io.LimitReader(stdin, maxInput)).Decode(&in) }()
+	go func() {
+		var err error
+		in, err = c.decodeInput(stdin)
+		decoded <- err
+	}()
 	select {
 	case <-ctx.Done():
-		return input{}, fmt.Errorf("%s's input did not arrive in time", a.Title)
+		return input{}, fmt.Errorf("%s's input did not arrive in time", c.Agent.Title)
 	case err := <-decoded:
-		if err != nil {
-			return input{}, fmt.Errorf("the input is not the JSON object that %s gives a hook (%w)", a.Title, err)
-		}
+		return in, err
+	}
+}
+
+// decodeInput returns an empty input with any error.
+func (c Call) decodeInput(stdin io.Reader) (input, error) {
+	a := c.Agent
+	// Copilot CLI sets this variable for hooks alone.
+	in := input{underCopilot: c.Process.Getenv("COPILOT_PROJECT_DIR") != ""}
+	if err := json.NewDecoder(io.LimitReader(stdin, maxInput)).Decode(&in); err != nil {
+		return input{}, fmt.Errorf("the input is not the JSON object that %s gives a hook (%w)", a.Title, err)
 	}
 	if in.Conversation == "" {
 		return input{}, errors.New("the input has no session_id")
 	}
-	in.Dir, _ = filepath.Abs(in.Dir) // If that fails, the agent is in no repository.
+	in.Dir, in.Transcript = c.absolute(in.Dir), c.absolute(in.Transcript)
 	if events := a.Events.Hooked(true); !slices.Contains(events, in.Event) && !in.mustBeIgnored(a) {
 		// The session's other hooks may be fine, so this does not count as the session's failure.
 		return input{}, fmt.Errorf("the hook ran on %.40q, and works only on %s", in.Event, strings.Join(events, ", "))
@@ -61,11 +75,18 @@ func readInput(ctx context.Context, a agent.Agent, stdin io.Reader) (input, erro
 	return in, nil
 }
 
+func (c Call) absolute(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(c.Process.Dir, path)
+}
+
 // mustBeIgnored reports whether events given in answer to this call could be lost.
 func (in input) mustBeIgnored(a agent.Agent) bool {
 	// Copilot CLI also runs the hooks in a project's .claude folder, and throws their text away.
-	// It sets this variable for hooks alone, and unlike Claude Code it sends a timestamp.
-	return a.Name == agent.Claude && os.Getenv("COPILOT_PROJECT_DIR") != "" && in.Timestamp != nil
+	// Unlike Claude Code, it sends a timestamp.
+	return a.Name == agent.Claude && in.underCopilot && in.Timestamp != nil
 }
 
 // takesEvents reports whether the agent keeps text that is given in answer to this call.

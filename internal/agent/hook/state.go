@@ -18,33 +18,47 @@ import (
 
 const keepStateFor = 30 * 24 * time.Hour
 
-// stateDir is a folder in the user's cache, or "" if there can be none.
+// stateDir is a folder in the user's cache.
 //
 // Its files make a hook quieter and more exact. A hook works without them, so errors in
 // reading and writing them are dropped.
-type stateDir string
+type stateDir struct {
+	// path is "" if there can be no folder.
+	path string
+	// until, if set, is the end of the call's time. sledctl exits then. A node goes on, so a call that
+	// was stuck there must give up its lock, and must not write over what later calls have saved.
+	until time.Time
+}
 
 // StateDir returns the folder in which hooks keep their files, or "" if the user has no cache.
 func StateDir() string {
-	cache, err := os.UserCacheDir()
-	if err != nil {
+	cache, _ := os.UserCacheDir()
+	return stateDirIn(cache)
+}
+
+func stateDirIn(cache string) string {
+	if cache == "" {
 		return ""
 	}
 	return filepath.Join(cache, "sledmesh", "hooks")
 }
 
-func makeStateDir() stateDir {
-	if dir := StateDir(); dir != "" && os.MkdirAll(dir, 0o700) == nil {
-		return stateDir(dir)
+func (c Call) makeStateDir() stateDir {
+	if dir := stateDirIn(c.Process.Cache); dir != "" && os.MkdirAll(dir, 0o700) == nil {
+		return stateDir{path: dir}
 	}
-	return ""
+	return stateDir{}
 }
 
 func (s stateDir) file(name string) string {
-	if s == "" {
+	if s.path == "" {
 		return ""
 	}
-	return filepath.Join(string(s), name)
+	return filepath.Join(s.path, name)
+}
+
+func (s stateDir) write(file string, data []byte) (written bool) {
+	return (s.until.IsZero() || time.Now().Before(s.until)) && os.WriteFile(file, data, 0o600) == nil
 }
 
 func (s stateDir) sessionFile(session, suffix string) string {
@@ -59,7 +73,8 @@ func (s stateDir) lock(ctx context.Context, session string) (unlock func(), busy
 		held, _ = lock.TryLockContext(ctx, 2*time.Millisecond)
 		busy = !held
 	}
-	return func() { _ = lock.Unlock() }, busy
+	overdue := time.AfterFunc(time.Until(s.until), func() { _ = lock.Unlock() })
+	return func() { overdue.Stop(); _ = lock.Unlock() }, busy
 }
 
 func (s stateDir) load(session string) *memory {
@@ -76,7 +91,7 @@ func (s stateDir) load(session string) *memory {
 
 func (s stateDir) save(session string, m *memory) (saved bool) {
 	data, err := json.Marshal(m)
-	return err == nil && os.WriteFile(s.sessionFile(session, "json"), data, 0o600) == nil
+	return err == nil && s.write(s.sessionFile(session, "json"), data)
 }
 
 // conversationOf returns the conversation of a subagent whose parent may be another subagent, and
@@ -85,7 +100,7 @@ func (s stateDir) conversationOf(subagent, parent string) string {
 	above, _ := os.ReadFile(s.sessionFile(parent, "conversation"))
 	conversation, file := cmp.Or(string(above), parent), s.sessionFile(subagent, "conversation")
 	if _, err := os.Stat(file); err != nil {
-		_ = os.WriteFile(file, []byte(conversation), 0o600)
+		s.write(file, []byte(conversation))
 	}
 	return conversation
 }
@@ -98,8 +113,9 @@ func (s stateDir) recordFailure(a agent.Agent, cause string) { s.record(a.Name+"
 // itself, because the system's own is too coarse to order a failure and a success.
 func (s stateDir) record(name, text string) {
 	now := time.Now()
-	_ = os.WriteFile(s.file(name), []byte(text), 0o600)
-	_ = os.Chtimes(s.file(name), now, now)
+	if s.write(s.file(name), []byte(text)) {
+		_ = os.Chtimes(s.file(name), now, now)
+	}
 }
 
 // History is how an agent's hooks have fared on this machine.
@@ -112,7 +128,7 @@ type History struct {
 // HistoryOf returns how an agent's hooks have fared.
 func HistoryOf(a agent.Agent) History {
 	var h History
-	s := stateDir(StateDir())
+	s := stateDir{path: StateDir()}
 	if info, err := os.Stat(s.file(a.Name + ".success")); err == nil {
 		h.LastSuccess = info.ModTime()
 	}
@@ -127,10 +143,10 @@ func HistoryOf(a agent.Agent) History {
 // prune removes the files of old sessions, once a day.
 func (s stateDir) prune() {
 	info, err := os.Stat(s.file("pruned"))
-	if s == "" || err == nil && time.Since(info.ModTime()) < 24*time.Hour {
+	if s.path == "" || err == nil && time.Since(info.ModTime()) < 24*time.Hour {
 		return
 	}
-	entries, _ := os.ReadDir(string(s))
+	entries, _ := os.ReadDir(s.path)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > keepStateFor {
 			_ = os.Remove(s.file(entry.Name()))

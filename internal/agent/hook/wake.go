@@ -17,6 +17,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sledmesh/sledmesh/internal/agent"
+	"github.com/sledmesh/sledmesh/internal/agent/phrase"
+	"github.com/sledmesh/sledmesh/internal/agent/relay"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -33,14 +35,11 @@ const (
 	queueTimeout  = time.Minute
 )
 
-// WakeCaps are the caps of WaitForWake. Zero means the node's default.
-type WakeCaps struct{ MaxDepth, MaxPerHour uint32 }
-
 // askForWake reports whether mail should start a turn. The node then counts the wake.
 func (v *visit) askForWake(ctx context.Context, wait time.Duration) (bool, error) {
 	resp, err := v.client.Work().WaitForWake(ctx, &pb.WaitForWakeRequest{
 		Session: v.in.Conversation, Wait: durationpb.New(wait),
-		MaxDepth: v.Wake.MaxDepth, MaxPerHour: v.Wake.MaxPerHour,
+		MaxDepth: v.MaxDepth, MaxPerHour: v.MaxPerHour,
 	})
 	return resp.GetWake(), err
 }
@@ -54,7 +53,7 @@ func (c Call) endTurn(ctx context.Context, in input, out *output) {
 	if err != nil {
 		return
 	}
-	if c.Wake != nil && c.Agent.Waking == agent.ByExtending {
+	if c.Wake && c.Agent.Waking == agent.ByExtending {
 		if wake, _ := v.askForWake(ctx, 0); wake {
 			out.extend(WakeNotice)
 			return
@@ -72,15 +71,10 @@ var (
 // newer waiter takes over, or the agent's process ends. It reports whether the caller must now wake
 // the agent, by exiting with status 2. A failure is left for the doctor.
 func (c Call) Wait(ctx context.Context, stdin io.Reader, agentPID int) (wake bool) {
-	files := makeStateDir()
-	defer func() {
-		// A panic exits with status 2, which would wake the agent after each turn.
-		if r := recover(); r != nil {
-			files.recordFailure(c.Agent, fmt.Sprint("a bug in sledctl: ", r))
-		}
-	}()
-	in, err := readInput(ctx, c.Agent, stdin)
-	if err != nil || c.Wake == nil || in.mustBeIgnored(c.Agent) || in.state(c.Agent) != idle || isHeadless(c.Agent) {
+	files := c.makeStateDir()
+	defer c.survive()
+	in, err := c.readInput(ctx, stdin)
+	if err != nil || !c.Wake || in.mustBeIgnored(c.Agent) || in.state(c.Agent) != idle || isHeadless(c.Agent) {
 		return false
 	}
 	wake, err = c.waitWhileWanted(ctx, in, files, agentPID)
@@ -88,7 +82,7 @@ func (c Call) Wait(ctx context.Context, stdin io.Reader, agentPID int) (wake boo
 		wake, err = false, queueNotice(ctx, in.Conversation)
 	}
 	if err != nil {
-		files.recordFailure(c.Agent, "mail cannot wake it: "+c.Explain(err))
+		files.recordFailure(c.Agent, "mail cannot wake it: "+phrase.ExplainSafely(err))
 	}
 	return wake
 }
@@ -113,7 +107,7 @@ func (c Call) waitWhileWanted(ctx context.Context, in input, files stateDir, age
 	}
 	wake, err := v.waitForMail(waiting)
 	if errors.Is(context.Cause(waiting), errAgentEnded) {
-		ctx, cancel := context.WithTimeout(ctx, LongestLimit)
+		ctx, cancel := context.WithTimeout(ctx, relay.LongestLimit)
 		defer cancel()
 		<-v.startReport(ctx, gone).done // It may have been killed, with no last hook.
 		return false, nil

@@ -34,28 +34,59 @@ type Repo struct {
 // ErrNone says that a folder is in no git checkout, or that git is not installed.
 var ErrNone = errors.New("this folder is not in a git repository")
 
+// Err returns ErrNone for the zero Repo.
+func (r Repo) Err() error {
+	if r.Root == "" {
+		return ErrNone
+	}
+	return nil
+}
+
 // Find returns the checkout that holds dir.
 func Find(ctx context.Context, dir string) (Repo, error) {
-	var r Repo
+	r, _, err := find(ctx, dir)
+	return r, err
+}
+
+// find also returns the files that the answer depends on, or none if it cannot tell.
+func find(ctx context.Context, dir string) (r Repo, sources []string, err error) {
+	var gitDir string
 	var asked sync.WaitGroup
-	asked.Go(func() { r.Root = git(ctx, dir, "rev-parse", "--show-toplevel") })
+	asked.Go(func() { r.Root = filepath.FromSlash(git(ctx, dir, "rev-parse", "--show-toplevel")) })
 	asked.Go(func() { r.Branch = git(ctx, dir, "branch", "--show-current") })
+	asked.Go(func() { gitDir = git(ctx, dir, "rev-parse", "--absolute-git-dir") })
 	config := readConfig(ctx, dir)
 	asked.Wait()
 	if r.Root == "" {
-		return Repo{}, cmp.Or(ctx.Err(), ErrNone)
+		return Repo{}, nil, cmp.Or(ctx.Err(), ErrNone)
 	}
-	r.Root = filepath.FromSlash(r.Root)
 	r.Project = config.project
-	r.Name = config.name(ctx, r.Root, maxHops)
+	r.Name = config.name(ctx, r.Root, maxHops, &sources)
+	own := []string{"HEAD", "reftable/tables.list", "config.worktree"}
 	if r.Name == "" {
 		commit, _, _ := strings.Cut(git(ctx, dir, "rev-list", "--max-parents=0", "--first-parent", "HEAD"), "\n")
 		r.Name = "commit:" + commit[:min(len(commit), 16)]
+		own = append(own, "logs/HEAD")
 	}
 	if r.Name == "commit:" { // it has no commit yet, and so no clone
 		r.Name = r.Root
+		return r, nil, ctx.Err()
 	}
-	return r, ctx.Err()
+	if gitDir == "" || len(sources) == 0 { // a run of git has failed
+		return r, nil, ctx.Err()
+	}
+	for _, name := range own {
+		sources = append(sources, filepath.Join(gitDir, name))
+	}
+	return r, sources, ctx.Err()
+}
+
+// from returns a path that may be relative to dir.
+func from(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
 }
 
 // Project returns "git config sledmesh.project" as it is set for dir, or "".
@@ -70,17 +101,24 @@ func git(ctx context.Context, dir string, args ...string) string {
 	return strings.TrimSuffix(string(out), "\n")
 }
 
-type config struct{ project, repository, remote string }
+type config struct {
+	project, repository, remote string
+	// files hold the settings. A relative path starts at the repository's top.
+	files []string
+}
 
 func readConfig(ctx context.Context, dir string) (c config) {
-	settings := git(ctx, dir, "config", "--null", "--get-regexp", `^(sledmesh\.|remote\..*\.url$)`)
-	for setting := range strings.SplitSeq(settings, "\x00") {
-		switch key, value, _ := strings.Cut(setting, "\n"); {
+	fields := strings.Split(git(ctx, dir, "config", "--null", "--show-origin", "--list"), "\x00")
+	for ; len(fields) >= 2; fields = fields[2:] {
+		if file, ok := strings.CutPrefix(fields[0], "file:"); ok {
+			c.files = append(c.files, file)
+		}
+		switch key, value, _ := strings.Cut(fields[1], "\n"); {
 		case key == "sledmesh.project":
 			c.project = value
 		case key == "sledmesh.repository":
 			c.repository = value
-		case key == "remote.origin.url", c.remote == "" && strings.HasPrefix(key, "remote."):
+		case key == "remote.origin.url", c.remote == "" && strings.HasPrefix(key, "remote.") && strings.HasSuffix(key, ".url"):
 			c.remote = value
 		}
 	}
@@ -90,8 +128,11 @@ func readConfig(ctx context.Context, dir string) (c config) {
 // scpAddress matches an address such as git@github.com:acme/web.git. One letter is a Windows drive.
 var scpAddress = regexp.MustCompile(`^(?:[^@/]+@)?([^@:/]{2,}):(.*)$`)
 
-// name returns what the settings of the repository in dir call it, or "".
-func (c config) name(ctx context.Context, dir string, hops int) string {
+// name returns what the settings of the repository in dir call it, or "". It adds their files to sources.
+func (c config) name(ctx context.Context, dir string, hops int, sources *[]string) string {
+	for _, file := range c.files {
+		*sources = append(*sources, from(dir, file))
+	}
 	if c.repository != "" || c.remote == "" {
 		return c.repository
 	}
@@ -109,10 +150,8 @@ func (c config) name(ctx context.Context, dir string, hops int) string {
 	if hops == 0 {
 		return ""
 	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(dir, path)
-	}
-	return readConfig(ctx, path).name(ctx, path, hops-1)
+	path = from(dir, path)
+	return readConfig(ctx, path).name(ctx, path, hops-1, sources)
 }
 
 // Path returns a file's path from the root, with slashes. A relative one starts at dir. The file need not exist.

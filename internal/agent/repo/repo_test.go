@@ -30,7 +30,7 @@ func inShell(t *testing.T, script string) string {
 	return dir
 }
 
-func find(t *testing.T, dir ...string) Repo {
+func findIn(t *testing.T, dir ...string) Repo {
 	t.Helper()
 	r, err := Find(t.Context(), filepath.Join(dir...))
 	if err != nil {
@@ -41,9 +41,9 @@ func find(t *testing.T, dir ...string) Repo {
 
 func TestClonesAndWorktreesAreOneRepository(t *testing.T) {
 	dir := inShell(t, `git clone -q first clone; git -C first worktree add -qb side ../tree; mkdir clone/sub; git init -q other`)
-	first := find(t, dir, "first")
-	if clone, tree := find(t, dir, "clone", "sub"), find(t, dir, "tree"); clone.Name != first.Name || tree.Name != first.Name ||
-		tree.Branch != "side" || clone.Root != filepath.Join(dir, "clone") || find(t, dir, "other").Name == first.Name {
+	first := findIn(t, dir, "first")
+	if clone, tree := findIn(t, dir, "clone", "sub"), findIn(t, dir, "tree"); clone.Name != first.Name || tree.Name != first.Name ||
+		tree.Branch != "side" || clone.Root != filepath.Join(dir, "clone") || findIn(t, dir, "other").Name == first.Name {
 		t.Errorf("got %+v, %+v and %+v", first, clone, tree)
 	}
 	if _, err := Find(t.Context(), dir); !errors.Is(err, ErrNone) {
@@ -56,7 +56,7 @@ func TestEveryFormOfAnAddressGivesOneNameWithNoPassword(t *testing.T) {
 		"git@forge.example:Acme/web.git", "https://me:secret@forge.example/acme/web", "ssh://git@forge.example:22/acme/web.git/",
 	} {
 		dir := inShell(t, `git -C first remote add origin `+address+`; git clone -q first clone; git -C clone config sledmesh.project web`)
-		if first, clone := find(t, dir, "first"), find(t, dir, "clone"); first.Name != "forge.example/acme/web" ||
+		if first, clone := findIn(t, dir, "first"), findIn(t, dir, "clone"); first.Name != "forge.example/acme/web" ||
 			clone.Name != first.Name || clone.Project != "web" {
 			t.Errorf("%s gave %+v and %+v", address, first, clone)
 		}
@@ -65,7 +65,7 @@ func TestEveryFormOfAnAddressGivesOneNameWithNoPassword(t *testing.T) {
 
 func TestAGlobIsReadFromTheCurrentFolder(t *testing.T) {
 	dir := inShell(t, `mkdir -p 'first/src/[id]'; ln -s first/src link`)
-	r := find(t, dir, "link")
+	r := findIn(t, dir, "link")
 	for typed, want := range map[string]string{
 		"a.go": "src/a.go", "**/*.go": "src/**/*.go", ".": "src/**", "new/": "src/new/**", "[id]/*.tsx": `src/\[id\]/*.tsx`,
 		filepath.Join(dir, "first"): "**", filepath.Join(dir, "link", "b"): "src/b",

@@ -18,7 +18,7 @@ import (
 
 	"github.com/sledmesh/sledmesh/internal/agent"
 	"github.com/sledmesh/sledmesh/internal/agent/doctor"
-	"github.com/sledmesh/sledmesh/internal/agent/hook"
+	"github.com/sledmesh/sledmesh/internal/agent/relay"
 	"github.com/sledmesh/sledmesh/internal/agent/settings"
 )
 
@@ -119,7 +119,7 @@ func (p proof) log(ctx context.Context, server settings.Command) error {
 }
 
 func (p proof) read(ctx context.Context, a agent.Agent, connection settings.Command) error {
-	flags := []string{"--scope=story:" + ProofStory, "--time-limit=" + hook.LongestLimit.String(), "--no-presence"}
+	flags := []string{"--scope=story:" + ProofStory, "--time-limit=" + relay.LongestLimit.String(), "--no-presence"}
 	cmd := p.command(ctx, append(connection.HookArgs(a), flags...))
 	input, _ := json.Marshal(map[string]string{"session_id": p.session(a), "hook_event_name": a.Events.Prompt})
 	cmd.Stdin = bytes.NewReader(input)

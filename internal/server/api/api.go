@@ -76,6 +76,8 @@ type Config struct {
 	GitHubSecret string
 	// Pprof serves /debug/pprof/.
 	Pprof bool
+	// Hook, if set, answers sledhook on the local socket.
+	Hook Hook
 }
 
 // Options configures Serve.
@@ -117,14 +119,15 @@ type Server struct {
 	methods     map[string]*method // by full name
 	metrics     metrics
 	openStreams atomic.Int64 // includes calls that wait for events
+	hooks       atomic.Int64
 
 	// stopping is cancelled by Close. It ends watches, streams and long polls.
 	stopping context.Context
 	stop     context.CancelFunc
 	wg       sync.WaitGroup
 
-	// requests counts the HTTP requests in flight, for which net/http does not wait. Once closed is
-	// set, none is added.
+	// requests counts the HTTP requests in flight, for which net/http does not wait, and the calls of hooks.
+	// Once closed is set, none is added.
 	requests sync.WaitGroup
 	closing  sync.RWMutex
 	closed   bool
@@ -272,7 +275,7 @@ func (s *Server) Close() {
 	s.wg.Wait()
 }
 
-// beginRequest adds an HTTP request to s.requests, or reports false if the server has closed.
+// beginRequest adds a request to s.requests, or reports false if the server has closed.
 func (s *Server) beginRequest() bool {
 	s.closing.RLock()
 	defer s.closing.RUnlock()

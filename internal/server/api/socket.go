@@ -49,7 +49,12 @@ func (s *Server) serveLocal(ctx context.Context, conn *socket.Conn) {
 	if token != "" {
 		authorization = []string{"Bearer " + token}
 	}
-	if err := s.serveFrames(ctx, conn, service, authorization); err != nil {
+	if service == socket.Hook && s.opts.Hook != nil {
+		err = s.serveHook(ctx, conn, authorization)
+	} else {
+		err = s.serveFrames(ctx, conn, service, authorization)
+	}
+	if err != nil {
 		_ = conn.SetWriteDeadline(time.Now().Add(headerTime))
 		failure, _ := proto.MarshalOptions{}.MarshalAppend(make([]byte, socket.HeaderSize), fault.ToProto(err))
 		_ = conn.Fail(failure) // the caller may have gone

@@ -65,10 +65,11 @@ type invocation struct {
 	Program
 	ctx  context.Context
 	data string
+	hook api.Hook
 }
 
-// Main runs the program, and returns its exit status.
-func Main(p Program, args []string) int {
+// Main runs the program, and returns its exit status. hook answers sledhook.
+func Main(p Program, hook api.Hook, args []string) int {
 	syscall.Umask(0o077) // Every file that a node writes is private.
 	var cli commandLine
 	parser := kong.Must(&cli,
@@ -94,7 +95,7 @@ func Main(p Program, args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second signal then ends the process at once.
-	if err := command.Run(&invocation{Program: p, ctx: ctx, data: cli.Data}); err != nil {
+	if err := command.Run(&invocation{Program: p, ctx: ctx, data: cli.Data, hook: hook}); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", p.Name, secret.Hide(strings.ReplaceAll(err.Error(), "\n", "; ")))
 		return 1
 	}

@@ -143,6 +143,7 @@ func (c *serveCommand) config(in *invocation) (config node.Config, err error) {
 	if err := c.applyAccess(&config); err != nil {
 		return config, err
 	}
+	config.API.Hook = in.hook
 	config.API.GitHubSecret, err = c.gitHubSecret()
 	return config, err
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/sledmesh/sledmesh/internal/agent/hook"
 	"github.com/sledmesh/sledmesh/internal/mesh/replicate"
 	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/server/node"
@@ -79,6 +80,7 @@ func (c *Cluster) Alone(name string, configure ...func(*node.Config)) *Node {
 	n := &Node{Name: name, cluster: c, stopped: true}
 	n.Config.Name = name
 	n.Config.Dir = c.t.TempDir()
+	n.Config.API.Hook = hook.Serve
 	n.Config.Intercept = func(t replicate.Transport) replicate.Transport { return cuttable{t, c, name} }
 	if os.Getenv("SLEDMESH_TEST_LOG") != "" {
 		n.Config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil)).With("node", name)

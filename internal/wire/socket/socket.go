@@ -23,6 +23,8 @@ const (
 	HeaderSize = 5
 	// Buffer is the size of a connection's buffer for reading.
 	Buffer = 32 << 10
+	// Hook is the service that answers sledhook. Package relay describes its messages.
+	Hook = "hook"
 
 	maxOpening = 4 << 10
 )

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"bytes"
+	"debug/buildinfo"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/sledmesh/sledmesh/internal/wire/socket"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
+)
+
+// hookContender is a program that an agent could run before a prompt.
+type hookContender struct {
+	args []string
+	// session is "" for the program that tells nothing.
+	session string
+	times   samples
+}
+
+// hookRow times whole processes, from start to exit, before the prompts of Claude Code in a git repository.
+// Each run has one new event to tell. The programs take turns.
+func (l *lab) hookRow() ([]figure, error) {
+	n, err := l.startNode("sledd", "alpha")
+	if err != nil {
+		return nil, err
+	}
+	home, err := filepath.Abs(l.scratch)
+	if err != nil {
+		return nil, err
+	}
+	bin, err := filepath.Abs(l.bin)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := socket.Dial(n.address)
+	if err != nil {
+		return nil, err
+	}
+	dialer := &hookContender{args: []string{filepath.Join(home, "dialer"), conn.RemoteAddr().String()}}
+	sledhook := &hookContender{args: []string{filepath.Join(bin, "sledhook"), "claude"}, session: "sledhook"}
+	sledctl := &hookContender{args: []string{filepath.Join(bin, "sledctl"), "hook", "claude"}, session: "sledctl"}
+	if err := errors.Join(conn.Close(), l.buildLike(sledhook.args[0], dialer.args[0]), l.checkout(home)); err != nil {
+		return nil, err
+	}
+	contenders := []*hookContender{sledhook, dialer, sledctl}
+	const warmUp = 2
+	for run := range warmUp + l.count(100*l.rounds) {
+		for turn := range contenders {
+			c := contenders[(turn+run)%len(contenders)]
+			took, err := l.runHook(n, c, home, run)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", filepath.Base(c.args[0]), err)
+			}
+			if run >= warmUp {
+				c.times = append(c.times, milliseconds(took))
+			}
+		}
+	}
+	floor := dialer.times.median()
+	against := func(c *hookContender, goal string) figure {
+		return figure{
+			Name: c.session, Ours: c.times.median() / floor, Unit: "x", goal: goal,
+			detail: fmt.Sprintf("%v ms, a program that only reads and dials %v ms", c.times, dialer.times),
+		}
+	}
+	return []figure{against(sledhook, "1.5 x"), against(sledctl, "")}, nil
+}
+
+// buildLike builds the dialer as another program was built, since the way of linking changes the time to start.
+func (l *lab) buildLike(model, to string) error {
+	info, err := buildinfo.ReadFile(model)
+	if err != nil {
+		return err
+	}
+	build := exec.CommandContext(l.ctx, "go", "build", "-o", to)
+	build.Env = os.Environ()
+	for _, setting := range info.Settings {
+		switch setting.Key {
+		case "-ldflags":
+			build.Args = append(build.Args, "-ldflags", setting.Value)
+		case "CGO_ENABLED":
+			build.Env = append(build.Env, "CGO_ENABLED="+setting.Value)
+		}
+	}
+	build.Args = append(build.Args, "./dialer")
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("build the dialer: %w\n%s", err, output)
+	}
+	return nil
+}
+
+// checkout makes the repository home/web, with an origin and a commit.
+func (l *lab) checkout(home string) error {
+	script := exec.CommandContext(l.ctx, "sh", "-ec", `git init -q -b topic web; cd web
+		git remote add origin git@forge.example:acme/web.git
+		git -c user.name=bench -c user.email=bench@example.com commit -q --allow-empty -m start`)
+	script.Dir, script.Env = home, []string{"HOME=" + home, "PATH=" + os.Getenv("PATH")}
+	if output, err := script.CombinedOutput(); err != nil {
+		return fmt.Errorf("make a repository: %w\n%s", err, output)
+	}
+	return nil
+}
+
+// runHook logs an event, and times a program that must print it, and none from before its last run.
+func (l *lab) runHook(n *node, c *hookContender, home string, run int) (time.Duration, error) {
+	story := func(run int) string { return fmt.Sprintf("%s-%d-story", filepath.Base(c.args[0]), run) }
+	event := &pb.Event{Story: story(run), FromStage: "coding", ToStage: "review", Label: "TestsPassed"}
+	if _, err := n.Append(l.ctx, &pb.AppendEventsRequest{Events: []*pb.Event{event}}); err != nil {
+		return 0, err
+	}
+	cmd := exec.Command(c.args[0], c.args[1:]...)
+	cmd.Dir = filepath.Join(home, "web")
+	cmd.Env = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir(), "SLEDMESH_ADDR=" + n.address}
+	input, _ := json.Marshal(map[string]string{
+		"session_id": c.session, "hook_event_name": "UserPromptSubmit", "cwd": cmd.Dir, "permission_mode": "default",
+		"transcript_path": filepath.Join(home, "transcript.jsonl"), "prompt": payloads[run%poolSize],
+	})
+	cmd.Stdin = bytes.NewReader(input)
+	if err := l.pause(2 * time.Millisecond); err != nil { // so that no run pays for what the last one left to do
+		return 0, err
+	}
+	start := time.Now()
+	out, err := cmd.Output()
+	took := time.Since(start)
+	told := json.Valid(out) && strings.Contains(string(out), story(run)) && !strings.Contains(string(out), story(run-1))
+	if err == nil && c.session != "" && !told {
+		err = fmt.Errorf("run %d printed %q", run, out)
+	}
+	return took, err
+}
