@@ -104,30 +104,40 @@ func (a *app) ownCommand(shared bool) (c settings.Command, err error) {
 		}
 		c.Flags = append(c.Flags, flag.name+"="+file)
 	}
-	c.Program, err = ownProgram(shared)
-	return c, err
-}
-
-// ownProgram names this program for an agent to run. It prefers its place on PATH, which outlasts
-// an upgrade. In a file that other people share, only the bare name can work.
-func ownProgram(shared bool) (string, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return "", err
+		return c, err
 	}
-	onPath, err := exec.LookPath("sledctl")
-	if err != nil {
-		return self, nil
+	c.Program = programName(self, "sledctl", shared)
+	// sledhook runs the sledctl that is beside it, which must be this one.
+	sledhook, err := exec.LookPath(filepath.Join(filepath.Dir(self), "sledhook"))
+	if err == nil && isProgram(filepath.Join(filepath.Dir(self), "sledctl"), self) {
+		c.Sledhook = programName(sledhook, "sledhook", shared)
 	}
-	selfInfo, _ := os.Stat(self)
-	pathInfo, _ := os.Stat(onPath)
-	switch {
-	case !os.SameFile(selfInfo, pathInfo):
-		return self, nil
-	case shared:
-		return "sledctl", nil
+	if filepath.IsAbs(c.Sledhook) && !filepath.IsAbs(c.Program) { // only sledctl can be named for other people
+		c.Sledhook = ""
 	}
-	return onPath, nil
+	return c, nil
+}
+
+// programName names a program's file for an agent to run. It prefers its place on PATH, which outlasts
+// an upgrade. In a file that other people share, only the bare name can work.
+func programName(file, name string, shared bool) string {
+	if !isProgram(name, file) {
+		return file
+	}
+	if !shared {
+		name, _ = exec.LookPath(name)
+	}
+	return name
+}
+
+// isProgram reports whether a command's name stands for a file.
+func isProgram(name, file string) bool {
+	found, err := exec.LookPath(name)
+	foundInfo, _ := os.Stat(found)
+	fileInfo, _ := os.Stat(file)
+	return err == nil && os.SameFile(foundInfo, fileInfo)
 }
 
 type hookUninstallCmd struct {
@@ -164,7 +174,7 @@ func (f *settingsFlags) edit(a *app, change func(*settings.Hooks) error) (*setti
 	}
 	for _, e := range hooks.Entries() {
 		if e.Extended {
-			a.notice("%s: the %s hook's command does more than run sledctl, so it is left as it is: edit it by hand",
+			a.notice("%s: the %s hook's command does more than run the hook, so it is left as it is: edit it by hand",
 				path, e.Event)
 		}
 	}

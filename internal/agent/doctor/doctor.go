@@ -106,14 +106,26 @@ func (c *checker) readHooks(project string) []installedHook {
 			continue
 		}
 		for _, e := range read.Entries() {
-			checked := slices.ContainsFunc(hooks, func(h installedHook) bool { return h.Program == e.Program })
-			if !checked && isGone(e.Program) {
-				c.report.Add(Fail, "hooks", c.install, "%s runs %s, which is not there", file, e.Program)
+			gone := missingProgram(e.Command)
+			told := slices.ContainsFunc(hooks, func(h installedHook) bool { return missingProgram(h.Command) == gone })
+			if gone != "" && !told {
+				c.report.Add(Fail, "hooks", c.install, "%s runs %s, which is not there", file, gone)
 			}
 			hooks = append(hooks, installedHook{e, file})
 		}
 	}
 	return hooks
+}
+
+// missingProgram returns a program that a hook needs and that is gone, or "".
+func missingProgram(c settings.Command) string {
+	switch {
+	case c.Sledhook != "" && isGone(c.Sledhook):
+		return c.Sledhook
+	case isGone(c.Program) && (c.Sledhook == "" || isGone("sledctl")): // sledhook also looks on PATH
+		return c.Program
+	}
+	return ""
 }
 
 func isGone(program string) bool {

@@ -13,6 +13,8 @@ import (
 // Command is how an agent runs sledctl.
 type Command struct {
 	Program string
+	// Sledhook, if set, is the program that a hook runs in place of "sledctl hook".
+	Sledhook string
 	// Flags are written as --name or --name=value.
 	Flags []string
 }
@@ -32,6 +34,9 @@ func (c Command) Wakes() bool { return slices.Contains(c.Flags, "--wake") }
 
 // HookArgs returns the program and arguments of an agent's hook.
 func (c Command) HookArgs(a agent.Agent) []string {
+	if c.Sledhook != "" {
+		return append([]string{filepath.ToSlash(c.Sledhook), a.Name}, c.Flags...)
+	}
 	return append([]string{filepath.ToSlash(c.Program), "hook", a.Name}, c.Flags...)
 }
 
@@ -69,15 +74,33 @@ func ShellJoin(words []string) string {
 // isSledctl is how our own entries are told from the person's other hooks and servers.
 func isSledctl(program string) bool { return strings.Contains(path.Base(program), "sledctl") }
 
+// isSledhook reports whether a program's name is sledhook.
+func isSledhook(program string) bool {
+	return strings.TrimSuffix(path.Base(program), ".exe") == "sledhook"
+}
+
+// commandOf returns the command of a hook that runs a program. A sledhook was written with sledctl beside it.
+func commandOf(program string) Command {
+	if !isSledhook(program) {
+		return Command{Program: program}
+	}
+	dir, name := path.Split(program)
+	return Command{Program: dir + strings.Replace(name, "sledhook", "sledctl", 1), Sledhook: program}
+}
+
+// firstWords matches variables and a program, which it captures.
+const firstWords = `^\s*(?:\w+=\S*\s+)*((?:'[^']*'|"[^"]*"|\\.|[^\s'"\\;&|])+)\s+`
+
 // shellWord matches one word of a command, with no operator or comment outside its quotes.
 const shellWord = `(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|<>()#\x60])+`
 
 var (
 	plainWord = regexp.MustCompile(`^[\w@%+:,./=-]+$`)
 	anyWord   = regexp.MustCompile(shellWord)
-	// hookLine matches variables, a program, any flags, "hook" and an agent. It captures the program and the agent.
-	hookLine = regexp.MustCompile(
-		`^\s*(?:\w+=\S*\s+)*((?:'[^']*'|"[^"]*"|\\.|[^\s'"\\;&|])+)\s+(?:-[^;&|]*?\s)?hook\s+(\w+)`)
+	// hookLine matches a program, any flags, "hook" and an agent. It captures the program and the agent.
+	hookLine = regexp.MustCompile(firstWords + `(?:-[^;&|]*?\s)?hook\s+(\w+)`)
+	// sledhookLine is hookLine for sledhook.
+	sledhookLine = regexp.MustCompile(firstWords + `(\w+)`)
 	// loneCommand matches the whole of one simple command, and the "|| true" that HookLine adds.
 	loneCommand = regexp.MustCompile(`^\s*` + shellWord + `(?:[ \t]+` + shellWord + `)*(?:[ \t]*\|\|[ \t]*true)?\s*$`)
 	// quotedPart matches a part of a word that a shell would unquote.
@@ -93,13 +116,19 @@ func unquote(word string) string {
 	})
 }
 
-// parseHookLine describes a shell command, if it runs sledctl as the agent's hook.
+// parseHookLine describes a shell command, if it runs sledctl or sledhook as the agent's hook.
 func parseHookLine(a agent.Agent, line string) (Entry, bool) {
 	m := hookLine.FindStringSubmatch(line)
-	if m == nil || m[2] != a.Name || !isSledctl(m[1]) {
+	if m == nil || !isSledctl(m[1]) {
+		m = sledhookLine.FindStringSubmatch(line)
+		if m == nil || !isSledhook(unquote(m[1])) {
+			return Entry{}, false
+		}
+	}
+	if m[2] != a.Name {
 		return Entry{}, false
 	}
-	e := Entry{Command: Command{Program: unquote(m[1])}, line: line, Extended: !loneCommand.MatchString(line)}
+	e := Entry{Command: commandOf(unquote(m[1])), line: line, Extended: !loneCommand.MatchString(line)}
 	for _, word := range anyWord.FindAllString(line, -1) {
 		if word := unquote(word); word == waitFlag {
 			e.Waiter = true

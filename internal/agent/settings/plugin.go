@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/sledmesh/sledmesh/internal/agent"
 )
 
-// pluginTemplate is the plugin for opencode. It runs "sledctl hook opencode" as other agents run their hooks.
+// pluginTemplate is the plugin for opencode. It runs the hook as other agents do.
 //
 //go:embed opencode.js
 var pluginTemplate string
@@ -22,15 +25,19 @@ type pluginConfig struct {
 var pluginConfigLine = regexp.MustCompile(`(?m)^const sledmesh = (\{.*\})`)
 
 func pluginEntries(text string) []Entry {
-	const wordsBeforeFlags = 3 // sledctl hook opencode
 	var config pluginConfig
 	m := pluginConfigLine.FindStringSubmatch(text)
-	if m == nil || json.Unmarshal([]byte(m[1]), &config) != nil || len(config.Command) < wordsBeforeFlags {
+	if m == nil || json.Unmarshal([]byte(m[1]), &config) != nil {
 		return nil
 	}
+	name := slices.Index(config.Command, agent.Opencode) // It follows "sledctl hook" or "sledhook".
+	if name < 1 {
+		return nil
+	}
+	command := commandOf(config.Command[0])
+	command.Flags = config.Command[name+1:]
 	var entries []Entry
 	for _, event := range config.Events {
-		command := Command{Program: config.Command[0], Flags: config.Command[wordsBeforeFlags:]}
 		entries = append(entries, Entry{Event: event, Command: command})
 	}
 	return entries

@@ -30,7 +30,8 @@ func keepNode(command, old settings.Command) settings.Command {
 		sameKind := func(given string) bool { return connectionKind(given) == connectionKind(flag) }
 		return !isConnectionFlag(flag) || slices.ContainsFunc(command.Flags, sameKind)
 	})
-	return settings.Command{Program: command.Program, Flags: append(kept, command.Flags...)}
+	command.Flags = append(kept, command.Flags...)
+	return command
 }
 
 // checkToken refuses a command whose token would take the place of one that hooks send to another node.
@@ -69,7 +70,8 @@ func keepChoices(command, old settings.Command) settings.Command {
 	if len(connection) > 0 {
 		kept = slices.DeleteFunc(kept, isConnectionFlag)
 	}
-	return settings.Command{Program: command.Program, Flags: append(connection, kept...)}
+	command.Flags = append(connection, kept...)
+	return command
 }
 
 func isConnectionFlag(flag string) bool { return connectionKind(flag) != "" }

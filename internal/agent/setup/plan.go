@@ -162,7 +162,7 @@ func Uninstall(agents []agent.Agent) Plan {
 		})
 		if slices.ContainsFunc(installedHooks(a), func(e settings.Entry) bool { return e.Extended }) {
 			path, _ := a.UserHookFile()
-			refusal := errors.New("a hook in " + path + " does more than run sledctl, so take it out by hand")
+			refusal := errors.New("a hook in " + path + " does more than run the hook, so take it out by hand")
 			plan = append(plan, Step{Agent: a.Name, Subject: "hooks", Refusal: refusal})
 		}
 	}
