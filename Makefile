@@ -14,7 +14,7 @@ BASELINE := $(CURDIR)/bin/baseline-$(BASELINE_COMMIT)
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-12s %s\n", $$1, $$2}'
 
-build: ## Build sledd, gateway and sledctl into bin/
+build: ## Build sledd, gateway, sledctl and sledhook into bin/
 	go build -o bin/ ./cmd/...
 
 test: ## Run the tests that need only Go and a C compiler

@@ -80,7 +80,7 @@ func on(t testing.TB, n *nodetest.Node) ctl { return ctl{t: t, addr: n.GRPCAddre
 
 // alone starts one node, alpha.
 func alone(t testing.TB) (ctl, *nodetest.Node) {
-	n := nodetest.New(t).Alone("alpha")
+	n := nodetest.New(t).Alone("alpha", countAnswers)
 	return on(t, n), n
 }
 
@@ -90,6 +90,9 @@ func (c ctl) given(stdin string) ctl {
 }
 
 func (c ctl) try(args ...string) result {
+	if _, ok := hookAgent(args); ok && hooksBy != "" {
+		return c.runSledhook(args[1:]...)
+	}
 	var out, err syncBuffer
 	code := execute(c.t.Context(), append([]string{"--addr", c.addr}, args...), strings.NewReader(c.stdin), &out, &err)
 	return result{out.String(), err.String(), code}
@@ -127,6 +130,9 @@ func (c ctl) start(args ...string) (out *syncBuffer, stop func() int) {
 func (c ctl) process(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(c.t.Context(), must(os.Executable()), args...)
 	cmd.Env = append(os.Environ(), "SLEDMESH_ADDR="+c.addr)
+	if _, ok := hookAgent(args); ok && hooksBy != "" {
+		cmd = c.sledhook(args[1:]...)
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return cmd
 }

@@ -7,6 +7,7 @@ package agents
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -45,6 +46,7 @@ var steps = []struct {
 	run  func(*conversation)
 }{
 	{"a headless run gets an event from another sled, as text", eventArrivesAsText},
+	{"the node answered those hooks for sledhook", nodeAnsweredTheHooks},
 	{"a resumed conversation gets what it missed, once", resumeLosesNothing},
 	{"the agent logs, and is not told of its own events", ownEventsStayOut},
 	{"a subagent takes nothing from its parent", subagentTakesNothing},
@@ -212,6 +214,18 @@ func clearLosesNothing(c *conversation) {
 	c.expect(r, "Logged after-clear on alpha", 1)
 	c.expect(r, line("alpha", "after-clear"), 0)
 	c.expect(r, line("beta", "before-clear"), 1)
+}
+
+func nodeAnsweredTheHooks(c *conversation) {
+	token, err := os.ReadFile(c.adminToken)
+	if err != nil {
+		c.Fatal(err)
+	}
+	header := "Authorization: Bearer " + strings.TrimSpace(string(token))
+	metrics := c.command("curl", "--silent", "--fail", "--header", header, "http://"+c.alpha.HTTP+"/metrics").Must(c)
+	if !regexp.MustCompile(`sledmesh_hooks_total\{outcome="answered"\} [1-9]`).MatchString(metrics) {
+		c.Errorf("no hook was answered: %q", regexp.MustCompile(`sledmesh_hooks_total.*`).FindAllString(metrics, -1))
+	}
 }
 
 func uninstallEndsTheHooks(c *conversation) {

@@ -25,6 +25,8 @@ type machine struct {
 	installed string
 	// adminToken is the file of the token that the test uses, and agentToken that of the agent's.
 	adminToken, agentToken string
+	// tmp is the TMPDIR of the machine and its neighbour, where sledhook finds the nodes' sockets.
+	tmp string
 	// env is the whole environment of what the person runs.
 	env []string
 }
@@ -40,25 +42,30 @@ func newMachine(t *testing.T) *machine {
 			harness.Command{Args: []string{"mount", "-t", "tmpfs", "empty", dir}, Namespace: ns}.Must(t)
 		}
 	}
-	return machineIn(t, ns, installed)
+	tmp, err := os.MkdirTemp("", "agent") // A test's own folder can be too long a path for a socket.
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(tmp) })
+	return machineIn(t, ns, installed, tmp)
 }
 
 // neighbour returns another computer in m's cluster. Its alpha is m's beta.
 func (m *machine) neighbour() *machine {
-	other := machineIn(m.T, m.ns, m.installed)
+	other := machineIn(m.T, m.ns, m.installed, m.tmp)
 	other.alpha, other.beta = m.beta, m.alpha
 	other.adminToken, other.agentToken = m.adminToken, m.agentToken
 	return other
 }
 
-func machineIn(t *testing.T, ns *harness.Namespace, installed string) *machine {
-	m := &machine{T: t, ns: ns, installed: installed, home: t.TempDir(), project: t.TempDir(), model: startModel(t, ns)}
+func machineIn(t *testing.T, ns *harness.Namespace, installed, tmp string) *machine {
+	m := &machine{T: t, ns: ns, installed: installed, tmp: tmp, home: t.TempDir(), project: t.TempDir(), model: startModel(t, ns)}
 	path := []string{
 		harness.BinDir(t), filepath.Join(m.installed, "node_modules/.bin"), filepath.Join(m.installed, "node/bin"),
 		"/usr/bin", "/bin",
 	}
 	m.env = []string{
-		"PATH=" + strings.Join(path, ":"), "HOME=" + m.home, "TMPDIR=" + t.TempDir(),
+		"PATH=" + strings.Join(path, ":"), "HOME=" + m.home, "TMPDIR=" + tmp,
 		"TERM=xterm-256color", "LANG=C.UTF-8", "SHELL=/bin/bash",
 		// While agents start, a busy machine can hold a hook up for longer than it waits by default.
 		"SLEDMESH_HOOK_TIME_LIMIT=4s",
@@ -72,12 +79,13 @@ func (m *machine) startCluster() {
 	secrets := m.TempDir()
 	m.adminToken = filepath.Join(secrets, "admin")
 	m.agentToken = filepath.Join(secrets, "agent's token")
+	env := []string{"TMPDIR=" + m.tmp}
 	// The port is not the default one, so an agent finds the node only through what was installed.
 	m.alpha = harness.Start(m.T, harness.Options{
-		Name: "alpha", Port: 7500, Namespace: m.ns, Args: []string{"--admin-token-file", m.adminToken},
+		Name: "alpha", Port: 7500, Namespace: m.ns, Args: []string{"--admin-token-file", m.adminToken}, Env: env,
 	})
 	invite := strings.TrimSpace(m.admin(m.alpha, "invite"))
-	m.beta = harness.Start(m.T, harness.Options{Name: "beta", Port: 7510, Namespace: m.ns, Join: invite})
+	m.beta = harness.Start(m.T, harness.Options{Name: "beta", Port: 7510, Namespace: m.ns, Join: invite, Env: env})
 	m.write(m.agentToken, m.admin(m.alpha, "token", "create", "--role", "write"))
 	harness.Eventually(m, "beta to know the token", func() error {
 		return m.beta.Sledctl("--token-file", m.adminToken, "sleds").Run().Err

@@ -73,7 +73,7 @@ func listSources(top string) error {
 	})
 }
 
-// BinDir returns the directory that holds the three programs: SLEDMESH_TEST_BIN,
+// BinDir returns the directory that holds the programs: SLEDMESH_TEST_BIN,
 // or else one that it builds them into, once for each test process.
 func BinDir(t testing.TB) string {
 	t.Helper()
@@ -84,7 +84,7 @@ func BinDir(t testing.TB) string {
 	return dir
 }
 
-// Bin returns the path of "sledd", "gateway" or "sledctl".
+// Bin returns the path of "sledd", "gateway", "sledctl" or "sledhook".
 func Bin(t testing.TB, program string) string {
 	t.Helper()
 	return filepath.Join(BinDir(t), program)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"debug/buildinfo"
 	"debug/elf"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -49,14 +50,17 @@ func TestDist(t *testing.T) {
 		checkCompletions(t, dir)
 	})
 
-	t.Run("sledctl is built for macOS and Windows", func(t *testing.T) {
+	t.Run("sledctl and sledhook are built for macOS and Windows", func(t *testing.T) {
 		dir := t.TempDir()
 		run(t, dir, "tar", "-xzf", filepath.Join(dist, "sledctl_1.2.3_darwin_arm64.tar.gz"))
 		run(t, dir, "unzip", filepath.Join(dist, "sledctl_1.2.3_windows_amd64.zip"))
-		for system, file := range map[string]string{"darwin": "sledctl_1.2.3_darwin_arm64/sledctl", "windows": "sledctl_1.2.3_windows_amd64/sledctl.exe"} {
-			info, err := buildinfo.ReadFile(filepath.Join(dir, file))
-			if err != nil || info.Path != module+"/cmd/sledctl" || !strings.Contains(info.String(), "GOOS="+system) {
-				t.Errorf("%s is not sledctl for %s: %v, %v", file, system, info, err)
+		for system, pattern := range map[string]string{"darwin": "sledctl_1.2.3_darwin_arm64/%s", "windows": "sledctl_1.2.3_windows_amd64/%s.exe"} {
+			for _, program := range []string{"sledctl", "sledhook"} {
+				file := fmt.Sprintf(pattern, program)
+				info, err := buildinfo.ReadFile(filepath.Join(dir, file))
+				if err != nil || info.Path != module+"/cmd/"+program || !strings.Contains(info.String(), "GOOS="+system) {
+					t.Errorf("%s is not %s for %s: %v, %v", file, program, system, info, err)
+				}
 			}
 		}
 	})

@@ -17,7 +17,7 @@ import (
 
 const module = "github.com/sledmesh/sledmesh"
 
-var programs = []string{"sledd", "gateway", "sledctl"}
+var programs = []string{"sledd", "gateway", "sledctl", "sledhook"}
 
 // run runs a command in dir, with time and memory to compile.
 func run(t *testing.T, dir string, args ...string) string {

@@ -1,7 +1,8 @@
 // Package agent describes the coding agents that sledmesh works with: where each keeps its
 // settings, which hook events it has, and how it names its sessions.
 //
-// The packages below it run beside an agent, in sledctl. They are pure Go. The tests in
+// The packages below it run beside an agent: in sledctl, sledhook, or the node that answers
+// sledhook. They are pure Go. The tests in
 // e2e/agents check these descriptions against the real programs.
 package agent
 

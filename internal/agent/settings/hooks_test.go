@@ -48,7 +48,7 @@ func edit(t *testing.T, file string, change func(*Hooks) error) *Hooks {
 	return s
 }
 
-func command(program string, flags ...string) Command { return Command{program, flags} }
+func command(program string, flags ...string) Command { return Command{Program: program, Flags: flags} }
 
 func install(c Command, midTurn bool) func(*Hooks) error {
 	return func(s *Hooks) error { return s.Install(c, midTurn) }
@@ -145,7 +145,12 @@ func TestUninstallKeepsWhatWasAddedAroundTheHooks(t *testing.T) {
 
 func TestOnlyACommandThatIsWhollyTheHookIsRemoved(t *testing.T) {
 	for line, ours := range map[string]bool{
-		"sledctl hook claude": true,
+		"sledctl hook claude":                                         true,
+		"sledhook claude":                                             true,
+		`X=1 '/a b/sledhook.exe' claude --wake || true`:               true,
+		"sledhook codex":                                              false,
+		"not-sledhook claude":                                         false,
+		"sledhook claude; ./check.sh":                                 false,
 		` "$HOME/bin/sledctl" hook claude --scope "a;b"||true `:       true,
 		command("sledctl", "--scope=it's; a|b #`c`").HookLine(claude): true,
 		"sledctl hook claude || true; ./scripts/check.sh":             false,

@@ -5,9 +5,12 @@ import (
 	"io"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
+	"github.com/sledmesh/sledmesh/internal/platform/secret"
 	"github.com/sledmesh/sledmesh/internal/server/transfer"
 	"github.com/sledmesh/sledmesh/internal/service/grant"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
@@ -28,8 +31,22 @@ const (
 // the calls on conn have the caller's token. After an error, sledhook has sledctl answer instead.
 type Hook func(ctx context.Context, request []byte, stdout io.Writer, conn grpc.ClientConnInterface) error
 
+func (s *Server) instrumentHooks(factory promauto.Factory) {
+	hooks := factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "sledmesh_hooks_total", Help: "Calls of sledhook that the node answered, or left to sledctl.",
+	}, []string{"outcome"})
+	s.metrics.hooksAnswered = hooks.WithLabelValues("answered")
+	s.metrics.hooksDeclined = hooks.WithLabelValues("declined")
+}
+
 // serveHook answers one call of sledhook.
-func (s *Server) serveHook(ctx context.Context, conn *socket.Conn, authorization []string) error {
+func (s *Server) serveHook(ctx context.Context, conn *socket.Conn, authorization []string) (err error) {
+	defer func() {
+		if err != nil {
+			s.metrics.hooksDeclined.Inc()
+			s.opts.Logger.Debug("a hook was left to sledctl", "reason", secret.Hide(err.Error()))
+		}
+	}()
 	if !s.opts.Roster.View().Self.Active() { // sledctl may find another node
 		return fault.New(codes.FailedPrecondition, "%q is retired", s.opts.Store.Name())
 	}
@@ -88,7 +105,9 @@ func (s *Server) runHook(ctx context.Context, conn *socket.Conn, authorization [
 	if err := s.opts.Hook(ctx, request, hookOutput{conn}, hookConn{s, authorization}); err != nil {
 		return err
 	}
-	return conn.Send(make([]byte, socket.HeaderSize))
+	s.metrics.hooksAnswered.Inc()
+	_ = conn.Send(make([]byte, socket.HeaderSize)) // sledhook may have gone
+	return nil
 }
 
 // hookOutput is sledhook's standard output.

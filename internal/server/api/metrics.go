@@ -26,7 +26,10 @@ const (
 )
 
 // metrics has no label whose values come from callers, who could otherwise create series without limit.
-type metrics struct{ refusals *prometheus.CounterVec }
+type metrics struct {
+	refusals                     *prometheus.CounterVec
+	hooksAnswered, hooksDeclined prometheus.Counter
+}
 
 func (m metrics) refuse(why refusal) { m.refusals.WithLabelValues(string(why)).Inc() }
 
@@ -71,6 +74,7 @@ func (s *Server) instrument() error {
 		return err
 	}
 	s.instrumentMemory(factory)
+	s.instrumentHooks(factory)
 
 	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
