@@ -183,6 +183,7 @@ func (s *tunnelStream) send(m proto.Message) error {
 }
 
 func (s *tunnelStream) receive(m proto.Message) error {
+	defer s.Shrink() // or an idle stream would keep a buffer for its largest message
 	return protodelim.UnmarshalOptions{MaxSize: maxMessage}.UnmarshalFrom(s.reader, m)
 }
 

@@ -82,6 +82,7 @@ func serve(in *invocation, config node.Config) error {
 		ballast = nil
 		debug.FreeOSMemory()
 	}
+	n.Peers.Go(releaseWhileIdle)
 	config.Logger.Info("ready", "name", self.Name, "grpc", n.GRPCAddress, "http", n.HTTPAddress,
 		"peers", self.PeerAddress, "gossip", self.GossipAddress, "data", config.Dir, "version", version.String(),
 		"memory_budget_mib", config.Memory.Stats().Limit>>20)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -37,14 +38,16 @@ func (r *Registry) unusedName(session string) string {
 	return name
 }
 
-var validName = regexp.MustCompile(`^[\pL\pM\pN._-]{0,64}$`)
+// notInName finds what no name may hold. One pattern for a whole name would take 2 MB to compile.
+var notInName = regexp.MustCompile(`[^\pL\pM\pN._-]`)
 
 // Check fails unless an agent may report this identity.
 func (id Identity) Check() error {
 	if id.Session == "" {
 		return fault.Invalid("session", "is empty; every call needs a session's id")
 	}
-	if !validName.MatchString(strings.ReplaceAll(id.Name, redact.Mark, ".")) {
+	name := strings.ReplaceAll(id.Name, redact.Mark, ".")
+	if notInName.MatchString(name) || utf8.RuneCountInString(name) > 64 {
 		return fault.Invalid("name", "%.80q is not an agent's name: use 1 to 64 letters, digits and . _ -", id.Name)
 	}
 	return cmp.Or(
