@@ -27,6 +27,8 @@ type fleet struct {
 	invite      string
 	// backlog counts the events that the first sled has logged for callBytes.
 	backlog int
+	// cursor is the size of the last one that callBytes was given.
+	cursor int
 }
 
 // fleetRow measures one fleet, since it takes minutes to start.
@@ -53,7 +55,10 @@ func (l *lab) fleetRow() (figures []figure, err error) {
 	}
 	bytesWithMarks := func() ([]figure, error) {
 		all, err := f.callBytes("marked")
-		return []figure{{Name: "context call, having read every sled", Ours: all, Unit: "bytes"}}, err
+		return []figure{{
+			Name: "context call, having read every sled", Ours: all, Unit: "bytes",
+			detail: fmt.Sprintf("of which %d is the cursor, in the call and in its reply", 2*f.cursor),
+		}}, err
 	}
 	// Watchers cost more than the events do, and all of them share this machine's cores.
 	spreadToSome := func() ([]figure, error) { return f.spread("some", f.sleds[:max(len(f.sleds)/10, 1)]) }
@@ -204,6 +209,7 @@ func (f *fleet) callBytes(session string) (float64, error) {
 			if err := errors.Join(checkBlock(first+i*perRead, resp, err), f.pause(callPace)); err != nil {
 				return err
 			}
+			f.cursor = len(resp.GetCursor())
 		}
 		return nil
 	})

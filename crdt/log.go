@@ -215,7 +215,7 @@ func (l *Log) Reduce(tips []Pos) []Pos {
 // After then leaves out the records up to that seq, and their descendants. Pass 0
 // to leave out nothing.
 func (l *Log) After(tips []Pos, holdThroughSeq uint64) []Span {
-	if l == nil {
+	if l == nil || len(l.ends) == 1 && len(tips) == 1 && tips[0] == (Pos{l.ends[0].ID, l.ends[0].Head}) {
 		return nil
 	}
 	var spans []Span

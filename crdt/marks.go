@@ -3,6 +3,7 @@ package crdt
 import (
 	"encoding/binary"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -30,16 +31,25 @@ func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
 	if other.plainlyCovers(m) {
 		return other
 	}
-	merged := make(Marks, max(len(m), len(other)))
-	for sled, tips := range m {
-		if more := other[sled]; len(tips) > 1 || len(more) > 0 && !slices.Equal(tips, more) {
-			tips = logs[SledOf(sled)].Reduce(slices.Concat(tips, more))
-		}
-		merged[sled] = tips
+	if m == nil {
+		m = Marks{}
 	}
-	for sled, tips := range other {
-		if _, done := m[sled]; !done {
-			merged[sled] = logs[SledOf(sled)].Reduce(tips)
+	// Most merges change few of many sleds, or none. So m is copied in one piece, and only if need be.
+	merged, copied := m, false
+	reduce := func(sled string) {
+		if !copied {
+			merged, copied = maps.Clone(m), true
+		}
+		merged[sled] = logs[SledOf(sled)].Reduce(slices.Concat(m[sled], other[sled]))
+	}
+	for sled, tips := range m {
+		if len(tips) > 1 {
+			reduce(sled)
+		}
+	}
+	for sled, more := range other {
+		if tips, both := m[sled]; !both || len(tips) < 2 && len(more) > 0 && !slices.Equal(tips, more) {
+			reduce(sled)
 		}
 	}
 	return merged
@@ -48,6 +58,9 @@ func (m Marks) Merge(other Marks, logs map[string]*Log) Marks {
 // plainlyCovers detects the usual merge, which needs no logs. It reports whether m has one tip
 // for each sled, and differs from earlier only by later seqs in the same runs and by added sleds.
 func (m Marks) plainlyCovers(earlier Marks) bool {
+	if len(m) < len(earlier) {
+		return false
+	}
 	shared := 0
 	for sled, tips := range m {
 		old, both := earlier[sled]
@@ -64,7 +77,7 @@ func (m Marks) plainlyCovers(earlier Marks) bool {
 // Encode returns the bytes that DecodeMarks reads. Equal marks give equal bytes.
 func (m Marks) Encode() []byte {
 	b := make([]byte, 0, 32*len(m))
-	sleds := make([]string, 0, 16)
+	sleds := make([]string, 0, len(m))
 	for sled := range m {
 		sleds = append(sleds, sled)
 	}

@@ -79,8 +79,20 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 	}
 	defer s.Hold().Release()
 	defer s.lockPuts(sled)()
+	w, head, next, err := s.preparePut(seg)
+	if w == nil {
+		return head, err
+	}
+	if err := s.commit(w); err != nil {
+		return head, err
+	}
+	return next, nil
+}
 
-	hasMail := false
+// preparePut returns the write that stores a segment of a sled's log, or nil if it has nothing to store.
+// It also returns the run's last seq before and after the write. The caller holds lockPuts.
+func (s *Store) preparePut(seg *wire.Segment) (w *write, head, next uint64, err error) {
+	sled, hasMail := seg.GetLog().GetSled(), false
 	run, err := checkSegment(seg, func(record []byte) bool {
 		var e crdt.Event
 		valid := validEvent(record, &e)
@@ -88,18 +100,18 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 		return valid
 	})
 	if err != nil {
-		return 0, err
+		return nil, 0, 0, err
 	}
 	s.mu.RLock()
 	fresh, head, err := freshRecords(s.logs[sled], run, seg)
 	s.mu.RUnlock()
 	if err != nil || fresh.records == nil {
-		return head, err
+		return nil, head, head, err
 	}
 	fresh = s.redactions().events(sled, fresh)
 	var chunks []chunk
 	var recipients []string
-	w := &write{size: len(fresh.records), publish: func() {
+	w = &write{size: len(fresh.records), publish: func() {
 		s.publishEvents(sled, run, chunks, false)
 		s.mail.announce(recipients)
 	}}
@@ -116,10 +128,7 @@ func (s *Store) Put(ctx context.Context, seg *wire.Segment) (head uint64, err er
 			g.stageKeys(sled, fresh)
 		}
 	}
-	if err := s.commit(w); err != nil {
-		return head, err
-	}
-	return run.Head, nil
+	return w, head, run.Head, nil
 }
 
 func checkSledName(sled string) error {

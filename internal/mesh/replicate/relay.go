@@ -2,12 +2,9 @@ package replicate
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sledmesh/sledmesh/crdt"
 	"github.com/sledmesh/sledmesh/internal/wire"
@@ -105,33 +102,13 @@ func (l *link) eventsBetween(before, now *logHeads) *wire.Push {
 	return push
 }
 
-// takeRelayed stores relayed events. It stores the logs side by side, so that they share syncs.
-func (l *link) takeRelayed(ctx context.Context, push *wire.Push) error {
-	if push.GetIncomplete() {
+// takeRelayed stores relayed events, and leaves to repair those that do not follow what this replica holds.
+func (l *link) takeRelayed(push *wire.Push) error {
+	gap, err := l.r.Store.PutAll(push.GetRelayed())
+	if gap || push.GetIncomplete() {
 		l.helloSoon()
 	}
-	bySled := map[string][]*wire.Segment{}
-	for _, seg := range push.GetRelayed() {
-		bySled[seg.GetLog().GetSled()] = append(bySled[seg.GetLog().GetSled()], seg)
-	}
-	var workers errgroup.Group
-	workers.SetLimit(mergeWorkers)
-	for _, segments := range bySled {
-		workers.Go(func() error {
-			for _, seg := range segments {
-				head, err := l.r.Store.Put(ctx, seg)
-				if errors.Is(err, crdt.ErrNoParent) || err == nil && head < seg.GetFirst() {
-					l.helloSoon()
-					return nil
-				}
-				if err != nil {
-					return l.r.countRefused(err)
-				}
-			}
-			return nil
-		})
-	}
-	return workers.Wait()
+	return l.r.countRefused(err)
 }
 
 // await waits until one of two channels is closed, or ctx ends.

@@ -152,7 +152,7 @@ func (l *link) servePush(ctx context.Context, push *wire.Push) (*wire.Pushed, er
 			pushed.Repairing = len(r.pullLock(seg.GetLog().GetSled())) > 0
 		}
 	}
-	if err := l.takeRelayed(ctx, push); err != nil {
+	if err := l.takeRelayed(push); err != nil {
 		return nil, err
 	}
 	var advanced []*wire.Entity

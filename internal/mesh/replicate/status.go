@@ -102,7 +102,11 @@ func (r *Replicator) Down() (names []string) {
 
 // Ahead names the sleds of whose logs some member has more than this replica.
 func (r *Replicator) Ahead() (sleds []string) {
-	for _, l := range *r.links.Load() {
+	links := r.hubs() // a spoke hears from no other
+	if !r.spoke {
+		links = r.allLinks()
+	}
+	for _, l := range links {
 		l.mu.Lock()
 		if len(l.wanted) > 0 {
 			l.wanted = slices.DeleteFunc(l.wanted, func(w wanted) bool { return r.Store.Holds(w.sled, w.tip) })

@@ -80,6 +80,9 @@ func (f *Feed) backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks, q 
 				continue
 			}
 			unread := log.After(marks[sled], 0)
+			if len(unread) == 0 {
+				continue
+			}
 			live, _ := log.SplitExpired(unread)
 			b.Count += store.Count(live)
 			if tips := tipsInUnknownRuns(log, marks[sled], unread); tips != nil {
@@ -87,7 +90,7 @@ func (f *Feed) backlog(ctx context.Context, sc scope.Scope, marks crdt.Marks, q 
 					unknownRuns = crdt.Marks{}
 				}
 				unknownRuns[sled] = tips
-			} else if len(unread) > 0 {
+			} else {
 				f.addSource(b, sled, log, unread, q)
 			}
 		}

@@ -20,8 +20,9 @@ type gaps struct {
 	down, ahead []string // sorted, and never changed
 	catchingUp  bool
 	isAway      func(sled string) bool
-	// away is set only in noted gaps, since it takes a look at every member.
-	away []string
+	// away is set only in noted gaps, since it takes a look at every member. It holds until peersChanged is closed.
+	away         []string
+	peersChanged <-chan struct{}
 }
 
 // Coverage names the sleds in sc whose news an answer may lack. backlog may be nil.
@@ -49,17 +50,24 @@ func (f *Feed) gaps() gaps {
 func (f *Feed) noteGaps() gaps {
 	f.notedMu.Lock()
 	defer f.notedMu.Unlock()
+	peersChanged := f.peers.Changed()
 	g := f.gaps()
-	for _, m := range g.roster.Members {
-		if m.OutboundOnly() && g.isAway(m.Name) {
-			g.away = append(g.away, m.Name)
+	away := f.noted.away
+	if g.roster != f.noted.roster || peersChanged != f.noted.peersChanged {
+		away = nil
+		for _, m := range g.roster.Members {
+			if m.OutboundOnly() && g.isAway(m.Name) {
+				away = append(away, m.Name)
+			}
 		}
 	}
+	g.away, g.peersChanged = away, peersChanged
+	g.isAway = func(sled string) bool { return slices.Contains(away, sled) }
 	if g.roster != f.noted.roster || !slices.Equal(g.away, f.noted.away) || g.catchingUp != f.noted.catchingUp ||
 		!slices.Equal(g.down, f.noted.down) || !slices.Equal(g.ahead, f.noted.ahead) {
-		f.noted = g
 		f.gapsChanged.Fire()
 	}
+	f.noted = g
 	return g
 }
 
