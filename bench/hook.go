@@ -25,7 +25,7 @@ type hookContender struct {
 }
 
 // hookRow times whole processes, from start to exit, before the prompts of Claude Code in a git repository.
-// Each run has one new event to tell. The programs take turns.
+// Each run has news to tell. The programs take turns.
 func (l *lab) hookRow() ([]figure, error) {
 	n, err := l.startNode("sledd", "alpha")
 	if err != nil {
@@ -108,21 +108,32 @@ func (l *lab) checkout(home string) error {
 	return nil
 }
 
-// runHook logs an event, and times a program that must print it, and none from before its last run.
+func (c *hookContender) command(n *node, home, event, prompt string) *exec.Cmd {
+	cmd := exec.Command(c.args[0], c.args[1:]...)
+	cmd.Dir = filepath.Join(home, "web")
+	cmd.Env = []string{
+		"HOME=" + home, "PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir(), "SLEDMESH_ADDR=" + n.address,
+	}
+	input, _ := json.Marshal(map[string]string{
+		"session_id": c.session, "hook_event_name": event, "cwd": cmd.Dir, "permission_mode": "default",
+		"transcript_path": filepath.Join(home, "transcript.jsonl"), "prompt": prompt,
+	})
+	cmd.Stdin = bytes.NewReader(input)
+	return cmd
+}
+
+// runHook logs an event and ends the agent's turn. It then times the hook before the next prompt,
+// which must print that event, and not the one that it printed last.
 func (l *lab) runHook(n *node, c *hookContender, home string, run int) (time.Duration, error) {
 	story := func(run int) string { return fmt.Sprintf("%s-%d-story", filepath.Base(c.args[0]), run) }
 	event := &pb.Event{Story: story(run), FromStage: "coding", ToStage: "review", Label: "TestsPassed"}
 	if _, err := n.Append(l.ctx, &pb.AppendEventsRequest{Events: []*pb.Event{event}}); err != nil {
 		return 0, err
 	}
-	cmd := exec.Command(c.args[0], c.args[1:]...)
-	cmd.Dir = filepath.Join(home, "web")
-	cmd.Env = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir(), "SLEDMESH_ADDR=" + n.address}
-	input, _ := json.Marshal(map[string]string{
-		"session_id": c.session, "hook_event_name": "UserPromptSubmit", "cwd": cmd.Dir, "permission_mode": "default",
-		"transcript_path": filepath.Join(home, "transcript.jsonl"), "prompt": payloads[run%poolSize],
-	})
-	cmd.Stdin = bytes.NewReader(input)
+	if out, err := c.command(n, home, "Stop", "").Output(); err != nil || len(out) > 0 {
+		return 0, errors.Join(fmt.Errorf("the end of a turn printed %q", out), err)
+	}
+	cmd := c.command(n, home, "UserPromptSubmit", payloads[run%poolSize])
 	if err := l.pause(2 * time.Millisecond); err != nil { // so that no run pays for what the last one left to do
 		return 0, err
 	}

@@ -36,6 +36,8 @@ var (
 	hooksBy string
 	// answers counts the calls that the nodes of alone have answered for sledhook.
 	answers atomic.Int64
+	// serving is held by those calls. One goes on for a moment after sledhook has printed.
+	serving sync.RWMutex
 
 	goProgram, _ = exec.LookPath("go")
 	sourceDir    = must(os.Getwd())
@@ -43,6 +45,8 @@ var (
 
 func countAnswers(config *node.Config) {
 	config.API.Hook = func(ctx context.Context, request []byte, stdout io.Writer, conn grpc.ClientConnInterface) error {
+		serving.RLock()
+		defer serving.RUnlock()
 		err := hook.Serve(ctx, request, stdout, conn)
 		if err == nil {
 			answers.Add(1)
@@ -84,13 +88,20 @@ func (c ctl) runSledhook(args ...string) result {
 	if runErr := cmd.Run(); cmd.ProcessState == nil {
 		c.t.Error(runErr)
 	}
+	awaitAnswers()
 	return result{out.String(), err.String(), cmd.ProcessState.ExitCode()}
+}
+
+func awaitAnswers() {
+	serving.Lock()
+	defer serving.Unlock()
 }
 
 // answered reports whether the node answered a hook while f ran.
 func answered(f func()) bool {
 	before := answers.Load()
 	f()
+	awaitAnswers()
 	return answers.Load() > before
 }
 
@@ -297,7 +308,7 @@ func TestSledctlAnswersIfTheNodeHasNoHookOrOneThatPanics(t *testing.T) {
 func TestAHookThatIsStuckOnAFileHoldsUpNeitherItsSessionNorTheNode(t *testing.T) {
 	useSledhook(t)
 	newHome(t)
-	c, n := alone(t)
+	c, n := withHook(t, hook.Serve)
 	c.told(startup)
 	file := must(filepath.Glob(filepath.Join(hook.StateDir(), "session-*.json")))[0]
 	check(os.Remove(file))

@@ -131,6 +131,13 @@ func (c Call) attend(ctx context.Context, in input, files stateDir, out *output)
 	if !in.fromSubagent() && (in.Event == events.Prompt || in.Event == events.BeforeTool || in.Event == events.End) {
 		files.dismissWaiter(in.Conversation)
 	}
+	if in.Event == events.Stop || in.Event == events.End {
+		// sledhook exits once it has printed, so the node may still be reporting that the agent is working.
+		ctx, cancel := context.WithTimeout(ctx, c.Limit/3)
+		unlock, _ := files.lock(ctx, in.session())
+		unlock()
+		cancel()
+	}
 	switch in.Event {
 	case events.BeforeTool:
 		out.nameCaller(in)

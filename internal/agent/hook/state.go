@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -57,8 +58,17 @@ func (s stateDir) file(name string) string {
 	return filepath.Join(s.path, name)
 }
 
-func (s stateDir) write(file string, data []byte) (written bool) {
-	return (s.until.IsZero() || time.Now().Before(s.until)) && os.WriteFile(file, data, 0o600) == nil
+// write sets a file's length last, because ext4 starts a write to the disk when a file is emptied and filled again.
+func (s stateDir) write(name string, data []byte) (written bool) {
+	if !s.until.IsZero() && time.Now().After(s.until) {
+		return false
+	}
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return false
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Truncate(int64(len(data))), file.Close()) == nil
 }
 
 func (s stateDir) sessionFile(session, suffix string) string {

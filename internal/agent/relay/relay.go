@@ -3,9 +3,9 @@
 //
 // Starting is most of a hook's time, so this package must not import protobuf, gRPC or regexp.
 //
-// On the socket, sledhook sends one Request. If the hook has something to print, the node sends
-// that, and waits for an empty message which says that it was printed. The node's last message is
-// empty. A failure in its place means that sledctl must answer the call.
+// On the socket, sledhook sends one Request, and the node sends what to print. If that is not empty, sledhook
+// says with an empty message that it has printed it, and exits. The node then marks the events as told.
+// A failure in place of the answer means that sledctl must answer the call.
 package relay
 
 import (
@@ -88,8 +88,7 @@ func readInput(deadline time.Time) (input []byte, whole bool) {
 	return input, false
 }
 
-// relay reports whether the call has been answered. It has been once anything is printed, whatever
-// becomes of the node, because an agent takes only one object.
+// relay reports whether the node has answered the call.
 func (r *Request) relay(conn *socket.Conn) (answered bool) {
 	if conn.Send(r.Append(make([]byte, socket.HeaderSize))) != nil {
 		return false
@@ -102,8 +101,8 @@ func (r *Request) relay(conn *socket.Conn) (answered bool) {
 		return true
 	}
 	signal.Ignore(syscall.SIGPIPE) // An agent that has stopped listening must cause an error, not a death.
-	if _, err := os.Stdout.Write(answer); err == nil && conn.Send(make([]byte, socket.HeaderSize)) == nil {
-		_, _, _ = conn.Next()
+	if _, err := os.Stdout.Write(answer); err == nil {
+		_ = conn.Send(make([]byte, socket.HeaderSize)) // If the node has gone, the events come again.
 	}
 	return true
 }

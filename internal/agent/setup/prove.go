@@ -120,10 +120,14 @@ func (p proof) log(ctx context.Context, server settings.Command) error {
 
 func (p proof) read(ctx context.Context, a agent.Agent, connection settings.Command) error {
 	flags := []string{"--scope=story:" + ProofStory, "--time-limit=" + relay.LongestLimit.String(), "--no-presence"}
-	cmd := p.command(ctx, append(connection.HookArgs(a), flags...))
-	input, _ := json.Marshal(map[string]string{"session_id": p.session(a), "hook_event_name": a.Events.Prompt})
-	cmd.Stdin = bytes.NewReader(input)
-	out, err := cmd.Output()
+	call := func(event string) ([]byte, error) {
+		cmd := p.command(ctx, append(connection.HookArgs(a), flags...))
+		input, _ := json.Marshal(map[string]string{"session_id": p.session(a), "hook_event_name": event})
+		cmd.Stdin = bytes.NewReader(input)
+		return cmd.Output()
+	}
+	out, err := call(a.Events.Prompt)
+	_, _ = call(a.Events.End) // It waits until the node has finished the first call, so the session can be deleted.
 	told := gjson.GetBytes(out, "@dig:additionalContext").String()
 	if err != nil || strings.Contains(told, p.id) {
 		return err

@@ -102,18 +102,25 @@ func (s *Server) runHook(ctx context.Context, conn *socket.Conn, authorization [
 	if _, err := io.ReadFull(conn, request); err != nil {
 		return readError(err)
 	}
-	if err := s.opts.Hook(ctx, request, hookOutput{conn}, hookConn{s, authorization}); err != nil {
+	stdout := &hookOutput{conn: conn}
+	if err := s.opts.Hook(ctx, request, stdout, hookConn{s, authorization}); err != nil {
 		return err
 	}
 	s.metrics.hooksAnswered.Inc()
-	_ = conn.Send(make([]byte, socket.HeaderSize)) // sledhook may have gone
+	if !stdout.used {
+		_ = conn.Send(make([]byte, socket.HeaderSize)) // sledhook may have gone
+	}
 	return nil
 }
 
-// hookOutput is sledhook's standard output.
-type hookOutput struct{ conn *socket.Conn }
+// hookOutput is sledhook's standard output. It takes one write.
+type hookOutput struct {
+	conn *socket.Conn
+	used bool
+}
 
-func (o hookOutput) Write(answer []byte) (int, error) {
+func (o *hookOutput) Write(answer []byte) (int, error) {
+	o.used = true
 	err := o.conn.Send(append(make([]byte, socket.HeaderSize, socket.HeaderSize+len(answer)), answer...))
 	if err == nil {
 		_, _, err = o.conn.Receive(0)
