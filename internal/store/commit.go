@@ -67,6 +67,9 @@ func (g *group) check(err error) {
 }
 
 func (s *Store) commit(w *write) error {
+	if !w.essential && !w.handOver {
+		s.brake.wait(w.room + w.size)
+	}
 	wr := &s.writer
 	wr.mu.Lock()
 	wr.queue = append(wr.queue, w)

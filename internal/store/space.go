@@ -109,6 +109,7 @@ func (s *Store) admit(writes []*write) {
 	}
 	if sp.full != nil || sp.free-wanted <= sp.limit || time.Since(sp.at) >= 100*time.Millisecond {
 		*sp = s.look()
+		s.setBrake()
 	}
 	canHandOver := sp.free+sp.reserveLeft >= 0
 	for _, w := range writes {

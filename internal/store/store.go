@@ -57,6 +57,7 @@ type Store struct {
 
 	fullness fullness
 	tidying  tidying
+	brake    brake
 	grace    grace
 	rules    atomic.Pointer[rules]
 	// upgraded stands in for the times that the first release did not record, in Unix nanoseconds.

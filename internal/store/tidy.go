@@ -67,6 +67,7 @@ func (s *Store) tidy(ctx context.Context, mailPace time.Duration) error {
 	t := &s.tidying
 	select {
 	case t.running <- struct{}{}:
+		defer s.brake.release()
 		defer func() { <-t.running }()
 	case <-ctx.Done():
 		return ctx.Err()

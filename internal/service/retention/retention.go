@@ -41,6 +41,7 @@ type Store interface {
 	EachUse(context.Context, func(entity.Key, time.Time)) error
 	Usage(context.Context) (store.Usage, error)
 	TableBytes() uint64
+	SetSizeLimit(bytes uint64)
 	EventBytes(sled string, spans []crdt.Span) (uint64, error)
 	EntityBytes(entity.Key) (uint64, error)
 	StoryFloors() crdt.Marks
@@ -159,6 +160,7 @@ func (s *Service) Run(stop <-chan struct{}) {
 	for ctx.Err() == nil {
 		changed := s.Roster.Changed()
 		policy := s.Roster.View().Policy()
+		s.Store.SetSizeLimit(policy.GetMaxBytes())
 		if isEmpty(policy) {
 			select {
 			case <-changed:
