@@ -28,7 +28,9 @@ type lab struct {
 	scratch string
 	// firstHTTP is the HTTP address of the first node.
 	firstHTTP string
-	closers   []func()
+	// noSocket keeps clients off Unix sockets.
+	noSocket bool
+	closers  []func()
 }
 
 func (c *config) inLab(ctx context.Context, r row) (_ []figure, err error) {

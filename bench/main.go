@@ -41,18 +41,18 @@ type row struct {
 	measure func(*lab) ([]figure, error)
 }
 
-// quickRows is how many of rows -quick runs.
-const quickRows = 5
-
-var rows = []row{
+// rateRows are those that -quick runs.
+var rateRows = []row{
 	{"append-64", func(l *lab) ([]figure, error) { return l.appendRow(64, 1, "2 x") }},
 	{"append-batch", func(l *lab) ([]figure, error) { return l.appendRow(1, 256, "2 x") }},
 	{"append-1", func(l *lab) ([]figure, error) { return l.appendRow(1, 1, "1 x") }},
 	{"context-64", func(l *lab) ([]figure, error) { return l.contextRow(64, "1.5 x") }},
 	{"context-1", func(l *lab) ([]figure, error) { return l.contextRow(1, "1 x") }},
+}
+
+var rows = slices.Concat(rateRows, overTCP(rateRows), []row{
 	{"plain-append", (*lab).plainAppendRow},
 	{"plain-context", (*lab).plainContextRow},
-	{"floor", (*lab).floorRow},
 	{"replicated", (*lab).replicatedRow},
 	{"spread", (*lab).spreadRow},
 	{"catch-up", (*lab).catchUpRow},
@@ -74,7 +74,7 @@ var rows = []row{
 	{"idle", (*lab).idleRow},
 	{"fleet", (*lab).fleetRow},
 	{"greedy", (*lab).greedyRow},
-}
+})
 
 func rowNames() (names []string) {
 	for _, r := range rows {
@@ -151,7 +151,7 @@ func parse(args []string, log io.Writer) (c config, asJSON bool, err error) {
 	}
 	c.rows, c.peers = rowNames(), list(*peers)
 	if *quick {
-		c.rows = c.rows[:quickRows]
+		c.rows = c.rows[:len(rateRows)]
 	}
 	if *only != "" {
 		c.rows = list(*only)

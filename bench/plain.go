@@ -20,8 +20,8 @@ import (
 const (
 	plainCallers = 64
 	plainGoal    = "0.7 x"
-	// If this variable is "empty", the program runs as that server. If it names a file, the
-	// program runs as the floor row's server, and if a URL, as a bare reverse proxy for it.
+	// If this variable is "empty", the program runs as that server. If it is a URL, the
+	// program runs as a bare reverse proxy for it.
 	serverVariable = "BENCH_SERVER"
 	empty          = "empty"
 )
@@ -48,16 +48,12 @@ func serveIfAsked() {
 	}
 	server := grpc.NewServer()
 	pb.RegisterClusterServiceServer(server, emptyServer{})
-	if kind != empty {
-		server = newSyncServer(kind)
-	}
 	fmt.Println("listening", listener.Addr())
 	log.Fatal(server.Serve(listener))
 }
 
-func (l *lab) dial(address string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
-	opts = append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	conn, err := grpc.NewClient("passthrough:///"+address, opts...)
+func (l *lab) dial(address string) (*grpc.ClientConn, error) {
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err == nil {
 		l.atEnd(func() { conn.Close() })
 	}
@@ -65,7 +61,7 @@ func (l *lab) dial(address string, opts ...grpc.DialOption) (*grpc.ClientConn, e
 }
 
 // startSelf starts this program as a gRPC server.
-func (l *lab) startSelf(kind string, opts ...grpc.DialOption) (*process, *grpc.ClientConn, error) {
+func (l *lab) startSelf(kind string) (*process, *grpc.ClientConn, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, nil, err
@@ -78,7 +74,7 @@ func (l *lab) startSelf(kind string, opts ...grpc.DialOption) (*process, *grpc.C
 	if err != nil {
 		return nil, nil, err
 	}
-	conn, err := l.dial(strings.Fields(line)[1], opts...)
+	conn, err := l.dial(strings.Fields(line)[1])
 	return p, conn, err
 }
 

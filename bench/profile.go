@@ -10,7 +10,7 @@ import (
 	"runtime/pprof"
 )
 
-const profileSeconds = 3
+const profileSeconds = 8
 
 // profile repeats a round, if -profile asks, while it takes processor profiles
 // of the row's first node and of this program. They go in files named for the row.

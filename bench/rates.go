@@ -24,6 +24,21 @@ type reader struct {
 	position func() (int, error)
 }
 
+// overTCP returns the same rows, but nobody in them uses a Unix socket.
+func overTCP(rows []row) (same []row) {
+	for _, r := range rows {
+		same = append(same, row{"tcp-" + r.name, func(l *lab) ([]figure, error) {
+			l.noSocket = true
+			figures, err := r.measure(l)
+			for i := range figures {
+				figures[i].goal = ""
+			}
+			return figures, err
+		}})
+	}
+	return same
+}
+
 // systems starts sledmesh and the peers.
 func (l *lab) systems(callers int) ([]system, error) {
 	n, err := l.startNode("sledd", "alpha")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -22,8 +23,10 @@ func (l *lab) redis(callers int) ([]system, error) {
 		return nil, err
 	}
 	host, port, _ := net.SplitHostPort(addresses[0])
+	path := filepath.Join(os.TempDir(), "bench-redis-"+port+".sock") // one under dir could be too long
+	l.atEnd(func() { os.Remove(path) })
 	// No snapshots and no rewrites of the log: they would only slow it down.
-	p, err := l.start(nil, "redis-server", "--bind", host, "--port", port, "--dir", dir,
+	p, err := l.start(nil, "redis-server", "--bind", host, "--port", port, "--dir", dir, "--unixsocket", path,
 		"--appendonly", "yes", "--appendfsync", "always", "--save", "", "--auto-aof-rewrite-percentage", "0")
 	if err != nil {
 		return nil, fmt.Errorf("%w: install redis-server, or leave it out with -peers", err)
@@ -31,9 +34,13 @@ func (l *lab) redis(callers int) ([]system, error) {
 	if _, err := l.logged(p, "Ready to accept connections"); err != nil {
 		return nil, err
 	}
-	c := redis.NewClient(&redis.Options{
+	options := &redis.Options{
 		Addr: addresses[0], PoolSize: callers, MaxRetries: -1, ReadTimeout: time.Minute, WriteTimeout: time.Minute,
-	})
+	}
+	if !l.noSocket {
+		options.Network, options.Addr = "unix", path
+	}
+	c := redis.NewClient(options)
 	l.atEnd(func() { c.Close() })
 	ways := []system{l.redisWay("Redis", p, c, c)}
 	if callers > 1 {

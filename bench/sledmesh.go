@@ -50,7 +50,7 @@ func (l *lab) boot(n *node, args ...string) (err error) {
 	if err := json.Unmarshal([]byte(line), &ready); err != nil {
 		return err
 	}
-	c, err := client.New([]string{ready.GRPC}, client.Options{})
+	c, err := client.New([]string{ready.GRPC}, client.Options{NoSocket: l.noSocket})
 	if err != nil {
 		return err
 	}

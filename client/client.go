@@ -18,7 +18,6 @@ import (
 	"errors"
 	"net"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,7 +34,12 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-const maxMessage = 64 << 20
+const (
+	maxMessage = 64 << 20
+	// Pings detect a node that freezes or loses its network, which does not close its connections.
+	pingPause   = 10 * time.Second
+	pingTimeout = 5 * time.Second
+)
 
 // Options configures a Client. The zero value is plain text with no token.
 type Options struct {
@@ -46,6 +50,9 @@ type Options struct {
 	// OnRetry, if set, is told of each failure that is about to be retried.
 	// Concurrent calls run it concurrently.
 	OnRetry func(error)
+	// NoSocket keeps every call on gRPC. Otherwise appends and context calls take the local socket of a
+	// node that runs on this machine as this user, which is faster.
+	NoSocket bool
 }
 
 // Client calls a cluster. It is safe for concurrent use, and meant to be shared.
@@ -57,9 +64,8 @@ type Client struct {
 	idPrefix string
 	idCount  atomic.Uint64
 
-	life    context.Context
-	stop    context.CancelFunc
-	senders sync.WaitGroup
+	life context.Context
+	stop context.CancelFunc
 }
 
 // New returns a client of the nodes at addrs, each HOST:PORT. It connects on first use.
@@ -88,15 +94,16 @@ func New(addrs []string, opts Options) (*Client, error) {
 			c.Close()
 			return nil, status.Errorf(codes.InvalidArgument, "address %q: %v", addr, err)
 		}
-		n := &node{
-			addr: addr, conn: conn,
-			appends: newSharedStream(conn, pb.EventService_StreamAppendEvents_FullMethodName, frameEvents),
-			contexts: newSharedStream(conn,
-				pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts),
+		n := &node{addr: addr, conn: conn}
+		share := func(method string, limit int) *sharedStream {
+			return &sharedStream{
+				life: c.life, limit: limit,
+				open: func(ctx context.Context) (line, error) { return n.openLine(ctx, method, opts) },
+			}
 		}
+		n.appends = share(pb.EventService_StreamAppendEvents_FullMethodName, frameEvents)
+		n.contexts = share(pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts)
 		c.nodes = append(c.nodes, n)
-		c.senders.Go(func() { n.appends.run(c.life) })
-		c.senders.Go(func() { n.contexts.run(c.life) })
 	}
 	return c, nil
 }
@@ -106,8 +113,7 @@ func dialOptions(token string) ([]grpc.DialOption, error) {
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage), grpc.MaxCallSendMsgSize(maxMessage)),
 		grpc.WithStaticStreamWindowSize(4 * codec.Window), grpc.WithStaticConnWindowSize(16 * codec.Window),
 		grpc.WithReadBufferSize(codec.Buffer), grpc.WithWriteBufferSize(codec.Buffer),
-		// Pings detect a node that freezes or loses its network, which does not close its connections.
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingPause, Timeout: pingTimeout}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{
 				BaseDelay: firstPause, Multiplier: 2, Jitter: 0.2, MaxDelay: longestPause,
@@ -132,8 +138,9 @@ func (c *Client) Close() error {
 	var errs []error
 	for _, n := range c.nodes {
 		errs = append(errs, n.conn.Close())
+		n.appends.close()
+		n.contexts.close()
 	}
-	c.senders.Wait()
 	return errors.Join(errs...)
 }
 

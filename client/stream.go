@@ -2,21 +2,18 @@ package client
 
 import (
 	"context"
-	"errors"
-	"io"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
+	"github.com/sledmesh/sledmesh/internal/wire/socket"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -31,23 +28,22 @@ const (
 // directions they are the repeated field 1. Each caller encodes and decodes its own item.
 const frameField = 1
 
-// sharedStream carries concurrent calls of one kind to one node. One frame is in
-// flight at a time; the calls that arrive meanwhile make up the next.
+// sharedStream carries concurrent calls of one kind to one node. One frame is in flight at a time. A
+// caller that finds none sends its own. The calls that arrive meanwhile make up the next, which a goroutine sends.
 type sharedStream struct {
-	conn   grpc.ClientConnInterface
-	method string
+	life context.Context // the client's
+	open func(context.Context) (line, error)
 	// limit is the most that a frame's calls may weigh together. An append weighs its number of
 	// events, and a context call weighs 1.
 	limit int
-	wake  chan struct{}
 
-	mu     sync.Mutex
-	queue  []*queuedCall
-	closed bool
-
-	// Only run uses these.
-	stream grpc.ClientStream
-	cancel context.CancelFunc
+	mu    sync.Mutex
+	queue []*queuedCall
+	// busy says that somebody is sending frames. sender counts that one, and only it uses the line.
+	busy   bool
+	sender sync.WaitGroup
+	line   line
+	hangUp context.CancelFunc
 }
 
 type queuedCall struct {
@@ -71,11 +67,7 @@ func (c *queuedCall) release() {
 	}
 }
 
-func newSharedStream(conn grpc.ClientConnInterface, method string, limit int) *sharedStream {
-	return &sharedStream{conn: conn, method: method, limit: limit, wake: make(chan struct{}, 1)}
-}
-
-// do queues an encoded call and waits for its outcome. If sent is false, the node
+// do makes an encoded call and waits for its outcome. If sent is false, the node
 // never got it. Each caller encodes its own call. So bad text in one call cannot fail a whole
 // frame, and a caller that gives up can reuse its request.
 func (s *sharedStream) do(
@@ -84,75 +76,83 @@ func (s *sharedStream) do(
 	if err := ctx.Err(); err != nil {
 		return false, status.FromContextError(err).Err()
 	}
-	call := &queuedCall{encoded: encoded, weight: weight, done: make(chan struct{})}
+	call := &queuedCall{encoded: encoded, weight: weight}
 	s.mu.Lock()
-	if s.closed {
+	switch {
+	case s.life.Err() != nil:
 		s.mu.Unlock()
 		return false, errClosed
-	}
-	s.queue = append(s.queue, call)
-	s.mu.Unlock()
-	select {
-	case s.wake <- struct{}{}:
+	case s.busy:
+		call.done = make(chan struct{})
+		s.queue = append(s.queue, call)
+		s.mu.Unlock()
+		if !call.await(ctx) {
+			return !s.withdraw(call), status.FromContextError(ctx.Err()).Err()
+		}
 	default:
+		s.busy = true
+		s.sender.Add(1)
+		s.mu.Unlock()
+		s.exchange(ctx, []*queuedCall{call})
+		if calls := s.nextFrame(); calls != nil {
+			go s.sendFrames(calls)
+		}
 	}
+	switch {
+	case call.err != nil && ctx.Err() != nil:
+		return call.sent, status.FromContextError(ctx.Err()).Err()
+	case call.err != nil:
+		return call.sent, call.err
+	}
+	if err := proto.Unmarshal(call.outcome, outcome); err != nil {
+		return true, status.Errorf(codes.Internal, "the node's answer is malformed: %v", err)
+	}
+	return true, nil
+}
 
+// await reports whether the outcome came before ctx ended.
+func (c *queuedCall) await(ctx context.Context) bool {
+	defer c.release()
 	select {
-	case <-call.done:
-		call.release()
-		if call.err != nil {
-			return call.sent, call.err
-		}
-		if err := proto.Unmarshal(call.outcome, outcome); err != nil {
-			return true, status.Errorf(codes.Internal, "the node's answer is malformed: %v", err)
-		}
-		return true, nil
+	case <-c.done:
+		return true
 	case <-ctx.Done():
-		call.release()
+		return false
 	}
+}
+
+// withdraw takes a call out of the queue, and reports whether it was still there.
+func (s *sharedStream) withdraw(call *queuedCall) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	at := slices.Index(s.queue, call)
 	if at >= 0 {
 		s.queue = slices.Delete(s.queue, at, at+1)
 	}
-	return at < 0, status.FromContextError(ctx.Err()).Err()
+	return at >= 0
 }
 
-// run sends frames until ctx ends, and then fails the calls that are left.
-func (s *sharedStream) run(ctx context.Context) {
-	for open := true; open; {
-		select {
-		case <-s.wake:
-		case <-ctx.Done():
-			s.mu.Lock()
-			s.closed = true
-			open = false
-			s.mu.Unlock()
+// close waits for the calls in progress. The client's life must have ended, which fails them.
+func (s *sharedStream) close() {
+	s.queued() // whoever takes the lock after this sees the end
+	s.sender.Wait()
+}
+
+// sendFrames sends calls, and then further frames until the queue is empty.
+func (s *sharedStream) sendFrames(calls []*queuedCall) {
+	for ; calls != nil; calls = s.nextFrame() {
+		s.exchange(context.Background(), calls)
+		waiting := s.queued()
+		uncollected := &sync.WaitGroup{}
+		uncollected.Add(len(calls))
+		for _, call := range calls {
+			call.uncollected = uncollected
+			call.release()
+			close(call.done)
 		}
-		for calls := s.nextFrame(); len(calls) > 0; calls = s.nextFrame() {
-			outcomes, sent, err := s.exchange(ctx, calls)
-			if err != nil {
-				s.cancel()
-				s.stream = nil
-			}
-			waiting := s.queued()
-			uncollected := &sync.WaitGroup{}
-			uncollected.Add(len(calls))
-			for i, call := range calls {
-				call.sent = sent
-				call.err = err
-				if err == nil {
-					call.outcome = outcomes[i]
-				}
-				call.uncollected = uncollected
-				call.release()
-				close(call.done)
-			}
-			if waiting+len(calls) > 1 {
-				uncollected.Wait()
-				s.gather(waiting + len(calls))
-			}
+		if waiting+len(calls) > 1 {
+			uncollected.Wait()
+			s.gather(waiting + len(calls))
 		}
 	}
 }
@@ -177,10 +177,16 @@ func (s *sharedStream) gather(callers int) {
 	}
 }
 
-// nextFrame takes from the queue as many calls as fit in a frame.
+// nextFrame takes from the queue as many calls as fit in a frame. If there are none, its caller is
+// no longer the sender.
 func (s *sharedStream) nextFrame() []*queuedCall {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if len(s.queue) == 0 {
+		s.busy = false
+		s.sender.Done()
+		return nil
+	}
 	n, weight, size := 0, 0, 0
 	for _, call := range s.queue {
 		weight += call.weight
@@ -195,43 +201,56 @@ func (s *sharedStream) nextFrame() []*queuedCall {
 	return calls
 }
 
-// exchange sends one frame, and returns the encoded outcomes.
-func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) (outcomes [][]byte, sent bool, err error) {
-	reused := s.stream != nil
-	if !reused {
-		ctx, s.cancel = context.WithCancel(ctx)
-		bothWays := &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}
-		s.stream, err = s.conn.NewStream(ctx, bothWays, s.method, grpc.ForceCodecV2(codec.Codec{}))
-		if err != nil {
-			return nil, false, err
-		}
-	}
-	size := 0
+// exchange sends one frame, and sets the outcomes of its calls. If ctx ends first, it hangs up.
+func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) {
+	size := socket.HeaderSize
 	for _, call := range calls {
 		size += 1 + protowire.SizeBytes(len(call.encoded))
 	}
-	encoded := make([]byte, 0, size)
+	frame := make([]byte, socket.HeaderSize, size)
 	for _, call := range calls {
-		encoded = protowire.AppendBytes(protowire.AppendTag(encoded, frameField, protowire.BytesType), call.encoded)
+		frame = protowire.AppendBytes(protowire.AppendTag(frame, frameField, protowire.BytesType), call.encoded)
 	}
-
-	// If SendMsg fails, nothing was sent, and RecvMsg returns the reason.
-	sent = s.stream.SendMsg(codec.Raw(encoded)) == nil
-	if !sent && reused {
-		s.cancel()
-		s.stream = nil
-		return s.exchange(ctx, calls)
+	reused := s.line != nil
+	reply, sent, err := s.roundTrip(ctx, frame)
+	if !sent && reused { // the line had broken while it was idle
+		reply, sent, err = s.roundTrip(ctx, frame)
 	}
-	var reply codec.Raw
-	err = s.stream.RecvMsg(&reply)
-	outcomes = split(reply, len(calls))
-	switch {
-	case errors.Is(err, io.EOF):
-		err = status.Error(codes.Unavailable, "the node closed the stream")
-	case err == nil && len(outcomes) != len(calls):
+	outcomes := split(reply, len(calls))
+	if err == nil && len(outcomes) != len(calls) {
 		err = status.Errorf(codes.Internal, "the node answered %d calls of %d", len(outcomes), len(calls))
+		s.hangUp()
+		s.line = nil
 	}
-	return outcomes, sent, err
+	for i, call := range calls {
+		call.sent, call.err = sent, err
+		if err == nil {
+			call.outcome = outcomes[i]
+		}
+	}
+}
+
+func (s *sharedStream) roundTrip(ctx context.Context, frame []byte) (reply []byte, sent bool, err error) {
+	if s.life.Err() != nil {
+		return nil, false, errClosed
+	}
+	var lineLife context.Context
+	if s.line == nil {
+		lineLife, s.hangUp = context.WithCancel(s.life)
+	}
+	stayOn := context.AfterFunc(ctx, s.hangUp)
+	if s.line == nil {
+		s.line, err = s.open(lineLife)
+	}
+	if err == nil {
+		sent = s.line.send(frame) == nil
+		reply, err = s.line.receive()
+	}
+	if !stayOn() || err != nil {
+		s.hangUp()
+		s.line = nil
+	}
+	return reply, sent, err
 }
 
 // split returns the outcomes in a frame. It stops at malformed bytes.

@@ -16,7 +16,11 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 )
 
-const memTableSize = 8 << 20
+const (
+	memTableSize = 8 << 20
+	// tableSize is the same at every level. A compaction needs free space for about twenty tables.
+	tableSize = 4 << 20
+)
 
 func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 	opts := &pebble.Options{
@@ -30,6 +34,9 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 		Merger:                storyMerger,
 		Logger:                pebbleLogger{logger},
 		EventListener:         listenTo(fs, logger),
+	}
+	for level := range opts.TargetFileSizes {
+		opts.TargetFileSizes[level] = tableSize
 	}
 	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // the deeper levels inherit it
 	// Keep events in files of their own, apart from keys that get rewritten. A compaction can
