@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bufio"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -87,6 +88,7 @@ func (d *disk) createTable(name string, category vfs.DiskWriteCategory) (vfs.Fil
 	if err != nil {
 		return nil, table.note(err)
 	}
+	table.buffer = bufio.NewWriterSize(table.File, tableBuffer)
 	return table, nil
 }
 
@@ -98,10 +100,14 @@ func (d *disk) removeUnlisted() {
 	}
 }
 
+// tableBuffer is how much of a table is written at once. Pebble's own buffer holds one small block.
+const tableBuffer = 256 << 10
+
 type tableFile struct {
 	vfs.File
-	disk *disk
-	job  *job
+	buffer *bufio.Writer
+	disk   *disk
+	job    *job
 }
 
 // note records a failure, and returns it.
@@ -116,15 +122,28 @@ func (f *tableFile) note(err error) error {
 }
 
 func (f *tableFile) Write(p []byte) (int, error) {
-	n, err := f.File.Write(p)
+	n, err := f.buffer.Write(p)
 	return n, f.note(err)
 }
 
-func (f *tableFile) Sync() error     { return f.note(f.File.Sync()) }
-func (f *tableFile) SyncData() error { return f.note(f.File.SyncData()) }
-func (f *tableFile) Close() error    { return f.note(f.File.Close()) }
+// afterFlush runs an operation once the buffer is in the file.
+func (f *tableFile) afterFlush(operation func() error) error {
+	if err := f.buffer.Flush(); err != nil {
+		return f.note(err)
+	}
+	return f.note(operation())
+}
 
-func (f *tableFile) SyncTo(length int64) (bool, error) {
-	full, err := f.File.SyncTo(length)
-	return full, f.note(err)
+func (f *tableFile) Sync() error     { return f.afterFlush(f.File.Sync) }
+func (f *tableFile) SyncData() error { return f.afterFlush(f.File.SyncData) }
+
+// Close drops what has not been synced. Pebble uses no table before that.
+func (f *tableFile) Close() error { return f.note(f.File.Close()) }
+
+func (f *tableFile) SyncTo(length int64) (full bool, err error) {
+	err = f.afterFlush(func() (err error) {
+		full, err = f.File.SyncTo(length)
+		return err
+	})
+	return full, err
 }
