@@ -17,7 +17,7 @@ import (
 // patience bounds each wait for a server, and rowLimit a whole row.
 const (
 	patience = 5 * time.Minute
-	rowLimit = 30 * time.Minute
+	rowLimit = time.Hour
 )
 
 // lab is the servers and files of one row. All are gone when the row ends.

@@ -8,8 +8,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
@@ -69,7 +69,7 @@ func withUnknownOutcome(err error, sled string) error {
 func (t target) append(
 	ctx context.Context, call *pb.AppendEventsRequest,
 ) (resp *pb.AppendEventsResponse, sent bool, err error) {
-	encoded, err := proto.Marshal(call)
+	encoded, err := codec.EncodeAppend(call)
 	if err != nil {
 		return nil, false, cmp.Or(checkUTF8(call), status.Errorf(codes.InvalidArgument, "events: %v", err))
 	}

@@ -102,7 +102,9 @@ func New(addrs []string, opts Options) (*Client, error) {
 			}
 		}
 		n.appends = share(pb.EventService_StreamAppendEvents_FullMethodName, frameEvents)
-		n.contexts = share(pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts)
+		for i := range n.contexts {
+			n.contexts[i] = share(pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts)
+		}
 		c.nodes = append(c.nodes, n)
 	}
 	return c, nil
@@ -139,7 +141,8 @@ func (c *Client) Close() error {
 	for _, n := range c.nodes {
 		errs = append(errs, n.conn.Close())
 		n.appends.close()
-		n.contexts.close()
+		n.contexts[0].close()
+		n.contexts[1].close()
 	}
 	return errors.Join(errs...)
 }

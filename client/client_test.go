@@ -29,7 +29,7 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(bothWays{m}) }
 
 func expect(t *testing.T, got []string, want ...string) {
 	t.Helper()
@@ -135,6 +135,49 @@ func TestConcurrentAppendsEachGetTheirOwnOutcome(t *testing.T) {
 	for i, seq := range seqs {
 		expect(t, stored[seq-1:seq], fmt.Sprint("a:", i))
 	}
+}
+
+func TestFramesTakeTheLocalSocketIfThereIsOneAndItIsWanted(t *testing.T) {
+	f := newFleet(t, "a")
+	plain := must(client.New([]string{f.via["a"].addr}, client.Options{NoSocket: true}))
+	defer plain.Close()
+	for _, c := range []*client.Client{plain, f.Client, f.Client} {
+		must(c.Append(f.ctx, batch("x")))
+		must(c.Session("s").Next(f.ctx, nil))
+	}
+	if got, want := f.via["a"].socketDials.Load(), map[bool]int64{true: 2}[withSockets]; got != want {
+		t.Errorf("the socket was dialled %d times, want %d", got, want)
+	}
+}
+
+func TestACrowdOfSessionsOfWhichSomeGiveUpEachGetTheirOwnEventsOnce(t *testing.T) {
+	f := newFleet(t, "a")
+	const events = 20
+	var wg sync.WaitGroup
+	for i := range 100 {
+		wg.Go(func() {
+			story := fmt.Sprint("story-", i)
+			must(f.Append(f.ctx, batch(slices.Repeat([]string{story}, events)...)))
+			session := f.Session(story)
+			req := &pb.AssemblePromptContextRequest{Scope: "all; story:" + story, MaxEvents: 1}
+			var seqs []uint64
+			for try := 0; len(seqs) < events && f.ctx.Err() == nil; try++ {
+				ctx, cancel := context.WithTimeout(f.ctx, []time.Duration{time.Duration(i) * 20 * time.Microsecond, time.Minute}[try%2])
+				resp, _ := session.Next(ctx, req)
+				cancel()
+				for _, e := range resp.GetEvents() {
+					if e.GetStory() != story || len(seqs) > 0 && e.GetSeq() != seqs[len(seqs)-1]+1 {
+						t.Errorf("after %v, %s is told %v", seqs, story, e)
+					}
+					seqs = append(seqs, e.GetSeq())
+				}
+			}
+			if len(seqs) != events {
+				t.Errorf("%s was told %v", story, seqs)
+			}
+		})
+	}
+	wg.Wait()
 }
 
 func TestARollingRestartUnderLoadLosesAndRepeatsNothing(t *testing.T) {

@@ -25,16 +25,19 @@ type line interface {
 	// send takes a frame behind socket.HeaderSize spare bytes. If it fails, the node has not got the
 	// frame, and receive returns the reason.
 	send(frame []byte) error
+	// receive returns a reply, which the next may overwrite.
 	receive() ([]byte, error)
 }
 
 // openLine opens a stream of frames: on the node's local socket if it can, and otherwise over gRPC.
 func (n *node) openLine(ctx context.Context, method string, opts Options) (line, error) {
+	// A caller that gives up ends the line. The next then asks over gRPC, whose pings tell whether the node is frozen.
+	context.AfterFunc(ctx, func() { n.identity.Store(nil) })
 	if !opts.NoSocket {
 		if conn, err := socket.Dial(n.addr); err == nil {
 			context.AfterFunc(ctx, func() { _ = conn.Close() })
 			_ = conn.Open(method, opts.Token) // the first frame fails too
-			return socketLine{conn}, nil
+			return &socketLine{conn: conn}, nil
 		}
 	}
 	bothWays := &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}
@@ -57,15 +60,21 @@ func (l grpcLine) receive() ([]byte, error) {
 	return reply, err
 }
 
-type socketLine struct{ conn *socket.Conn }
+type socketLine struct {
+	conn   *socket.Conn
+	buffer []byte
+}
 
-func (l socketLine) send(frame []byte) error {
+func (l *socketLine) send(frame []byte) error {
 	_ = l.conn.SetDeadline(time.Now().Add(socketSilence)) // it fails only once the connection is closed
 	return l.conn.Send(frame)
 }
 
-func (l socketLine) receive() ([]byte, error) {
-	reply, failed, err := l.conn.Receive(maxMessage)
+func (l *socketLine) receive() ([]byte, error) {
+	reply, failed, err := l.conn.ReceiveInto(l.buffer, maxMessage)
+	if cap(reply) <= codec.Window {
+		l.buffer = reply
+	}
 	var failure pb.CallError
 	if err == nil && failed {
 		err = proto.Unmarshal(reply, &failure)

@@ -11,14 +11,27 @@ import (
 
 	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
+	"github.com/sledmesh/sledmesh/internal/wire/socket"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
+// withSockets says whether proxies also stand before the local socket. Every test runs both ways.
+var withSockets bool
+
+type bothWays struct{ *testing.M }
+
+func (m bothWays) Run() int {
+	failed := m.M.Run()
+	withSockets = true
+	return max(failed, m.M.Run())
+}
+
 // proxy gives a node an address that outlasts a restart, and loses its replies on demand.
 type proxy struct {
-	addr string
-	node *nodetest.Node
-	mute atomic.Bool
+	addr        string
+	node        *nodetest.Node
+	mute        atomic.Bool
+	socketDials atomic.Int64
 
 	mu     sync.Mutex
 	target string // "" while the node is out of reach
@@ -32,30 +45,41 @@ func newProxy(t testing.TB, n *nodetest.Node) *proxy {
 	}
 	p := &proxy{addr: l.Addr().String(), node: n, target: n.GRPCAddress}
 	var wg sync.WaitGroup
-	wg.Go(func() {
-		for in, err := l.Accept(); err == nil; in, err = l.Accept() {
-			if out := p.dial(in); out == nil {
-				in.Close()
-			} else {
-				wg.Go(func() { _, _ = io.Copy(out, in); out.Close() })
-				wg.Go(func() { _, _ = io.Copy(muted{in, &p.mute}, out); in.Close() })
+	t.Cleanup(func() { p.cut(); wg.Wait() })
+	serve := func(l net.Listener, dial func(target string) (net.Conn, error)) {
+		t.Cleanup(func() { l.Close() })
+		wg.Go(func() {
+			for in, err := l.Accept(); err == nil; in, err = l.Accept() {
+				if out := p.dial(in, dial); out == nil {
+					in.Close()
+				} else {
+					wg.Go(func() { _, _ = io.Copy(out, in); out.Close() })
+					wg.Go(func() { _, _ = io.Copy(muted{in, &p.mute}, out); in.Close() })
+				}
 			}
-		}
-	})
-	t.Cleanup(func() { l.Close(); p.cut(); wg.Wait() })
+		})
+	}
+	serve(l, func(target string) (net.Conn, error) { return net.Dial("tcp", target) })
+	if withSockets {
+		serve(must(socket.Listen(t.Context(), p.addr)), func(target string) (net.Conn, error) {
+			p.socketDials.Add(1)
+			return socket.Dial(target)
+		})
+	}
 	return p
 }
 
-func (p *proxy) dial(in net.Conn) net.Conn {
+func (p *proxy) dial(in net.Conn, dial func(string) (net.Conn, error)) net.Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.target == "" {
 		return nil
 	}
-	out, err := net.Dial("tcp", p.target)
-	if err == nil {
-		p.conns = append(p.conns, in, out)
+	out, err := dial(p.target)
+	if err != nil {
+		return nil
 	}
+	p.conns = append(p.conns, in, out)
 	return out
 }
 

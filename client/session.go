@@ -108,7 +108,7 @@ func (t target) context(
 	}
 	if call.Wait == nil && len(encoded) <= frameBytes {
 		var outcome pb.ContextOutcome
-		_, err := t.contexts.do(ctx, encoded, 1, &outcome)
+		_, err := t.contextStream().do(ctx, encoded, 1, &outcome)
 		switch {
 		case outcome.GetDeclined(), streamRefused(err):
 		case err != nil:
@@ -118,6 +118,17 @@ func (t target) context(
 		}
 	}
 	return pb.NewSessionServiceClient(t.conn).AssemblePromptContext(ctx, call)
+}
+
+// crowd is the number of calls in a frame that take longer to render than to sync.
+const crowd = 32
+
+// contextStream returns the second stream once a crowd of calls has the first, if it has fewer.
+func (n *node) contextStream() *sharedStream {
+	if calls := n.contexts[0].calls.Load(); calls >= crowd && calls > n.contexts[1].calls.Load() {
+		return n.contexts[1]
+	}
+	return n.contexts[0]
 }
 
 // Commit marks the events up to the cursor of a peek as told, and moves the handle there.

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	"github.com/sledmesh/sledmesh/internal/wire/socket"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -36,6 +37,8 @@ type sharedStream struct {
 	// limit is the most that a frame's calls may weigh together. An append weighs its number of
 	// events, and a context call weighs 1.
 	limit int
+	// calls counts those that are queued or in flight.
+	calls atomic.Int64
 
 	mu    sync.Mutex
 	queue []*queuedCall
@@ -60,7 +63,7 @@ type queuedCall struct {
 }
 
 // release is called twice: by the stream once it has set the outcome, and by the caller when it
-// wakes or gives up. Whichever comes second subtracts the call from uncollected.
+// has read that or given up. Whichever comes second subtracts the call from uncollected.
 func (c *queuedCall) release() {
 	if c.released.Swap(true) {
 		c.uncollected.Done()
@@ -77,6 +80,8 @@ func (s *sharedStream) do(
 		return false, status.FromContextError(err).Err()
 	}
 	call := &queuedCall{encoded: encoded, weight: weight}
+	s.calls.Add(1)
+	defer s.calls.Add(-1)
 	s.mu.Lock()
 	switch {
 	case s.life.Err() != nil:
@@ -86,17 +91,18 @@ func (s *sharedStream) do(
 		call.done = make(chan struct{})
 		s.queue = append(s.queue, call)
 		s.mu.Unlock()
-		if !call.await(ctx) {
+		defer call.release()
+		select {
+		case <-call.done:
+		case <-ctx.Done():
 			return !s.withdraw(call), status.FromContextError(ctx.Err()).Err()
 		}
 	default:
 		s.busy = true
 		s.sender.Add(1)
 		s.mu.Unlock()
+		defer s.passOn()
 		s.exchange(ctx, []*queuedCall{call})
-		if calls := s.nextFrame(); calls != nil {
-			go s.sendFrames(calls)
-		}
 	}
 	switch {
 	case call.err != nil && ctx.Err() != nil:
@@ -104,20 +110,16 @@ func (s *sharedStream) do(
 	case call.err != nil:
 		return call.sent, call.err
 	}
-	if err := proto.Unmarshal(call.outcome, outcome); err != nil {
+	if err := codec.Decode(call.outcome, outcome); err != nil {
 		return true, status.Errorf(codes.Internal, "the node's answer is malformed: %v", err)
 	}
 	return true, nil
 }
 
-// await reports whether the outcome came before ctx ended.
-func (c *queuedCall) await(ctx context.Context) bool {
-	defer c.release()
-	select {
-	case <-c.done:
-		return true
-	case <-ctx.Done():
-		return false
+// passOn leaves the calls that have queued behind a caller's own frame to a goroutine.
+func (s *sharedStream) passOn() {
+	if calls := s.nextFrame(); calls != nil {
+		go s.sendFrames(calls)
 	}
 }
 
@@ -150,8 +152,8 @@ func (s *sharedStream) sendFrames(calls []*queuedCall) {
 			call.release()
 			close(call.done)
 		}
+		uncollected.Wait() // the next reply overwrites their outcomes
 		if waiting+len(calls) > 1 {
-			uncollected.Wait()
 			s.gather(waiting + len(calls))
 		}
 	}

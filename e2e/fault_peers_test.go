@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sledmesh/sledmesh/client"
 	"github.com/sledmesh/sledmesh/e2e/harness"
 	"github.com/sledmesh/sledmesh/internal/mesh/peer"
 	"github.com/sledmesh/sledmesh/internal/model"
@@ -235,4 +236,39 @@ func TestAPeersMalformedRecordsAreRefusedAndCounted(t *testing.T) {
 	if got := storyNames(resp.GetEvents()); err != nil || !slices.Equal(got, []string{"good"}) {
 		t.Errorf("the session was told of %q (%v)", got, err)
 	}
+}
+
+func TestClientsOfTheLocalSocketLeaveAFrozenNodeWhateverTheirDeadlines(t *testing.T) {
+	t.Parallel()
+	nodes := harness.Cluster(t, "alpha", "beta")
+	appendStories(t, nodes[0], "before")
+	var sessions []*client.Session
+	for _, name := range []string{"hasty", "patient"} {
+		session := harness.Client(t, nodes[1], nodes[0]).Session(name)
+		if _, err := session.Next(t.Context(), &pb.AssemblePromptContextRequest{Cursor: "start"}); err != nil {
+			t.Fatal(err)
+		}
+		sessions = append(sessions, session)
+	}
+	if open := metricAt(t, nodes[1].HTTP, `sledmesh_connections{port="socket"}`); open < 2 {
+		t.Fatalf("the socket has %v connections", open)
+	}
+	nodes[1].Pause()
+	defer nodes[1].Resume()
+	appendStories(t, nodes[0], "after")
+	var wg sync.WaitGroup
+	for i, deadline := range []time.Duration{300 * time.Millisecond, time.Minute} {
+		wg.Go(func() {
+			var resp *pb.AssemblePromptContextResponse
+			for start := time.Now(); resp == nil && time.Since(start) < time.Minute; {
+				ctx, cancel := context.WithTimeout(t.Context(), deadline)
+				resp, _ = sessions[i].Next(ctx, nil)
+				cancel()
+			}
+			if got := storyNames(resp.GetEvents()); len(got) == 0 || got[len(got)-1] != "after" {
+				t.Errorf("a caller that waits %v is told %v", deadline, got)
+			}
+		})
+	}
+	wg.Wait()
 }

@@ -29,6 +29,7 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 		FormatMajorVersion:    pebble.FormatTableFormatV6,
 		CacheSize:             48 << 20, // the memtables count against it
 		MemTableSize:          memTableSize,
+		L0CompactionThreshold: 12, // six flushes; see settle
 		L0StopWritesThreshold: 64,
 		MaxManifestFileSize:   maxManifest,
 		Merger:                storyMerger,
@@ -38,6 +39,7 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 	for level := range opts.TargetFileSizes {
 		opts.TargetFileSizes[level] = tableSize
 	}
+	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
 	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // the deeper levels inherit it
 	// Keep events in files of their own, apart from keys that get rewritten. A compaction can
 	// then move a file of events to the next level without copying it.

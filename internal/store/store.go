@@ -55,11 +55,12 @@ type Store struct {
 	// damaged says that a read has found damaged data.
 	damaged atomic.Bool
 
-	fullness fullness
-	tidying  tidying
-	brake    brake
-	grace    grace
-	rules    atomic.Pointer[rules]
+	fullness  fullness
+	tidying   tidying
+	brake     brake
+	unsettled unsettled
+	grace     grace
+	rules     atomic.Pointer[rules]
 	// upgraded stands in for the times that the first release did not record, in Unix nanoseconds.
 	upgraded int64
 	// stopTending ends the goroutines in tending.
@@ -144,6 +145,7 @@ func Open(opts Options) (*Store, error) {
 	ctx, s.stopTending = context.WithCancel(context.Background())
 	s.tending.Go(func() { s.watchDisk(ctx) })
 	s.tending.Go(func() { s.tidyLoop(ctx) })
+	s.tending.Go(func() { s.settle(ctx) })
 	return s, nil
 }
 
@@ -197,6 +199,8 @@ func (s *Store) openDB() (err error) {
 	s.disk = newDisk(fs)
 	opts := pebbleOptions(s.disk, s.opts.Logger)
 	opts.Lock = s.lock
+	s.unsettled = make(unsettled, 16)
+	opts.EventListener.FlushEnd = s.unsettled.note
 	opts.EventListener.DataCorruption = func(info pebble.DataCorruptionInfo) {
 		s.corruptions.Inc()
 		s.damaged.Store(true)

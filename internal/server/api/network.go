@@ -99,7 +99,7 @@ func (s *Server) decodeCharged(ctx context.Context, m *method, encoded []byte, r
 }
 
 func decodeRequest(encoded []byte, m any) error {
-	if err := proto.Unmarshal(encoded, m.(proto.Message)); err != nil {
+	if err := codec.Decode(encoded, m.(proto.Message)); err != nil {
 		return fault.New(codes.InvalidArgument, "the request is malformed: %v", err)
 	}
 	return nil

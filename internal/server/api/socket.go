@@ -16,6 +16,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/wire/codec"
 	"github.com/sledmesh/sledmesh/internal/wire/fault"
 	"github.com/sledmesh/sledmesh/internal/wire/socket"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 // acceptLocal serves the local socket until its listener is closed. When ctx ends, it closes the connections.
@@ -63,10 +64,11 @@ func (s *Server) serveLocal(ctx context.Context, conn *socket.Conn) {
 
 // serveFrames passes a connection to the handler of a stream of frames, inside the same guard as a gRPC call.
 func (s *Server) serveFrames(ctx context.Context, conn *socket.Conn, name string, authorization []string) error {
-	m := s.methods[name]
-	if m == nil || !m.manyRequests || m.role == anyone {
+	if name != pb.EventService_StreamAppendEvents_FullMethodName &&
+		name != pb.SessionService_StreamAssemblePromptContext_FullMethodName {
 		return fault.New(codes.Unimplemented, "the local socket of %q has no service %.100q", s.opts.Store.Name(), name)
 	}
+	m := s.methods[name]
 	caller, err := s.admitRPC(m, authorization, true)
 	if err != nil {
 		return err

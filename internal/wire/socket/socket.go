@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 )
 
@@ -82,6 +83,11 @@ func (c *Conn) Read(p []byte) (int, error) { return c.in.Read(p) }
 
 // Receive returns the next message, unless it has more than limit bytes.
 func (c *Conn) Receive(limit int) (message []byte, failure bool, err error) {
+	return c.ReceiveInto(nil, limit)
+}
+
+// ReceiveInto is Receive, but overwrites buffer if that is large enough.
+func (c *Conn) ReceiveInto(buffer []byte, limit int) (message []byte, failure bool, err error) {
 	size, failure, err := c.Next()
 	if err != nil {
 		return nil, false, err
@@ -89,7 +95,7 @@ func (c *Conn) Receive(limit int) (message []byte, failure bool, err error) {
 	if size < 0 || size > limit {
 		return nil, false, fmt.Errorf("a message has %d bytes; the limit is %d", uint32(size), limit)
 	}
-	message = make([]byte, size)
+	message = slices.Grow(buffer[:0], size)[:size]
 	_, err = io.ReadFull(c.in, message)
 	return message, failure, err
 }

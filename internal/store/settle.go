@@ -1,0 +1,42 @@
+package store
+
+import (
+	"bytes"
+	"context"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// A table that holds nothing but the newest events of one run overlaps no other, and need never be
+// written again. Pebble would still rewrite it, together with its neighbours, to get it out of level 0.
+// Asked to compact that table alone, it only moves it.
+
+// unsettled holds the keys of such tables. One that finds no room here is left to Pebble.
+type unsettled chan pebble.KeyRange
+
+// note is told of each flush, under Pebble's lock.
+func (u unsettled) note(flush pebble.FlushInfo) {
+	for _, table := range flush.Output {
+		first, last := table.Smallest.UserKey, table.Largest.UserKey
+		if table.Size < tableSize/8 || !bytes.HasPrefix(first, []byte{keyChunk, logOfSled}) ||
+			!bytes.HasPrefix(last, first[:max(len(first)-8, 2)]) {
+			continue
+		}
+		select {
+		case u <- pebble.KeyRange{Start: bytes.Clone(first), End: bytes.Clone(last)}:
+		default:
+		}
+	}
+}
+
+// settle moves the tables, until ctx ends.
+func (s *Store) settle(ctx context.Context) {
+	for {
+		select {
+		case r := <-s.unsettled:
+			_ = s.db.Compact(ctx, r.Start, r.End, false) // Pebble reports its own failures, and moves the table later
+		case <-ctx.Done():
+			return
+		}
+	}
+}
