@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"debug/buildinfo"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sledmesh/sledmesh/internal/wire/socket"
+	"github.com/sledmesh/sledmesh/internal/wire/socket/locate"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -39,14 +38,14 @@ func (l *lab) hookRow() ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := socket.Dial(n.address)
+	socket, err := locate.Path(n.address)
 	if err != nil {
 		return nil, err
 	}
-	dialer := &hookContender{args: []string{filepath.Join(home, "dialer"), conn.RemoteAddr().String()}}
+	dialer := &hookContender{args: []string{filepath.Join(home, "dialer"), socket}}
 	sledhook := &hookContender{args: []string{filepath.Join(bin, "sledhook"), "claude"}, session: "sledhook"}
 	sledctl := &hookContender{args: []string{filepath.Join(bin, "sledctl"), "hook", "claude"}, session: "sledctl"}
-	if err := errors.Join(conn.Close(), l.buildLike(sledhook.args[0], dialer.args[0]), l.checkout(home)); err != nil {
+	if err := errors.Join(l.buildDialer(dialer.args[0]), l.checkout(home)); err != nil {
 		return nil, err
 	}
 	contenders := []*hookContender{sledhook, dialer, sledctl}
@@ -73,23 +72,10 @@ func (l *lab) hookRow() ([]figure, error) {
 	return []figure{against(sledhook, "1.5 x"), against(sledctl, "")}, nil
 }
 
-// buildLike builds the dialer as another program was built, since the way of linking changes the time to start.
-func (l *lab) buildLike(model, to string) error {
-	info, err := buildinfo.ReadFile(model)
-	if err != nil {
-		return err
-	}
-	build := exec.CommandContext(l.ctx, "go", "build", "-o", to)
-	build.Env = os.Environ()
-	for _, setting := range info.Settings {
-		switch setting.Key {
-		case "-ldflags":
-			build.Args = append(build.Args, "-ldflags", setting.Value)
-		case "CGO_ENABLED":
-			build.Env = append(build.Env, "CGO_ENABLED="+setting.Value)
-		}
-	}
-	build.Args = append(build.Args, "./dialer")
+// buildDialer builds it in the way that starts fastest: without the C library.
+func (l *lab) buildDialer(to string) error {
+	build := exec.CommandContext(l.ctx, "go", "build", "-ldflags", "-s -w", "-o", to, "./dialer")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the dialer: %w\n%s", err, output)
 	}

@@ -2,10 +2,8 @@
 
 package relay
 
-import "time"
+// relay leaves every call to sledctl, because this system has no local socket.
+func (r *Request) relay(CommandLine) int { return becomeSledctl(r.Args) }
 
 // becomeSledctl starts a second process, because this system cannot replace one.
 func becomeSledctl(args []string) int { return runSledctl(args, nil) }
-
-// awaitInput is never reached, because this system has no local socket.
-func awaitInput(time.Time) bool { return false }

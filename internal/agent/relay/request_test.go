@@ -46,7 +46,7 @@ func TestSledhookLinksNothingThatIsSlowToStart(t *testing.T) {
 		t.Fatal(err, string(out))
 	}
 	for name := range strings.Lines(string(out)) {
-		for _, slow := range []string{"google.golang.org/", "regexp", "crypto/", "net/http", "encoding/json"} {
+		for _, slow := range []string{"google.golang.org/", "regexp", "crypto/", "net\n", "encoding/json"} {
 			if strings.HasPrefix(name, slow) {
 				t.Errorf("sledhook imports %s", name)
 			}
