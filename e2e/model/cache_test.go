@@ -19,7 +19,7 @@ import (
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
-// With -v these tests print the figures in docs/cache.md.
+// With -v these tests print the figures in docs/performance.md.
 
 // reuse checks and adds up the exchanges of one run.
 type reuse struct {

@@ -125,7 +125,7 @@ var earlierReuse = map[string][2]float64{
 	"11-pi-theme-long": {99.2, 92.9}, "12-pi-refactor-middle": {90.6, 61.3},
 }
 
-// With -v this prints the table in docs/compaction.md.
+// With -v this prints the table in docs/performance.md.
 func TestRealTranscriptsReplayAndStayCached(t *testing.T) {
 	t.Parallel()
 	for _, recorded := range prompttest.Recordings(t, harness.Require(t, "SLEDMESH_TESTDATA")) {

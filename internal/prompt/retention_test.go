@@ -258,7 +258,7 @@ func (g goal) check(t *testing.T, runs []uncut, finders ...finder) {
 	t.Logf("| %d | %d |%s", g.window, g.reserve, m)
 }
 
-// With -v this and the next test print the tables in docs/compaction.md.
+// With -v this and the next test print the tables in docs/performance.md.
 func TestRealRunsKeepTheIDsAndDatesThatTheirCallsNeed(t *testing.T) {
 	t.Parallel()
 	runs := airlineRuns(t)

@@ -96,7 +96,7 @@ func (w *world) stopCopy() (problem string) {
 	return problem
 }
 
-// retireUnlisted retires the sleds that are gone for good and that no roster lists, as docs/guarantees.md says to.
+// retireUnlisted retires the sleds that are gone for good and that no roster lists. See docs/troubleshooting.md.
 func (w *world) retireUnlisted() {
 	via := w.pick(0, func(m *machine) bool { return m.serving() && !m.outboundOnly })
 	for _, m := range w.machines {
@@ -109,7 +109,7 @@ func (w *world) retireUnlisted() {
 	}
 }
 
-// repairRoster does what docs/guarantees.md tells an operator to do. It retires
+// repairRoster does what docs/troubleshooting.md tells an operator to do. It retires
 // each member that is listed and should not be, and has the other sleds join again.
 func (w *world) repairRoster(round int) {
 	via := w.pick(round, func(m *machine) bool {
