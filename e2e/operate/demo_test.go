@@ -1,4 +1,4 @@
-// Package operate tests what operators do: the demo, docs/operations.md and restarts.
+// Package operate tests what operators do: the demo, the manual and restarts.
 package operate
 
 import (
