@@ -2,6 +2,7 @@ package assemble
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 	"strconv"
 	"strings"
@@ -142,7 +143,7 @@ func appendMail(b []byte, e *crdt.Event) []byte {
 // new line, control a terminal, or be invisible to a person who reads the prompt.
 func appendText(b []byte, s string) []byte {
 	plain := 0
-	for plain+8 <= len(s) && allPlain(s[plain:plain+8]) {
+	for plain+8 <= len(s) && allPlain(binary.LittleEndian.Uint64([]byte(s[plain:plain+8]))) {
 		plain += 8
 	}
 	for plain < len(s) && isPlain[s[plain]] {
@@ -168,11 +169,9 @@ func appendText(b []byte, s string) []byte {
 	return b
 }
 
-// allPlain reports whether isPlain holds for all eight bytes of s. It tests them as one word.
-func allPlain(s string) bool {
+// allPlain reports whether isPlain holds for all eight bytes of x.
+func allPlain(x uint64) bool {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	x := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
-		uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
 	// A byte's high bit is set if it is above '~', below ' ', or '<' or '>', which differ in one bit.
 	return (x|(x+ones)|(x-' '*ones)|(((x|2*ones)^('>'*ones))-ones))&highs == 0
 }

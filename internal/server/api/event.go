@@ -38,13 +38,15 @@ func (s *eventService) appendFrame(
 		return fault.Invalid("calls", "hold %d events in all; the limit is %d", events, model.MaxBatch)
 	}
 	resp := &pb.StreamAppendEventsResponse{Outcomes: make([]*pb.AppendOutcome, len(calls))}
+	all := make([]pb.AppendOutcome, len(calls))
 	unary := s.methods[pb.EventService_AppendEvents_FullMethodName]
 	caller := grant.From(stream.Context())
 	allowed := caller.Rate.Available(len(calls))
 	caller.Rate.Spend(allowed)
 	succeeded := 0
 	for i, outcome := range s.opts.Events.AppendAll(stream.Context(), calls[:allowed]) {
-		resp.Outcomes[i] = &pb.AppendOutcome{Response: outcome.Response}
+		resp.Outcomes[i] = &all[i]
+		all[i].Response = outcome.Response
 		if outcome.Err == nil {
 			succeeded++
 		} else {

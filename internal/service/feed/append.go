@@ -61,6 +61,7 @@ func (f *Feed) AppendAll(ctx context.Context, reqs []*pb.AppendEventsRequest) []
 	}
 
 	outcomes := make([]Outcome, len(reqs))
+	replies := newResponses(self, local)
 	for i, req := range reqs {
 		call, o := &calls[i], &outcomes[i]
 		switch {
@@ -71,7 +72,7 @@ func (f *Feed) AppendAll(ctx context.Context, reqs []*pb.AppendEventsRequest) []
 		default:
 			o.Err = f.waitForCopies(ctx, call.Results, int(req.GetCopies()))
 			if o.Err == nil {
-				o.Response = response(self, call.Results)
+				o.Response = replies.next(call.Results)
 			}
 		}
 	}
@@ -118,17 +119,37 @@ func (f *Feed) check(ctx context.Context, req *pb.AppendEventsRequest, now int64
 	return nil
 }
 
-func response(sled string, results []store.Result) *pb.AppendEventsResponse {
-	resp := &pb.AppendEventsResponse{Sled: sled, Results: make([]*pb.AppendResult, len(results))}
-	messages := make([]pb.AppendResult, len(results))
-	var run string
-	for i, r := range results {
-		if i == 0 || r.Pos.Run != results[i-1].Pos.Run {
-			run = RunName(r.Pos.Run)
-		}
-		messages[i] = pb.AppendResult{Run: run, Seq: r.Pos.Seq, Duplicate: r.Duplicate}
-		resp.Results[i] = &messages[i]
+// responses makes the replies to a frame's appends, from a few allocations.
+type responses struct {
+	sled, runName string
+	run           uint64
+	replies       []pb.AppendEventsResponse
+	results       []pb.AppendResult
+	pointers      []*pb.AppendResult
+}
+
+func newResponses(sled string, appends []*store.Append) responses {
+	n := 0
+	for _, a := range appends {
+		n += len(a.Results)
 	}
+	return responses{
+		sled: sled, replies: make([]pb.AppendEventsResponse, len(appends)),
+		results: make([]pb.AppendResult, n), pointers: make([]*pb.AppendResult, n),
+	}
+}
+
+func (r *responses) next(results []store.Result) *pb.AppendEventsResponse {
+	resp, n := &r.replies[0], len(results)
+	resp.Sled, resp.Results = r.sled, r.pointers[:n:n]
+	for i, result := range results {
+		if result.Pos.Run != r.run {
+			r.run, r.runName = result.Pos.Run, RunName(result.Pos.Run)
+		}
+		r.results[i] = pb.AppendResult{Run: r.runName, Seq: result.Pos.Seq, Duplicate: result.Duplicate}
+		resp.Results[i] = &r.results[i]
+	}
+	r.replies, r.results, r.pointers = r.replies[1:], r.results[n:], r.pointers[n:]
 	return resp
 }
 

@@ -93,12 +93,14 @@ func (p *planner) storyStays(project, story string) (bool, error) {
 	if err != nil || slices.ContainsFunc(table.Claims.GetClaims(), isHeld) {
 		return true, err
 	}
-	stories, err := p.store.Stories()
-	if err != nil {
-		return false, err
+	if p.storyView == nil {
+		view, err := p.store.Stories()
+		if err != nil {
+			return false, err
+		}
+		p.storyView = view
 	}
-	defer stories.Close()
-	st, err := stories.Find(scope.Scope{}, project, story)
+	st, err := p.storyView.Find(scope.Scope{}, project, story)
 	if st == nil {
 		return false, err
 	}

@@ -51,6 +51,8 @@ type planner struct {
 	bytesOfEvents, bytesOnlyHere, bytesUnreached uint64
 	// waiting is the sessions and briefs that are not due yet.
 	waiting []idle
+	// storyView is opened for the first brief that is due.
+	storyView *store.Stories
 }
 
 func (s *Service) newPlanner(ctx context.Context, policy *wire.Policy) *planner {
@@ -75,6 +77,11 @@ func (s *Service) plan(ctx context.Context, policy *wire.Policy) (_ *plan, err e
 		}
 		return &p.plan, nil
 	}
+	defer func() {
+		if p.storyView != nil {
+			p.storyView.Close()
+		}
+	}()
 	for _, step := range []func() error{p.oldEvents, p.oldStories, p.findIdle, p.shrink, p.countStories} {
 		if err := step(); err != nil {
 			return nil, err
