@@ -61,6 +61,8 @@ func (a *app) printSleds(reply proto.Message, sleds []*pb.Sled) error {
 			contact = "this node"
 		} else if t := s.GetLastContactTime(); t != nil {
 			contact = max(time.Since(t.AsTime()), 0).Round(time.Second).String() + " ago"
+		} else if s.GetState() == pb.SledState_SLED_STATE_RETIRED {
+			contact = "-" // a node keeps no such time for a retired member
 		}
 		rows = append(rows, []string{
 			s.GetName(), enumWord(s.GetRole()), enumWord(s.GetState()), fmt.Sprint(s.GetEvents()),

@@ -235,10 +235,13 @@ func (c *Client) Identify(ctx context.Context, address string) (ed25519.PublicKe
 func (c *Client) Adopt(ctx context.Context, invite roster.Token, req *wire.AdoptRequest) (*wire.AdoptResponse, error) {
 	key, err := c.Identify(ctx, invite.Address)
 	if err != nil {
+		proxy := "only an outbound-only node goes through HTTPS_PROXY"
+		if c.outboundOnly {
+			proxy = "if the only way out is a proxy, check HTTPS_PROXY and NO_PROXY"
+		}
 		return nil, fault.New(codes.Unavailable, "cannot reach the inviter at %s (%v): "+
-			"check that it is running, and that its --cluster-host and --advertise can be reached from here; "+
-			"only an outbound-only node goes through HTTPS_PROXY",
-			invite.Address, err)
+			"check that it is running, and that its --cluster-host and --advertise can be reached from here; %s",
+			invite.Address, err, proxy)
 	}
 	if !key.Equal(invite.Key) {
 		return nil, fault.New(codes.PermissionDenied,

@@ -34,10 +34,14 @@ func (r *Replicator) Forward(
 	}
 	resp, err := l.call(ctx, dataTimeout, call)
 	if ctx.Err() == nil && errors.Is(err, errNoAnswer) {
+		what := "did not answer"
+		if r.IsAway(sled) {
+			what = "is away"
+		}
 		return nil, &fault.Error{
 			Code:    codes.Unavailable,
 			Reason:  fault.OutcomeUnknown,
-			Message: fmt.Sprintf("sled %q did not answer, and may or may not have logged the events: %v", sled, err),
+			Message: fmt.Sprintf("sled %q %s, and may or may not have logged the events: %v", sled, what, err),
 		}
 	}
 	if err != nil {

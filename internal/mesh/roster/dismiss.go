@@ -2,7 +2,6 @@ package roster
 
 import (
 	"cmp"
-	"slices"
 
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
@@ -13,14 +12,16 @@ const fieldDismissed = "dismissed/"
 
 // EarlierKeys returns the retired adoptions that had a member's name and another key, unless they
 // were dismissed. A new key under an old name is either a replacement or a theft of the name.
-func (v *View) EarlierKeys(m Member) []Member {
-	return slices.DeleteFunc(slices.Clone(v.Members), func(other Member) bool {
+func (v *View) EarlierKeys(m Member) (earlier []Member) {
+	for _, other := range v.Members {
 		if other.Name != m.Name || other.Active() || other.Ephemeral || other.Key.Equal(m.Key) {
-			return true
+			continue
 		}
-		_, dismissed := v.Doc.Get(fieldDismissed + other.ID)
-		return dismissed
-	})
+		if _, dismissed := v.Doc.Get(fieldDismissed + other.ID); !dismissed {
+			earlier = append(earlier, other)
+		}
+	}
+	return earlier
 }
 
 // Dismiss records that an operator has seen a name's earlier keys, and returns them.
