@@ -14,14 +14,30 @@ import (
 // every log to the spokes that ask for that, and a spoke's log to the hubs that it is not
 // connected to. Like a push, a relay is only for speed.
 
-// longestRelayRest bounds the fixed part of the pause between two relays on a link. Each relay costs
-// its receiver a sync, so with many spokes a hub sends each of them several events at once.
-const longestRelayRest = 200 * time.Millisecond
+// Each relay costs its receiver a sync, so with many spokes a hub sends each of them several events at once.
+const (
+	relayRestPerMember = 1500 * time.Microsecond
+	longestRelayRest   = 300 * time.Millisecond
+	// fewEvents is as many as are likely to be waiting for the next relay.
+	fewEvents = 64
+)
 
-// relayRest adds up to three quarters at random, so that the links do not all send at the same moment.
+// relayRest is the pause between two relays on a link. It adds up to a tenth at random, so that links which
+// a stall has brought into step drift apart again.
 func (l *link) relayRest() time.Duration {
-	rest := min(restPerMember*time.Duration(len(*l.r.links.Load())), longestRelayRest)
-	return rest + rand.N(rest*3/4+1)
+	rest := min(relayRestPerMember*time.Duration(len(*l.r.links.Load())), longestRelayRest)
+	return rest + rand.N(rest/10+1)
+}
+
+// awaitRelay gives a spoke's hub the time to relay the few events that a hello has shown it to lack.
+// Repair would fetch and sync each sled's by themselves.
+func (l *link) awaitRelay(ctx context.Context) {
+	if l.kind != spokeToHub || !l.crowded() {
+		return
+	}
+	if ahead := l.connectionStatus().Ahead; ahead > 0 && ahead <= fewEvents {
+		sleep(ctx, l.relayRest()*5/4, nil)
+	}
 }
 
 // noteWantsRelay records what the member's hello, or its answer to one, asks for.
@@ -50,6 +66,7 @@ func (l *link) relaysFrom(sled string) bool {
 func (l *link) relayEvents(ctx context.Context) {
 	var sent *logHeads // nil if it is not known what the member lacks
 	var retry backoff
+	var last time.Time // when the last relay began
 	for ctx.Err() == nil {
 		linkChanged := l.changed.Next()
 		if !l.relays() {
@@ -66,8 +83,12 @@ func (l *link) relayEvents(ctx context.Context) {
 				sleep(ctx, retry.next(), nil)
 				continue
 			}
-			retry = 0
-			sleep(ctx, l.relayRest()-time.Since(start), l.hurry)
+			rest := l.relayRest()
+			if start.Sub(last) > 2*rest { // after a lull all links have sent at once, so spread them out
+				rest = rand.N(rest + 1)
+			}
+			retry, last = 0, start
+			sleep(ctx, rest-time.Since(start), l.hurry)
 		}
 		await(ctx, linkChanged, now.outdated)
 	}

@@ -22,6 +22,7 @@ func (l *link) repairLoop(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		l.awaitRelay(ctx)
 		timer := prometheus.NewTimer(l.r.repairs)
 		if err := l.pull(ctx); ctx.Err() == nil && !errors.Is(err, errNoAnswer) {
 			timer.ObserveDuration()

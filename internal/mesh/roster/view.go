@@ -76,6 +76,7 @@ type View struct {
 	FeaturesInUse []feature.Name
 
 	byName map[string]Member
+	byKey  map[string]int // an index into Members
 	// duplicates are later adoptions of a key that is already active. One arises when a node tries
 	// its join again through another inviter.
 	duplicates  []Member
@@ -98,6 +99,7 @@ func (r *Roster) newView(id *wire.Identity, doc crdt.Doc) *View {
 		Doc:       doc,
 		Hash:      doc.Hash(),
 		byName:    map[string]Member{},
+		byKey:     map[string]int{},
 		gossipKey: &wire.GossipKey{},
 		store:     r.opts.Store,
 	}
@@ -122,6 +124,9 @@ func (r *Roster) newView(id *wire.Identity, doc crdt.Doc) *View {
 			continue
 		default:
 			activeKeys[string(m.Key)] = true
+		}
+		if holder, known := v.WithKey(m.Key); !known || !holder.Active() {
+			v.byKey[string(m.Key)] = len(v.Members)
 		}
 		v.Members = append(v.Members, m)
 		if holder, taken := v.byName[m.Name]; !taken || !holder.Active() {
@@ -183,13 +188,12 @@ func (v *View) Named(name string) (Member, bool) {
 }
 
 // WithKey returns a key's active adoption, or else its last.
-func (v *View) WithKey(key ed25519.PublicKey) (found Member, ok bool) {
-	for _, m := range v.Members {
-		if m.Key.Equal(key) && (!ok || !found.Active()) {
-			found, ok = m, true
-		}
+func (v *View) WithKey(key ed25519.PublicKey) (Member, bool) {
+	i, ok := v.byKey[string(key)]
+	if !ok {
+		return Member{}, false
 	}
-	return found, ok
+	return v.Members[i], true
 }
 
 // Peers returns the active members other than this node. A retired node has none.

@@ -97,6 +97,9 @@ func (f *Feed) Wait(
 
 // inSleds returns the marks of a scope's sleds.
 func inSleds(sc scope.Scope, marks crdt.Marks) crdt.Marks {
+	if sc.HasSled("") { // no sled has that name, so the scope has them all
+		return marks
+	}
 	within := crdt.Marks{}
 	for sled, tips := range marks {
 		if sc.HasSled(sled) || sled == forgotten.Key {

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/protobuf/proto"
@@ -24,7 +25,7 @@ func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(
 	}
 	var sent *pb.Coverage
 	for {
-		gapsChanged := f.gapsChanged.Next()
+		gapsChanged, logsChanged, peersChanged := f.gapsChanged.Next(), f.logs.Changed(), f.peers.Changed()
 		next, backlog, end, err := f.readPage(ctx, everythingIn(sc), marks, paging.DefaultSize)
 		if err != nil {
 			return err
@@ -40,8 +41,19 @@ func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(
 				return err
 			}
 		}
-		marks, err = f.Wait(ctx, Filter{Scope: sc}, end, backlog, gapsChanged)
-		if err != nil {
+		marks = end
+		switch {
+		case len(next.GetEvents()) == 0:
+			marks, err = f.Wait(ctx, Filter{Scope: sc}, end, backlog, gapsChanged)
+		case next.GetNextPageToken() == "":
+			// The next event is likely to be for this watcher too. Wait would look at every log five times for it.
+			select {
+			case <-logsChanged:
+			case <-peersChanged:
+			case <-ctx.Done():
+			}
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 	}
