@@ -1,9 +1,12 @@
 package hook
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/sledmesh/sledmesh/internal/agent"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
@@ -44,6 +47,20 @@ type memory struct {
 	BornHere bool `json:"born_here"`
 	// Transcript is used only for Gemini CLI.
 	Transcript transcriptWatch `json:"transcript"`
+}
+
+// decode reads a file. Printed is most of it, and gjson reads that several times as fast.
+func (m *memory) decode(data []byte) {
+	printed := gjson.GetBytes(data, "printed")
+	if printed.IsArray() {
+		data = slices.Concat(data[:printed.Index], []byte("[]"), data[printed.Index+len(printed.Raw):])
+	}
+	if json.Unmarshal(data, m) == nil && printed.IsArray() {
+		printed.ForEach(func(_, id gjson.Result) bool {
+			m.Printed = append(m.Printed, id.Str)
+			return true
+		})
+	}
 }
 
 // reader is the state of the hooks that have one scope.

@@ -90,7 +90,7 @@ func (s stateDir) lock(ctx context.Context, session string) (unlock func(), busy
 func (s stateDir) load(session string) *memory {
 	var m memory
 	if data, err := os.ReadFile(s.sessionFile(session, "json")); err == nil {
-		_ = json.Unmarshal(data, &m)
+		m.decode(data)
 	}
 	if m.Readers == nil {
 		m.Readers = map[string]*reader{}

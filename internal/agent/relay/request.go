@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -55,10 +56,10 @@ type Request struct {
 
 // identity is what sledhook and a node must have in common: their code, and what a path means.
 // On Linux each mount namespace has paths of its own. Elsewhere there is no such link.
-func identity() string {
+var identity = sync.OnceValue(func() string {
 	mounts, _ := os.Readlink("/proc/self/ns/mnt")
 	return format + " " + version.String() + " " + mounts
-}
+})
 
 // Append encodes the request. Each field but the input ends with a zero byte, which none can hold.
 func (r *Request) Append(to []byte) []byte {

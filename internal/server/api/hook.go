@@ -66,6 +66,7 @@ func (s *Server) serveHook(ctx context.Context, conn *socket.Conn, authorization
 	ended := make(chan error, 1)
 	go func() {
 		defer s.hooks.Add(-1)
+		growStack(0)
 		ended <- s.runHook(ctx, conn, authorization)
 	}()
 	select {
@@ -74,6 +75,15 @@ func (s *Server) serveHook(ctx context.Context, conn *socket.Conn, authorization
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// growStack gives a new goroutine its stack in one step, while there is little to copy. A hook would
+// otherwise double it several times, deep in its calls.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [16 << 10]byte
+	return room[i]
 }
 
 func (s *Server) runHook(ctx context.Context, conn *socket.Conn, authorization []string) (err error) {
@@ -154,6 +164,7 @@ func (c hookConn) Invoke(ctx context.Context, name string, req, reply any, _ ...
 	ended := make(chan error, 1)
 	go func() {
 		defer s.requests.Done()
+		growStack(0)
 		ctx, account, err := s.open(grant.With(ctx, caller))
 		defer account.Close()
 		if err != nil {
