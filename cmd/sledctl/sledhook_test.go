@@ -29,6 +29,8 @@ import (
 	"github.com/sledmesh/sledmesh/internal/server/api"
 	"github.com/sledmesh/sledmesh/internal/server/node"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
+	"github.com/sledmesh/sledmesh/internal/wire/socket"
+	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
 var (
@@ -303,6 +305,49 @@ func TestSledctlAnswersIfTheNodeHasNoHookOrOneThatPanics(t *testing.T) {
 		n.Log("x")
 		has(t, c.told(prompt), "alpha x")
 	}
+}
+
+func TestSledctlAnswersWhileTheNodeRunsAllTheHooksThatItMay(t *testing.T) {
+	useSledhook(t)
+	newHome(t)
+	c, n := alone(t)
+	for range 100 {
+		conn := must(socket.Dial(c.addr))
+		defer conn.Close()
+		check(conn.Open(socket.Hook, ""))
+	}
+	n.Log("x")
+	equal(t, answered(func() { has(t, c.told(prompt), "alpha x") }), false)
+}
+
+// slowToReportWork is a node whose home for presence is far away.
+type slowToReportWork struct {
+	grpc.ClientConnInterface
+	reported *atomic.Int64
+}
+
+func (c slowToReportWork) Invoke(ctx context.Context, method string, req, reply any, _ ...grpc.CallOption) error {
+	if r, ok := req.(*pb.ReportPresenceRequest); ok && r.GetState() == pb.AgentState_AGENT_STATE_WORKING {
+		time.Sleep(300 * time.Millisecond)
+		defer c.reported.Add(1)
+	}
+	return c.ClientConnInterface.Invoke(ctx, method, req, reply)
+}
+
+func TestTheEndOfATurnIsNotOvertakenByWhatItsPromptLeftToTheNode(t *testing.T) {
+	useSledhook(t)
+	newHome(t)
+	var reported atomic.Int64
+	c, n := withHook(t, func(ctx context.Context, request []byte, stdout io.Writer, conn grpc.ClientConnInterface) error {
+		return hook.Serve(ctx, request, stdout, slowToReportWork{conn, &reported})
+	})
+	n.Log("x")
+	has(t, c.told(startup), "your name")
+	n.Log("y")
+	has(t, c.told(prompt), "alpha y")
+	c.given(hookInput("Stop", "")).ok("hook", "claude")
+	nodetest.Eventually(t, "the prompt is reported", func() bool { return reported.Load() == 1 })
+	equal(t, c.agentField("state"), "AGENT_STATE_IDLE")
 }
 
 func TestAHookThatIsStuckOnAFileHoldsUpNeitherItsSessionNorTheNode(t *testing.T) {

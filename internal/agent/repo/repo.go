@@ -118,7 +118,8 @@ func readConfig(ctx context.Context, dir string) (c config) {
 			c.project = value
 		case key == "sledmesh.repository":
 			c.repository = value
-		case key == "remote.origin.url", c.remote == "" && strings.HasPrefix(key, "remote.") && strings.HasSuffix(key, ".url"):
+		case key == "remote.origin.url",
+			c.remote == "" && strings.HasPrefix(key, "remote.") && strings.HasSuffix(key, ".url"):
 			c.remote = value
 		}
 	}

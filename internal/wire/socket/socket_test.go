@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/sledmesh/sledmesh/internal/wire/socket/locate"
 )
 
 func inEmptyTempDir(t *testing.T) {
@@ -66,8 +68,10 @@ func TestTheSocketOfAKilledNodeIsRefusedAndThenReplaced(t *testing.T) {
 
 func TestADirectoryThatOthersCouldUseIsNotTrusted(t *testing.T) {
 	for name, spoil := range map[string]func() error{
-		"open":   func() error { return os.Chmod(dir(), 0o777) },
-		"a link": func() error { return errors.Join(os.Rename(dir(), dir()+"x"), os.Symlink(dir()+"x", dir())) },
+		"open": func() error { return os.Chmod(locate.Dir(), 0o777) },
+		"a link": func() error {
+			return errors.Join(os.Rename(locate.Dir(), locate.Dir()+"x"), os.Symlink(locate.Dir()+"x", locate.Dir()))
+		},
 	} {
 		inEmptyTempDir(t)
 		listen(t, "127.0.0.1:1")
