@@ -374,6 +374,9 @@ func TestInstallWritesSledhookIfItIsBesideSledctlAndEitherKindReplacesTheOther(t
 	sledctl, sledhook := filepath.Join(programs(), "sledctl"), filepath.Join(programs(), "sledhook")
 	for _, a := range agent.All {
 		t.Run(a.Name, func(t *testing.T) {
+			if testing.Short() && a.Name != agent.Opencode {
+				t.Skip("under the race detector, each of its many processes is slow to start")
+			}
 			newHome(t)
 			c, _ := alone(t)
 			beside := func(args ...string) string {
