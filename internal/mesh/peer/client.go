@@ -254,8 +254,12 @@ func (c *Client) Adopt(ctx context.Context, invite roster.Token, req *wire.Adopt
 	}
 	defer cc.Close()
 	resp, err := wire.NewPeerServiceClient(cc).Adopt(withProtocol(ctx, len(req.GetFeaturesInUse()) > 0), req)
-	if err != nil {
-		return nil, fault.From(err)
+	switch {
+	case err == nil:
+		return resp, nil
+	case fault.From(err).Code == codes.DeadlineExceeded:
+		return nil, fault.New(codes.Unavailable, "the inviter at %s did not answer the join in time, and may be "+
+			"overloaded: try again with the same invite and data directory", invite.Address)
 	}
-	return resp, nil
+	return nil, fault.From(err)
 }

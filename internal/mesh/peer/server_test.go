@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sledmesh/sledmesh/internal/mesh/peer"
+	"github.com/sledmesh/sledmesh/internal/mesh/roster"
 	"github.com/sledmesh/sledmesh/internal/testing/nodetest"
 	"github.com/sledmesh/sledmesh/internal/wire"
 )
@@ -123,4 +124,26 @@ func TestRetirementEndsASledsOpenStream(t *testing.T) {
 	if resp, err := stream.Recv(); err == nil {
 		t.Errorf("the stream goes on: %v", resp)
 	}
+}
+
+func TestAJoinThatTheInviterLeavesUnansweredSaysSo(t *testing.T) {
+	alpha := nodetest.New(t, "alpha").Node("alpha")
+	invite, _, err := alpha.Roster.Invite(time.Hour, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	newcomer := nodetest.New(t, "beta").Node("beta")
+	client := must(peer.NewClient(newcomer.Roster.Key()))
+	defer client.Close()
+	application := must(newcomer.Roster.Application(invite))
+	// The inviter can adopt nobody during an edit of its roster.
+	_ = alpha.Roster.Edit(func(*roster.View, roster.Edits) error {
+		nodetest.Eventually(t, "the join names the silent inviter", func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+			defer cancel()
+			_, err := client.Adopt(ctx, invite, application)
+			return status.Code(err) == codes.Unavailable && strings.Contains(err.Error(), "did not answer the join in time")
+		})
+		return nil
+	})
 }
