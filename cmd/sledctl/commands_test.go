@@ -105,7 +105,7 @@ func TestSledsJoinGoDownAndRetire(t *testing.T) {
 	cluster.Heal()
 	cluster.Converge()
 	equal(t, gw.ok("retire", "beta"), "Retired beta. Its history stays: 3 events.\n")
-	has(t, strings.Join(strings.Fields(gw.ok("sleds")), " "), "beta sled retired 3", "gw gateway up 0 0 0 this node")
+	has(t, strings.Join(strings.Fields(gw.ok("sleds")), " "), "beta sled retired 3 0 0 -", "gw gateway up 0 0 0 this node")
 }
 
 func TestFollowPrintsEventsAsTheyArriveAndEndsQuietly(t *testing.T) {
