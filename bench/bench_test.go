@@ -55,7 +55,7 @@ func TestQuickPrintsFiveRatiosAsJSON(t *testing.T) {
 }
 
 func TestEveryOtherRowIsMeasured(t *testing.T) {
-	names := rowNames()[quickRows:]
+	names := rowNames()[len(rateRows):]
 	table := string(runTiny(t, "-rows", strings.Join(names, ",")))
 	for _, name := range names {
 		if !strings.Contains(table, "\n| "+name+" ") {
