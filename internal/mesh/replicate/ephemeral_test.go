@@ -235,3 +235,19 @@ func TestTheRosterForgetsARunnerOnceItsEventsHaveExpired(t *testing.T) {
 		}
 	})
 }
+
+func TestARunnerThatDialsOutReachesTheLastingHubAmongRunnersThatCanBeDialled(t *testing.T) {
+	enginetest.Run(t, []string{"a"}, func(t *testing.T, c *enginetest.Cluster) {
+		for i := range 5 {
+			addRunner(c, fmt.Sprint("dialled-", i), false)
+		}
+		for i := range 6 { // each orders the hubs in its own way
+			runner := addRunner(c, fmt.Sprint("runner-", i), true)
+			c.Settle()
+			runner.Log("x")
+			if heir, err := leave(t, runner); heir != "a" || err != nil {
+				t.Fatalf("%s has handed over to %q: %v", runner.Name, heir, err)
+			}
+		}
+	})
+}

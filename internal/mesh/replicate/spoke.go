@@ -55,14 +55,22 @@ func (r *Replicator) hubs() []*link { return *r.hubLinks.Load() }
 func (r *Replicator) hasSpokes() bool { return len(*r.links.Load()) > len(r.hubs()) }
 
 // rankHubs picks the hubs out of links. Each spoke orders them in its own way, which spreads the
-// spokes evenly, and moves few of them when a hub comes or goes.
+// spokes evenly, and moves few of them when a hub comes or goes. Ephemeral hubs come last: they
+// soon go, and an ephemeral spoke cannot hand over to one.
 func rankHubs(self roster.Member, links map[string]*link) (hubs []*link) {
 	for _, l := range links {
 		if l.kind == hubToHub || l.kind == spokeToHub {
 			hubs = append(hubs, l)
 		}
 	}
-	rank := func(l *link) uint64 { return xxhash.Sum64String(self.ID + l.peer().ID) }
+	rank := func(l *link) uint64 {
+		m := l.peer()
+		order := xxhash.Sum64String(self.ID+m.ID) >> 1
+		if m.Ephemeral {
+			order |= 1 << 63
+		}
+		return order
+	}
 	slices.SortFunc(hubs, func(a, b *link) int { return cmp.Compare(rank(a), rank(b)) })
 	return hubs
 }
