@@ -34,6 +34,9 @@ func TestARunnerNeedsOnlyAnInviteAndLeavesNothingBehind(t *testing.T) {
 		runner.Ctl("log", "untold", "--to", "qa")
 		runner.Stop()
 
+		if strings.Contains(runner.Logs(), "sled is down") {
+			t.Errorf("%s: a clean stop warns of the hub:\n%s", network, runner.Logs())
+		}
 		if news := hub.Ctl("context", "job"+network, "--strict"); strings.Count(news, ready.Name) != 1 || !strings.Contains(news, "untold") {
 			t.Errorf("%s: the session is told %q", network, news)
 		}

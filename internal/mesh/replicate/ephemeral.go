@@ -26,6 +26,7 @@ var errRetiredEarly = errors.New("it was retired before it had handed everything
 // Leave hands over all that this node holds, and has it retired. It names the member that took it all,
 // and goes on trying until ctx ends. The node must have stopped answering calls.
 func (r *Replicator) Leave(ctx context.Context) (heir string, err error) {
+	r.leaving.Store(true)
 	var retry backoff
 	var warning sync.Once
 	began := time.Now()

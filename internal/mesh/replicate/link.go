@@ -197,7 +197,9 @@ func (l *link) setHealth(h health, problem string) {
 		l.r.Logger.Info("sled is away", "sled", name, "cause", problem)
 		prompted = l.r.hubs()
 	case was == up:
-		l.r.Logger.Warn("sled is down", "sled", name, "cause", problem)
+		if !l.r.leaving.Load() { // The retirement ends its connections, and Leave warns of real trouble.
+			l.r.Logger.Warn("sled is down", "sled", name, "cause", problem)
+		}
 		prompted = l.r.allLinks()
 	}
 	if l.r.spoke {

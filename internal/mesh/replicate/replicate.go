@@ -77,6 +77,7 @@ type Replicator struct {
 	links    atomic.Pointer[map[string]*link] // by adoption id; never changed in place
 	changed  wake.Signal                      // what is known of the peers
 	catchUp  atomic.Pointer[catchUp]          // nil once this node has caught up
+	leaving  atomic.Bool                      // Leave has been called
 	refused  prometheus.Counter
 	repairs  prometheus.Histogram
 
