@@ -8,11 +8,17 @@ import (
 	"testing"
 
 	"github.com/sledmesh/sledmesh/e2e/harness"
+	"github.com/sledmesh/sledmesh/internal/wire/socket/locate"
 )
 
 func TestARunnerNeedsOnlyAnInviteAndLeavesNothingBehind(t *testing.T) {
 	hub := harness.Cluster(t, "gateway")[0]
-	invite, temp := strings.TrimSpace(hub.Ctl("invite", "--uses", "10")), t.TempDir()
+	invite := strings.TrimSpace(hub.Ctl("invite", "--uses", "10"))
+	temp, err := os.MkdirTemp("", "runner") // t.TempDir is too long for a socket's path
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(temp)
 	sledd := func(args ...string) harness.Command {
 		args = append([]string{filepath.Join(harness.BinDir(t), "sledd"), "--ephemeral", "--port", "0", "--log-format", "json"}, args...)
 		return harness.Command{Args: args, Env: []string{"TMPDIR=" + temp, "HOME=" + temp, "XDG_STATE_HOME="}}
@@ -43,6 +49,10 @@ func TestARunnerNeedsOnlyAnInviteAndLeavesNothingBehind(t *testing.T) {
 		if sleds := strings.Join(strings.Fields(hub.Ctl("sleds")), " "); !strings.Contains(sleds, ready.Name+" sled retired 2") {
 			t.Errorf("%s: the sleds are %s", network, sleds)
 		}
+	}
+	// All of a user's nodes share the directory of sockets, so it stays. Remove fails unless it is empty.
+	if err := os.Remove(filepath.Join(temp, filepath.Base(locate.Dir()))); err != nil {
+		t.Error(err)
 	}
 	if left, err := os.ReadDir(temp); err != nil || len(left) > 0 || len(names) != 2 {
 		t.Errorf("the runners %v have left %v (%v)", names, left, err)
