@@ -109,7 +109,7 @@ func answered(f func()) bool {
 
 func TestHooksDoTheSameThroughSledhook(t *testing.T) {
 	useSledhook(t)
-	for _, test := range []func(*testing.T){
+	for i, test := range []func(*testing.T){
 		TestAFailureIsToldOnceAndDoctorShowsIt,
 		TestOutputThatIsThrownAwayMovesNoMarks,
 		TestASubagentLeavesItsParentsEventsAlone,
@@ -135,6 +135,9 @@ func TestHooksDoTheSameThroughSledhook(t *testing.T) {
 	} {
 		name := filepath.Ext(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name())
 		t.Run(strings.TrimPrefix(name, ".Test"), func(t *testing.T) {
+			if testing.Short() && i%4 != 0 {
+				t.Skip("a short run takes every fourth test")
+			}
 			if !answered(func() { test(t) }) {
 				t.Error("sledctl answered every hook")
 			}
@@ -351,6 +354,9 @@ func TestTheEndOfATurnIsNotOvertakenByWhatItsPromptLeftToTheNode(t *testing.T) {
 }
 
 func TestAHookThatIsStuckOnAFileHoldsUpNeitherItsSessionNorTheNode(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the node takes three seconds to stop")
+	}
 	useSledhook(t)
 	newHome(t)
 	c, n := withHook(t, hook.Serve)
@@ -405,6 +411,7 @@ func TestInstallWritesSledhookIfItIsBesideSledctlAndEitherKindReplacesTheOther(t
 }
 
 func TestAProjectsHookNamesSledhookWithoutAPathAndDoctorMissesEitherProgram(t *testing.T) {
+	t.Setenv("GORACE", "atexit_sleep_ms=0")
 	newHome(t)
 	c, _ := alone(t)
 	onPath := func(program string) string { return filepath.Join(os.Getenv("PATH"), program) }
