@@ -69,15 +69,16 @@ func withUnknownOutcome(err error, sled string) error {
 func (t target) append(
 	ctx context.Context, call *pb.AppendEventsRequest,
 ) (resp *pb.AppendEventsResponse, sent bool, err error) {
-	encoded, err := codec.EncodeAppend(call)
+	events := len(call.Events)
+	queued := newCall(events)
+	queued.encoded, err = codec.EncodeAppend(queued.encoded, call)
 	if err != nil {
 		return nil, false, cmp.Or(checkUTF8(call), status.Errorf(codes.InvalidArgument, "events: %v", err))
 	}
-	events := len(call.Events)
 	needsNoPeer := call.Copies <= 1 && call.Sled == t.info.GetName()
-	if needsNoPeer && events > 0 && events <= frameEvents && len(encoded) <= frameBytes {
+	if needsNoPeer && events > 0 && events <= frameEvents && len(queued.encoded) <= frameBytes {
 		var outcome pb.AppendOutcome
-		sent, err = t.appends.do(ctx, encoded, events, &outcome)
+		sent, err = t.appends.do(ctx, queued, &outcome)
 		switch {
 		case streamRefused(err):
 		case err != nil:

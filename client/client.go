@@ -102,9 +102,7 @@ func New(addrs []string, opts Options) (*Client, error) {
 			}
 		}
 		n.appends = share(pb.EventService_StreamAppendEvents_FullMethodName, frameEvents)
-		for i := range n.contexts {
-			n.contexts[i] = share(pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts)
-		}
+		n.contexts = share(pb.SessionService_StreamAssemblePromptContext_FullMethodName, frameContexts)
 		c.nodes = append(c.nodes, n)
 	}
 	return c, nil
@@ -141,8 +139,7 @@ func (c *Client) Close() error {
 	for _, n := range c.nodes {
 		errs = append(errs, n.conn.Close())
 		n.appends.close()
-		n.contexts[0].close()
-		n.contexts[1].close()
+		n.contexts.close()
 	}
 	return errors.Join(errs...)
 }

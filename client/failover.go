@@ -31,11 +31,9 @@ var errClosed = status.Error(codes.Canceled, "the client is closed")
 
 // node is the client's connection to one address.
 type node struct {
-	addr    string
-	conn    *dial.Conn
-	appends *sharedStream
-	// contexts has a second stream for a crowd of callers. The node then renders one frame while it syncs the other.
-	contexts [2]*sharedStream
+	addr              string
+	conn              *dial.Conn
+	appends, contexts *sharedStream
 	// identity caches what the node at addr said about itself. It is dropped at any sign of
 	// trouble, because a different node may answer at that address next.
 	identity atomic.Pointer[pb.GetNodeResponse]

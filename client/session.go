@@ -102,13 +102,15 @@ func (s *Session) moveTo(cursor string) {
 func (t target) context(
 	ctx context.Context, call *pb.AssemblePromptContextRequest,
 ) (*pb.AssemblePromptContextResponse, error) {
-	encoded, err := proto.Marshal(call)
+	queued := newCall(1)
+	var err error
+	queued.encoded, err = proto.MarshalOptions{}.MarshalAppend(queued.encoded, call)
 	if err != nil {
 		return nil, cmp.Or(checkUTF8(call), err)
 	}
-	if call.Wait == nil && len(encoded) <= frameBytes {
+	if call.Wait == nil && len(queued.encoded) <= frameBytes {
 		var outcome pb.ContextOutcome
-		_, err := t.contextStream().do(ctx, encoded, 1, &outcome)
+		_, err := t.contexts.do(ctx, queued, &outcome)
 		switch {
 		case outcome.GetDeclined(), streamRefused(err):
 		case err != nil:
@@ -118,17 +120,6 @@ func (t target) context(
 		}
 	}
 	return pb.NewSessionServiceClient(t.conn).AssemblePromptContext(ctx, call)
-}
-
-// crowd is the number of calls in a frame that take longer to render than to sync.
-const crowd = 32
-
-// contextStream returns the second stream once a crowd of calls has the first, if it has fewer.
-func (n *node) contextStream() *sharedStream {
-	if calls := n.contexts[0].calls.Load(); calls >= crowd && calls > n.contexts[1].calls.Load() {
-		return n.contexts[1]
-	}
-	return n.contexts[0]
 }
 
 // Commit marks the events up to the cursor of a peek as told, and moves the handle there.

@@ -37,8 +37,6 @@ type sharedStream struct {
 	// limit is the most that a frame's calls may weigh together. An append weighs its number of
 	// events, and a context call weighs 1.
 	limit int
-	// calls counts those that are queued or in flight.
-	calls atomic.Int64
 
 	mu    sync.Mutex
 	queue []*queuedCall
@@ -47,19 +45,36 @@ type sharedStream struct {
 	sender sync.WaitGroup
 	line   line
 	hangUp context.CancelFunc
+	// frame is a buffer whose last frame has been answered.
+	frame []byte
 }
 
 type queuedCall struct {
 	encoded []byte
 	weight  int
 
-	done    chan struct{} // closed once the fields below are set
+	done    chan struct{} // gets a value once the fields below are set
 	outcome []byte
 	sent    bool
 	err     error
 	// uncollected counts the frame's callers that have not yet taken their outcomes.
 	uncollected *sync.WaitGroup
 	released    atomic.Bool
+}
+
+var spareCalls = sync.Pool{New: func() any { return &queuedCall{done: make(chan struct{}, 1)} }}
+
+// newCall returns a call for one use of do.
+func newCall(weight int) *queuedCall {
+	c := spareCalls.Get().(*queuedCall)
+	c.weight = weight
+	return c
+}
+
+// recycle is for a call that the stream has finished with.
+func (c *queuedCall) recycle() {
+	*c = queuedCall{encoded: c.encoded[:0], done: c.done}
+	spareCalls.Put(c)
 }
 
 // release is called twice: by the stream once it has set the outcome, and by the caller when it
@@ -73,34 +88,31 @@ func (c *queuedCall) release() {
 // do makes an encoded call and waits for its outcome. If sent is false, the node
 // never got it. Each caller encodes its own call. So bad text in one call cannot fail a whole
 // frame, and a caller that gives up can reuse its request.
-func (s *sharedStream) do(
-	ctx context.Context, encoded []byte, weight int, outcome proto.Message,
-) (sent bool, err error) {
+func (s *sharedStream) do(ctx context.Context, call *queuedCall, outcome proto.Message) (sent bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, status.FromContextError(err).Err()
 	}
-	call := &queuedCall{encoded: encoded, weight: weight}
-	s.calls.Add(1)
-	defer s.calls.Add(-1)
 	s.mu.Lock()
 	switch {
 	case s.life.Err() != nil:
 		s.mu.Unlock()
 		return false, errClosed
 	case s.busy:
-		call.done = make(chan struct{})
 		s.queue = append(s.queue, call)
 		s.mu.Unlock()
-		defer call.release()
 		select {
 		case <-call.done:
+			defer call.recycle()
+			defer call.release()
 		case <-ctx.Done():
+			defer call.release()
 			return !s.withdraw(call), status.FromContextError(ctx.Err()).Err()
 		}
 	default:
 		s.busy = true
 		s.sender.Add(1)
 		s.mu.Unlock()
+		defer call.recycle()
 		defer s.passOn()
 		s.exchange(ctx, []*queuedCall{call})
 	}
@@ -150,7 +162,7 @@ func (s *sharedStream) sendFrames(calls []*queuedCall) {
 		for _, call := range calls {
 			call.uncollected = uncollected
 			call.release()
-			close(call.done)
+			call.done <- struct{}{}
 		}
 		uncollected.Wait() // the next reply overwrites their outcomes
 		if waiting+len(calls) > 1 {
@@ -209,7 +221,8 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) {
 	for _, call := range calls {
 		size += 1 + protowire.SizeBytes(len(call.encoded))
 	}
-	frame := make([]byte, socket.HeaderSize, size)
+	frame := slices.Grow(s.frame[:0], size)[:socket.HeaderSize]
+	s.frame = nil
 	for _, call := range calls {
 		frame = protowire.AppendBytes(protowire.AppendTag(frame, frameField, protowire.BytesType), call.encoded)
 	}
@@ -223,6 +236,9 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) {
 		err = status.Errorf(codes.Internal, "the node answered %d calls of %d", len(outcomes), len(calls))
 		s.hangUp()
 		s.line = nil
+	}
+	if err == nil && size <= codec.Window {
+		s.frame = frame
 	}
 	for i, call := range calls {
 		call.sent, call.err = sent, err

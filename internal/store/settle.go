@@ -7,8 +7,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// A table that holds nothing but the newest events of one run overlaps no other, and need never be
-// written again. Pebble would still rewrite it, together with its neighbours, to get it out of level 0.
+// A table that holds nothing but the newest events of one run, or request ids of one client, overlaps no
+// other, and need never be written again. Pebble would still rewrite it, together with its neighbours, to get it out of level 0.
 // Asked to compact that table alone, it only moves it.
 
 // unsettled holds the keys of such tables. One that finds no room here is left to Pebble.
@@ -18,8 +18,7 @@ type unsettled chan pebble.KeyRange
 func (u unsettled) note(flush pebble.FlushInfo) {
 	for _, table := range flush.Output {
 		first, last := table.Smallest.UserKey, table.Largest.UserKey
-		if table.Size < tableSize/8 || !bytes.HasPrefix(first, []byte{keyChunk, logOfSled}) ||
-			!bytes.HasPrefix(last, first[:max(len(first)-8, 2)]) {
+		if table.Size < tableSize/32 || !oneSeries(first, last) {
 			continue
 		}
 		select {
@@ -39,4 +38,15 @@ func (s *Store) settle(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// oneSeries reports whether two keys are chunks of one run, or request ids of one client.
+func oneSeries(first, last []byte) bool {
+	switch {
+	case bytes.HasPrefix(first, []byte{keyChunk, logOfSled}):
+		return bytes.HasPrefix(last, first[:max(len(first)-8, 2)])
+	case first[0] == keyRequest && len(first) > 1+counterBytes:
+		return bytes.HasPrefix(last, first[:len(first)-counterBytes])
+	}
+	return false
 }

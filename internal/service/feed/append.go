@@ -89,7 +89,7 @@ func (f *Feed) check(ctx context.Context, req *pb.AppendEventsRequest, now int64
 	}
 	call.RequestID, call.Now = req.GetRequestId(), now
 	call.sled = f.logs.Name()
-	if req.GetSled() != "" {
+	if req.GetSled() != "" && req.GetSled() != call.sled {
 		call.sled, err = scope.SledName(req.GetSled())
 		if err != nil {
 			return fault.Invalid("sled", "%v", err)

@@ -67,6 +67,10 @@ func (s *Service) answer(ctx context.Context, q *Query) (*pb.AssemblePromptConte
 func (s *Service) ContextAll(ctx context.Context, reqs []*pb.AssemblePromptContextRequest) []Outcome {
 	outcomes := make([]Outcome, len(reqs))
 	var next, size atomic.Int64
+	var shared *sharedPages
+	if len(reqs) > 1 {
+		shared = &sharedPages{}
+	}
 	work := func() {
 		for {
 			full := size.Load() > frameBytes // read before taking a call, so that the first call is never declined
@@ -77,7 +81,7 @@ func (s *Service) ContextAll(ctx context.Context, reqs []*pb.AssemblePromptConte
 			case full:
 				outcomes[i].Err = ErrDeclined
 			default:
-				outcomes[i] = s.prepareInFrame(ctx, reqs[i])
+				outcomes[i] = s.prepareInFrame(ctx, reqs[i], shared)
 				size.Add(int64(replySize(outcomes[i].Response)))
 			}
 		}
@@ -92,12 +96,14 @@ func (s *Service) ContextAll(ctx context.Context, reqs []*pb.AssemblePromptConte
 	return outcomes
 }
 
-func (s *Service) prepareInFrame(ctx context.Context, req *pb.AssemblePromptContextRequest) Outcome {
+func (s *Service) prepareInFrame(
+	ctx context.Context, req *pb.AssemblePromptContextRequest, shared *sharedPages,
+) Outcome {
 	q, err := s.Parse(req)
 	if err != nil {
 		return Outcome{Err: err}
 	}
-	q.inFrame = true
+	q.inFrame, q.shared = true, shared
 	return s.prepare(ctx, q)
 }
 

@@ -32,6 +32,7 @@ type Query struct {
 	emptyRead *reading
 	// inFrame says that other calls wait for this one.
 	inFrame bool
+	shared  *sharedPages
 	// forReminder says that the block goes into the transcript.
 	forReminder bool
 }

@@ -1,9 +1,10 @@
 package session
 
 import (
-	"bytes"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/sledmesh/sledmesh/assemble"
 	"github.com/sledmesh/sledmesh/crdt"
@@ -55,11 +56,11 @@ type readPlan struct {
 }
 
 func (p *readPlan) equal(other *readPlan) bool {
-	return p.filter.equal(other.filter) && p.start == other.start && p.digest == other.digest &&
-		p.maxBytes == other.maxBytes && p.maxEvents == other.maxEvents && sameMarks(p.from, other.from)
+	return p.start == other.start && p.digest == other.digest && p.maxBytes == other.maxBytes &&
+		p.maxEvents == other.maxEvents && sameMarks(p.from, other.from) && p.filter.equal(other.filter)
 }
 
-func sameMarks(a, b crdt.Marks) bool { return bytes.Equal(a.Encode(), b.Encode()) }
+func sameMarks(a, b crdt.Marks) bool { return maps.EqualFunc(a, b, slices.Equal) }
 
 // reading is what one call has read, and from where.
 type reading struct {
@@ -68,6 +69,8 @@ type reading struct {
 	block   assemble.Block
 	// forPeer says that another member has asked for the block, so that no third may be asked.
 	forPeer bool
+	// shared is set for a call in a frame with others.
+	shared *sharedPages
 	// marks cover all that the session has read, including the block.
 	marks crdt.Marks
 }
@@ -122,7 +125,7 @@ func (r *reading) readBacklog(opts assemble.Options, limit int) (err error) {
 	if r.digest {
 		r.block, err = assemble.Digest(r.backlog.Sources, opts)
 	} else {
-		r.block, err = assemble.Page(r.backlog.Sources, opts)
+		r.block, err = r.shared.page(r, opts)
 	}
 	r.block = r.block.WithExpired(r.backlog.Expired)
 	return err

@@ -101,6 +101,7 @@ func (s *Service) readLong(ctx context.Context, reads *longReads) error {
 // readLocked is read for a call that holds the session's lock.
 func (s *Service) readLocked(ctx context.Context, q *Query, r *reading) error {
 	if q.inFrame {
+		r.shared = q.shared
 		err := s.read(ctx, r, frameReads)
 		if errors.Is(err, errLongRead) {
 			return ErrDeclined

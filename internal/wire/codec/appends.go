@@ -2,6 +2,7 @@ package codec
 
 import (
 	"encoding/binary"
+	"slices"
 	"unicode/utf8"
 	"unsafe"
 
@@ -175,8 +176,8 @@ func decodeResult(b []byte, r *pb.AppendResult) bool {
 	return true
 }
 
-// EncodeAppend is proto.Marshal, but it may leave out the fields of an event that only replies have.
-func EncodeAppend(call *pb.AppendEventsRequest) ([]byte, error) {
+// EncodeAppend is proto.Marshal into a buffer. It may leave out the fields of an event that only replies have.
+func EncodeAppend(buffer []byte, call *pb.AppendEventsRequest) ([]byte, error) {
 	size := textSize(call.Sled) + textSize(call.RequestId)
 	usual := call.Copies == 0 && utf8.ValidString(call.Sled) && utf8.ValidString(call.RequestId)
 	for _, e := range call.Events {
@@ -185,7 +186,7 @@ func EncodeAppend(call *pb.AppendEventsRequest) ([]byte, error) {
 		}
 		size += 1 + protowire.SizeBytes(eventSize(e))
 	}
-	b := make([]byte, 0, size)
+	b := slices.Grow(buffer[:0], size)
 	for _, e := range call.Events {
 		b = binary.AppendUvarint(append(b, 1<<3|counted), uint64(eventSize(e)))
 		for number, text := range inputText(e) {

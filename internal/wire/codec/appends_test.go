@@ -81,13 +81,13 @@ func TestAnEncodedAppendKeepsAllButWhatOnlyRepliesHave(t *testing.T) {
 	for range 20_000 {
 		sent, got := &pb.AppendEventsRequest{}, &pb.AppendEventsRequest{}
 		scatter(r, sent.ProtoReflect())
-		b, err := EncodeAppend(sent)
+		b, err := EncodeAppend(nil, sent)
 		if err != nil || proto.Unmarshal(b, got) != nil || !proto.Equal(asInput(got), asInput(sent)) {
 			t.Fatalf("%v became %v: %v", sent, got, err)
 		}
 	}
 	for _, bad := range []*pb.AppendEventsRequest{{Sled: "\xff"}, {RequestId: "\xff"}, {Events: []*pb.Event{{Note: "\xff"}}}} {
-		if _, err := EncodeAppend(bad); err == nil {
+		if _, err := EncodeAppend(nil, bad); err == nil {
 			t.Errorf("%v was encoded", bad)
 		}
 	}
