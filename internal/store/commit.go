@@ -1,8 +1,6 @@
 package store
 
 import (
-	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -172,21 +170,6 @@ func (s *Store) commitGroup(writes []*write) error {
 		}
 	}
 	return g.batch.Close()
-}
-
-// syncBatch writes and syncs a batch, and calls meanwhile while the disk works. It avoids
-// Batch.Commit, which ends the process if the sync fails.
-func syncBatch(db *pebble.DB, d *disk, b *pebble.Batch, meanwhile func()) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("%v", r)
-		}
-	}()
-	if err := db.ApplyNoSyncWait(b, pebble.Sync); err != nil {
-		return err
-	}
-	meanwhile()
-	return errors.Join(b.SyncWait(), d.err())
 }
 
 // Failed is closed when a write fails. Err then says why.

@@ -28,6 +28,8 @@ type disk struct {
 	// unlisted holds the paths of the tables made since the last write to a manifest.
 	unlisted sync.Map
 
+	// log is the write-ahead log that Pebble opened last.
+	log atomic.Pointer[logFile]
 	// spoiled holds the paths of the logs that must not be used again, because they hold deleted data.
 	spoiled sync.Map
 
@@ -158,6 +160,7 @@ func (d *disk) Rename(old, name string) error {
 
 func (d *disk) openVital(name string, open func() (vfs.File, error)) vfs.File {
 	file := &vitalFile{File: vfs.NewMemFile(nil), disk: d, log: isLog(name)}
+	var size int64
 	_ = d.try(func() error {
 		f, err := open()
 		if err != nil {
@@ -166,11 +169,16 @@ func (d *disk) openVital(name string, open func() (vfs.File, error)) vfs.File {
 		file.File = f
 		info, err := f.Stat()
 		if err == nil {
-			file.size = info.Size()
+			size = info.Size()
 		}
 		return err
 	})
-	return file
+	if !file.log {
+		return file
+	}
+	log := &logFile{vitalFile: file, turn: make(chan struct{}, 1), size: size}
+	d.log.Store(log)
+	return log
 }
 
 // vitalFile is any file but a table: a log, a manifest, or one of Pebble's small files.
@@ -178,42 +186,20 @@ type vitalFile struct {
 	vfs.File
 	disk *disk
 	log  bool
-	// written is where the next write goes. A recycled log starts with its old size.
-	written, synced, size int64
 }
-
-// A sync that has to record a file's new size takes half as long again. So a log
-// grows by zeros, ahead of its small writes. Pebble reads past zeros as it does past
-// the old contents of a recycled log. Large writes gain less than the zeros cost.
-var zeros [256 << 10]byte
-
-const smallWrite = 64 << 10
 
 func (f *vitalFile) Write(p []byte) (int, error) {
 	return len(p), f.disk.try(func() error {
 		if !f.log {
 			f.disk.unlisted.Clear() // this write may list them
 		}
-		if _, err := f.File.Write(p); err != nil {
-			return err
-		}
-		f.written += int64(len(p))
-		return nil
+		_, err := f.File.Write(p)
+		return err
 	})
 }
 
-func (f *vitalFile) Sync() error { return f.disk.try(f.File.Sync) }
-
-func (f *vitalFile) SyncData() error {
-	return f.disk.try(func() error {
-		if f.log && f.written > f.size && f.written-f.synced <= smallWrite {
-			n, _ := f.WriteAt(zeros[:], f.written) // no room for the zeros is no reason to fail the write
-			f.size = f.written + int64(n)
-		}
-		f.synced = f.written
-		return f.File.SyncData()
-	})
-}
+func (f *vitalFile) Sync() error     { return f.disk.try(f.File.Sync) }
+func (f *vitalFile) SyncData() error { return f.disk.try(f.File.SyncData) }
 
 func (f *vitalFile) Close() error {
 	err := f.File.Close()
