@@ -79,7 +79,7 @@ func (l *lab) fillPastLimit(each int, write func(n *node, i int) error) ([]figur
 		}
 		megabytes, readErr := n.megabytes(residentNow)
 		disk, resident, err = append(disk, most/mebibyte), append(resident, megabytes), errors.Join(err, readErr)
-		fmt.Fprintf(l.log, "%s: tenth %d: %.0f MiB on disk, %.0f MB resident\n", l.row, step+1, most/mebibyte, megabytes)
+		fmt.Fprintf(l.log, "tenth %d: %.0f MiB on disk, %.0f MB resident\n", step+1, most/mebibyte, megabytes)
 	}
 	if err != nil {
 		return nil, err

@@ -7,8 +7,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// A table that holds nothing but the newest events of one run, or request ids of one client, overlaps no
-// other, and need never be written again. Pebble would still rewrite it, together with its neighbours, to get it out of level 0.
+// A table that holds only the newest events of one run, or the request ids of one client, overlaps no other.
+// Pebble would still rewrite it, together with its neighbours, to get it out of level 0.
 // Asked to compact that table alone, it only moves it.
 
 // unsettled holds the keys of such tables. One that finds no room here is left to Pebble.
