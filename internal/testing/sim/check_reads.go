@@ -68,7 +68,7 @@ func (c *checker) wantedBy(s session, marks crdt.Marks) (wanted []eventID) {
 
 // lostTips returns the places that the call had read up to in runs that no member on its node's roster held.
 func (r *read) lostTips() []eventID {
-	tips := slices.Concat(tipsOf(r.before.Marks), tipsOf(r.after.Marks))
+	tips := slices.Concat(tipsOf(r.before.Marks), tipsOf(r.after.Marks), tipsOf(r.refusedAt.Marks))
 	return slices.DeleteFunc(tips, func(tip eventID) bool { return !r.lostRuns[tip.forEvents()] })
 }
 

@@ -235,6 +235,8 @@ type read struct {
 	stored cursor.Cursor
 	// held is the events that reached the node in time for this call.
 	held holdings
+	// refusedAt is the session on the node's disk after a failed call, which may have brought it from its home.
+	refusedAt cursor.Cursor
 	// lostRuns is the runs that no member on the node's roster held.
 	lostRuns map[runID]bool
 

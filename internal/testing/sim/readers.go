@@ -135,7 +135,10 @@ func (w *world) tryRead(m *machine, timeout time.Duration, r *read) {
 		if err == nil && r.waits() && !r.hasCursor() {
 			r.stored, err = p.storedPosition(r.session.name)
 		}
-		r.lostRuns = lostRuns(runsIn(r.after.Marks))
+		if err != nil && !r.hasCursor() {
+			r.refusedAt, _ = p.storedPosition(r.session.name) // a disk that cannot be read excuses nothing
+		}
+		r.lostRuns = lostRuns(append(runsIn(r.after.Marks), runsIn(r.refusedAt.Marks)...))
 		return cmp.Or(err, w.noteNotices(p, r.resp.GetEvents()))
 	})
 	w.locked(func() {
