@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/sledmesh/sledmesh/e2e/harness"
-	"github.com/sledmesh/sledmesh/internal/wire/socket/locate"
 )
 
 func TestARunnerNeedsOnlyAnInviteAndLeavesNothingBehind(t *testing.T) {
@@ -49,10 +48,6 @@ func TestARunnerNeedsOnlyAnInviteAndLeavesNothingBehind(t *testing.T) {
 		if sleds := strings.Join(strings.Fields(hub.Ctl("sleds")), " "); !strings.Contains(sleds, ready.Name+" sled retired 2") {
 			t.Errorf("%s: the sleds are %s", network, sleds)
 		}
-	}
-	// All of a user's nodes share the directory of sockets, so it stays. Remove fails unless it is empty.
-	if err := os.Remove(filepath.Join(temp, filepath.Base(locate.Dir()))); err != nil {
-		t.Error(err)
 	}
 	if left, err := os.ReadDir(temp); err != nil || len(left) > 0 || len(names) != 2 {
 		t.Errorf("the runners %v have left %v (%v)", names, left, err)

@@ -16,7 +16,17 @@ var ErrRemote = locate.ErrRemote
 
 // Listen opens the socket of a node whose gRPC port is at address. The node must hold that port until it has
 // closed the listener, because that makes it the only owner of the socket's name.
-func Listen(ctx context.Context, address string) (net.Listener, error) {
+func Listen(ctx context.Context, address string) (l net.Listener, err error) {
+	for range 3 { // another node that stops may remove the directory in between
+		l, err = listen(ctx, address)
+		if !errors.Is(err, os.ErrNotExist) {
+			break
+		}
+	}
+	return l, err
+}
+
+func listen(ctx context.Context, address string) (net.Listener, error) {
 	_ = os.Mkdir(locate.Dir(), 0o700) // locate.Path reports one that is missing
 	path, err := locate.Path(address)
 	if err != nil {
@@ -24,13 +34,24 @@ func Listen(ctx context.Context, address string) (net.Listener, error) {
 	}
 	_ = os.Remove(path) // a node that was killed has left its own
 	listener, err := (&net.ListenConfig{}).Listen(ctx, "unix", path)
+	if err == nil {
+		err = os.Chmod(path, 0o600)
+	}
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, tidyListener{listener}.Close())
 	}
-	if err := os.Chmod(path, 0o600); err != nil {
-		return nil, errors.Join(err, listener.Close())
+	return tidyListener{listener}, nil
+}
+
+// tidyListener removes the directory together with the last socket in it.
+type tidyListener struct{ net.Listener }
+
+func (l tidyListener) Close() (err error) {
+	if l.Listener != nil {
+		err = l.Listener.Close()
 	}
-	return listener, nil
+	_ = os.Remove(locate.Dir()) // fails while another node has a socket there
+	return err
 }
 
 // Dial connects to the node whose gRPC port is at address. It fails at once unless that node runs on this

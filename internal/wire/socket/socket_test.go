@@ -19,14 +19,14 @@ func inEmptyTempDir(t *testing.T) {
 	t.Setenv("TMPDIR", tmp)
 }
 
-func listen(t *testing.T, address string) *net.UnixListener {
+func mustListen(t *testing.T, address string) *net.UnixListener {
 	t.Helper()
 	l, err := Listen(t.Context(), address)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { l.Close() })
-	return l.(*net.UnixListener)
+	return l.(tidyListener).Listener.(*net.UnixListener)
 }
 
 func reaches(address string) bool {
@@ -36,9 +36,9 @@ func reaches(address string) bool {
 
 func TestASocketAnswersForTheAddressesThatReachItsPort(t *testing.T) {
 	inEmptyTempDir(t)
-	listen(t, "127.0.0.1:1")
-	listen(t, "[::]:2")
-	listen(t, "127.0.0.2:3")
+	mustListen(t, "127.0.0.1:1")
+	mustListen(t, "[::]:2")
+	mustListen(t, "127.0.0.2:3")
 	for address, want := range map[string]bool{
 		"127.0.0.1:1": true, "localhost:1": true, "127.0.0.1:2": true, "127.0.0.2:3": true,
 		"127.0.0.2:1": false, "127.0.0.1:3": false, "[::1]:1": false, "192.0.2.1:2": false, "example.net:1": false, "": false,
@@ -54,13 +54,13 @@ func TestASocketAnswersForTheAddressesThatReachItsPort(t *testing.T) {
 
 func TestTheSocketOfAKilledNodeIsRefusedAndThenReplaced(t *testing.T) {
 	inEmptyTempDir(t)
-	killed := listen(t, "127.0.0.1:1")
+	killed := mustListen(t, "127.0.0.1:1")
 	killed.SetUnlinkOnClose(false)
 	killed.Close()
 	if reaches("127.0.0.1:1") {
 		t.Error("a dead socket answers")
 	}
-	info, err := os.Stat(listen(t, "127.0.0.1:1").Addr().String())
+	info, err := os.Stat(mustListen(t, "127.0.0.1:1").Addr().String())
 	if err != nil || info.Mode().Perm() != 0o600 || !reaches("127.0.0.1:1") {
 		t.Errorf("the new socket: %v, %v", info, err)
 	}
@@ -74,7 +74,7 @@ func TestADirectoryThatOthersCouldUseIsNotTrusted(t *testing.T) {
 		},
 	} {
 		inEmptyTempDir(t)
-		listen(t, "127.0.0.1:1")
+		mustListen(t, "127.0.0.1:1")
 		if err := spoil(); err != nil {
 			t.Fatal(err)
 		}
