@@ -99,7 +99,7 @@ func (s *Store) tidy(ctx context.Context, mailPace time.Duration) error {
 // startStep begins a short step that competes with appends. If any come meanwhile, the function that
 // it returns waits until the step has taken only a small share of the time.
 func (s *Store) startStep() (rest func()) {
-	const share = 12
+	const share = 24
 	start, wrote := time.Now(), s.Wrote()
 	return func() {
 		select {
