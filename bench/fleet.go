@@ -57,7 +57,7 @@ func (l *lab) fleetRow() (figures []figure, err error) {
 		all, err := f.callBytes("marked")
 		return []figure{{
 			Name: "context call, having read every sled", Ours: all, Unit: "bytes",
-			detail: fmt.Sprintf("the cursor takes %d more on the local socket, in the call and in its reply", 2*f.cursor),
+			detail: fmt.Sprintf("the cursor takes %d more on the local socket, there and back", 2*f.cursor),
 		}}, err
 	}
 	// Watchers cost more than the events do, and all of them share this machine's cores.
