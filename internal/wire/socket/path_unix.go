@@ -34,10 +34,11 @@ func listen(ctx context.Context, address string) (net.Listener, error) {
 	}
 	_ = os.Remove(path) // a node that was killed has left its own
 	listener, err := (&net.ListenConfig{}).Listen(ctx, "unix", path)
-	if err == nil {
-		err = os.Chmod(path, 0o600)
-	}
 	if err != nil {
+		removeDirIfEmpty()
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o600); err != nil {
 		return nil, errors.Join(err, tidyListener{listener}.Close())
 	}
 	return tidyListener{listener}, nil
@@ -46,13 +47,12 @@ func listen(ctx context.Context, address string) (net.Listener, error) {
 // tidyListener removes the directory together with the last socket in it.
 type tidyListener struct{ net.Listener }
 
-func (l tidyListener) Close() (err error) {
-	if l.Listener != nil {
-		err = l.Listener.Close()
-	}
-	_ = os.Remove(locate.Dir()) // fails while another node has a socket there
-	return err
+func (l tidyListener) Close() error {
+	defer removeDirIfEmpty()
+	return l.Listener.Close()
 }
+
+func removeDirIfEmpty() { _ = os.Remove(locate.Dir()) }
 
 // Dial connects to the node whose gRPC port is at address. It fails at once unless that node runs on this
 // machine, as this user.

@@ -1,6 +1,5 @@
 // Package socket is the local socket: a Unix socket on which a node serves the programs of its own
-// user, for less than a gRPC call costs. It imports only the standard library, so that a program
-// which needs nothing else starts quickly.
+// user, for less than a gRPC call costs.
 //
 // A caller's first message names a service and gives a token. For the two streams of frames, the service
 // is the RPC's full name. Each request and reply of that RPC is then one message. A message is a
@@ -65,7 +64,7 @@ func (c *Conn) send(kind byte, buffer []byte) error {
 }
 
 // Next waits for a message, whose bytes the caller must then Read. It returns io.EOF if the other
-// end has closed the connection between two messages. After a timeout it can be called again.
+// end has closed the connection between two messages.
 func (c *Conn) Next() (size int, failure bool, err error) {
 	header, err := c.in.Peek(HeaderSize)
 	if len(header) > 0 && errors.Is(err, io.EOF) {
