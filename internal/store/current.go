@@ -14,7 +14,7 @@ import (
 
 // currents is the events of one story that decide its state. A *move* has a stage to go to, and a
 // *note* has none. It holds each sled's last move and last note. If a sled's log has branched, the
-// event with the latest clock may not have the highest revision, and then it holds both.
+// branches can expire at different times, so it holds those of each branch.
 type currents []current
 
 type current struct {
@@ -32,12 +32,12 @@ func hides(a, b *crdt.Event) bool {
 	return a.Clock >= b.Clock && a.Revision >= b.Revision
 }
 
-// offer keeps e unless an event of the same sled and kind hides it, and drops those that it hides.
+// offer keeps e unless an event of the same run and kind hides it, and drops those that it hides.
 func (cs *currents) offer(e *crdt.Event, record []byte) {
 	move, at := e.To != "", -1
 	for i := len(*cs) - 1; i >= 0; i-- {
 		switch c := &(*cs)[i]; {
-		case c.move != move || c.rank.Sled != e.Sled:
+		case c.move != move || c.rank.Pos.Run != e.Pos.Run || c.rank.Sled != e.Sled:
 		case hides(&c.rank, e):
 			return
 		case hides(e, &c.rank):
@@ -52,6 +52,24 @@ func (cs *currents) offer(e *crdt.Event, record []byte) {
 	}
 	rank := crdt.Event{Sled: e.Sled, Pos: e.Pos, UnixNano: e.UnixNano, Revision: e.Revision, Clock: e.Clock}
 	(*cs)[at] = current{rank, move, record}
+}
+
+// pruned returns cs without the events that are hidden by one in a later run of the same branch.
+func (cs currents) pruned(logs map[string]*crdt.Log) currents {
+	hidden := func(c current) bool {
+		for i := range cs {
+			later := &cs[i].rank
+			if later.Pos.Seq > c.rank.Pos.Seq && cs[i].move == c.move && later.Sled == c.rank.Sled &&
+				hides(later, &c.rank) && logs[later.Sled].Covers([]crdt.Pos{later.Pos}, c.rank.Pos) {
+				return true
+			}
+		}
+		return false
+	}
+	if !slices.ContainsFunc(cs, hidden) {
+		return cs
+	}
+	return slices.DeleteFunc(slices.Clone(cs), hidden)
 }
 
 // last returns the last move, or the last note, on sc's sleds. It is nil if there is none.
@@ -121,16 +139,23 @@ func (cs *currents) merge(b []byte) error {
 	return nil
 }
 
-// storyMerger lets a flush write a story without reading it.
-var storyMerger = &pebble.Merger{
-	Name: "sledmesh.stories",
-	Merge: func(_, value []byte) (pebble.ValueMerger, error) {
-		cs := &currents{}
-		return cs, cs.MergeNewer(value)
-	},
+// storyMerger lets a flush write a story without reading it. prune drops what only the logs show to be needless.
+func storyMerger(prune func(currents) currents) *pebble.Merger {
+	return &pebble.Merger{
+		Name: "sledmesh.stories",
+		Merge: func(_, value []byte) (pebble.ValueMerger, error) {
+			m := &rowMerger{prune: prune}
+			return m, m.MergeNewer(value)
+		},
+	}
 }
 
-func (cs *currents) MergeNewer(value []byte) error { return cs.merge(bytes.Clone(value)) }
-func (cs *currents) MergeOlder(value []byte) error { return cs.MergeNewer(value) }
+type rowMerger struct {
+	row   currents
+	prune func(currents) currents
+}
 
-func (cs *currents) Finish(bool) ([]byte, io.Closer, error) { return cs.encode(nil), nil, nil }
+func (m *rowMerger) MergeNewer(value []byte) error { return m.row.merge(bytes.Clone(value)) }
+func (m *rowMerger) MergeOlder(value []byte) error { return m.MergeNewer(value) }
+
+func (m *rowMerger) Finish(bool) ([]byte, io.Closer, error) { return m.prune(m.row).encode(nil), nil, nil }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -126,6 +127,45 @@ func TestARevisionIsAboveThoseOfABranchWithAnEarlierClock(t *testing.T) {
 	}
 }
 
+func TestAStoryOutlivesALaterMoveOnAnotherBranchThatExpiresFirst(t *testing.T) {
+	early, late := openOn(t, vfs.NewMem(), "a"), openOn(t, vfs.NewMem(), "a")
+	early.Append(&Append{Now: 100, Events: []crdt.Event{{Story: "s", To: "coding"}}})
+	late.Append(&Append{Now: 200, Events: []crdt.Event{{Story: "s", To: "review"}, {Story: "s", To: "qa"}}})
+	for _, expiresBetween := range []bool{false, true} {
+		b := openOn(t, vfs.NewMem(), "b")
+		expire := func() {
+			check(t, b.Expire(late.Heads(), late.Heads()))
+			check(t, b.Tidy(t.Context()))
+		}
+		copyLog(t, late, b, "a", 100)
+		if expiresBetween {
+			expire()
+		}
+		copyLog(t, early, b, "a", 100)
+		expire()
+		if got := stages(t, b, ""); !slices.Equal(got, []string{"/s=coding"}) {
+			t.Errorf("with an expiry between the branches %v, got %q", expiresBetween, got)
+		}
+	}
+}
+
+func TestAStoryDoesNotGrowWithRestarts(t *testing.T) {
+	fs := vfs.NewCrashableMem()
+	s := openOn(t, fs, "a")
+	for range 10 {
+		logEvents(t, s, crdt.Event{Story: "s", To: "qa"}, crdt.Event{Story: "s", Note: "FYI"})
+		stages(t, s, "")
+		s, fs = afterPowerLoss(t, fs, "a")
+	}
+	check(t, s.Tidy(t.Context()))
+	value, err := s.get(storyKey(nil, "", "s"))
+	var row currents
+	check(t, errors.Join(err, row.merge(value)))
+	if len(row) != 2 {
+		t.Errorf("the story keeps %d events; want one move and one note", len(row))
+	}
+}
+
 func TestMovesAreRecoveredWheneverTheFirstReleaseHasHadTheDirectory(t *testing.T) {
 	fs := vfs.NewCrashableMem()
 	s := openOn(t, fs, "a")
@@ -141,7 +181,7 @@ func TestMovesAreRecoveredWheneverTheFirstReleaseHasHadTheDirectory(t *testing.T
 		t.Errorf("an ordinary start read the whole log again: %q", got)
 	}
 	fs = fs.CrashClone(vfs.CrashCloneCfg{})
-	other, err := pebble.Open("/data/"+dbDir, &pebble.Options{FS: fs, Merger: storyMerger, Logger: pebbleLogger{s.opts.Logger}})
+	other, err := pebble.Open("/data/"+dbDir, pebbleOptions(newDisk(fs), s.opts.Logger))
 	check(t, err)
 	check(t, other.Close())
 	if got := stages(t, openOn(t, fs, "a"), ""); !slices.Equal(got, []string{"/s=qa"}) {

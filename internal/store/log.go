@@ -135,10 +135,13 @@ func (s *Store) loadLogs() error {
 	}
 	for key, runs := range logs {
 		sled := string(key[1 : len(key)-2])
-		s.logs[sled], err = buildLog(runs)
+		log, err := buildLog(runs)
 		if err != nil {
 			return err
 		}
+		s.mu.Lock() // a compaction may be running already
+		s.logs[sled] = log
+		s.mu.Unlock()
 	}
 	if err := s.loadFloors(); err != nil {
 		return err

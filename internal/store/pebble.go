@@ -32,7 +32,7 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 		L0CompactionThreshold: 12, // six flushes; see settle
 		L0StopWritesThreshold: 64,
 		MaxManifestFileSize:   maxManifest,
-		Merger:                storyMerger,
+		Merger:                storyMerger(func(row currents) currents { return row }),
 		Logger:                pebbleLogger{logger},
 		EventListener:         listenTo(fs, logger),
 	}

@@ -106,10 +106,20 @@ func (s *Store) replaceRows(really bool, keys [][]byte, edit func(currents) curr
 	return s.commit(w)
 }
 
+// pruneIfFree prunes a row for Pebble, which must not wait for the store. A later merge can do it as well.
+func (s *Store) pruneIfFree(row currents) currents {
+	if len(row) < 2 || !s.mu.TryRLock() {
+		return row
+	}
+	defer s.mu.RUnlock()
+	return row.pruned(s.logs)
+}
+
 // unexpired returns a function that drops from a row what has expired under some story floors. An
 // event below its floor stays for as long as the story has a later one, above its floor, that had seen it.
 func (s *Store) unexpired(floors crdt.Marks) func(currents) currents {
 	return func(row currents) currents {
+		s.ViewAll(func(logs map[string]*crdt.Log) { row = row.pruned(logs) })
 		below := func(c current) bool { return s.covers(c.rank.Sled, floors[c.rank.Sled], c.rank.Pos) }
 		expired := func(c current) bool {
 			return below(c) && !slices.ContainsFunc(row, func(later current) bool {

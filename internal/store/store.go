@@ -198,7 +198,7 @@ func (s *Store) openDB() (err error) {
 	}
 	s.disk = newDisk(fs)
 	opts := pebbleOptions(s.disk, s.opts.Logger)
-	opts.Lock = s.lock
+	opts.Lock, opts.Merger = s.lock, storyMerger(s.pruneIfFree)
 	s.unsettled = make(unsettled, 16)
 	opts.EventListener.FlushEnd = s.unsettled.note
 	opts.EventListener.DataCorruption = func(info pebble.DataCorruptionInfo) {

@@ -156,8 +156,7 @@ func share(of, part, whole uint64) uint64 {
 func (p *planner) oldStories() error {
 	old, err := p.arrivedBefore(p.policy.GetStoriesNanos())
 	floors, due := p.store.StoryFloors(), p.logs.ends(p.logs.within(p.storiesLeft(), old))
-	// A story keeps only a sled's last event. If that went while an earlier one on another branch stayed,
-	// a new member would show the earlier one, and the others would not.
+	// If a story's last event went while an earlier one on another branch stayed, the story would move back.
 	maps.DeleteFunc(due, func(sled string, tips []crdt.Pos) bool {
 		return p.logs.takesOneBranch(sled, slices.Concat(floors[sled], tips))
 	})
