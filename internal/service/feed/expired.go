@@ -33,7 +33,7 @@ func noSled(string) bool { return false }
 
 // viewFor is Logs.ViewFor, for marks that may stand for forgotten sleds which this node has not heard of.
 // Those could be any sleds. So all events are held back until the record that names them arrives. If no
-// member has it, the events of the sleds that the marks may have left out are possible repeats.
+// member has it, every event is a possible repeat: even a sled that has a mark may have got it since.
 func (f *Feed) viewFor(
 	ctx context.Context, b *Backlog, wants func(string) bool, marks crdt.Marks,
 	read func(map[string]*crdt.Log, store.Reader),
@@ -59,7 +59,7 @@ func (f *Feed) viewFor(
 			return
 		}
 		for sled := range logs {
-			if reader.Unknown != nil && marks[sled] == nil {
+			if reader.Unknown != nil {
 				b.mayRepeatThrough(sled, math.MaxUint64)
 				b.mayRepeatThrough(crdt.MailKey(sled), math.MaxUint64)
 			}

@@ -491,6 +491,27 @@ func TestRetiredSledsLeaveCursorsOnceTheirEventsHaveExpired(t *testing.T) {
 	})
 }
 
+func TestEveryRepeatIsFlaggedOnceTheRecordOfForgottenSledsIsLost(t *testing.T) {
+	enginetest.Run(t, one, func(t *testing.T, c *cluster) {
+		a, runner := c.Member("a"), c.Add("runner")
+		runner.Log("x", "y", "z")
+		sure(0, a.Peers.Retire(t.Context(), runner.Name))
+		runner.Stop()
+		restore := backUp(t, a)
+		at := tell(t, a, &request{Session: "s"}).GetCursor()
+		set(t, a, &policy{Events: ofAge})
+		pass(2 * age)
+		at = tell(t, a, &request{Session: "s", Cursor: at}).GetCursor()
+		restore()
+		for _, story := range []string{"x", "y", "z"} {
+			resp := tell(t, a, &request{Session: "s", Cursor: at, MaxEvents: 1})
+			same(t, "told again", enginetest.Stories(resp.GetEvents()), []string{story})
+			same(t, "may_repeat for "+story, resp.GetMayRepeat(), true)
+			at = resp.GetCursor()
+		}
+	})
+}
+
 func TestPastTheSizeTheOldestEventsAndSessionsGo(t *testing.T) {
 	enginetest.Run(t, one, func(t *testing.T, c *cluster) {
 		a := c.Member("a")
