@@ -24,18 +24,25 @@ func (p Replica) Peek(key entity.Key) (entity.State, error) {
 	if err != nil || !p.r.spoke || !key.IsSession() || !st.Blank() {
 		return st, err
 	}
-	for _, hub := range p.r.hubs() {
+	if theirs := p.r.HubsCopy(key); theirs != nil {
+		err = p.r.countRefused(st.MergeCopy(theirs, p.MergeMarks))
+	}
+	return st, err
+}
+
+// HubsCopy returns an entity as the first hub that answers has it, or nil.
+func (r *Replicator) HubsCopy(key entity.Key) *wire.Entity {
+	for _, hub := range r.hubs() {
 		if hub.is(down) {
 			continue
 		}
 		get := &wire.ExchangeRequest_Get{Get: &wire.Get{Keys: []string{string(key)}}}
-		resp, err := hub.callUntilSilent(p.r.ctx, &wire.ExchangeRequest{Call: get})
+		resp, err := hub.callUntilSilent(r.ctx, &wire.ExchangeRequest{Call: get})
 		if err == nil && len(resp.GetEntities()) == 1 {
-			err = p.r.countRefused(st.MergeCopy(resp.GetEntities()[0], p.MergeMarks))
-			return st, err
+			return resp.GetEntities()[0]
 		}
 	}
-	return st, nil
+	return nil
 }
 
 // Obtain copies a session and its transcript from a hub, if this node is a spoke that does not hold

@@ -284,6 +284,51 @@ func TestAClaimIsFirmThoughTheLastSpokeToClaimIsAway(t *testing.T) {
 	})
 }
 
+func TestASpokeThatHasNotHeardOfAHandOverAsksItsHubWhenTheFormerHomeIsAway(t *testing.T) {
+	withSpokes(t, two[:1], func(t *testing.T, c *cluster, x, y *member) {
+		a := c.Member("a")
+		a.Log("one")
+		moment()
+		wantTold(t, x, "s", false, "one")
+		wantTold(t, y, "s", false)
+		a.Log("two")
+		c.Settle()
+		held, err := x.Store.Lock(t.Context(), entity.SessionKey("s")) // so that x hears nothing of the session
+		check(t, err)
+		var told sync.WaitGroup
+		told.Go(func() { wantTold(t, x, "s", false) })
+		synctest.Wait()
+		wantTold(t, a, "s", false, "two")
+		y.Stop()
+		held.Unlock()
+		told.Wait()
+	})
+}
+
+func TestAnAgentThatLeavesOverASlowLinkGivesUpItsClaims(t *testing.T) {
+	withSpokes(t, two[:1], func(t *testing.T, c *cluster, x, _ *member) {
+		_, err := x.Work.Claim(t.Context(), &pb.CreateClaimRequest{
+			Session: "s", Story: "one", Repository: "shop", Paths: []string{"src/**"},
+		})
+		check(t, err)
+		c.Settle()
+		busyUntil := time.Now().Add(6 * time.Second)
+		c.SetFilter(func(_ context.Context, _, _ string, req *wire.ExchangeRequest) error {
+			if req.GetHandOver() != nil {
+				time.Sleep(time.Until(busyUntil))
+			}
+			return nil
+		})
+		_, err = x.Work.Report(t.Context(), &pb.ReportPresenceRequest{Session: "s", State: pb.AgentState_AGENT_STATE_GONE})
+		check(t, err)
+		c.Settle()
+		left, err := c.Member("a").Work.ListClaims(t.Context(), &pb.ListClaimsRequest{})
+		if err != nil || len(left.GetClaims()) > 0 {
+			t.Errorf("the claims are %v, %v", left.GetClaims(), err)
+		}
+	})
+}
+
 func TestCopiesCountSpokesAndHubsThatAreNotConnected(t *testing.T) {
 	inEveryLayout(t, func(t *testing.T, c *cluster, x, y *member) {
 		everyone := len(x.Roster.View().Members)

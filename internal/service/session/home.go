@@ -44,9 +44,9 @@ func (t *Turn) comeHome(ctx context.Context) error {
 	if t.HomeErr == nil {
 		t.HomeErr = t.fetchFromHome(ctx)
 	}
-	if t.HomeErr != nil && t.onlyAtHubs() {
+	if t.HomeErr != nil && t.service.roster.View().Self.OutboundOnly() {
 		home := t.service.homeOf(&t.State)
-		// A hub's marks are better than none. It may also know of a home that answers.
+		// Hubs hear of changes first. One may have later marks, or know that the home has passed the session on.
 		if err := t.copyFromHub(); err != nil {
 			return err
 		}
@@ -69,13 +69,13 @@ func (t *Turn) onlyAtHubs() bool {
 	return t.service.roster.View().Self.OutboundOnly() && t.Key().IsSession() && t.Blank()
 }
 
-// copyFromHub merges a hub's copy of such a session, if one answers. The store's Peek asks for it.
+// copyFromHub merges a hub's copy of the session, if one answers.
 func (t *Turn) copyFromHub() error {
-	theirs, err := t.service.store.Peek(t.Key())
-	if err != nil {
-		return err
+	theirs := t.service.peers.HubsCopy(t.Key())
+	if theirs == nil {
+		return nil
 	}
-	return t.Merge(theirs, t.service.store.MergeMarks)
+	return t.MergeCopy(theirs, t.service.store.MergeMarks)
 }
 
 // fetchFromHome asks the home for the session. A former home names its successor, which is asked next.

@@ -64,6 +64,7 @@ type Roster interface{ View() *roster.View }
 // Peers is the other members.
 type Peers interface {
 	HandOver(ctx context.Context, home string, ask *wire.HandOver) (*wire.Entity, wire.Kept, error)
+	HubsCopy(entity.Key) *wire.Entity
 	ExchangeRosters(ctx context.Context, name string) error
 	CatchingUp() *wire.Progress
 	Heads() crdt.Marks

@@ -39,8 +39,9 @@ func (s *Service) Report(ctx context.Context, req *pb.ReportPresenceRequest) (*p
 		return nil, err
 	}
 	a := s.opts.Agents.Report(id, req.GetState(), ttl)
-	// A hook waits only briefly, and its claims must not depend on that.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	// A hook waits only briefly, and its claims must not depend on that. Over a bad link, each table of
+	// claims can take seconds to arrive.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	if req.GetState() == pb.AgentState_AGENT_STATE_GONE {
 		_, err = s.Release(ctx, &pb.ReleaseClaimsRequest{Session: id.Session})
