@@ -50,6 +50,7 @@ func (f *Feed) Watch(ctx context.Context, req *pb.WatchEventsRequest, send func(
 			select {
 			case <-logsChanged:
 			case <-peersChanged:
+			case <-gapsChanged:
 			case <-ctx.Done():
 			}
 		}
