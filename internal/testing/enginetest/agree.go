@@ -1,6 +1,9 @@
 package enginetest
 
 import (
+	"cmp"
+	"fmt"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sledmesh/sledmesh/internal/model/entity"
@@ -9,24 +12,43 @@ import (
 )
 
 // Agree reports whether two members hold the same. An outbound-only one may lack any session.
-func Agree(a, b *node.Engine) bool {
+func Agree(a, b *node.Engine) bool { return Difference(a, b) == "" }
+
+// Difference names one thing in which two members do not Agree, or is "".
+func Difference(a, b *node.Engine) string {
 	var ofA, ofB wire.Status
-	if proto.Unmarshal(a.Peers.Beacon(), &ofA) != nil || proto.Unmarshal(b.Peers.Beacon(), &ofB) != nil {
-		return false
+	switch err := cmp.Or(proto.Unmarshal(a.Peers.Beacon(), &ofA), proto.Unmarshal(b.Peers.Beacon(), &ofB)); {
+	case err != nil:
+		return err.Error()
+	case ofA.GetLogsDigest() != ofB.GetLogsDigest():
+		return fmt.Sprintf("their logs: %s against %s", describeLogs(a), describeLogs(b))
+	case ofA.GetRosterHash() != ofB.GetRosterHash():
+		return "their rosters"
+	case ofA.GetEntitiesDigest() == ofB.GetEntitiesDigest():
+		return ""
 	}
-	return ofA.GetLogsDigest() == ofB.GetLogsDigest() && ofA.GetRosterHash() == ofB.GetRosterHash() &&
-		(ofA.GetEntitiesDigest() == ofB.GetEntitiesDigest() || holdsEntitiesOf(a, b) && holdsEntitiesOf(b, a))
+	return cmp.Or(entityLacking(a, b), entityLacking(b, a))
 }
 
-// holdsEntitiesOf reports whether holder has the same copy of each entity of other's that it should have.
-func holdsEntitiesOf(holder, other *node.Engine) bool {
-	same, partial := true, holder.Roster.View().Self.OutboundOnly()
+func describeLogs(e *node.Engine) string {
+	return fmt.Sprintf("heads %v, floors %v, story floors %v, forgotten %v",
+		e.Store.Heads(), e.Store.Floors(), e.Store.StoryFloors(), e.Store.ForgottenHeads())
+}
+
+// entityLacking names an entity of other's of which holder should have the same copy, and has not.
+func entityLacking(holder, other *node.Engine) (found string) {
+	partial := holder.Roster.View().Self.OutboundOnly()
 	err := other.Store.EachRecord(func(key entity.Key, _ *wire.SessionState) {
 		// Unlike Store.Hash, Export does not show a write that callers cannot see yet.
 		ours, ourErr := holder.Store.Export(key, false)
 		theirs, theirErr := other.Store.Export(key, false)
 		mayLack := ours.GetHash() == 0 && partial && key.IsSession()
-		same = same && ourErr == nil && theirErr == nil && (ours.GetHash() == theirs.GetHash() || mayLack)
+		if ourErr != nil || theirErr != nil || ours.GetHash() != theirs.GetHash() && !mayLack {
+			found = fmt.Sprintf("%q: %v against %v", key, ours, theirs)
+		}
 	})
-	return same && err == nil
+	if err != nil {
+		return err.Error()
+	}
+	return found
 }

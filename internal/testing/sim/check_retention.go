@@ -205,6 +205,18 @@ func (w *world) checkPurgeRead(r *purgeReader, got *purgeRead, accepted bool) {
 	}
 }
 
+// noteMailInLostReply is for a reply that its node did not live to send. Like any lost reply, it
+// counts as telling its mail, which may then expire.
+func (w *world) noteMailInLostReply(resp *contextResponse) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, e := range resp.GetEvents() {
+		if isMail(e) {
+			w.purge.shownMail[strings.Fields(e.GetNote())[0]] = true
+		}
+	}
+}
+
 // finishRetention ends the policy, has the readers read to the end, and checks what the members hold.
 func (w *world) finishRetention() {
 	w.logf("== reading to the end")

@@ -175,8 +175,9 @@ func (w *world) converge() (problem string) {
 				return fmt.Sprintf("%v sees %v down", m, down)
 			case slices.ContainsFunc(members, func(other *machine) bool { return m.process.Peers.IsAway(other.name) }):
 				return fmt.Sprintf("%v sees a member away", m)
-			case !enginetest.Agree(m.process.Engine, members[0].process.Engine):
-				return fmt.Sprintf("%v and %v hold different things", m, members[0])
+			}
+			if what := enginetest.Difference(m.process.Engine, members[0].process.Engine); what != "" {
+				return fmt.Sprintf("%v and %v differ in %s", m, members[0], what)
 			}
 		}
 		return ""

@@ -131,11 +131,12 @@ func (w *world) mailSecret(rng *rand.Rand) {
 	}
 	name, text := w.newText(rng)
 	m, to := w.anyNode(rng), oneOf(rng, "reader0", "reader1")
-	out := w.callMember(m, longTimeout, func(ctx context.Context, p *process) error {
-		_, err := p.Work.Send(ctx, &pb.SendMailRequest{Session: "writer", To: to, Text: text})
+	var resp *pb.SendMailResponse
+	out := w.callMember(m, longTimeout, func(ctx context.Context, p *process) (err error) {
+		resp, err = p.Work.Send(ctx, &pb.SendMailRequest{Session: "writer", To: to, Text: text})
 		return err
 	})
-	w.logf("mail %s to %s on %v: %v", name, to, m, out)
+	w.logf("mail %s to %s on %v: %s %v", name, to, m, resp.GetMail().GetId(), out)
 	if out.answered() {
 		w.locked(func() { w.purge.letters = append(w.purge.letters, sentLetter{out, name, m.name, to}) })
 	}
@@ -225,8 +226,10 @@ func (w *world) readPastFloors(rng *rand.Rand, r *purgeReader, most int32, lostP
 		w.noteForgotten(p)
 		return err
 	})
-	w.logf("%q reads %d events and %d expired on %v %v",
-		r.session, len(got.resp.GetEvents()), got.resp.GetExpired(), m, got.outcome)
+	got.before, _ = cursor.Parse(r.cursor) // there is none at first
+	got.after, _ = cursor.Parse(got.resp.GetCursor())
+	w.logf("%q reads %d events and %d expired on %v, up to %v %v",
+		r.session, len(got.resp.GetEvents()), got.resp.GetExpired(), m, tipsOf(got.after.Marks), got.outcome)
 	if got.refusedAsDeleted() {
 		w.count("a reader's session expired")
 		r.cursor, r.told = "", map[eventID]bool{}
@@ -234,13 +237,12 @@ func (w *world) readPastFloors(rng *rand.Rand, r *purgeReader, most int32, lostP
 	}
 	w.mustWork("a read", got.outcome)
 	if !got.answered() {
+		w.noteMailInLostReply(got.resp)
 		return true
 	}
 	if w.purge.without == countsExpired {
 		got.resp.Expired = 0
 	}
-	got.before, _ = cursor.Parse(r.cursor) // there is none at first
-	got.after, _ = cursor.Parse(got.resp.GetCursor())
 	accepted := !chance(rng, lostPercent)
 	w.locked(func() { w.checkPurgeRead(r, got, accepted) })
 	if accepted {
