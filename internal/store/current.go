@@ -158,4 +158,6 @@ type rowMerger struct {
 func (m *rowMerger) MergeNewer(value []byte) error { return m.row.merge(bytes.Clone(value)) }
 func (m *rowMerger) MergeOlder(value []byte) error { return m.MergeNewer(value) }
 
-func (m *rowMerger) Finish(bool) ([]byte, io.Closer, error) { return m.prune(m.row).encode(nil), nil, nil }
+func (m *rowMerger) Finish(bool) ([]byte, io.Closer, error) {
+	return m.prune(m.row).encode(nil), nil, nil
+}
