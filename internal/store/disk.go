@@ -36,6 +36,9 @@ type disk struct {
 	flushes, compactions job
 	// reclaiming says that compactions are freeing the space of deleted data.
 	reclaiming atomic.Bool
+	// sweptTo is how far a sweep of request ids has come. Tables end there. One with both the sweep's
+	// deletions and the newest ids would overlap all the ids in between, and have them rewritten.
+	sweptTo atomic.Pointer[[]byte]
 }
 
 // newDisk returns a disk on which a failed flush is a failure, as it must be while Pebble opens.

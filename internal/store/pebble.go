@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -44,14 +45,22 @@ func pebbleOptions(fs *disk, logger *slog.Logger) *pebble.Options {
 	// Keep events in files of their own, apart from keys that get rewritten. A compaction can
 	// then move a file of events to the next level without copying it.
 	opts.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
-		for _, end := range []byte{keyChunk, keyChunk + 1, keyRequest, keyRequest + 1} {
-			if len(start) == 0 || start[0] < end {
-				return pebble.SpanPolicy{}, []byte{end}, nil
-			}
-		}
-		return pebble.SpanPolicy{}, nil, nil
+		return pebble.SpanPolicy{}, tableEnd(start, fs.sweptTo.Load()), nil
 	}
 	return opts
+}
+
+// tableEnd returns the key before which a table must end, or nil.
+func tableEnd(start []byte, sweptTo *[]byte) (end []byte) {
+	for _, kind := range []byte{keyRequest + 1, keyRequest, keyChunk + 1, keyChunk} {
+		if len(start) == 0 || start[0] < kind {
+			end = []byte{kind}
+		}
+	}
+	if sweptTo != nil && bytes.Compare(start, *sweptTo) < 0 && (end == nil || bytes.Compare(*sweptTo, end) < 0) {
+		return *sweptTo
+	}
+	return end
 }
 
 // listenTo logs the errors of Pebble's background work, and tells d when a write waits for that work.

@@ -18,7 +18,8 @@ type unsettled chan pebble.KeyRange
 func (u unsettled) note(flush pebble.FlushInfo) {
 	for _, table := range flush.Output {
 		first, last := table.Smallest.UserKey, table.Largest.UserKey
-		if table.Size < tableSize/32 || !oneSeries(first, last) {
+		deletes := table.Smallest.Kind() == pebble.InternalKeyKindRangeDelete
+		if table.Size < tableSize/32 || deletes || !oneSeries(first, last) {
 			continue
 		}
 		select {

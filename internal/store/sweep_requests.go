@@ -10,6 +10,9 @@ import (
 	"github.com/sledmesh/sledmesh/crdt"
 )
 
+// requestsPerStep is how many keys one step of the sweep reads. That keeps it ahead of the fastest appends.
+const requestsPerStep = 16 * sweepBatch
+
 // sweepRequests deletes the request ids and idempotency keys of expired events. They count as absent
 // already, and finding them reads all the others. So it waits until they are a fair share.
 func (s *Store) sweepRequests(ctx context.Context) error {
@@ -49,7 +52,7 @@ func (s *Store) sweepSomeRequests(
 	err = scan(s.db, []byte{kind}, from, func(key, value []byte) (bool, error) {
 		seen++
 		found = namesOnly(kind, value, isExpired)
-		if found || seen > 16*sweepBatch {
+		if found || seen > requestsPerStep {
 			next = bytes.Clone(key)
 		}
 		return next == nil, ctx.Err()
@@ -61,12 +64,12 @@ func (s *Store) sweepSomeRequests(
 	w := &write{essential: true, early: true}
 	w.stage = func(g *group) {
 		batch, seen := pebble.KeyRange{Start: next, End: []byte{kind + 1}}, 0
-		row := keyRow{group: g}
+		row, before := keyRow{group: g}, g.batch.Count()
 		next = nil
 		w.err = scan(s.db, []byte{kind}, batch.Start, func(key, value []byte) (bool, error) {
 			seen++
 			switch {
-			case seen > sweepBatch:
+			case seen > requestsPerStep || g.batch.Count()-before >= sweepBatch:
 				next = bytes.Clone(key)
 				batch.End = next
 			case namesOnly(kind, value, isExpired):
@@ -78,6 +81,7 @@ func (s *Store) sweepSomeRequests(
 		})
 		row.delete()
 		g.eraseOld(batch)
+		s.disk.sweptTo.Store(&batch.End)
 	}
 	err = s.commit(w)
 	return next, err
