@@ -71,7 +71,7 @@ func (l *socketLine) send(frame []byte) error {
 }
 
 func (l *socketLine) receive() ([]byte, error) {
-	reply, failed, err := l.conn.ReceiveInto(l.buffer, maxMessage)
+	reply, failed, err := l.conn.Receive(l.buffer, maxMessage)
 	if cap(reply) <= codec.Window {
 		l.buffer = reply
 	}

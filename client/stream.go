@@ -234,8 +234,7 @@ func (s *sharedStream) exchange(ctx context.Context, calls []*queuedCall) {
 	outcomes := split(reply, len(calls))
 	if err == nil && len(outcomes) != len(calls) {
 		err = status.Errorf(codes.Internal, "the node answered %d calls of %d", len(outcomes), len(calls))
-		s.hangUp()
-		s.line = nil
+		s.dropLine()
 	}
 	if err == nil && size <= codec.Window {
 		s.frame = frame
@@ -265,10 +264,14 @@ func (s *sharedStream) roundTrip(ctx context.Context, frame []byte) (reply []byt
 		reply, err = s.line.receive()
 	}
 	if !stayOn() || err != nil {
-		s.hangUp()
-		s.line = nil
+		s.dropLine()
 	}
 	return reply, sent, err
+}
+
+func (s *sharedStream) dropLine() {
+	s.hangUp()
+	s.line = nil
 }
 
 // split returns the outcomes in a frame. It stops at malformed bytes.

@@ -133,7 +133,7 @@ func (o *hookOutput) Write(answer []byte) (int, error) {
 	o.used = true
 	err := o.conn.Send(append(make([]byte, socket.HeaderSize, socket.HeaderSize+len(answer)), answer...))
 	if err == nil {
-		_, _, err = o.conn.Receive(0)
+		_, _, err = o.conn.Receive(nil, 0)
 	}
 	if err != nil {
 		return 0, fault.New(codes.Canceled, "sledhook did not print it")

@@ -38,7 +38,7 @@ func sendFrame(conn *socket.Conn, frame proto.Message) *socket.Conn {
 
 // firstError returns the failure of a connection, or else that of the first append in its next reply.
 func firstError(conn *socket.Conn) error {
-	b, failed, err := conn.Receive(mib)
+	b, failed, err := conn.Receive(nil, mib)
 	var reply pb.StreamAppendEventsResponse
 	failure := &pb.CallError{}
 	switch {

@@ -45,7 +45,7 @@ func (c *Conn) Open(service, token string) error {
 
 // Opening reads what the caller gave to Open.
 func (c *Conn) Opening() (service, token string, err error) {
-	opening, _, err := c.Receive(maxOpening)
+	opening, _, err := c.Receive(nil, maxOpening)
 	service, token, _ = strings.Cut(string(opening), "\n")
 	return service, token, err
 }
@@ -80,13 +80,8 @@ func (c *Conn) Next() (size int, failure bool, err error) {
 
 func (c *Conn) Read(p []byte) (int, error) { return c.in.Read(p) }
 
-// Receive returns the next message, unless it has more than limit bytes.
-func (c *Conn) Receive(limit int) (message []byte, failure bool, err error) {
-	return c.ReceiveInto(nil, limit)
-}
-
-// ReceiveInto is Receive, but overwrites buffer if that is large enough.
-func (c *Conn) ReceiveInto(buffer []byte, limit int) (message []byte, failure bool, err error) {
+// Receive returns the next message, unless it has more than limit bytes. It overwrites buffer if that is large enough.
+func (c *Conn) Receive(buffer []byte, limit int) (message []byte, failure bool, err error) {
 	size, failure, err := c.Next()
 	if err != nil {
 		return nil, false, err
