@@ -6,12 +6,15 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sledmesh/sledmesh/crdt"
+	"github.com/sledmesh/sledmesh/internal/model/entity"
 	"github.com/sledmesh/sledmesh/scope"
 )
 
@@ -163,6 +166,49 @@ func TestAStoryDoesNotGrowWithRestarts(t *testing.T) {
 	check(t, errors.Join(err, row.merge(value)))
 	if len(row) != 2 {
 		t.Errorf("the story keeps %d events; want one move and one note", len(row))
+	}
+}
+
+// noteRedactor replaces a text in notes, and calls found each time.
+type noteRedactor struct {
+	text  string
+	found func()
+}
+
+func (r noteRedactor) Holds(text string) bool          { return strings.Contains(text, r.text) }
+func (r noteRedactor) Text(text string) string         { return strings.ReplaceAll(text, r.text, "x") }
+func (r noteRedactor) Name(name string) string         { return name }
+func (noteRedactor) Record(b []byte) ([]byte, bool)    { return b, false }
+func (noteRedactor) State(*entity.State) (bool, error) { return false, nil }
+
+func (r noteRedactor) Event(e *crdt.Event) bool {
+	if !r.Holds(e.Note) {
+		return false
+	}
+	r.found()
+	e.Note = r.Text(e.Note)
+	return true
+}
+
+func TestARedactionReachesANoteThatACompactionWasTooBusyToPrune(t *testing.T) {
+	fs := vfs.NewCrashableMem()
+	s := openOn(t, fs, "a")
+	logEvents(t, s, crdt.Event{Story: "s", Note: "hunter2"})
+	stages(t, s, "")
+	s, _ = afterPowerLoss(t, fs, "a")
+	logEvents(t, s, crdt.Event{Story: "s", Note: "a later note"})
+	s.SetRedactions(noteRedactor{"hunter2", sync.OnceFunc(func() {
+		s.mu.Lock() // as an append does
+		defer s.mu.Unlock()
+		if err := s.db.Compact(t.Context(), []byte{keyStory}, []byte{keyStory + 1}, false); err != nil {
+			t.Error(err)
+		}
+	})}, 1)
+	check(t, s.Tidy(t.Context()))
+	value, err := s.get(storyKey(nil, "", "s"))
+	check(t, err)
+	if s.Erased() != 1 || strings.Contains(string(value), "hunter2") {
+		t.Errorf("redaction %d counts as erased, and the story holds %q", s.Erased(), value)
 	}
 }
 

@@ -107,8 +107,9 @@ func (s *Store) replaceRows(really bool, keys [][]byte, edit func(currents) curr
 }
 
 // pruneIfFree prunes a row for Pebble, which must not wait for the store. A later merge can do it as well.
+// Reads merge too, and a redaction must read every event that a compaction might keep.
 func (s *Store) pruneIfFree(row currents) currents {
-	if len(row) < 2 || !s.mu.TryRLock() {
+	if len(row) < 2 || s.unerased() != nil || !s.mu.TryRLock() {
 		return row
 	}
 	defer s.mu.RUnlock()

@@ -123,6 +123,7 @@ func Open(opts Options) (*Store, error) {
 	}
 	s.writer.failed = make(chan struct{})
 	s.entities.docReads = make(chan struct{}, maxDocReads)
+	s.rules.Store(&rules{}) // Pebble merges stories while it opens
 	s.runSecret.Store(newRunID())
 	s.grace.current.Store(newHold())
 	s.tidying.start()
