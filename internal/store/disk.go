@@ -32,6 +32,8 @@ type disk struct {
 	log atomic.Pointer[logFile]
 	// spoiled holds the paths of the logs that must not be used again, because they hold deleted data.
 	spoiled sync.Map
+	// recycling is full while a log is recycled or the logs are spoiled, so that none escapes under a new name.
+	recycling chan struct{}
 
 	flushes, compactions job
 	// reclaiming says that compactions are freeing the space of deleted data.
@@ -44,6 +46,7 @@ type disk struct {
 // newDisk returns a disk on which a failed flush is a failure, as it must be while Pebble opens.
 func newDisk(fs vfs.FS) *disk {
 	d := &disk{FS: fs, memory: vfs.NewMem(), failed: make(chan struct{}), closing: make(chan struct{})}
+	d.recycling = make(chan struct{}, 1)
 	d.flushes.pause = time.Second
 	d.compactions.pause = 10 * time.Second
 	d.flushes.awaited.Store(true)
@@ -107,6 +110,8 @@ func (d *disk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, er
 
 // ReuseForWrite is how Pebble recycles a log.
 func (d *disk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	d.recycling <- struct{}{}
+	defer func() { <-d.recycling }()
 	return d.openVital(name, func() (vfs.File, error) {
 		if _, spoiled := d.spoiled.LoadAndDelete(old); !spoiled && !isLargeLog(d.FS, old) {
 			return d.spending(0).ReuseForWrite(old, name, category)
@@ -118,8 +123,11 @@ func (d *disk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (
 	}), nil
 }
 
-// spoilLogs keeps some logs from being recycled, and returns them.
-func (d *disk) spoilLogs(paths []string) []string {
+// spoilLogs keeps the logs that list finds from being recycled, and returns them.
+func (d *disk) spoilLogs(list func() []string) []string {
+	d.recycling <- struct{}{}
+	defer func() { <-d.recycling }()
+	paths := list()
 	for _, path := range paths {
 		d.spoiled.Store(path, nil)
 	}

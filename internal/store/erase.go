@@ -123,9 +123,9 @@ func (s *Store) flush(ctx context.Context) error {
 	}
 	var flushed <-chan struct{}
 	var logs []string
-	// As part of a commit it never meets a failed store, and no log is started in between.
+	// As part of a commit it never meets a failed store, and nothing is written in between.
 	err := s.commit(&write{essential: true, early: true, stage: func(g *group) {
-		logs = s.disk.spoilLogs(s.dbFiles(isLog))
+		logs = s.disk.spoilLogs(func() []string { return s.dbFiles(isLog) })
 		var err error
 		flushed, err = s.db.AsyncFlush()
 		g.check(err)

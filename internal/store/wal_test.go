@@ -7,7 +7,9 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -76,4 +78,39 @@ func TestTheStoresOwnRecordsLetPebbleTellDamageFromACrash(t *testing.T) {
 	if _, err := Open(Options{Dir: "/data", Name: "a", FS: fs}); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("got %v", err)
 	}
+}
+
+// listingFS runs a function once, after the next listing of a directory.
+type listingFS struct {
+	vfs.FS
+	after atomic.Pointer[func()]
+}
+
+func (fs *listingFS) List(dir string) ([]string, error) {
+	names, err := fs.FS.List(dir)
+	if after := fs.after.Swap(nil); after != nil {
+		(*after)()
+	}
+	return names, err
+}
+
+func TestAFlushDeletesALogThatPebbleRecyclesAtTheSameMoment(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fs := &listingFS{FS: vfs.NewMem()}
+		s := openOn(t, fs, "a")
+		logEvents(t, s, crdt.Event{Story: "s", Note: "hunter2"})
+		check(t, s.db.Flush())
+		var flushing sync.WaitGroup
+		fs.after.Store(new(func() {
+			flushing.Go(func() { _ = s.db.Flush() }) // as a compaction that settle asks for may do
+			synctest.Wait()
+		}))
+		check(t, s.flush(t.Context()))
+		flushing.Wait()
+		for _, path := range s.dbFiles(isLog) {
+			if strings.Contains(s.readFile(path), "hunter2") {
+				t.Errorf("%s still holds the old write", path)
+			}
+		}
+	})
 }
