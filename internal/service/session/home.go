@@ -44,7 +44,8 @@ func (t *Turn) comeHome(ctx context.Context) error {
 	if t.HomeErr == nil {
 		t.HomeErr = t.fetchFromHome(ctx)
 	}
-	if t.HomeErr != nil && t.service.roster.View().Self.OutboundOnly() {
+	self := t.service.roster.View().Self
+	if t.HomeErr != nil && self.OutboundOnly() && self.Active() && ctx.Err() == nil {
 		home := t.service.homeOf(&t.State)
 		// Hubs hear of changes first. One may have later marks, or know that the home has passed the session on.
 		if err := t.copyFromHub(); err != nil {
