@@ -109,6 +109,12 @@ func checkSleds(self string, ownSkew time.Duration, list *pb.ListSledsResponse) 
 	})
 	c.checkClock("this machine", ownSkew)
 	for _, s := range list.GetSleds() {
+		if s.GetLocal() && s.GetState() == pb.SledState_SLED_STATE_RETIRED { // so it cannot judge the others
+			c.peers = nil
+			c.peers.Add(doctor.Fail, "peers", `run "sledctl invite" on a member, then "sledctl join TOKEN" here`,
+				"%s was retired, and hears of nothing", s.GetName())
+			return slices.Concat(c.peers, c.clock)
+		}
 		c.checkMember(s)
 	}
 	if list.GetLimited() { // What such a token shows can be a problem, but never an all-clear.
@@ -139,10 +145,6 @@ func (c *memberCheck) checkMember(s *pb.Sled) {
 	notices := strings.Join(s.GetNotices(), "; ")
 	switch s.GetState() {
 	case pb.SledState_SLED_STATE_RETIRED:
-		if s.GetLocal() {
-			c.peers.Add(doctor.Fail, "peers", `run "sledctl invite" on a member, then "sledctl join TOKEN" here`,
-				"%s was retired, and hears of nothing", name)
-		}
 		return
 	case pb.SledState_SLED_STATE_AWAY:
 		c.away++

@@ -110,3 +110,13 @@ func TestDoctorPassesWhileAnOutboundOnlyMemberIsAway(t *testing.T) {
 	equal(t, onLaptop.Failed(), false)
 	equal(t, onLaptop[0].Detail, "laptop is away, and works alone until it reaches hub")
 }
+
+func TestDoctorOnARetiredSledBlamesNoOtherMember(t *testing.T) {
+	r := checkSleds("gone", 0, &pb.ListSledsResponse{Sleds: []*pb.Sled{
+		{Name: "alpha", State: pb.SledState_SLED_STATE_DOWN},
+		{Name: "gone", State: pb.SledState_SLED_STATE_RETIRED, Local: true},
+		{Name: "hub", State: pb.SledState_SLED_STATE_DOWN},
+	}})
+	equal(t, len(r), 1)
+	equal(t, r[0].Detail, "gone was retired, and hears of nothing")
+}
