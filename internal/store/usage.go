@@ -102,6 +102,17 @@ func (s *Store) EachUse(ctx context.Context, visit func(entity.Key, time.Time)) 
 	})
 }
 
+// UsedWithin returns the keys of the entities that calls have lately used without changing them.
+// Other members cannot see those uses.
+func (s *Store) UsedWithin(d time.Duration) (keys []string) {
+	for _, key := range s.entities.used.Keys() {
+		if used, ok := s.entities.used.Peek(key); ok && s.opts.Now().Sub(used) < d {
+			keys = append(keys, string(key))
+		}
+	}
+	return keys
+}
+
 // LastUse returns the time that EachUse would give for x.
 func (x *Entity) LastUse() (time.Time, error) {
 	value, err := x.store.get(hashKey(bucketOf(x.Key()), x.Key()))

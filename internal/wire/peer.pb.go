@@ -182,6 +182,7 @@ type ExchangeRequest struct {
 	//	*ExchangeRequest_Agents
 	//	*ExchangeRequest_GetRemains
 	//	*ExchangeRequest_Pass
+	//	*ExchangeRequest_UsedWithinNanos
 	//	*ExchangeRequest_Liveness
 	//	*ExchangeRequest_AskLiveness
 	//	*ExchangeRequest_SettleWith
@@ -355,6 +356,15 @@ func (x *ExchangeRequest) GetPass() *Pass {
 	return nil
 }
 
+func (x *ExchangeRequest) GetUsedWithinNanos() int64 {
+	if x != nil {
+		if x, ok := x.Call.(*ExchangeRequest_UsedWithinNanos); ok {
+			return x.UsedWithinNanos
+		}
+	}
+	return 0
+}
+
 func (x *ExchangeRequest) GetLiveness() *Liveness {
 	if x != nil {
 		if x, ok := x.Call.(*ExchangeRequest_Liveness); ok {
@@ -499,6 +509,11 @@ type ExchangeRequest_Pass struct {
 	Pass *Pass `protobuf:"bytes,16,opt,name=pass,proto3,oneof"`
 }
 
+type ExchangeRequest_UsedWithinNanos struct {
+	// Asks which entities the callee's own callers have used in this last stretch of time.
+	UsedWithinNanos int64 `protobuf:"varint,17,opt,name=used_within_nanos,json=usedWithinNanos,proto3,oneof"`
+}
+
 type ExchangeRequest_Liveness struct {
 	// From a hub.
 	Liveness *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3,oneof"`
@@ -552,6 +567,8 @@ func (*ExchangeRequest_GetRemains) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_Pass) isExchangeRequest_Call() {}
 
+func (*ExchangeRequest_UsedWithinNanos) isExchangeRequest_Call() {}
+
 func (*ExchangeRequest_Liveness) isExchangeRequest_Call() {}
 
 func (*ExchangeRequest_AskLiveness) isExchangeRequest_Call() {}
@@ -590,6 +607,8 @@ type ExchangeResponse struct {
 	Remains *Remains `protobuf:"bytes,12,opt,name=remains,proto3" json:"remains,omitempty"`
 	// Answers Pass: a sledmesh.v1.Removal.
 	Removal []byte `protobuf:"bytes,13,opt,name=removal,proto3" json:"removal,omitempty"`
+	// Answers used_within_nanos.
+	UsedKeys []string `protobuf:"bytes,14,rep,name=used_keys,json=usedKeys,proto3" json:"used_keys,omitempty"`
 	// Answers Snapshot.
 	Block         *Block    `protobuf:"bytes,30,opt,name=block,proto3" json:"block,omitempty"`
 	Liveness      *Liveness `protobuf:"bytes,40,opt,name=liveness,proto3" json:"liveness,omitempty"`
@@ -714,6 +733,13 @@ func (x *ExchangeResponse) GetRemains() *Remains {
 func (x *ExchangeResponse) GetRemoval() []byte {
 	if x != nil {
 		return x.Removal
+	}
+	return nil
+}
+
+func (x *ExchangeResponse) GetUsedKeys() []string {
+	if x != nil {
+		return x.UsedKeys
 	}
 	return nil
 }
@@ -2555,7 +2581,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\rTunnelRequest\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"$\n" +
 	"\x0eTunnelResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x84\b\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xb2\b\n" +
 	"\x0fExchangeRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x120\n" +
 	"\x05hello\x18\x02 \x01(\v2\x18.sledmesh.peer.v1.StatusH\x00R\x05hello\x12,\n" +
@@ -2571,7 +2597,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x06agents\x18\x0e \x01(\v2\x18.sledmesh.peer.v1.AgentsH\x00R\x06agents\x12?\n" +
 	"\vget_remains\x18\x0f \x01(\v2\x1c.sledmesh.peer.v1.GetRemainsH\x00R\n" +
 	"getRemains\x12,\n" +
-	"\x04pass\x18\x10 \x01(\v2\x16.sledmesh.peer.v1.PassH\x00R\x04pass\x128\n" +
+	"\x04pass\x18\x10 \x01(\v2\x16.sledmesh.peer.v1.PassH\x00R\x04pass\x12,\n" +
+	"\x11used_within_nanos\x18\x11 \x01(\x03H\x00R\x0fusedWithinNanos\x128\n" +
 	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessH\x00R\bliveness\x12#\n" +
 	"\fask_liveness\x18) \x01(\bH\x00R\vaskLiveness\x12!\n" +
 	"\vsettle_with\x18* \x01(\tH\x00R\n" +
@@ -2584,7 +2611,7 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	"\x02to\x18+ \x01(\tR\x02to\x12\x12\n" +
 	"\x04from\x18, \x01(\tR\x04from\x12+\n" +
 	"\x11redactions_digest\x18- \x01(\x06R\x10redactionsDigestB\x06\n" +
-	"\x04call\"\x84\x05\n" +
+	"\x04call\"\xa1\x05\n" +
 	"\x10ExchangeResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x06R\binstance\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\fR\x05error\x12.\n" +
@@ -2599,7 +2626,8 @@ const file_sledmesh_peer_v1_peer_proto_rawDesc = "" +
 	" \x01(\bR\fusesFeatures\x12*\n" +
 	"\x04kept\x18\v \x01(\x0e2\x16.sledmesh.peer.v1.KeptR\x04kept\x123\n" +
 	"\aremains\x18\f \x01(\v2\x19.sledmesh.peer.v1.RemainsR\aremains\x12\x18\n" +
-	"\aremoval\x18\r \x01(\fR\aremoval\x12-\n" +
+	"\aremoval\x18\r \x01(\fR\aremoval\x12\x1b\n" +
+	"\tused_keys\x18\x0e \x03(\tR\busedKeys\x12-\n" +
 	"\x05block\x18\x1e \x01(\v2\x17.sledmesh.peer.v1.BlockR\x05block\x126\n" +
 	"\bliveness\x18( \x01(\v2\x1a.sledmesh.peer.v1.LivenessR\bliveness\"X\n" +
 	"\bLiveness\x12\x16\n" +
@@ -2889,6 +2917,7 @@ func file_sledmesh_peer_v1_peer_proto_init() {
 		(*ExchangeRequest_Agents)(nil),
 		(*ExchangeRequest_GetRemains)(nil),
 		(*ExchangeRequest_Pass)(nil),
+		(*ExchangeRequest_UsedWithinNanos)(nil),
 		(*ExchangeRequest_Liveness)(nil),
 		(*ExchangeRequest_AskLiveness)(nil),
 		(*ExchangeRequest_SettleWith)(nil),

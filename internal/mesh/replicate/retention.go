@@ -85,6 +85,29 @@ func (r *Replicator) PullLatest(ctx context.Context, keys []entity.Key, others [
 	return answered
 }
 
+// UsedWithin asks the members that are up for the entities that they have lately used without a change.
+// It also names those that have not answered. The first release keeps no such record.
+func (r *Replicator) UsedWithin(ctx context.Context, d time.Duration) (used map[entity.Key]bool, silent []string) {
+	used = map[entity.Key]bool{}
+	var mu sync.Mutex
+	r.eachLink(func(l *link) {
+		if !l.isUp() {
+			return
+		}
+		ask := &wire.ExchangeRequest_UsedWithinNanos{UsedWithinNanos: d.Nanoseconds()}
+		resp, err := l.call(ctx, dataTimeout, &wire.ExchangeRequest{Call: ask})
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil && fault.From(err).Code != codes.Unimplemented {
+			silent = append(silent, l.peer().Name)
+		}
+		for _, key := range resp.GetUsedKeys() {
+			used[entity.Key(key)] = true
+		}
+	})
+	return used, silent
+}
+
 // Unerased names the members that are not known to have erased the text of the redactions with a digest.
 func (r *Replicator) Unerased(digest uint64) (up, others []string) {
 	for _, l := range r.allLinks() {

@@ -28,7 +28,7 @@ var errNotConnected = noAnswer{ErrNotConnected}
 func canPassOn(req *wire.ExchangeRequest) bool {
 	switch call := req.GetCall().(type) {
 	case *wire.ExchangeRequest_HandOver, *wire.ExchangeRequest_Append, *wire.ExchangeRequest_Fetch,
-		*wire.ExchangeRequest_Get, *wire.ExchangeRequest_MoveFirstHome:
+		*wire.ExchangeRequest_Get, *wire.ExchangeRequest_MoveFirstHome, *wire.ExchangeRequest_UsedWithinNanos:
 		return true
 	case *wire.ExchangeRequest_Push:
 		entities := call.Push.GetEntities()

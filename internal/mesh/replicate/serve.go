@@ -101,6 +101,8 @@ func (l *link) serve(ctx context.Context, req *wire.ExchangeRequest) (resp *wire
 		var removal *pb.Removal
 		removal, err = r.handlers.Pass(ctx, call.Pass)
 		resp.Removal = wire.Encode(removal)
+	case *wire.ExchangeRequest_UsedWithinNanos:
+		resp.UsedKeys = r.Store.UsedWithin(time.Duration(call.UsedWithinNanos))
 	case *wire.ExchangeRequest_Compare:
 		resp.Buckets = l.serveCompare(call.Compare.GetGroups())
 	case *wire.ExchangeRequest_List:

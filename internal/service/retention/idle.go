@@ -202,15 +202,20 @@ func (s *Service) DeleteSessions(
 // matching returns a plan with the sessions that a request picks, and that its caller may use.
 func (s *Service) matching(ctx context.Context, req *pb.DeleteSessionsRequest) (*plan, error) {
 	p := s.newPlanner(ctx, nil)
+	var usedElsewhere map[entity.Key]bool
 	if req.GetIdle() == nil {
 		p.peers = everyHome{p.peers}
+	} else {
+		var silent []string
+		usedElsewhere, silent = s.Peers.UsedWithin(ctx, req.GetIdle().AsDuration())
+		p.peers = withoutHomes{p.peers, silent}
 	}
 	if p.roster.Self.OutboundOnly() {
 		p.notices = []string{"This member holds only the sessions that it has served. A hub holds them all."}
 	}
 	var found []idle
 	err := s.Store.EachUse(ctx, func(key entity.Key, used time.Time) {
-		if key.IsSession() && strings.HasPrefix(key.ID(), req.GetPrefix()) &&
+		if key.IsSession() && strings.HasPrefix(key.ID(), req.GetPrefix()) && !usedElsewhere[key] &&
 			(req.GetIdle() == nil || p.now.Sub(used) >= req.GetIdle().AsDuration()) {
 			found = append(found, idle{key: key, used: used})
 		}
@@ -228,6 +233,16 @@ func (s *Service) matching(ctx context.Context, req *pb.DeleteSessionsRequest) (
 type everyHome struct{ Peers }
 
 func (everyHome) Reaches(string) bool { return true }
+
+// withoutHomes counts some members as out of reach.
+type withoutHomes struct {
+	Peers
+	names []string
+}
+
+func (p withoutHomes) Reaches(name string) bool {
+	return !slices.Contains(p.names, name) && p.Peers.Reaches(name)
+}
 
 func (s *Service) deleteEach(ctx context.Context, sessions []idle) error {
 	for _, x := range sessions {

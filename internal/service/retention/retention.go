@@ -76,6 +76,7 @@ type Peers interface {
 	Copies() crdt.Marks
 	ClockAhead() time.Duration
 	PullLatest(ctx context.Context, keys []entity.Key, homes []string) (answered []string)
+	UsedWithin(context.Context, time.Duration) (used map[entity.Key]bool, silent []string)
 	DropToldMail(context.Context) error
 	Unerased(digest uint64) (up, others []string)
 }

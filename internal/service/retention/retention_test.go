@@ -2,6 +2,8 @@ package retention_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +23,7 @@ import (
 	"github.com/sledmesh/sledmesh/internal/server/node"
 	"github.com/sledmesh/sledmesh/internal/store"
 	"github.com/sledmesh/sledmesh/internal/testing/enginetest"
+	"github.com/sledmesh/sledmesh/internal/wire"
 	pb "github.com/sledmesh/sledmesh/proto/sledmesh/v1"
 )
 
@@ -605,6 +608,36 @@ func TestSessionsAreDeletedInBulkByPrefixOrAge(t *testing.T) {
 		same(t, "what is left", sessions(t, b), []string{"new"})
 		_, err := a.Retention.DeleteSessions(t.Context(), &pb.DeleteSessionsRequest{})
 		same(t, "with neither", status.Code(err), codes.InvalidArgument)
+	})
+}
+
+func TestASessionThatAsksAnotherMemberForNewsIsNotIdle(t *testing.T) {
+	enginetest.Run(t, two, func(t *testing.T, c *cluster) {
+		a, b, laptop, other := c.Member("a"), c.Member("b"), c.AddOutboundOnly("laptop"), c.AddOutboundOnly("other")
+		poll := func() {
+			tell(t, b, &request{Session: "on-hub"})
+			tell(t, laptop, &request{Session: "on-laptop"})
+		}
+		tell(t, other, &request{Session: "on-laptop"})
+		tell(t, b, &request{Session: "idle"})
+		poll()
+		pass(2 * age)
+		poll()
+		remove := func(m *member, dryRun bool) []string {
+			return sure(m.Retention.DeleteSessions(t.Context(), &pb.DeleteSessionsRequest{Idle: ofAge, DryRun: dryRun})).GetSessions()
+		}
+		same(t, "in a dry run", remove(a, true), []string{"idle"})
+		same(t, "through another laptop", remove(other, false), nil)
+		c.SetFilter(func(_ context.Context, _, _ string, req *wire.ExchangeRequest) error {
+			if req.GetUsedWithinNanos() > 0 {
+				return errors.New("lost")
+			}
+			return nil
+		})
+		same(t, "while the homes do not say", remove(a, false), nil)
+		c.SetFilter(nil)
+		c.Settle()
+		same(t, "once they do", remove(a, false), []string{"idle"})
 	})
 }
 
