@@ -169,6 +169,7 @@ func (f *fleet) stored(name string) (events []string) {
 
 // loseReply starts a call, and cuts the client off from a node once that has acted on it.
 func (f *fleet) loseReply(name string, call func() error, acted func() bool) <-chan error {
+	nodetest.Eventually(f.t, "the call will be the next thing sent", f.KnowsItsNode)
 	f.via[name].mute.Store(true)
 	done := make(chan error, 1)
 	go func() { done <- call() }()
