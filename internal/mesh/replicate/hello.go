@@ -157,6 +157,12 @@ func (l *link) waitForNextHello(ctx context.Context, pause time.Duration, compar
 // hello learns what the member holds, exchanges rosters with it, and starts a repair if one is due.
 // It reports whether the two hold the same.
 func (l *link) hello(ctx context.Context) (same bool, err error) {
+	_, same, err = l.askStatus(ctx)
+	return same, err
+}
+
+// askStatus is hello, and also returns the member's answer.
+func (l *link) askStatus(ctx context.Context) (theirs *wire.Status, same bool, err error) {
 	ours, held := l.status()
 	ours.Features = l.r.Roster.Supported()
 	ours.DiskFull = l.r.Store.Full() != nil
@@ -164,12 +170,12 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 	sent := l.r.Now()
 	resp, err := l.call(ctx, l.helloTimeout(), &wire.ExchangeRequest{Call: &wire.ExchangeRequest_Hello{Hello: ours}})
 	if err != nil {
-		return false, err
+		return nil, false, err
 	}
-	theirs := resp.GetHello()
+	theirs = resp.GetHello()
 	l.noteFeatures(theirs)
 	if err := l.checkFeatures(); err != nil {
-		return false, noAnswer{err}
+		return nil, false, noAnswer{err}
 	}
 	l.noteFull(theirs)
 	l.noteWantsRelay(theirs)
@@ -210,7 +216,7 @@ func (l *link) hello(ctx context.Context) (same bool, err error) {
 	if lagChanged || !same {
 		l.r.changed.Fire()
 	}
-	return same, l.exchangeRosters(ctx, theirs)
+	return theirs, same, l.exchangeRosters(ctx, theirs)
 }
 
 // readHeads returns the heads that a member reported, and those of them that this replica lacks.

@@ -161,7 +161,7 @@ func (r *Replicator) spreadRoster(ctx context.Context, includes func(*link) bool
 // Retire cuts a member off. If it is running, what only it holds is fetched first.
 func (r *Replicator) Retire(ctx context.Context, name string) error {
 	l := r.linkNamed(name)
-	if l != nil && l.mayAnswer() {
+	if l != nil && (l.mayAnswer() || l.greet(ctx) == nil) { // one failed call is enough to mark it as down
 		settle, cancel := context.WithTimeout(ctx, settleTimeout)
 		err := l.copyToHub(settle)
 		cancel()

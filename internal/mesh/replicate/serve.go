@@ -250,12 +250,17 @@ func (r *Replicator) serveAppend(ctx context.Context, raw []byte, timeout time.D
 
 // catchUp returns when this replica holds what the member holds now.
 func (l *link) catchUp(ctx context.Context) error {
-	if _, err := l.hello(ctx); err != nil {
+	theirs, _, err := l.askStatus(ctx)
+	if err != nil {
 		return err
 	}
 	// pull would skip the entities if the repair loop has already begun on this hello. That may not
 	// be done yet, so compare them here in any case.
-	err := errors.Join(l.pullEntities(ctx), l.pull(ctx))
+	err = errors.Join(l.pullEntities(ctx), l.pull(ctx))
+	if err == nil { // An older hello that ended later, or a failed call, may have changed what pull was to fetch.
+		_, missing := l.r.readHeads(theirs.GetLogs())
+		err = l.pullLogs(ctx, theirs.GetLogs(), missing)
+	}
 	if full := l.r.Store.Full(); err != nil && full != nil {
 		return full // err would repeat it for each log
 	}

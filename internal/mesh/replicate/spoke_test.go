@@ -375,6 +375,18 @@ func TestRetiringASpokeKeepsWhatOnlyItHeld(t *testing.T) {
 	})
 }
 
+func TestRetiringAMemberThatHasJustComeBackKeepsWhatOnlyItHeld(t *testing.T) {
+	enginetest.Run(t, two, func(t *testing.T, c *cluster) {
+		a, b := c.Member("a"), c.Member("b")
+		c.Cut("b")
+		b.Log("only here")
+		c.Settle()
+		c.SetFilter(nil)
+		check(t, a.Peers.Retire(t.Context(), "b"))
+		wantStories(t, a, "only here")
+	})
+}
+
 func TestASpokeCannotRetireTheOnlyHubWhileItRuns(t *testing.T) {
 	withSpokes(t, two[:1], func(t *testing.T, _ *cluster, x, _ *member) {
 		wantRefusal(t, x.Peers.Retire(t.Context(), "a"), codes.Unavailable, "no other hub")
