@@ -92,12 +92,16 @@ func (l *link) hubsBefore(counts func(*link) bool) (n int) {
 // still live. A spoke needs a hub unless it has two that it prefers.
 func (l *link) awaitNeed(ctx context.Context) bool {
 	for l.kind == spokeToHub && l.hubsBefore(func(hub *link) bool { return !hub.is(down) }) >= hubsPerSpoke {
+		wasUp := l.is(up)
 		l.mu.Lock()
 		l.health, l.problem, l.wanted = down, "", nil
 		l.mu.Unlock()
-		l.r.Transport.Reset(l.peer())
 		l.changed.Fire()
 		l.r.changed.Fire()
+		if wasUp { // New calls now go through the other hubs. Those under way get the time to end.
+			sleep(ctx, l.homeWait(), nil)
+		}
+		l.r.Transport.Reset(l.peer())
 		if !l.awaitPrompt(ctx) {
 			return false
 		}
